@@ -1,0 +1,35 @@
+"""Does a strategy beat the same names in equal weight, after costs and every variant tried?"""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that the command starts at once.
+_HOMES = {
+    "Limits": "book.gate",
+    "Market": "market.market",
+    "MarketView": "market.view",
+    "Order": "book.orders",
+    "Run": "harness.run",
+    "Sleeve": "sleeves.strategy",
+    "TarebookError": "errors",
+    "backtest": "harness.backtest",
+    "judge": "harness.judge",
+    "load": "data.load",
+    "load_factors": "data.series",
+    "load_rates": "data.series",
+    "sweep": "harness.sweep",
+    "top": "sleeves.weights",
+    "walk_forward": "harness.walk_forward",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tarebook' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"tarebook.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,40 @@
+"""What a trade costs: basis points of traded value a side, flat or by symbol."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from tarebook.errors import TarebookError
+
+BPS_PER_UNIT = 10_000
+HALF_SPREAD_BPS = 1.5
+SLIPPAGE_BPS = 2.0
+DEFAULT_COST_BPS = HALF_SPREAD_BPS + SLIPPAGE_BPS
+
+CostBps: TypeAlias = float | Mapping[str, float] | pd.Series
+
+
+def cost_rates(cost_bps: CostBps, symbols: Sequence[str]) -> np.ndarray:
+    """Each symbol's cost as a fraction. A table may give a "default" for symbols it lacks."""
+    by_symbol = isinstance(cost_bps, Mapping | pd.Series)
+    table: Any = cost_bps if by_symbol else {"default": cost_bps}
+    table = dict(table)
+    lacking = [symbol for symbol in symbols if symbol not in table]
+    if lacking and "default" not in table:
+        raise TarebookError(
+            f"The cost table has no entry for {', '.join(lacking[:10])}. "
+            'Add one for each, or a "default" entry.'
+        )
+    try:
+        bps = np.array([table.get(symbol, table.get("default")) for symbol in symbols], float)
+    except (TypeError, ValueError):
+        raise TarebookError("cost_bps must be a number, or a table of them by symbol.") from None
+    wrong = ~((bps >= 0) & (bps < BPS_PER_UNIT))
+    if wrong.any():
+        raise TarebookError(
+            f"The cost of {symbols[wrong.argmax()]} is {bps[wrong.argmax()]} bps. "
+            f"It must be at least 0 and under {BPS_PER_UNIT:,}."
+        )
+    return bps / BPS_PER_UNIT

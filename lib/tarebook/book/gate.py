@@ -1,0 +1,151 @@
+"""The gate that every order passes, in a backtest, a shadow book and a paper account."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from math import isfinite
+from typing import NamedTuple
+
+import numpy as np
+
+from tarebook.book.orders import DUST, Cut, Orders, affordable, reduce_to
+from tarebook.errors import TarebookError
+
+REPLAY_ACCOUNT = "DU-REPLAY"
+# Interactive Brokers' paper accounts start with DU, and Alpaca's with PA.
+PAPER_PREFIXES = ("DU", "PA")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is a fraction of NAV. Turnover is half of what one rebalance buys and sells."""
+
+    max_position: float | None = None
+    max_sector: float | None = None
+    max_order: float | None = None
+    max_turnover: float | None = None
+    min_cash: float | None = None
+    max_daily_loss: float | None = None
+    max_drawdown: float | None = None
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            if value is not None and not 0 <= value <= 1:
+                raise TarebookError(
+                    f"The limit {limit.name} is {value}, but must be a fraction of NAV "
+                    "from 0 to 1: write 0.25 for 25%."
+                )
+
+    @cached_property
+    def has_breakers(self) -> bool:
+        return self.max_daily_loss is not None or self.max_drawdown is not None
+
+    @cached_property
+    def checks(self) -> list[tuple[str, "_Check", float]]:
+        """The reason, test and value of each limit on orders that is set."""
+        values = ((reason, check, getattr(self, name)) for name, reason, check in _CHECKS)
+        return [entry for entry in values if entry[2] is not None]
+
+
+class Universe(NamedTuple):
+    """By symbol: whether it may be bought (None for all), and its sector as a number."""
+
+    members: np.ndarray | None = None
+    sector: np.ndarray | None = None
+
+
+class Context(NamedTuple):
+    """The book at fill prices. A non-empty `halt` is the reason why it may only sell."""
+
+    account: str
+    cash: float
+    nav: float
+    shares: np.ndarray
+    price: np.ndarray
+    opening: bool = False
+    halt: str = ""
+    whole_shares: bool = False
+
+
+def evaluate(
+    proposal: Orders, context: Context, limits: Limits, universe: Universe
+) -> tuple[Orders, list[Cut]]:
+    """The part of a proposal that may trade, and each refusal with its reason.
+
+    An order that breaks a limit is trimmed to it; only the excess is refused.
+    """
+    refused: list[Cut] = []
+    orders, lots = proposal, context.whole_shares
+    if not context.account.startswith(PAPER_PREFIXES):
+        nothing = np.zeros(len(orders.column))
+        return reduce_to(orders, nothing, "not a paper account", refused, lots), refused
+    if not isfinite(orders.quantity.dot(orders.price + orders.cost_rate) + context.nav):
+        finite = np.isfinite(orders.quantity * (orders.price + orders.cost_rate) + context.nav)
+        allowed = np.where(finite, orders.quantity, 0.0)
+        orders = reduce_to(orders, allowed, "size is not finite", refused, lots)
+    if universe.members is not None:
+        allowed = np.minimum(orders.quantity, np.where(universe.members[orders.column], np.inf, 0))
+        orders = reduce_to(orders, allowed, "not in the universe", refused, lots)
+    allowed = np.maximum(orders.quantity, -context.shares[orders.column])
+    orders = reduce_to(orders, allowed, "short sale", refused, lots)
+    if context.halt:
+        orders = reduce_to(orders, np.minimum(orders.quantity, 0), context.halt, refused, lots)
+    for reason, check, limit in limits.checks:
+        within = check(orders, context, limit * context.nav, universe)
+        if within is not None:
+            orders = reduce_to(orders, within, reason, refused, lots)
+    # Last, since a refused sell leaves less to buy with.
+    paid_for = affordable(orders, context.cash, context.nav)
+    if paid_for is not None:
+        orders = reduce_to(orders, paid_for, "leverage", refused, lots)
+    return orders, refused
+
+
+def _order_size(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
+    if book.opening:
+        return None
+    over = abs(orders.quantity * orders.price) > most + DUST * book.nav
+    return np.where(over, np.copysign(most / orders.price, orders.quantity), orders.quantity)
+
+
+def _position(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
+    room = np.maximum(most - book.shares[orders.column] * orders.price, 0)
+    over = orders.quantity * orders.price > room + DUST * book.nav
+    return np.where(over, room / orders.price, orders.quantity)
+
+
+def _turnover(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
+    one_way = abs(orders.quantity).dot(orders.price) / 2
+    if book.opening or one_way <= most + DUST * book.nav:
+        return None
+    return orders.quantity * (most / one_way)
+
+
+def _sector(orders: Orders, book: Context, most: float, universe: Universe) -> np.ndarray | None:
+    if universe.sector is None:
+        raise TarebookError("max_sector needs each symbol's sector. Use a universe that has them.")
+    value, sector = orders.quantity * orders.price, universe.sector[orders.column]
+    held = np.bincount(universe.sector, book.shares * book.price)
+    buys = np.bincount(sector, np.maximum(value, 0), len(held))
+    excess = held + np.bincount(sector, value, len(held)) - most
+    over = (excess > DUST * book.nav) & (buys > 0)
+    factor = np.ones(len(held))
+    factor[over] = np.maximum(1 - excess[over] / buys[over], 0)
+    return np.where(value > 0, orders.quantity * factor[sector], orders.quantity)
+
+
+def _cash_floor(orders: Orders, book: Context, least: float, _: Universe) -> np.ndarray | None:
+    return affordable(orders, book.cash - least, book.nav)
+
+
+# Takes its limit in dollars; gives the quantities within it, or None if all are.
+_Check = Callable[[Orders, Context, float, Universe], np.ndarray | None]
+# Those that can trim a sell come before those that count on the sells.
+_CHECKS: list[tuple[str, str, _Check]] = [
+    ("max_order", "order size limit", _order_size),
+    ("max_position", "position limit", _position),
+    ("max_turnover", "turnover limit", _turnover),
+    ("max_sector", "sector limit", _sector),
+    ("min_cash", "cash floor", _cash_floor),
+]

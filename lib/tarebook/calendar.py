@@ -1,0 +1,134 @@
+"""Trading days, half days, close times and the days on which a schedule rebalances."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from tarebook.errors import TarebookError
+
+NYSE = "XNYS"
+OWN_DATES = "data"
+TRADING_DAYS_PER_YEAR = 252
+SCHEDULES = ("day", "week", "month")
+# exchange-calendars' default bounds move with the clock; these do not.
+FIRST_DAY = pd.Timestamp("1925-01-01")
+LAST_DAY = pd.Timestamp("2060-12-31")
+
+DateLike = str | date | np.datetime64
+
+
+def as_day(value: DateLike) -> np.datetime64:
+    """The date as written, with no time-zone shift. Text must start with the year."""
+    try:
+        stamp = pd.to_datetime(value, format="ISO8601")
+        return np.datetime64(stamp.date(), "D")
+    except (ValueError, TypeError, AttributeError):
+        raise TarebookError(f"{value!r} is not a date. Write it as YYYY-MM-DD.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    """Days are datetime64[D]. Opens and closes are UTC, and absent for a file's own dates."""
+
+    code: str
+    days: np.ndarray
+    full: np.ndarray
+    days_per_year: int = TRADING_DAYS_PER_YEAR
+    opens: pd.DatetimeIndex | None = None
+    closes: pd.DatetimeIndex | None = None
+
+    @classmethod
+    def from_dates(cls, dates: np.ndarray) -> "Calendar":
+        """Treat a file's own sorted dates as the trading days."""
+        spacing = np.median(np.diff(dates).astype(int)) if len(dates) > 1 else 1
+        if spacing > 4:
+            days_per_year = round(365.25 / spacing)
+        else:
+            days_per_year = TRADING_DAYS_PER_YEAR if np.is_busday(dates).mean() > 0.75 else 365
+        return cls(OWN_DATES, dates, np.ones(len(dates), bool), days_per_year)
+
+    def between(self, first: DateLike, last: DateLike) -> np.ndarray:
+        """The trading days from `first` to `last`, both included."""
+        return self.days[
+            self.days.searchsorted(as_day(first)) : self.days.searchsorted(as_day(last), "right")
+        ]
+
+    def is_trading_day(self, day: DateLike) -> bool:
+        return len(self.between(day, day)) == 1
+
+    def is_half_day(self, day: DateLike) -> bool:
+        return self.is_trading_day(day) and not self.full[self._position(day)]
+
+    def next_day(self, day: DateLike) -> np.datetime64:
+        return self._day_at(self.days.searchsorted(as_day(day), "right"), day)
+
+    def previous_day(self, day: DateLike) -> np.datetime64:
+        return self._day_at(self.days.searchsorted(as_day(day)) - 1, day)
+
+    def open_time(self, day: DateLike) -> pd.Timestamp:
+        return self._times(self.opens)[self._position(day)]
+
+    def close_time(self, day: DateLike) -> pd.Timestamp:
+        return self._times(self.closes)[self._position(day)]
+
+    def last_closed_day(self, now: datetime) -> np.datetime64:
+        """The newest day whose bar is complete at `now`, which must carry a time zone."""
+        return self._day_at(self._times(self.closes).searchsorted(now, "right") - 1, now)
+
+    def rebalance_days(self, every: str) -> np.ndarray:
+        """Every day, or the last full trading day of each week or month."""
+        if every not in SCHEDULES:
+            raise TarebookError(f"every={every!r} is not one of {', '.join(SCHEDULES)}.")
+        if every == "day":
+            return self.days
+        # The last period counts only if it is over: where the days stop is not a period's end.
+        days = np.append(self.days[self.full], self.days[-1] + 1)
+        # Day 0 was a Thursday, so adding three starts each week on Monday.
+        period = (days.astype(int) + 3) // 7 if every == "week" else days.astype("datetime64[M]")
+        return days[:-1][period[:-1] != period[1:]]
+
+    def _position(self, day: DateLike) -> int:
+        if not self.is_trading_day(day):
+            raise TarebookError(f"{as_day(day)} is not a trading day on {self.code}.")
+        return int(self.days.searchsorted(as_day(day)))
+
+    def _day_at(self, position: int | np.integer, near: DateLike) -> np.datetime64:
+        if not 0 <= position < len(self.days):
+            raise TarebookError(
+                f"{as_day(near)} is at or past the edge of the {self.code} calendar, "
+                f"which runs from {self.days[0]} to {self.days[-1]}."
+            )
+        return self.days[position]
+
+    def _times(self, times: pd.DatetimeIndex | None) -> pd.DatetimeIndex:
+        if times is None:
+            raise TarebookError("A file's own dates have no trading hours. Name an exchange.")
+        return times
+
+
+@cache
+def get_calendar(code: str = NYSE) -> Calendar:
+    """An exchange's calendar, by its exchange-calendars code."""
+    import exchange_calendars
+
+    if code not in exchange_calendars.get_calendar_names():
+        raise TarebookError(
+            f"There is no calendar {code!r}. Use an exchange code such as XNYS or XLON, "
+            f'or "{OWN_DATES}" for the file\'s own dates.'
+        )
+    first, last = FIRST_DAY, LAST_DAY
+    if code != NYSE:
+        # Some exchanges' holidays are known only within bounds.
+        kind = exchange_calendars.get_calendar(code)
+        first, last = max(first, kind.bound_min() or first), min(last, kind.bound_max() or last)
+    exchange = exchange_calendars.get_calendar(code, start=first, end=last)
+    return Calendar(
+        code,
+        exchange.sessions.to_numpy("datetime64[D]"),
+        ~exchange.sessions.isin(exchange.early_closes),
+        opens=pd.DatetimeIndex(exchange.opens),
+        closes=pd.DatetimeIndex(exchange.closes),
+    )

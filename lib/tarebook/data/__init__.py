@@ -1,0 +1,1 @@
+"""Everything that reads the outside world: files, the sample and services."""

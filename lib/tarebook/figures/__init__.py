@@ -1,0 +1,1 @@
+"""Arrays in, figure out. All figures start from `style.new_figure`."""

@@ -1,0 +1,41 @@
+"""How books grew, beside their baseline."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
+
+from tarebook.figures.style import BASELINE, Picture, new_figure, plain
+
+# Over a wider range than this, a linear axis hides the early years.
+LOG_SCALE_RANGE = 4
+
+
+def growth_figure(
+    dates: np.ndarray,
+    navs: Mapping[str, ArrayLike],
+    baseline: ArrayLike,
+    title: str,
+    baseline_name: str = "equal weight",
+) -> Picture:
+    """NAV above, and each line's fall from its own peak below."""
+    figure, (top, bottom) = new_figure(title, height=5, nrows=2, sharex=True, height_ratios=[3, 1])
+    lines = [(name, np.asarray(nav), {"linewidth": 1.4}) for name, nav in navs.items()]
+    lines.append((baseline_name, np.asarray(baseline), BASELINE))  # type: ignore[arg-type]
+    for name, nav, style in lines:
+        top.plot(dates, nav, label=plain(name), **style)
+        bottom.plot(dates, nav / np.fmax.accumulate(nav) - 1, **style | {"linewidth": 0.8})
+    values = np.concatenate([nav for _, nav, _ in lines])
+    top.set_ylabel("NAV, dollars")
+    if np.nanmax(values) > LOG_SCALE_RANGE * np.nanmin(values):
+        top.set(yscale="log", ylabel="NAV, dollars (log scale)")
+        top.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=15))
+        top.yaxis.set_minor_formatter(NullFormatter())
+    top.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    top.legend(frameon=False, loc="best" if len(dates) < 500 else "upper left")
+    bottom.set_ylabel("Drawdown")
+    bottom.yaxis.set_major_formatter(PercentFormatter(1))
+    bottom.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
+    return figure

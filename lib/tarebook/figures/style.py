@@ -1,0 +1,49 @@
+"""The one style that every figure shares."""
+
+from base64 import b64encode
+from html import escape
+from io import BytesIO
+from typing import Any
+
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which people with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+BASELINE = {"color": "#444444", "linestyle": "--", "linewidth": 1.1}
+WIDTH_INCHES = 8.0
+
+
+class Picture(Figure):
+    """A figure that shows itself in Jupyter, with no pyplot state and the same text every run."""
+
+    def _repr_png_(self) -> bytes:
+        png = BytesIO()
+        self.savefig(png, format="png", metadata={"Software": None})
+        return png.getvalue()
+
+    def __repr__(self) -> str:
+        return f"<Figure: {self.get_suptitle()}>"
+
+
+def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture, Any]:
+    """A titled figure and its axes; `grid` goes to `Figure.subplots`."""
+    figure = Picture(figsize=(WIDTH_INCHES, height), dpi=100, layout="constrained")
+    figure.suptitle(title, x=0.01, ha="left", fontweight="bold", parse_math=False, wrap=True)
+    axes = figure.subplots(**grid)
+    for panel in figure.axes:
+        panel.set_prop_cycle(color=COLOURS)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="#E6E6E6")
+        panel.set_axisbelow(True)
+    return figure, axes
+
+
+def plain(label: str) -> str:
+    """A user's text as a legend or tick label, never read as a formula or hidden."""
+    return label.replace("$", r"\$").lstrip("_")
+
+
+def as_html(figure: Picture) -> str:
+    png = b64encode(figure._repr_png_()).decode()
+    alt = escape(figure.get_suptitle())
+    return f'<img alt="{alt}" style="max-width:100%" src="data:image/png;base64,{png}">'

@@ -1,0 +1,58 @@
+"""`tb.backtest`: one rule, or several sleeves, on a market."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from tarebook.errors import RuleError, TarebookError
+from tarebook.harness.engine import simulate
+from tarebook.harness.run import Run
+from tarebook.harness.settings import Settings
+from tarebook.harness.tape import Tape
+from tarebook.market.market import Market
+from tarebook.sleeves.rules import built_in
+from tarebook.sleeves.strategy import Sleeve
+from tarebook.sleeves.table import WeightsTable
+
+Rule: TypeAlias = Callable[..., Any] | str | pd.DataFrame | Sleeve | Sequence[Sleeve]
+
+
+def backtest(
+    rule: Rule, market: Market, *, params: Mapping[str, Any] | None = None, **settings: Any
+) -> Run:
+    """Run a rule on a market, beside the same names in equal weight.
+
+    `rule` is a function of the view, a built-in's name, a table of dated weights or a list of
+    `Sleeve`. `params` go to the rule. The other keywords are those of `Settings`: every,
+    cost_bps, start, end, fill, seed, whole_shares, volume_cap and limits.
+    """
+    sleeves, tape = prepare(rule, market, params or {}, settings)
+    return Run(sleeves, tape, simulate(sleeves, tape))
+
+
+def prepare(
+    rule: Rule, market: Market, params: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> tuple[list[Sleeve], Tape]:
+    """What `simulate` needs, from what a user passed."""
+    if not isinstance(market, Market):
+        raise TarebookError(f"market is a {type(market).__name__}. Pass it through tb.load first.")
+    settings = Settings.from_keywords(keywords)
+    market = market.between(None, settings.end)
+    if isinstance(rule, pd.DataFrame):
+        table = WeightsTable(rule, market, repeat=keywords.get("every", "day") != "day")
+        if "every" not in keywords:
+            # The benchmark then trades on the table's days too.
+            settings = replace(settings, every=table.days + 1)
+        rule = table
+    if isinstance(rule, str) or callable(rule):
+        sleeves = [Sleeve(built_in(rule) if isinstance(rule, str) else rule, params=params)]
+    else:
+        sleeves = list(rule) if isinstance(rule, Sequence) else [rule]
+        if not all(isinstance(sleeve, Sleeve) for sleeve in sleeves):
+            raise RuleError("A rule is a function, a built-in's name, a table or a list of Sleeve.")
+        sleeves = [replace(sleeve, params={**sleeve.params, **params}) for sleeve in sleeves]
+    if sleeves and all(sleeve.symbols for sleeve in sleeves):
+        market = market.select(name for sleeve in sleeves for name in sleeve.symbols or ())
+    return sleeves, Tape(market, settings)

@@ -1,0 +1,120 @@
+"""A run as a person reads it: a table, notes and a figure."""
+
+from html import escape
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
+from tarebook.market.actions import DELISTED_AFTER_DAYS
+
+if TYPE_CHECKING:
+    from tarebook.figures.style import Picture
+    from tarebook.harness.run import Run
+
+MEASURES = {
+    "total_return": ("Total return", "{:,.1%}"),
+    "growth": ("Growth a year", "{:.2%}"),
+    "volatility": ("Volatility a year", "{:.2%}"),
+    "sharpe": ("Sharpe ratio", "{:.2f}"),
+    "max_drawdown": ("Worst drawdown", "{:.1%}"),
+    "turnover": ("Turnover a year, one way", "{:.0%}"),
+    "exposure": ("Average exposure", "{:.0%}"),
+    "cost": ("Cost a year", "{:.3%}"),
+    "final_nav": ("Final NAV", "${:,.0f}"),
+    "benchmark_total_return": ("Equal weight's total return", "{:,.1%}"),
+    "benchmark_growth": ("Equal weight's growth a year", "{:.2%}"),
+}
+WARNINGS_SHOWN = 5
+
+
+def formatted(measures: pd.DataFrame) -> pd.DataFrame:
+    """A table with a row a measure, rounded and labelled for reading."""
+    rows = {
+        MEASURES[name][0]: ["n/a" if np.isnan(x) else MEASURES[name][1].format(x) for x in values]
+        for name, values in measures.iterrows()
+    }
+    return pd.DataFrame(rows, [str(name).replace("_", " ") for name in measures.columns]).T
+
+
+def heading(run: "Run") -> str:
+    settings, dates = run.settings, run.nav.index
+    every = f"every {settings.every}" if isinstance(settings.every, str) else "on set dates"
+    flat = isinstance(settings.cost_bps, Real)
+    cost = f"{settings.cost_bps:g} bps" if flat else "per-symbol costs"
+    return f"{run.name}, {dates[1]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {every}, {cost} a side"
+
+
+def notes(run: "Run") -> list[str]:
+    market = run.market
+    warnings = [finding for finding in market.findings if finding.severity == "warning"]
+    lines = [f"Data: {market!r}."]
+    lines += [finding.message for finding in market.findings if finding.severity != "warning"]
+    lines += [finding.message for finding in warnings[:WARNINGS_SHOWN]]
+    if len(warnings) > WARNINGS_SHOWN:
+        lines.append(f"{len(warnings) - WARNINGS_SHOWN:,} more warnings are in market.findings.")
+    lines.append(f"Cash earns {'nothing' if market.cash_rate is None else 'the given rate'}.")
+    if run.fills.empty:
+        lines.append("The rule never traded.")
+    for label, cuts in (("Refused by the gate", run.refusals), ("Left unfilled", run.unfilled)):
+        for reason, orders in cuts.groupby("reason"):
+            lines.append(
+                f"{label} ({reason}): ${orders.value.sum():,.0f} in {len(orders):,} orders, "
+                f"first on {orders.date.min():%Y-%m-%d}."
+            )
+    for gone in run.actions[run.actions.kind == "delisting"].itertuples():
+        lines.append(
+            f"{gone.symbol} was treated as delisted on {gone.date:%Y-%m-%d}, after "
+            f"{DELISTED_AFTER_DAYS} days with no price, and closed at its last one."
+        )
+    if not run.stale.empty:
+        names = run.stale.symbol.unique()
+        lines.append(
+            f"Stale marks: {', '.join(names[:10])}{' and more' * (len(names) > 10)} had no price "
+            f"on {run.stale.date.nunique():,} days while held, and was carried at its last."
+        )
+    for remark, rows in pd.DataFrame(run.record.remarks, columns=["row", "text"]).groupby("text"):
+        lines.append(f"{remark}: {len(rows):,} times, first on {market.dates[rows.row.min()]}.")
+    return lines
+
+
+def break_even(run: "Run") -> str:
+    if run.break_even_bps == 0:
+        return "It does not end ahead of equal weight even at no cost."
+    if run.break_even_bps > MAX_BREAK_EVEN_BPS:
+        return f"It ends ahead of equal weight at any cost up to {MAX_BREAK_EVEN_BPS:,.0f} bps."
+    return f"Its lead over equal weight is gone at a cost of {run.break_even_bps:.1f} bps a side."
+
+
+def survivorship(against_index: pd.DataFrame) -> str:
+    gap = against_index.equal_weight.growth - against_index["index"].growth
+    return (
+        f"Equal weight grew {gap * 100:+.2f} points a year against the index. That gap is no "
+        "rule's doing: it is the size of this universe's survivorship, together with its "
+        "weighting and any dividends that the index leaves out."
+    )
+
+
+def figure(run: "Run") -> "Picture":
+    from tarebook.figures.growth import growth_figure
+
+    title = f"{'SIMULATED data: ' * run.market.simulated}{run.name} against equal weight"
+    return growth_figure(run.nav.index.to_numpy(), {run.name: run.nav}, run.benchmark, title)
+
+
+def text(run: "Run") -> str:
+    table = formatted(run.summary).to_string()
+    return "\n".join([heading(run), "", table, "", *(f"- {note}" for note in run.notes)])
+
+
+def html(run: "Run") -> str:
+    from tarebook.figures.style import as_html
+
+    items = "".join(f"<li>{escape(note)}</li>" for note in run.notes)
+    return (
+        # MathJax would otherwise read the text between two dollar signs as a formula.
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(heading(run))}</b></p>'
+        f"{as_html(figure(run))}{formatted(run.summary).to_html(border=0)}<ul>{items}</ul></div>"
+    )

@@ -1,0 +1,175 @@
+"""A loaded market: day-by-symbol arrays of as-traded prices, and what is known about them."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from tarebook.calendar import Calendar, DateLike, as_day
+from tarebook.errors import DataError
+from tarebook.market.actions import NO_ACTIONS, Actions, carry_forward, compound
+
+PRICE_FIELDS = ("open", "high", "low", "close", "nav")
+FIELDS = (*PRICE_FIELDS, "volume")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something a reader of results should know about the data. A "fault" stops a run.
+
+    `message` stands alone: it names its symbol and dates and, for a fault, the fix.
+    """
+
+    severity: Literal["note", "warning", "corrected", "fault"]
+    kind: str
+    message: str
+    symbol: str | None = None
+    date: np.datetime64 | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Market:
+    """Made by `tb.load`. Rows are consecutive days of `calendar`; NaN means no price.
+
+    `fields` always has "close", and each is a C-ordered float64 array that nothing writes to.
+    A score has a column a symbol, or a single one for all. `cash_rate` is the annual rate, as a
+    fraction, that cash earns on each day.
+    """
+
+    dates: np.ndarray
+    symbols: tuple[str, ...]
+    fields: Mapping[str, np.ndarray]
+    calendar: Calendar
+    actions: Actions = NO_ACTIONS
+    scores: Mapping[str, np.ndarray] = field(default_factory=dict)
+    members: np.ndarray | None = None
+    sectors: Mapping[str, str] = field(default_factory=dict)
+    cash_rate: np.ndarray | None = None
+    findings: tuple[Finding, ...] = ()
+    source: str = "a table"
+    snapshot: str | None = None
+    simulated: bool = False
+
+    def __repr__(self) -> str:
+        label = "SIMULATED data, " if self.simulated else ""
+        snapshot = f", snapshot {self.snapshot}" if self.snapshot else ""
+        return (
+            f"{label}{self.source}{snapshot}: {len(self.symbols):,} symbols, "
+            f"{len(self.dates):,} days from {self.dates[0]} to {self.dates[-1]}"
+        )
+
+    @property
+    def close(self) -> np.ndarray:
+        return self.fields["close"]
+
+    @cached_property
+    def index(self) -> pd.DatetimeIndex:
+        return pd.DatetimeIndex(self.dates.astype("datetime64[us]"), name="date")
+
+    def table(self, name: str = "close") -> pd.DataFrame:
+        """A copy of one field as traded, with a column a symbol."""
+        return pd.DataFrame(self.fields[name], self.index, list(self.symbols), copy=True)
+
+    @cached_property
+    def carried(self) -> tuple[np.ndarray, Actions]:
+        """What a backtest books: a mark for every cell, and actions that include delistings."""
+        return carry_forward(self.close, self.actions)
+
+    @cached_property
+    def return_factor(self) -> np.ndarray | None:
+        """What one first-day share has become, with distributions reinvested; None if always 1."""
+        row, column, ratio, cash = self.actions
+        if not len(row):
+            return None
+        return compound(self.actions, ratio + cash / self.carried[0][row, column], self.close.shape)
+
+    @cached_property
+    def split_factor(self) -> np.ndarray | None:
+        """What one first-day share has become through splits alone; None if always 1."""
+        if (self.actions.ratio == 1).all():
+            return None
+        return compound(self.actions, self.actions.ratio, self.close.shape)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """SHA-256 of everything that can change a result."""
+        named = {**self.fields, **self.scores, "members": self.members, "rate": self.cash_rate}
+        present = {name: array for name, array in sorted(named.items()) if array is not None}
+        labels = (self.symbols, self.calendar.code, list(present), sorted(self.sectors.items()))
+        digest = hashlib.sha256(repr(labels).encode())
+        for array in (self.dates.astype("int64"), *self.actions, *present.values()):
+            # Adding zero and rewriting NaN give equal values equal bytes.
+            digest.update(np.where(np.isnan(array), np.nan, array + 0.0).tobytes())
+        return digest.hexdigest()
+
+    def require_sound(self) -> None:
+        """Stop if trading on this data would book a false gain or loss."""
+        faults = [finding.message for finding in self.findings if finding.severity == "fault"]
+        if faults:
+            raise DataError("\n".join([f"{self.source} cannot be traded as it is.", *faults]))
+
+    def select(self, symbols: Iterable[str], *, trim: bool = True) -> "Market":
+        """Only these symbols, in this order, and by default only the span that they cover."""
+        wanted = tuple(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
+        if wanted == self.symbols:
+            return self
+        columns = pd.Index(self.symbols).get_indexer(wanted)
+        absent = [symbol for symbol, column in zip(wanted, columns, strict=True) if column < 0]
+        if absent or not wanted:
+            raise DataError(
+                f"{self.source} has no prices for {', '.join(absent) or 'an empty list'}. "
+                f"It has {', '.join(self.symbols[:20])}{' and more' * (len(self.symbols) > 20)}."
+            )
+        moved_to = np.full(len(self.symbols), -1)
+        moved_to[columns] = range(len(columns))
+        actions = self.actions._replace(column=moved_to[self.actions.column])
+        kept = {None, *wanted}
+        market = replace(
+            self,
+            symbols=wanted,
+            fields={name: array.take(columns, 1) for name, array in self.fields.items()},
+            scores={
+                name: array if array.shape[1] == 1 else array.take(columns, 1)
+                for name, array in self.scores.items()
+            },
+            actions=actions.take(actions.column >= 0),
+            members=None if self.members is None else self.members.take(columns, 1),
+            sectors={name: sector for name, sector in self.sectors.items() if name in kept},
+            findings=tuple(finding for finding in self.findings if finding.symbol in kept),
+        )
+        priced = self.dates[~np.isnan(market.close).all(axis=1)]
+        return market.between(priced[0], priced[-1]) if trim and len(priced) else market
+
+    def between(self, first: DateLike | None, last: DateLike | None) -> "Market":
+        """Only the days from `first` to `last`, both included. None leaves that end open."""
+        start = 0 if first is None else int(self.dates.searchsorted(as_day(first)))
+        end = len(self.dates) if last is None else self.dates.searchsorted(as_day(last), "right")
+        if start >= end:
+            raise DataError(f"No day lies from {first or 'the start'} to {last} in {self!r}.")
+        if end - start == len(self.dates):
+            return self
+        rows = slice(start, end)
+        actions = self.actions.take((self.actions.row >= start) & (self.actions.row < end))
+        return replace(
+            self,
+            dates=self.dates[rows],
+            fields={name: array[rows] for name, array in self.fields.items()},
+            scores={name: array[rows] for name, array in self.scores.items()},
+            actions=actions._replace(row=actions.row - start),
+            members=None if self.members is None else self.members[rows],
+            cash_rate=None if self.cash_rate is None else self.cash_rate[rows],
+            # An earlier finding may run on into these days, so only later ones are dropped.
+            findings=tuple(
+                finding
+                for finding in self.findings
+                if finding.date is None or finding.date <= self.dates[end - 1]
+            ),
+        )
+
+    def until(self, last: DateLike) -> "Market":
+        """The market as it stood at the close of `last`."""
+        return self.between(None, last)

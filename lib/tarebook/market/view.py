@@ -1,0 +1,141 @@
+"""What a rule may know: the market through one close, and nothing later."""
+
+import numpy as np
+import pandas as pd
+
+from tarebook.errors import RuleError
+from tarebook.market.market import PRICE_FIELDS, Market
+
+# Tuples, so that no score's name can collide with them.
+_RETURN_FACTOR = ("return factor",)
+_SPLIT_FACTOR = ("split factor",)
+
+
+class _Seen:
+    """The days that have arrived. It holds no reference to the market or the feed."""
+
+    __slots__ = ("arrays", "columns", "hidden", "origin", "rows", "short", "symbols", "today")
+
+    def __init__(self, symbols: tuple[str, ...], arrays: dict, origin: int) -> None:
+        self.symbols = symbols
+        self.columns = {symbol: column for column, symbol in enumerate(symbols)}
+        self.arrays = arrays
+        self.origin = origin
+        self.rows = 0
+        self.today = np.datetime64("NaT", "D")
+        self.hidden: np.ndarray | None = None
+        self.short = False
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        return values if self.hidden is None else np.where(self.hidden, np.nan, values)
+
+
+class MarketView:
+    """Arrays have a column for each of `symbols`, and NaN where a value is unknown."""
+
+    __slots__ = ("_seen",)
+
+    def __init__(self, seen: _Seen) -> None:
+        self._seen = seen
+
+    @property
+    def today(self) -> pd.Timestamp:
+        """The last completed trading day."""
+        return pd.Timestamp(self._seen.today)
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """The column order of every array."""
+        return self._seen.symbols
+
+    def close(self, symbol: str | None = None) -> np.ndarray | float:
+        """Today's as-traded closes, or one of them."""
+        seen = self._seen
+        closes = seen.shown(seen.arrays["close"][seen.rows - 1])
+        if symbol is None:
+            return closes.copy()
+        if symbol not in seen.columns:
+            raise RuleError(f"{symbol!r} is not one of the view's symbols")
+        return float(closes[seen.columns[symbol]])
+
+    def history(self, n: int, field: str = "close") -> np.ndarray:
+        """The last n rows, or all if there are fewer, adjusted for the actions known today."""
+        seen = self._seen
+        if n < 1:
+            raise RuleError(f"history needs at least one row, not {n}")
+        if field not in seen.arrays:
+            known = ", ".join(name for name in seen.arrays if isinstance(name, str))
+            raise RuleError(f"the data has no {field!r} field (it has {known})")
+        first = seen.rows - n
+        if first < seen.origin:
+            seen.short = True
+            first = min(seen.origin, seen.rows - 1)
+        rows = slice(first, seen.rows)
+        values = seen.arrays[field][rows]
+        if field in PRICE_FIELDS and _RETURN_FACTOR in seen.arrays:
+            factor = seen.arrays[_RETURN_FACTOR][rows]
+            values = values * (factor / factor[-1])
+        elif field == "volume" and _SPLIT_FACTOR in seen.arrays:
+            factor = seen.arrays[_SPLIT_FACTOR][rows]
+            values = values * (factor[-1] / factor)
+        elif values.shape[1] != len(seen.symbols):
+            values = np.broadcast_to(values, (len(values), len(seen.symbols)))
+        values = seen.shown(values)
+        values.flags.writeable = False
+        return values
+
+    def ret(self, n: int, skip: int = 0) -> np.ndarray:
+        """Total return from n days ago to `skip` days ago."""
+        seen = self._seen
+        if not 0 <= skip <= n:
+            raise RuleError(f"ret({n}, skip={skip}) needs 0 <= skip <= n")
+        first, last = seen.rows - 1 - n, seen.rows - 1 - skip
+        if first < seen.origin:
+            seen.short = True
+            return np.full(len(seen.symbols), np.nan)
+        close, factor = seen.arrays["close"], seen.arrays.get(_RETURN_FACTOR)
+        growth = close[last] / close[first]
+        if factor is not None:
+            growth *= factor[last] / factor[first]
+        growth -= 1.0
+        return seen.shown(growth)
+
+
+class Feed:
+    """Copies each day into the view's own buffers as it arrives, so no later day is there."""
+
+    def __init__(self, market: Market) -> None:
+        sources: dict = {**market.scores, **market.fields, _RETURN_FACTOR: market.return_factor}
+        if "volume" in sources:
+            sources[_SPLIT_FACTOR] = market.split_factor
+        sources = {name: array for name, array in sources.items() if array is not None}
+        # Zeros, as `empty` could hand back memory that still holds later prices.
+        buffers = {name: np.zeros(array.shape) for name, array in sources.items()}
+        self._pairs = [(buffers[name], sources[name]) for name in sources if name != "nav"]
+        self._market = market
+        listed = (row for row, closes in enumerate(market.close) if not np.isnan(closes).all())
+        self._seen = _Seen(market.symbols, buffers, next(listed, len(market.dates)))
+        self._view = MarketView(self._seen)
+
+    @property
+    def ran_short(self) -> bool:
+        """Whether today's view was asked for more history than there is."""
+        return self._seen.short
+
+    def view(self, row: int) -> MarketView:
+        """The view at the close of `row`. A feed only moves forward."""
+        seen, market = self._seen, self._market
+        first, end = seen.rows, row + 1
+        if end < first or end < 1:
+            raise ValueError(f"A feed cannot go back to row {row}.")
+        for buffer, source in self._pairs:
+            buffer[first:end] = source[first:end]
+        if "nav" in seen.arrays:
+            # Funds post a day's NAV after its close, so it arrives with the next day.
+            first = max(first - 1, 0)
+            seen.arrays["nav"][first:row] = market.fields["nav"][first:row]
+            seen.arrays["nav"][row] = np.nan
+        if market.members is not None:
+            seen.hidden = ~market.members[row]
+        seen.rows, seen.today, seen.short = end, market.dates[row], row < seen.origin
+        return self._view

@@ -1,0 +1,1 @@
+"""Rules, and how several share one book. No files, network or clock."""

@@ -1,0 +1,53 @@
+"""Helpers with which a rule turns scores into weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tarebook.errors import RuleError
+
+
+def top(scores: ArrayLike, count: int) -> np.ndarray:
+    """Equal weights on the `count` highest scores, or on all that are known if there are fewer.
+
+    NaN is never picked. Names tied for the last place share it, so their order cannot matter.
+    """
+    scores = np.asarray(scores, dtype=float)
+    if count < 1 or count != int(count) or scores.ndim != 1:
+        raise RuleError(
+            f"top needs one score a symbol and a whole count from 1, "
+            f"not shape {scores.shape} and count {count}"
+        )
+    count = int(count)
+    # NaN sorts last, so the scores are negated and the best come first.
+    ranked = -scores
+    if count < len(scores):
+        ranked.partition(count - 1)
+    if count >= len(scores) or ranked[count - 1] != ranked[count - 1]:
+        return equally(~np.isnan(scores))
+    cutoff = -ranked[count - 1]
+    picked = scores >= cutoff
+    weights = picked / float(count)
+    extra = np.count_nonzero(picked) - count
+    if extra:
+        tied = scores == cutoff
+        weights[tied] *= 1 - extra / np.count_nonzero(tied)
+    return weights
+
+
+def equally(picked: np.ndarray) -> np.ndarray:
+    """Equal weights where `picked` is true, and all cash if it never is."""
+    return picked / float(np.count_nonzero(picked) or 1)
+
+
+class Flagged(np.ndarray):
+    """Weights that carry remarks for the run's summary."""
+
+    remarks: Sequence[str] = ()
+
+
+def flag(weights: np.ndarray, remarks: Sequence[str]) -> np.ndarray:
+    flagged = weights.view(Flagged)
+    flagged.remarks = remarks
+    return flagged

@@ -1,0 +1,1 @@
+"""A researcher's folders, and what is written down in them."""

@@ -1,0 +1,133 @@
+"""A spec: the strategy as the researcher wrote it down."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tarebook.book.costs import DEFAULT_COST_BPS
+from tarebook.book.gate import Limits
+from tarebook.book.ledger import DEFAULT_SEED
+from tarebook.book.sizing import DEFAULT_VOLUME_CAP
+from tarebook.calendar import NYSE
+from tarebook.errors import RuleError, TarebookError
+from tarebook.sleeves.rules import built_in
+from tarebook.workspace.exit_criteria import ExitCriteria
+from tarebook.workspace.files import Strict, read_toml
+from tarebook.workspace.folders import find_workspace
+from tarebook.workspace.study_plan import StudyPlan
+
+
+class Named(Strict):
+    """Names its symbols in a list, or by a universe in research/universes."""
+
+    symbols: list[str] | None = Field(None, min_length=1)
+    universe: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.symbols and self.universe:
+            raise ValueError("give symbols or a universe, not both")
+        return self
+
+
+class SleeveSpec(Named):
+    rule: str
+    share: float = Field(1.0, gt=0, le=1)
+    params: dict[str, Any] = Field(default_factory=dict)
+
+
+class Spec(Named):
+    """`cost_bps` is a number, a table by symbol, or the name of a table in research/costs."""
+
+    hypothesis: str = ""
+    sleeve: list[SleeveSpec] = Field(min_length=1)
+    data: str = "yahoo"
+    prices: Literal["as_traded", "split_adjusted", "total_return"] | None = None
+    calendar: str = NYSE
+    cash_rate: str | None = None
+    every: Literal["day", "week", "month"] = "month"
+    cost_bps: float | dict[str, float] | str = DEFAULT_COST_BPS
+    start: date | None = None
+    end: date | None = None
+    fill: Literal["close", "open"] = "close"
+    seed: float = Field(DEFAULT_SEED, gt=0)
+    whole_shares: bool = False
+    volume_cap: float = Field(DEFAULT_VOLUME_CAP, gt=0, le=1)
+    shadow: bool = False
+    limits: Limits = Limits()
+    study: StudyPlan = StudyPlan()
+    exit: ExitCriteria = ExitCriteria()
+
+
+@dataclass(frozen=True)
+class SpecFile:
+    path: Path
+    spec: Spec
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    def locate(self, relative: str) -> Path:
+        """A file that the spec names: beside it, in research/, or at the workspace's root."""
+        workspace = find_workspace(self.path.parent) or find_workspace()
+        folders = [self.path.parent, *([workspace.research, workspace.root] if workspace else [])]
+        for folder in folders:
+            if (folder / relative).exists():
+                return folder / relative
+        raise TarebookError(
+            f"{self.path} names {relative}, which is not beside it or in research/."
+        )
+
+    def rule_file(self, sleeve: SleeveSpec) -> Path | None:
+        """Where a sleeve's rule is written, or None for a built-in."""
+        file, colon, _ = sleeve.rule.rpartition(":")
+        return self.locate(file) if colon else None
+
+    def rule(self, sleeve: SleeveSpec) -> Callable[..., Any]:
+        file = self.rule_file(sleeve)
+        if file is None:
+            return built_in(sleeve.rule)
+        name = sleeve.rule.rpartition(":")[2]
+        rule = getattr(_run_file(file), name, None)
+        if not callable(rule):
+            raise RuleError(f"{self.path} names the rule {name}, but {file} has no such function.")
+        return rule
+
+
+def read_spec(name: str | Path) -> SpecFile:
+    """A spec by its path, or by its name in the workspace's research/specs."""
+    path, workspace = Path(name), find_workspace()
+    if not path.is_file() and workspace is not None:
+        folder = workspace.research / "specs"
+        found = [
+            path for path in (folder / f"{name}.toml", workspace.root / name) if path.is_file()
+        ]
+        if not found:
+            known = ", ".join(sorted(spec.stem for spec in folder.glob("*.toml"))) or "none"
+            raise TarebookError(f"There is no spec {name}. research/specs has: {known}.")
+        path = found[0]
+    return SpecFile(path, read_toml(path, Spec))
+
+
+def _run_file(file: Path) -> ModuleType:
+    """Run from source each time: cached bytecode can outlive an edit made in the same second."""
+    module = ModuleType(f"tarebook_rules_{file.stem}")
+    module.__file__ = str(file)
+    # Registered only while it runs, so that workers are sent its functions by value.
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(file.parent))
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
+    except Exception as cause:
+        raise RuleError(f"{file} failed to load: {type(cause).__name__}: {cause}.") from cause
+    finally:
+        sys.path.remove(str(file.parent))
+        del sys.modules[module.__name__]
+    return module
