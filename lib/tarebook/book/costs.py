@@ -33,8 +33,9 @@ def cost_rates(cost_bps: CostBps, symbols: Sequence[str]) -> np.ndarray:
         raise TarebookError("cost_bps must be a number, or a table of them by symbol.") from None
     wrong = ~((bps >= 0) & (bps < BPS_PER_UNIT))
     if wrong.any():
+        at = int(wrong.argmax())
         raise TarebookError(
-            f"The cost of {symbols[wrong.argmax()]} is {bps[wrong.argmax()]} bps. "
+            f"The cost of {symbols[at]} is {bps[at]} bps. "
             f"It must be at least 0 and under {BPS_PER_UNIT:,}."
         )
     return bps / BPS_PER_UNIT

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
+from tarebook.market.market import Market
 
 if TYPE_CHECKING:
     from tarebook.figures.style import Picture
@@ -47,14 +48,19 @@ def heading(run: "Run") -> str:
     return f"{run.name}, {dates[1]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {every}, {cost} a side"
 
 
-def notes(run: "Run") -> list[str]:
-    market = run.market
+def data_notes(market: Market) -> list[str]:
     warnings = [finding for finding in market.findings if finding.severity == "warning"]
     lines = [f"Data: {market!r}."]
     lines += [finding.message for finding in market.findings if finding.severity != "warning"]
     lines += [finding.message for finding in warnings[:WARNINGS_SHOWN]]
     if len(warnings) > WARNINGS_SHOWN:
         lines.append(f"{len(warnings) - WARNINGS_SHOWN:,} more warnings are in market.findings.")
+    return lines
+
+
+def notes(run: "Run") -> list[str]:
+    market = run.market
+    lines = data_notes(market)
     lines.append(f"Cash earns {'nothing' if market.cash_rate is None else 'the given rate'}.")
     if run.fills.empty:
         lines.append("The rule never traded.")

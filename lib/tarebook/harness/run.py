@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -142,7 +142,7 @@ class Run:
     def recharge(self, cost_bps: CostBps | Iterable[CostBps]) -> pd.DataFrame:
         """The same orders at other costs, flat or by symbol, with equal weight charged alike."""
         one = isinstance(cost_bps, Mapping | pd.Series) or not isinstance(cost_bps, Iterable)
-        costs: list[Any] = [cost_bps] if one else list(cost_bps)
+        costs: Any = [cost_bps] if one else list(cast(Iterable, cost_bps))
         rows = []
         for cost in costs:
             rate = cost_rates(cost, self.market.symbols)

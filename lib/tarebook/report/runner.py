@@ -1,0 +1,71 @@
+"""Run a parameterised notebook with papermill."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from nbformat import NotebookNode
+
+from tarebook.errors import TarebookError
+from tarebook.workspace.files import replacing
+from tarebook.workspace.folders import Workspace
+from tarebook.workspace.starter import STARTER
+
+
+def find_notebook(workspace: Workspace, notebook: str | Path) -> Path:
+    """By path, by name in the workspace, or else by name among those that tarebook ships."""
+    named = [root / "notebooks" / f"{notebook}.ipynb" for root in (workspace.root, STARTER)]
+    for path in (Path(notebook), *named):
+        if path.suffix == ".ipynb" and path.is_file():
+            return path.resolve()
+    known = ", ".join(sorted(path.stem for path in workspace.notebooks.glob("*.ipynb")))
+    raise TarebookError(f"There is no notebook {notebook}. notebooks/ has: {known or 'none'}.")
+
+
+def declared_parameters(path: Path) -> dict[str, str]:
+    """Each parameter's default, as it is written in the notebook."""
+    try:
+        return {name: one["default"] for name, one in papermill.inspect_notebook(path).items()}
+    except (ValueError, KeyError, AttributeError) as cause:
+        raise TarebookError(f"{path.name} cannot be read as a notebook: {cause}") from None
+
+
+def execute(path: Path, parameters: Mapping[str, Any], folder: Path) -> NotebookNode:
+    """The notebook after running in `folder`. The file itself is not changed."""
+    declared = declared_parameters(path)
+    # papermill only warns of a misspelled name, and then runs on the default.
+    for name in parameters:
+        if name not in declared:
+            raise TarebookError(
+                f"{path.name} has no parameter {name!r}, so it was not run. "
+                f"Its parameters are: {', '.join(declared) or 'none'}."
+            )
+    try:
+        return papermill.execute_notebook(
+            path,
+            None,
+            dict(parameters),
+            kernel_name="python3",
+            cwd=folder,
+            progress_bar=False,
+            extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+        )
+    except papermill.PapermillExecutionError as failure:
+        raise TarebookError(
+            f"{path.name} stopped in cell {failure.exec_count}. {failure.ename}: {failure.evalue}"
+        ) from None
+
+
+def refresh(path: Path) -> None:
+    """Rerun a notebook on its defaults and save the outputs, without timings or paths."""
+    notebook = execute(path, {}, path.parent)
+    notebook.metadata = {
+        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+        "language_info": {"name": "python"},
+    }
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
+    with replacing(path) as scratch:
+        nbformat.write(notebook, scratch)
