@@ -1,0 +1,69 @@
+"""What a batch of prompts would cost, before any is sent."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from tarebook.llm import prices, usage
+from tarebook.llm.chain import require_chain
+from tarebook.llm.config import load_config
+from tarebook.llm.messages import DEFAULT_MAX_TOKENS, Request, Tokens
+from tarebook.workspace.folders import require_workspace
+
+LIKELY_BYTES_PER_TOKEN = 3
+LIKELY_SHARE_OF_MAX_TOKENS = 0.5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    calls: int
+    recorded: int
+    link: str | None  # the first that can be asked
+    likely_usd: float  # if that link answers every call
+    worst_usd: float  # if every paid link bills every call in full
+    left_usd: float
+
+    def __str__(self) -> str:
+        counts = f"{self.calls:,} model calls, {self.recorded:,} of them on record"
+        if not self.link:
+            return f"{counts}; no link can be asked."
+        return (
+            f"{counts}; about ${self.likely_usd:.4f} on {self.link}, and ${self.worst_usd:.4f} "
+            f"at worst. ${self.left_usd:.2f} of this month's cap is left."
+        )
+
+
+def estimate(
+    prompts: Iterable[str],
+    task: str = "default",
+    max_tokens: int = DEFAULT_MAX_TOKENS,
+    *,
+    schema: type[BaseModel] | None = None,
+    link: str | None = None,
+) -> Estimate:
+    """Price `ask` for each prompt. Sends nothing."""
+    workspace, at = require_workspace(), usage.now()
+    config = load_config(workspace)
+    chain = require_chain(config, task, link)
+    names = [one.name for one in chain]
+    requests = [Request(prompt, task, max_tokens, schema) for prompt in prompts]
+    with usage.open_usage(workspace) as db:
+        new = [one for one in requests if not any(usage.recorded(db, one, names, bool(link)))]
+        left = usage.budget(db, config.monthly_cap_usd, at).left_usd
+    likely, worst = {}, 0.0
+    for one in chain:
+        if not one.missing:
+            with suppress(prices.NoPrice, ImportError):
+                worst += sum(prices.worst_usd(one, request, at) for request in new)
+                likely[one.name] = sum(prices.cost_usd(one, _likely(r), at) for r in new)
+    first, cost = next(iter(likely.items()), (None, 0.0))
+    return Estimate(len(requests), len(requests) - len(new), first, cost, worst, left)
+
+
+def _likely(request: Request) -> Tokens:
+    return Tokens(
+        input=len(request.text.encode()) // LIKELY_BYTES_PER_TOKEN,
+        output=int(request.max_tokens * LIKELY_SHARE_OF_MAX_TOKENS),
+    )

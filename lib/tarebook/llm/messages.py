@@ -1,0 +1,124 @@
+"""What goes to a model and what comes back, in no provider's terms."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt
+
+from tarebook.errors import TarebookError
+from tarebook.workspace.files import Strict
+
+DEFAULT_MAX_TOKENS = 2048
+MAX_PROMPT_CHARACTERS = 10_000_000
+MAX_REPLY_TOKENS = 1_000_000
+
+
+def encodable(text: str) -> str:
+    """JSON can carry half of a surrogate pair, which UTF-8 and SQLite cannot."""
+    return text.encode(errors="replace").decode()
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    task: str
+    max_tokens: int
+    schema: type[BaseModel] | None = None
+    check: Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prompt, str) or not self.prompt.strip():
+            raise TarebookError("A prompt must be text, and not blank.")
+        if len(self.prompt) > MAX_PROMPT_CHARACTERS:
+            raise TarebookError(f"A prompt may have {MAX_PROMPT_CHARACTERS:,} characters at most.")
+        if type(self.max_tokens) is not int or not 1 <= self.max_tokens <= MAX_REPLY_TOKENS:
+            raise TarebookError(
+                f"max_tokens is {self.max_tokens!r}. "
+                f"Give a whole number from 1 to {MAX_REPLY_TOKENS:,}."
+            )
+
+    @cached_property
+    def json_schema(self) -> dict[str, Any] | None:
+        return self.schema.model_json_schema() if self.schema else None
+
+    @cached_property
+    def text(self) -> str:
+        """The prompt as sent. It spells out the schema, which not every server can enforce."""
+        form = f"\n\nReply with JSON only, to this schema:\n{json.dumps(self.json_schema)}"
+        return encodable(self.prompt + (form if self.schema else ""))
+
+    @cached_property
+    def hash(self) -> str:
+        return sha256(f"{self.max_tokens}\n{self.text}".encode()).hexdigest()
+
+    def read(self, text: str) -> Any:
+        """A reply as the caller wants it, or a ValueError that says why it is unusable."""
+        value: Any = text
+        if self.schema:
+            fenced = re.fullmatch(r"[^`{\[]*```(?:json)?(.*)```[^`]*", text, re.DOTALL | re.I)
+            value = self.schema.model_validate_json(fenced[1] if fenced else text)
+        if self.check and self.check(value) is False:
+            raise ValueError("it failed the caller's check")
+        return value
+
+
+class Tokens(Strict):
+    """`input` includes both cache counts, and `output` includes thinking."""
+
+    input: NonNegativeInt = 0
+    output: NonNegativeInt = 0
+    thinking: NonNegativeInt = 0
+    cache_read: NonNegativeInt = 0
+    cache_write: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One link's answer. A cost of None, from a provider, means that it did not say."""
+
+    outcome: str
+    why: str = ""
+    text: str = ""
+    tokens: Tokens | None = None
+    cost_usd: float | None = None
+    model: str = ""
+    link: str = ""
+
+
+def spent_usd(attempts: Sequence[Attempt]) -> float:
+    return sum((attempt.cost_usd or 0.0 for attempt in attempts), 0.0)
+
+
+class Reply(str):
+    """A model's text, which also knows where it came from and what it cost."""
+
+    parsed: Any  # the schema's instance; with no schema, the text
+    link: str
+    model: str  # as the server names it
+    tokens: Tokens | None
+    recorded: bool
+    cost_usd: float  # of this call, failed attempts included
+    first_cost_usd: float  # of the request that made this text
+    failures: Sequence[Attempt]
+
+    @property
+    def text(self) -> str:
+        return str(self)
+
+
+class NoReply(TarebookError):
+    """Every link failed."""
+
+    def __init__(self, task: str, failures: Sequence[Attempt]) -> None:
+        super().__init__(task, failures)
+        self.task, self.failures, self.cost_usd = task, failures, spent_usd(failures)
+
+    def __str__(self) -> str:
+        lines = [f"  {one.link}: {one.outcome}: {one.why}" for one in self.failures]
+        heading = f"No model answered the task {self.task!r} (${self.cost_usd:.4f} spent trying):"
+        return "\n".join([heading, *lines])
