@@ -1,0 +1,194 @@
+"""The store of dated opinions, and how they become fields of a market. It imports no LLM."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sqlite_utils import Database, Migrations
+
+from tarebook.errors import DataError
+from tarebook.market.market import Finding, Market
+from tarebook.workspace.agent_settings import read_agent_settings
+from tarebook.workspace.folders import Workspace, require_workspace
+from tarebook.workspace.store import open_store, transaction
+
+if TYPE_CHECKING:
+    from tarebook.workspace.spec import Spec
+
+# After a series' name, this leaves out the dates that its model may remember.
+CLEAN = "/clean"
+MIGRATIONS = Migrations("score store")
+
+
+@MIGRATIONS()
+def create_scores(db: Database) -> None:
+    db.execute(
+        "CREATE TABLE series (name TEXT PRIMARY KEY, role TEXT, tag TEXT, model TEXT, "
+        "prompts TEXT, masked INTEGER)"
+    )
+    db.execute(
+        "CREATE TABLE opinions (series TEXT, symbol TEXT, day TEXT, status TEXT, score REAL, "
+        "confidence REAL, action TEXT, reason TEXT, cost_usd REAL, detail TEXT, made_at TEXT)"
+    )
+    db.execute("CREATE UNIQUE INDEX once ON opinions (series, symbol, day) WHERE status = 'scored'")
+    db.execute(
+        "CREATE UNIQUE INDEX each_reason_once ON opinions (series, symbol, day, reason, detail) "
+        "WHERE status != 'scored'"
+    )
+    for change in ("UPDATE", "DELETE"):
+        db.execute(
+            f"CREATE TRIGGER no_{change} BEFORE {change} ON opinions "
+            "BEGIN SELECT RAISE(ABORT, 'opinions are never changed'); END"
+        )
+
+
+@dataclass(frozen=True)
+class Series:
+    """One source of opinions. With no `model` it is the role's keyless rule."""
+
+    role: str
+    tag: str = ""
+    model: str = ""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    masked: bool = True
+
+    @cached_property
+    def name(self) -> str:
+        """Changes with the model or any prompt, so a spec that names it pins both."""
+        name = f"{self.role}.{self.tag}" if self.tag else self.role
+        if not self.model:
+            return name
+        wording = json.dumps([self.prompts, self.masked], sort_keys=True).encode()
+        return f"{name}@{self.model}#{hashlib.sha256(wording).hexdigest()[:8]}"
+
+
+@contextmanager
+def _open(workspace: Workspace) -> Iterator[Database]:
+    with open_store(workspace.home / "scores.sqlite", MIGRATIONS) as db:
+        yield db
+
+
+def save_opinions(workspace: Workspace, rows: Iterable[tuple[Series, Mapping[str, Any]]]) -> None:
+    """Add opinions, each with the columns from `symbol` to `detail`. A stored score stays."""
+    rows = list(rows)
+    with _open(workspace) as db, transaction(db):
+        for name, one in {series.name: series for series, _ in rows}.items():
+            values = [name, one.role, one.tag, one.model, json.dumps(one.prompts), one.masked]
+            db.conn.execute("INSERT OR IGNORE INTO series VALUES (?, ?, ?, ?, ?, ?)", values)
+        made_at = _stamp(datetime.now(UTC))
+        db.conn.executemany(
+            "INSERT OR IGNORE INTO opinions VALUES (:series, :symbol, :day, :status, :score, "
+            ":confidence, :action, :reason, :cost_usd, :detail, :made_at)",
+            ({**row, "series": series.name, "made_at": made_at} for series, row in rows),
+        )
+
+
+def stored_series(workspace: Workspace) -> dict[str, Series]:
+    with _open(workspace) as db:
+        return {
+            name: Series(role, tag, model, json.loads(prompts), bool(masked))
+            for name, role, tag, model, prompts, masked in db.execute("SELECT * FROM series")
+        }
+
+
+def find_series(workspace: Workspace, name: str) -> Series:
+    known = stored_series(workspace)
+    if name.removesuffix(CLEAN) not in known:
+        raise DataError(
+            f"There are no stored scores called {name!r}; `tarebook analyze` makes them. "
+            f"Stored so far: {', '.join(sorted(known)) or 'none'}."
+        )
+    return known[name.removesuffix(CLEAN)]
+
+
+def read_scores(
+    workspace: Workspace, name: str, columns: str = "*", first: str = "", last: str = "9999"
+) -> pd.DataFrame:
+    """A series' scores from `first` to `last`, without its abstentions and failures."""
+    with _open(workspace) as db:
+        return pd.read_sql(
+            f"SELECT {columns} FROM opinions "
+            "WHERE series = ? AND status = 'scored' AND day BETWEEN ? AND ?",
+            db.conn,
+            params=[name, first, last],
+        )
+
+
+def read_spend(workspace: Workspace, name: str) -> pd.Series:
+    """Dollars by the date that was analysed, failed attempts included."""
+    with _open(workspace) as db:
+        query = "SELECT day, SUM(cost_usd) FROM opinions WHERE series = ? GROUP BY day"
+        return pd.Series(dict(db.execute(query, [name]).fetchall()), dtype=float)
+
+
+def remembered_through(workspace: Workspace, series: Series) -> str:
+    """The last date whose outcome the series' model may have been trained on."""
+    if not series.model:
+        return ""
+    return str(read_agent_settings(workspace).cutoffs.get(series.model, "9999-12-31"))
+
+
+def series_read(spec: Spec) -> list[str]:
+    """The stored series that a spec reads: every parameter called `scores`, and its grid's."""
+    named = [sleeve.params.get("scores") for sleeve in spec.sleeve]
+    named += [
+        value
+        for key, values in spec.study.grid.items()
+        if key.rpartition(".")[2] == "scores"
+        for value in values
+    ]
+    return list(dict.fromkeys(name for name in named if isinstance(name, str)))
+
+
+def with_scores(
+    market: Market, names: str | Iterable[str], *, made_by: datetime | None = None
+) -> Market:
+    """The market with stored series as fields, which are NaN on the days that have no score.
+
+    `made_by` leaves out what was stored after that moment, whatever date it is about.
+    """
+    for name in [names] if isinstance(names, str) else names:
+        if name in market.scores:
+            continue
+        workspace = require_workspace()
+        series = find_series(workspace, name)
+        remembered = remembered_through(workspace, series)
+        rows = read_scores(workspace, series.name, "symbol, day, score, made_at")
+        if name.endswith(CLEAN):
+            rows = rows[rows.day > remembered]
+        if made_by is not None:
+            rows = rows[rows.made_at <= _stamp(made_by)]
+        table = rows.pivot(index="day", columns="symbol", values="score")
+        table = table.reindex(index=market.dates.astype(str), columns=list(market.symbols))
+        market = replace(
+            market,
+            scores={**market.scores, name: np.ascontiguousarray(table.to_numpy(float))},
+            findings=(*market.findings, *_contamination(series, table, remembered)),
+        )
+    return market
+
+
+def _contamination(series: Series, table: pd.DataFrame, remembered: str) -> Iterator[Finding]:
+    count = table[table.index <= remembered].count().sum()
+    if not count:
+        return
+    why = f"they are dated on or before the training cutoff of {series.model}, {remembered}"
+    fix = f'"{series.name}{CLEAN}" leaves them out'
+    if remembered.startswith("9999"):
+        why = f"no training cutoff is known for {series.model}"
+        fix = "Give it under [cutoffs] in research/agents.toml"
+    message = f"{count:,} scores of {series.name} are contaminated: {why}. {fix}."
+    yield Finding("warning", "contaminated", message)
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")

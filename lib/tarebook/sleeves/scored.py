@@ -1,0 +1,65 @@
+"""Two rules that read dated scores. To them a model's opinion is one more field of the view."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tarebook.errors import RuleError
+from tarebook.market.view import MarketView
+from tarebook.sleeves import weights
+
+
+def score_pick(
+    view: MarketView, scores: str, held: np.ndarray, top: int = 5, max_age: int = 5
+) -> np.ndarray | None:
+    """Hold the `top` best of the scores that are at most `max_age` trading days old.
+
+    A holding with no such score keeps its weight and its slot, since a failed or missing opinion
+    is no reason to sell. With too few scores to fill the other slots there is no decision.
+    """
+    fresh, listed = _fresh(view, scores, max_age)
+    kept = np.where(listed & np.isnan(fresh), held, 0.0)
+    slots = min(top, np.count_nonzero(listed)) - np.count_nonzero(kept)
+    if top >= 1 and not 0 < slots <= np.count_nonzero(~np.isnan(fresh)):
+        return None
+    return kept + max(1 - kept.sum(), 0) * weights.top(fresh, slots)
+
+
+def score_veto(
+    view: MarketView,
+    scores: str,
+    rule: str | Callable[..., Any] = "momentum",
+    params: Mapping[str, Any] | None = None,
+    below: float = 0.0,
+    max_age: int = 5,
+) -> np.ndarray | None:
+    """Follow another rule, but leave in cash each pick whose score is under `below`.
+
+    A pick with no fresh score stands, and is flagged. With none at all there is no decision.
+    """
+    from tarebook.sleeves.decisions import read_decision
+    from tarebook.sleeves.rules import built_in
+
+    fresh, _ = _fresh(view, scores, max_age)
+    answer = (built_in(rule) if isinstance(rule, str) else rule)(view, **params or {})
+    picks = read_decision(answer, {symbol: column for column, symbol in enumerate(view.symbols)})
+    if picks is None or np.isnan(fresh).all():
+        return None
+    if not isinstance(picks, np.ndarray):
+        raise RuleError("a veto needs a rule that returns weights, not orders")
+    unscored = np.flatnonzero((picks > 0) & np.isnan(fresh))
+    remarks = [f"{view.symbols[column]} was picked with no fresh score" for column in unscored]
+    remarks += getattr(answer, "remarks", ())
+    return weights.flag(np.where(fresh < below, 0.0, picks), remarks)
+
+
+def _fresh(view: MarketView, scores: str, max_age: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each listed symbol's newest score if it is young enough, and which symbols are listed."""
+    # Imported here because that module lists these rules.
+    from tarebook.sleeves.rules import _latest, _listed
+
+    if max_age < 0:
+        raise RuleError(f"max_age counts trading days from 0, so it cannot be {max_age}")
+    listed = _listed(view)
+    return np.where(listed, _latest(view.history(max_age + 1, scores)), np.nan), listed
