@@ -1,0 +1,1 @@
+"""The statistics behind a verdict. Arrays in, numbers out; each module cites its paper."""

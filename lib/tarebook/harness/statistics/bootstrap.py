@@ -1,0 +1,81 @@
+"""The stationary bootstrap (Politis and Romano 1994), kept as how often each day was drawn.
+
+Every resampled mean is then one matrix product, and every statistic shares the same draws.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+# A column that is zero on all but fewer days than this has no spread that a resample can measure.
+MIN_ACTIVE_DAYS = 20
+# A daily difference this small is rounding.
+NEGLIGIBLE = 1e-12
+COLUMNS_AT_ONCE = 500
+
+
+class Resampled(NamedTuple):
+    """Each column's t-statistic, and a row a draw of what it would be with no edge."""
+
+    t: np.ndarray
+    null_t: np.ndarray
+
+
+def block_length(values: np.ndarray) -> int:
+    """The mean length of a block: the cube root of the days, or more if the series is persistent.
+
+    The stretch is Politis and White's (2004) optimum for a first-order autoregression.
+    """
+    rho = min(max(autocorrelation(values[:, None])[0], 0), 0.99)
+    stretch = max((2 * rho / (1 - rho**2)) ** (2 / 3), 1)
+    return max(round(min(len(values) ** (1 / 3) * stretch, len(values) / 4)), 1)
+
+
+def autocorrelation(columns: np.ndarray) -> np.ndarray:
+    """Each column's correlation with its own day before; 0 if it never varies."""
+    centred = columns - columns.mean(axis=0)
+    spread = np.einsum("ij,ij->j", centred, centred)
+    return np.einsum("ij,ij->j", centred[1:], centred[:-1]) / (spread + NEGLIGIBLE**2)
+
+
+@lru_cache(maxsize=1)
+def day_counts(days: int, block: int, draws: int, seed: int) -> np.ndarray:
+    """A row a draw, with the number of times that it holds each day. Blocks wrap at the end."""
+    rng = np.random.default_rng(seed)
+    counts = np.empty((draws, days), np.float32)
+    for row in counts:
+        ends = rng.geometric(1 / block, 2 * days // block + 20).cumsum().clip(max=days)
+        ends[-1] = days
+        offsets = np.repeat(rng.integers(days, size=len(ends)), np.diff(ends, prepend=0))
+        row[:] = np.bincount((offsets + np.arange(days)) % days, minlength=days)
+    counts.flags.writeable = False
+    return counts
+
+
+def resample(active: np.ndarray, counts: np.ndarray) -> Resampled:
+    """Scale each mean, real or drawn, by its own standard deviation, as fat tails require."""
+    blocks = range(0, active.shape[1], COLUMNS_AT_ONCE)
+    parts = [_resample(active[:, first : first + COLUMNS_AT_ONCE], counts) for first in blocks]
+    return Resampled(*map(np.hstack, zip(*parts, strict=True)))
+
+
+def _resample(active: np.ndarray, counts: np.ndarray) -> Resampled:
+    days, mean = len(active), active.mean(axis=0)
+    differs = abs(active) > NEGLIGIBLE
+    active_days = differs.sum(axis=0)
+    spread = np.maximum(active.std(axis=0), NEGLIGIBLE)
+    scale = np.where(active_days >= MIN_ACTIVE_DAYS, 1 / spread, 0)
+    # The edge comes out of the days that had it. Taken from every day, a draw that missed a short
+    # trial's dates would have a mean and no spread, and so set a bar that nothing could clear.
+    no_edge = (active - mean * days / np.maximum(active_days, 1)).astype(np.float32)
+    no_edge *= differs
+    no_edge *= scale.astype(np.float32)
+    sums = counts @ no_edge
+    squares = counts @ np.square(no_edge, out=no_edge) - sums**2 / days
+    return Resampled(mean * scale * days**0.5, sums / np.sqrt(np.maximum(squares, NEGLIGIBLE)))
+
+
+def tail_share(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:
+    """The p-value: the share of draws, the real one among them, that reach what was observed."""
+    return (1 + (null >= observed).sum(axis=0)) / (1 + len(null))
