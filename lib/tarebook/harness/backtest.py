@@ -6,8 +6,11 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from tarebook.calendar import DateLike
 from tarebook.errors import RuleError, TarebookError
+from tarebook.harness.counting import code_of, name_of, record_run
 from tarebook.harness.engine import simulate
+from tarebook.harness.holdout import guard
 from tarebook.harness.run import Run
 from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape
@@ -20,16 +23,29 @@ Rule: TypeAlias = Callable[..., Any] | str | pd.DataFrame | Sleeve | Sequence[Sl
 
 
 def backtest(
-    rule: Rule, market: Market, *, params: Mapping[str, Any] | None = None, **settings: Any
+    rule: Rule,
+    market: Market,
+    *,
+    params: Mapping[str, Any] | None = None,
+    holdout: DateLike | None = None,
+    open_holdout: bool = False,
+    **settings: Any,
 ) -> Run:
     """Run a rule on a market, beside the same names in equal weight.
 
     `rule` is a function of the view, a built-in's name, a table of dated weights or a list of
     `Sleeve`. `params` go to the rule. The other keywords are those of `Settings`: every,
     cost_bps, start, end, fill, seed, whole_shares, volume_cap and limits.
+
+    In a workspace the run is entered in the trial ledger. The days from `holdout` on, or from
+    the workspace's if that is earlier, are hidden unless `open_holdout`, which goes on record.
     """
     sleeves, tape = prepare(rule, market, params or {}, settings)
-    return Run(sleeves, tape, simulate(sleeves, tape))
+    tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
+    code = code_of(sleeves)
+    run = Run(sleeves, tape, simulate(sleeves, tape))
+    record_run(run, code, opened=opened)
+    return run
 
 
 def prepare(

@@ -1,6 +1,7 @@
 """A spec with everything that it names looked up, ready to run."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tarebook.harness.backtest import backtest
@@ -16,12 +17,14 @@ class Plan:
     """Made by `tarebook.data.specs.load_plan`, with no prices read.
 
     `symbols` is every symbol that a sleeve may hold, or None for all that the data has.
+    `universe` is what its universes say beyond their symbols, for freezing to pin.
     """
 
     file: SpecFile
     sleeves: tuple[Sleeve, ...]
     settings: Settings
     symbols: tuple[str, ...] | None
+    universe: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -29,4 +32,5 @@ class Plan:
         return {entry.name: getattr(self.settings, entry.name) for entry in fields(Settings)}
 
     def backtest(self, market: Market, **overrides: Any) -> Run:
-        return backtest(self.sleeves, market, **self.keywords | overrides)
+        keywords = self.keywords | {"holdout": self.file.spec.study.holdout} | overrides
+        return backtest(self.sleeves, market, **keywords)

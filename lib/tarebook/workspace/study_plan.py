@@ -1,9 +1,48 @@
-"""A spec's [study] table: what is promised before a study runs."""
+"""What is promised before a study runs: a spec's [study] table, and the workspace's holdout."""
 
-from typing import Any
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
 
-from tarebook.workspace.files import Strict
+from pydantic import Field
+
+from tarebook.calendar import TRADING_DAYS_PER_YEAR
+from tarebook.workspace.files import Strict, read_toml
+
+Weight = Annotated[float, Field(gt=0, le=1)]
+
+
+class PassMark(Strict):
+    """`active_return` is the least lead over equal weight, a year, as a fraction."""
+
+    p_value: float = Field(default=0.05, gt=0, le=0.05)
+    active_return: float = Field(default=0.0, ge=0, lt=1)
 
 
 class StudyPlan(Strict):
-    grid: dict[str, list[Any]] = {}  # noqa: RUF012
+    """`holdout` is the first day kept from the study. `benchmark` is a symbol, or their weights.
+
+    `train`, `test` and `gap` are the walk-forward's, in trading days.
+    """
+
+    pass_mark: PassMark = PassMark()
+    holdout: date | None = None
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}  # noqa: RUF012
+    train: int = Field(default=3 * TRADING_DAYS_PER_YEAR, ge=2)
+    test: int = Field(default=TRADING_DAYS_PER_YEAR, ge=1)
+    gap: int = Field(default=21, ge=0)
+    anchored: bool = False
+    benchmark: str | Annotated[dict[str, Weight], Field(min_length=1)] | None = None
+    benchmark_data: str | None = None
+    match_volatility: bool = False
+    factors: str | None = None
+    random_portfolios: int = Field(default=100, ge=0, le=10_000)
+
+
+class _WorkspaceFile(Strict):
+    holdout: date | None = None
+
+
+def read_holdout(path: Path) -> date | None:
+    """The first day that a workspace's settings file hides."""
+    return read_toml(path, _WorkspaceFile).holdout

@@ -1,0 +1,66 @@
+"""Keep the held-out days from a run, and put every look at them on record."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tarebook.calendar import DateLike, as_day
+from tarebook.errors import TarebookError
+from tarebook.harness.tape import Tape
+from tarebook.market.market import Finding, Market
+from tarebook.workspace.folders import find_workspace
+from tarebook.workspace.trials import current_ledger
+
+WORKSPACE_FILE = "workspace.toml"
+
+
+def first_hidden_day(own: DateLike | None = None) -> np.datetime64 | None:
+    """The earlier of the workspace's holdout and a spec's or a call's `own`."""
+    days = [own]
+    if (workspace := find_workspace()) and (path := workspace.research / WORKSPACE_FILE).exists():
+        from tarebook.workspace.study_plan import read_holdout
+
+        days.append(read_holdout(path))
+    return min((as_day(day) for day in days if day is not None), default=None)
+
+
+def guard(tape: Tape, rule: str, own: DateLike | None, opening: bool) -> tuple[Tape, bool]:
+    """The tape that a run may see, with a note on its market, and whether that opened a holdout."""
+    market, day = tape.market, first_hidden_day(own)
+    if day is None or market.dates[-1] < day:
+        return tape, False
+    if opening:
+        # Before the look is taken, and never in a private ledger, where it would go unseen.
+        if ledger := current_ledger(shared=True):
+            ledger.record_opening(rule, market.symbols, market.simulated, str(market.dates[-1]))
+        note = " ".join([f"The holdout, from {day}, is open.", *stamps(market, day, opened=True)])
+    elif max(market.dates[0], as_day(tape.settings.start or market.dates[0])) >= day:
+        raise TarebookError(
+            f"This run lies wholly in the holdout, which hides the days from {day} on. Start "
+            "earlier, or open it with open_holdout=True (--open-holdout), which goes on record."
+        )
+    else:
+        market, note = market.until(day - 1), f"The holdout hides the days from {day} on."
+    market = replace(market, findings=(*market.findings, Finding("note", "holdout", note)))
+    return Tape(market, tape.settings), opening
+
+
+def stamps(market: Market, day: np.datetime64, *, opened: bool) -> list[str]:
+    """What has spoiled a holdout, apart from the look that has just `opened` it."""
+    ledger = current_ledger(shared=opened)
+    if ledger is None:
+        return ["Outside a workspace, looks at the holdout are not recorded."]
+    times, trials = ledger.looks(market.symbols, market.simulated, str(day))
+    lines = []
+    if len(times) > opened:
+        count = "once" if len(times) == 1 else f"{len(times):,} times"
+        lines.append(
+            f"The holdout has been opened {count}, first on {times[0][:10]}. "
+            "Only the first look was out of sample."
+        )
+    if trials:
+        lines.append(
+            f"{trials:,} trial{'s' * (trials > 1)} on these symbols saw days from {day} on without "
+            "opening the holdout, so those days are not unseen."
+        )
+    return lines

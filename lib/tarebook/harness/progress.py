@@ -1,0 +1,45 @@
+"""Say how far long work has got. Quick work says nothing."""
+
+import sys
+from collections.abc import Callable, Generator
+from time import monotonic
+from typing import TypeVar
+
+QUIET_SECONDS = 1.0
+# A log keeps every line, so it gets fewer.
+LOG_SECONDS = 10.0
+
+Item = TypeVar("Item")
+
+
+def progress(
+    items: Generator[Item, None, None], total: int, label: str
+) -> Generator[Item, None, None]:
+    show, pause = _display()
+    began = monotonic()
+    due, shown = began + QUIET_SECONDS, False
+    try:
+        for done, item in enumerate(items, 1):
+            if (now := monotonic()) >= due:
+                left = (now - began) * (total - done) / done
+                show(f"{label}: {done:,} of {total:,}, about {left:,.0f} s left")
+                due, shown = now + pause, True
+            yield item
+    finally:
+        items.close()
+        if shown:
+            show("")
+
+
+def _display() -> tuple[Callable[[str], object], float]:
+    """How to replace the line on show, and the seconds between lines."""
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        from IPython.display import display
+
+        # Empty before and after, so that a notebook's saved output does not depend on speed.
+        line = display({"text/plain": ""}, raw=True, display_id=True)
+        return lambda text: line.update({"text/plain": text}, raw=True), QUIET_SECONDS
+    if sys.stderr.isatty():
+        return lambda text: print(f"\r{text:<70}\r", end="", file=sys.stderr), QUIET_SECONDS
+    return lambda text: text and print(text, file=sys.stderr), LOG_SECONDS

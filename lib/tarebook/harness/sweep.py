@@ -1,0 +1,193 @@
+"""`tb.sweep`: every variant of a rule, from one start and against one benchmark."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tarebook.calendar import DateLike
+from tarebook.harness import metrics
+from tarebook.harness.backtest import Rule, prepare
+from tarebook.harness.counting import Outcome, name_of, outcome_of, shown
+from tarebook.harness.engine import first_decision
+from tarebook.harness.grid import Grid, naming
+from tarebook.harness.holdout import guard
+from tarebook.harness.journal import Journal
+from tarebook.harness.run import Run
+from tarebook.harness.tape import Tape
+from tarebook.harness.workers import map_tasks
+from tarebook.market.market import Market
+from tarebook.sleeves.strategy import Strategy
+
+if TYPE_CHECKING:
+    from tarebook.figures.style import Picture
+
+ROWS_SHOWN = 10
+FORMATS = {
+    "growth": "{:.2%}",
+    "sharpe": "{:.2f}",
+    "max_drawdown": "{:.1%}",
+    "active_return": "{:+.2%}",
+    "information_ratio": "{:+.2f}",
+    "turnover": "{:.0%}",
+    "refused": "${:,.0f}",
+    "unfilled": "${:,.0f}",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """`returns` has a column a variant. `resumed` counts those taken from an interrupted sweep."""
+
+    grid: Grid
+    tape: Tape
+    equal_weight: Run
+    returns: pd.DataFrame
+    measures: pd.DataFrame
+    opened: bool
+    resumed: int
+
+    @property
+    def market(self) -> Market:
+        return self.tape.market
+
+    @property
+    def name(self) -> str:
+        return name_of(self.grid.sleeves)
+
+    @property
+    def benchmark_returns(self) -> pd.Series:
+        return self.equal_weight.returns
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a variant: its parameters and measures. The last two are dollars of orders."""
+        benchmark, rows = self.benchmark_returns.to_numpy(), []
+        for params, own in zip(self.grid.variants.values(), self.returns.to_numpy().T, strict=True):
+            performance = self.equal_weight._performance(np.append(1, np.cumprod(1 + own)))
+            rows.append(
+                {
+                    f"{name}_param" if name in FORMATS else name: shown(x)
+                    for name, x in params.items()
+                }
+                | {name: performance[name] for name in ("growth", "sharpe", "max_drawdown")}
+                | metrics_of_lead(own - benchmark, self.market)
+            )
+        return pd.DataFrame(rows, self.returns.columns).join(self.measures)
+
+    @property
+    def notes(self) -> list[str]:
+        said = [x.message for x in self.market.findings if x.severity != "warning"]
+        warnings = len(self.market.findings) - len(said)
+        return [
+            f"Data: {self.market!r}.",
+            *said,
+            *[f"{warnings:,} warnings are in market.findings."] * bool(warnings),
+            "The best of many variants is ahead by luck alone. tb.judge allows for that.",
+        ]
+
+    def run(self, label: str) -> Run:
+        """One variant in full, with its fills. It is run again, as a sweep keeps only returns."""
+        return self.grid.run(label, self.tape, self.equal_weight.record.first_row)
+
+    def figure(self) -> "Picture":
+        from tarebook.figures.studies import variants_figure
+
+        title = f"{'SIMULATED data: ' * self.market.simulated}{self._heading()}"
+        return variants_figure(self.returns, self.benchmark_returns, title)
+
+    def __repr__(self) -> str:
+        notes = (f"- {note}" for note in self.notes)
+        return "\n".join([self._heading(), "", self._best().to_string(), "", *notes])
+
+    def _repr_html_(self) -> str:
+        from tarebook.figures.style import as_html
+
+        items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        body = f"{as_html(self.figure())}{self._best().to_html(border=0)}<ul>{items}</ul>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+    def _heading(self) -> str:
+        days, count = self.returns.index, self.returns.shape[1]
+        variants = f"{count:,} variant{'s' * (count > 1)}"
+        return f"{variants} of {self.name}, {days[0]:%Y-%m-%d} to {days[-1]:%Y-%m-%d}"
+
+    def _best(self) -> pd.DataFrame:
+        best = self.table.sort_values("information_ratio", ascending=False, kind="stable")
+        best = best.head(ROWS_SHOWN)
+        table = pd.DataFrame({name: best[name].map(text.format) for name, text in FORMATS.items()})
+        return table.rename_axis(columns=f"Best {len(best)} of {len(self.table):,}")
+
+
+def metrics_of_lead(active: np.ndarray, market: Market) -> dict[str, float]:
+    """The mean lead over a benchmark, a year, and its ratio to its own volatility."""
+    year = market.calendar.days_per_year
+    ratio = metrics.sharpe(active, 0.0, year)
+    return {"active_return": float(active.mean() * year), "information_ratio": ratio}
+
+
+def sweep(
+    rule: Rule,
+    market: Market,
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    params: Mapping[str, Any] | None = None,
+    workers: Any = None,
+    holdout: DateLike | None = None,
+    open_holdout: bool = False,
+    **settings: Any,
+) -> Sweep:
+    """Run every combination of the `grid`'s values, from the first day on which all can decide.
+
+    `workers` is None for this machine's cores when that pays, a number of processes, a
+    dask.distributed Client or a scheduler's address. The rest is as in `backtest`. In a workspace
+    each variant is entered in the trial ledger, from which an interrupted sweep resumes.
+    """
+    sleeves, tape = prepare(rule, market, params or {}, settings)
+    variants = Grid(sleeves, grid)
+    tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
+    tape.market.require_sound()
+    journal = Journal(variants, tape, opened)
+    labels, first_row = list(variants.variants), _common_start(variants, tape)
+    first = variants.run(labels[0], tape, first_row)
+    returns, measures = np.empty((len(labels), len(first.returns))), {}
+    rows = dict(zip(labels, returns, strict=True))
+    with journal.open(first) as earlier:
+        for label, outcome in earlier:
+            rows[label][:], measures[label] = outcome
+        resumed, left = len(measures) - 1, [label for label in labels if label not in measures]
+        job = (variants, tape, first_row)
+        with closing(map_tasks(_outcome, job, left, workers=workers, label="Variants")) as outcomes:
+            for label, outcome in zip(left, outcomes, strict=True):
+                rows[label][:], measures[label] = outcome
+                journal.add(label, outcome)
+    table = pd.DataFrame(returns.T, first.returns.index, labels, copy=False)
+    measured = pd.DataFrame([measures[label] for label in labels], labels)
+    return Sweep(variants, tape, first.equal_weight, table, measured, opened, resumed)
+
+
+def _common_start(grid: Grid, tape: Tape) -> int:
+    """The latest of the variants' first days. One that decides by then need not be searched."""
+    latest = 0
+    # Grids mostly ascend, so the longest warm-up tends to come last.
+    for label in reversed(grid.variants):
+        with naming(label):
+            if latest:
+                strategy = Strategy(grid.sleeves_of(label), tape.market)
+                if strategy.decide(latest - 1) is not None and not strategy.warming_up:
+                    continue
+            row, _ = first_decision(Strategy(grid.sleeves_of(label), tape.market), tape)
+        if tape.settings.start is not None:
+            return row
+        latest = max(latest, row)
+    return latest
+
+
+def _outcome(job: tuple[Grid, Tape, int], label: str) -> Outcome:
+    grid, tape, first_row = job
+    return outcome_of(grid.run(label, tape, first_row))

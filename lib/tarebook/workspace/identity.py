@@ -1,0 +1,236 @@
+"""A digest of a rule, or any value, that changes with its behaviour and not with its layout.
+
+It follows a function into its defaults, closure, and the helpers and constants that it names.
+An installed library's code is taken by its name alone.
+"""
+
+import ast
+import dis
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+from enum import Enum
+from functools import cached_property, lru_cache, partial
+from importlib import import_module
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tarebook.errors import RuleError
+from tarebook.market.market import Market
+
+# Deeper than this lies some library's plumbing, not a rule's data.
+MAX_DEPTH = 60
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+_NO_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
+
+
+def digest(value: Any, *, portable: bool = False) -> str:
+    """SHA-256, by default of the code as it is loaded, which needs no source file.
+
+    A `portable` digest reads the source instead, so it is the same on every Python version.
+    """
+    walker = _Walker(portable)
+    walker.add(value)
+    return walker.hash.hexdigest()
+
+
+def is_library(module_name: str | None) -> bool:
+    """Whether a module is Python's or an installed package's, and not the user's or ours."""
+    package = (module_name or "").partition(".")[0]
+    if package in ("tarebook", "__main__"):
+        return False
+    file = str(getattr(sys.modules.get(package), "__file__", None) or "")
+    file = file or str(getattr(sys.modules.get(module_name or ""), "__file__", None))
+    return package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
+
+
+class _Walker:
+    def __init__(self, portable: bool) -> None:
+        self.portable, self.hash = portable, hashlib.sha256()
+        # Holding each object keeps its id from being used again.
+        self.seen: dict[int, tuple[int, Any]] = {}
+
+    def add(self, value: Any, depth: int = 0) -> None:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if type(value) in _PLAIN:
+            self.hash.update(f"{value!a},".encode())
+        elif depth < MAX_DEPTH:
+            self.hash.update(b"(")
+            for part in self._parts(value):
+                self.add(part, depth + 1)
+            self.hash.update(b")")
+
+    def _parts(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return value
+        if isinstance(value, date | timedelta):
+            return "time", str(value)
+        if isinstance(value, Path):
+            return "path", value.name, _checksum(value.read_bytes()) if value.is_file() else None
+        if isinstance(value, set | frozenset):
+            return "set", *sorted(digest(item, portable=self.portable) for item in value)
+        if id(value) in self.seen:
+            return "again", self.seen[id(value)][0]
+        self.seen[id(value)] = (len(self.seen), value)
+        return _data_parts(value) or self._code_parts(value) or _object_parts(value)
+
+    def _code_parts(self, value: Any) -> Any:
+        if isinstance(value, FunctionType) and not is_library(value.__globals__.get("__name__")):
+            code = _syntax(value) if self.portable else _instructions(value.__code__)
+            state = {name: item for name, item in vars(value).items() if name != "__signature__"}
+            return "function", code, value.__defaults__, value.__kwdefaults__, state, *_used(value)
+        if isinstance(value, type) and not is_library(value.__module__):
+            members = (item for item in sorted(vars(value).items()) if self._is_written(*item))
+            return "class", value.__name__, value.__bases__, *members
+        if isinstance(value, partial):
+            return "partial", value.func, value.args, value.keywords
+        if isinstance(value, MethodType):
+            return "method", value.__func__, value.__self__
+        if isinstance(value, property | cached_property):
+            return "property", value.fget if isinstance(value, property) else value.func
+        if isinstance(value, ModuleType):
+            return "module", value.__name__
+        if isinstance(value, type | np.ufunc) or inspect.isroutine(value) or _wraps(value):
+            inner = inspect.unwrap(value) if _wraps(value) else value
+            module = getattr(inner, "__module__", None)
+            if inner is not value and not is_library(module):
+                return "wrapped", inner
+            owner = getattr(value, "__self__", None)
+            name = getattr(value, "__name__", type(value).__name__)
+            return "library", name, None if isinstance(owner, ModuleType) else owner
+        return None
+
+    def _is_written(self, name: str, member: Any) -> bool:
+        """Whether a class's member is its author's. What Python adds differs between versions."""
+        if isinstance(member, FunctionType):
+            own = not is_library(member.__globals__.get("__name__"))
+            return own and (not self.portable or Path(member.__code__.co_filename).is_file())
+        if isinstance(member, staticmethod | classmethod):
+            return self._is_written(name, member.__func__)
+        return not (name.startswith("_") and name.endswith(("_", "_impl")))
+
+
+def _data_parts(value: Any) -> Any:
+    if type(value) in (list, dict):
+        return type(value).__name__, *(value.items() if type(value) is dict else value)
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "OSUT":
+            return "array", value.shape, *value.ravel().tolist()
+        plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
+        return "array", value.shape, plain.dtype.name, _checksum(plain.tobytes())
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return "table", value.to_numpy(), *value.axes
+    if isinstance(value, pd.Index):
+        return "index", value.to_numpy()
+    if isinstance(value, Market):
+        return "market", value.fingerprint
+    if isinstance(value, Enum):
+        return "enum", value.name, value.value
+    return None
+
+
+def _object_parts(value: Any) -> Any:
+    """An object is its class and the state that pickle would keep."""
+    state: Any = ()
+    # Some objects, such as open files and locks, have none, and each refuses in its own way.
+    with suppress(Exception):
+        state = value.__reduce_ex__(4)[1:]
+    if not state and isinstance(value, Mapping):
+        state = value.items()
+    parts = (tuple(part) if isinstance(part, Iterator) else part for part in state)
+    return "object", type(value), *parts
+
+
+def _wraps(value: Any) -> bool:
+    return inspect.getattr_static(value, "__wrapped__", None) is not None
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """What a function reads from outside itself, by name."""
+    read, attributes, imported = _names(function.__code__)
+    used = {name: function.__globals__[name] for name in read if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            used[name] = cell.cell_contents
+    for name in imported:
+        with suppress(ImportError, ValueError):
+            used[f"import {name}"] = import_module(name)
+    waiting, opened = sorted(used.items()), set()
+    while waiting:
+        name, value = waiting.pop(0)
+        yield name, value
+        if isinstance(value, ModuleType) and not (value in opened or is_library(value.__name__)):
+            opened.add(value)
+            # Only the module's members that the function mentions can matter to it.
+            waiting += [(key, getattr(value, key)) for key in attributes if hasattr(value, key)]
+
+
+@lru_cache(maxsize=4096)
+def _names(code: CodeType) -> tuple[list[str], list[str], list[str]]:
+    """The globals, attributes and imports that a body, and any function within it, mentions."""
+    read, attributes, imported = kinds = set[str](), set[str](), set[str]()
+    by_operation = {"LOAD_GLOBAL": read, "LOAD_NAME": read, "IMPORT_NAME": imported}
+    by_operation |= dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), attributes)
+    for step in dis.get_instructions(code):
+        if step.opname in by_operation and not step.argval.startswith("__"):
+            by_operation[step.opname].add(step.argval)
+        elif isinstance(step.argval, CodeType):
+            for kind, inner in zip(kinds, _names(step.argval), strict=True):
+                kind.update(inner)
+    return sorted(read), sorted(attributes), sorted(imported)
+
+
+def _instructions(code: CodeType) -> tuple:
+    steps = [
+        (step.opname, _instructions(arg) if isinstance(arg := step.argval, CodeType) else arg)
+        for step in dis.get_instructions(code)
+        if step.opname != "NOP"
+    ]
+    return code.co_varnames, code.co_argcount, code.co_exceptiontable, *steps
+
+
+def _syntax(function: FunctionType) -> tuple:
+    """A function's syntax tree. Lambdas that share a line are taken together."""
+    code = function.__code__
+    if not Path(code.co_filename).is_file():
+        raise RuleError(f"{code.co_name} has no source file to pin. Write it in a .py file.")
+    found = [
+        _tree(node)
+        for node in ast.walk(ast.parse(Path(code.co_filename).read_bytes()))
+        if isinstance(node, ast.FunctionDef | ast.Lambda)
+        and getattr(node, "name", "<lambda>") == code.co_name
+        and [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
+    ]
+    if not found:
+        raise RuleError(f"{code.co_filename} was edited after it was loaded. Start Python again.")
+    return tuple(found)
+
+
+def _tree(node: Any) -> Any:
+    """Without docstrings, annotations, errors' wording, or the empty fields that Python adds."""
+    if isinstance(node, list):
+        return tuple(_tree(item) for item in node if not _is_filler(item))
+    if isinstance(node, ast.Raise):
+        return "Raise"
+    if not isinstance(node, ast.AST):
+        return node
+    if isinstance(node, ast.JoinedStr):
+        return "JoinedStr", *(_tree(x) for x in node.values if getattr(x, "value", None) != "")
+    fields = ((name, item) for name, item in ast.iter_fields(node) if name not in _NO_BEHAVIOUR)
+    return type(node).__name__, *((name, _tree(x)) for name, x in fields if x not in (None, []))
+
+
+def _is_filler(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,0 +1,190 @@
+"""The trial ledger: every variant tried, every opening of a holdout and every study."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sqlite_utils import Database, Migrations
+
+from tarebook.workspace.store import open_store, transaction
+
+MIGRATIONS = Migrations("trial ledger")
+_NOW = "DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
+_SHARES_A_SYMBOL = """EXISTS (SELECT 1 FROM json_each(symbols)
+    WHERE value IN (SELECT value FROM json_each(:symbols))) AND simulated = :simulated"""
+
+
+@MIGRATIONS()
+def m001_tables(db: Database) -> None:
+    # Arrays are little-endian, and come last so that a listing never reads them.
+    for table in (
+        """grounds (key TEXT PRIMARY KEY, fingerprint TEXT, source TEXT, simulated INTEGER,
+            symbols TEXT, first_day TEXT, last_day TEXT, days BLOB, benchmark BLOB)""",
+        f"""trials (id INTEGER PRIMARY KEY, key TEXT UNIQUE, ground TEXT REFERENCES grounds,
+            recorded_at TEXT {_NOW}, rule TEXT, code TEXT, params TEXT, settings TEXT,
+            opened INTEGER, measures TEXT, checksum TEXT, returns BLOB)""",
+        "unfinished (sweep TEXT, variant TEXT, trial TEXT, PRIMARY KEY (sweep, variant))",
+        f"openings (at TEXT {_NOW}, rule TEXT, symbols TEXT, simulated INTEGER, last_day TEXT)",
+        f"studies (id INTEGER PRIMARY KEY, at TEXT {_NOW}, spec TEXT, promise TEXT, pins TEXT, "
+        "result TEXT)",
+    ):
+        db.execute(f"CREATE TABLE {table}")
+    db.execute("CREATE INDEX trials_by_ground ON trials (ground, opened)")
+
+
+class Ground(NamedTuple):
+    """What trials that share data, dates and a benchmark have in common."""
+
+    key: str
+    fingerprint: str
+    source: str
+    simulated: bool
+    symbols: Sequence[str]
+    days: np.ndarray
+    benchmark: np.ndarray
+
+
+class Trial(NamedTuple):
+    """`checksum` is that of the daily `returns`. `opened` is whether it opened a holdout."""
+
+    key: str
+    rule: str
+    code: str
+    params: str
+    settings: str
+    opened: bool
+    measures: Mapping[str, float]
+    checksum: str
+    returns: np.ndarray
+
+
+@dataclass(frozen=True)
+class Ledger:
+    path: Path
+
+    def record(self, ground: Ground, trials: Mapping[str, Trial], sweep: str | None = None) -> None:
+        """Add those not yet there. A `sweep` can find them again, by label, until it finishes."""
+        span = (json.dumps(list(ground.symbols)), str(ground.days[0]), str(ground.days[-1]))
+        arrays = (ground.days.astype("<i8").tobytes(), _bytes(ground.benchmark))
+        rows = (
+            (ground.key, *x[:6], json.dumps(x.measures), x.checksum, _bytes(x.returns))
+            for x in trials.values()
+        )
+        with self._writing() as db:
+            db.execute(
+                "INSERT OR IGNORE INTO grounds VALUES (?,?,?,?,?,?,?,?,?)",
+                (*ground[:4], *span, *arrays),
+            )
+            db.conn.executemany(
+                f"INSERT OR IGNORE INTO trials (ground, {', '.join(Trial._fields)}) "
+                "VALUES (?,?,?,?,?,?,?,?,?,?)",
+                rows,
+            )
+            if sweep:
+                done = ((sweep, label, trial.key) for label, trial in trials.items())
+                db.conn.executemany("INSERT OR REPLACE INTO unfinished VALUES (?,?,?)", done)
+
+    def unfinished(self, sweep: str) -> dict[str, tuple[np.ndarray, dict[str, float]]]:
+        """The returns and measures of each variant that an interrupted sweep ran, by label."""
+        sql = "SELECT variant, returns, measures FROM unfinished JOIN trials ON key = trial"
+        rows = self._rows(f"{sql} WHERE sweep = ?", [sweep])
+        return {label: (np.frombuffer(x, "<f8"), json.loads(more)) for label, x, more in rows}
+
+    def finish(self, sweep: str) -> None:
+        with self._writing() as db:
+            db.execute("DELETE FROM unfinished WHERE sweep = ?", [sweep])
+
+    def active_returns(self, ground: Ground, own: set[str]) -> pd.DataFrame:
+        """Each overlapping trial's lead over its own benchmark on `ground`'s days, else zero.
+
+        Trials on `ground` itself whose checksum is in `own` are left out.
+        """
+        near = f"{_SHARES_A_SYMBOL} AND first_day <= :last AND last_day >= :first"
+        span = {"first": str(ground.days[0]), "last": str(ground.days[-1])}
+        where = _about(ground.symbols, ground.simulated) | span
+        found = f"FROM grounds CROSS JOIN trials ON ground = grounds.key WHERE {near}"
+        count, newest = next(self._rows(f"SELECT count(*), max(id) {found}", where), (0, 0))
+        active, labels, current = np.zeros((count, len(ground.days))), list[str](), None
+        columns = "grounds.key, days, benchmark, id, rule, checksum, returns"
+        for key, days, benchmark, number, rule, checksum, returns in self._rows(
+            f"SELECT {columns} {found} AND id <= :newest", where | {"newest": newest}
+        ):
+            if key != current:
+                current, theirs = key, np.frombuffer(days, "<i8").astype(ground.days.dtype)
+                _, here, there = np.intersect1d(ground.days, theirs, return_indices=True)
+            if key != ground.key or checksum not in own:
+                lead = np.frombuffer(returns, "<f8") - np.frombuffer(benchmark, "<f8")
+                active[len(labels), here] = lead[there]
+                labels.append(f"trial {number}: {rule}")
+        return pd.DataFrame(active[: len(labels)].T, columns=labels, copy=False)
+
+    def listing(self) -> list[dict[str, Any]]:
+        """Every trial, oldest first, without its returns."""
+        names = "id, recorded_at, rule, code, params, settings, first_day, last_day, source, "
+        names += "fingerprint, symbols, opened, measures"
+        sql = f"SELECT {names} FROM trials JOIN grounds ON ground = grounds.key ORDER BY id"
+        trials = [dict(zip(names.split(", "), row, strict=True)) for row in self._rows(sql)]
+        for trial in trials:
+            trial |= {key: json.loads(trial[key]) for key in ("params", "settings", "symbols")}
+            trial |= {"opened": bool(trial["opened"]), **json.loads(trial.pop("measures"))}
+        return trials
+
+    def record_opening(self, rule: str, symbols: Iterable[str], simulated: bool, day: str) -> None:
+        """Note a look at held-out days, up to `day`."""
+        with self._writing() as db:
+            db.execute(
+                "INSERT INTO openings (rule, symbols, simulated, last_day) "
+                "VALUES (:rule, :symbols, :simulated, :day)",
+                _about(symbols, simulated) | {"rule": rule, "day": day},
+            )
+
+    def looks(self, symbols: Iterable[str], simulated: bool, day: str) -> tuple[list[str], int]:
+        """When days from `day` on were opened, and how many trials saw them without opening."""
+        where, near = _about(symbols, simulated) | {"day": day}, _SHARES_A_SYMBOL
+        near += " AND last_day >= :day"
+        times = self._rows(f"SELECT at FROM openings WHERE {near} ORDER BY rowid", where)
+        trials = "FROM grounds CROSS JOIN trials ON ground = grounds.key"
+        (seen,) = next(
+            self._rows(f"SELECT count(*) {trials} WHERE {near} AND NOT opened", where), [0]
+        )
+        return [at for (at,) in times], seen
+
+    def register(self, spec: str, promise: Mapping[str, Any], pins: str) -> tuple[int, list[dict]]:
+        """Note a study before it runs. Gives its number, and the spec's earlier promises."""
+        with self._writing() as db:
+            earlier = db.execute("SELECT DISTINCT promise FROM studies WHERE spec = ?", [spec])
+            promises = [json.loads(text) for (text,) in earlier]
+            sql = "INSERT INTO studies (spec, promise, pins) VALUES (?,?,?)"
+            return db.execute(sql, [spec, json.dumps(promise), pins]).lastrowid or 0, promises
+
+    def conclude(self, study: int, result: Mapping[str, Any]) -> None:
+        with self._writing() as db:
+            db.execute("UPDATE studies SET result = ? WHERE id = ?", [json.dumps(result), study])
+
+    def latest_study(self, pins: str) -> dict[str, Any] | None:
+        """The newest finished study of exactly this spec, code, universe and costs."""
+        sql = "SELECT result FROM studies WHERE pins = ? AND result IS NOT NULL ORDER BY id DESC"
+        return next((json.loads(result) for (result,) in self._rows(sql, [pins])), None)
+
+    @contextmanager
+    def _writing(self) -> Iterator[Database]:
+        with open_store(self.path, MIGRATIONS) as db, transaction(db):
+            yield db
+
+    def _rows(self, sql: str, values: Any = ()) -> Iterator[tuple]:
+        if self.path.exists():
+            with open_store(self.path, MIGRATIONS) as db:
+                yield from db.conn.execute(sql, values)
+
+
+def _about(symbols: Iterable[str], simulated: bool) -> dict[str, Any]:
+    return {"symbols": json.dumps(list(symbols)), "simulated": simulated}
+
+
+def _bytes(values: np.ndarray) -> bytes:
+    return values.astype("<f8", copy=False).tobytes()
