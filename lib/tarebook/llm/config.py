@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from ipaddress import ip_address
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveInt, StrictBool, model_validator
@@ -74,7 +74,7 @@ class Link:
 class Config(Strict):
     monthly_cap_usd: Dollars | None = None
     google_free_tier: StrictBool = False
-    timeout_seconds: float = Field(120.0, gt=0, le=1800)
+    timeout_seconds: float = Field(default=120.0, gt=0, le=1800)
     chains: dict[str, Chain] = Field(default_factory=dict)
     prices: dict[LinkName, Price] = Field(default_factory=dict)
     cutoffs: dict[LinkName, date] = Field(default_factory=dict)
@@ -108,7 +108,7 @@ class Config(Strict):
             if provider == "google":
                 missing += " (if your key is on the free tier, set google_free_tier = true)"
         usual_rate = FREE_REQUESTS_PER_MINUTE.get(provider) if free else None
-        rate = self.requests_per_minute.get(provider, usual_rate)
+        rate = self.requests_per_minute.get(cast(Provider, provider), usual_rate)
         known = self.cutoffs.get(name), self.prices.get(name)
         return Link(name, provider, model, free, missing, *known, rate, url, key)
 
@@ -153,7 +153,8 @@ def _endpoint(provider: str) -> tuple[str | None, str]:
 
 
 def _is_private(url: str | None) -> bool:
-    host = urlsplit(url or "").hostname or ""
+    host = ""  # a malformed URL reaches no server at all
     with suppress(ValueError):
+        host = urlsplit(url or "").hostname or ""
         return not ip_address(host).is_global
     return "." not in host or host.endswith((".local", ".localhost", ".internal", ".lan"))

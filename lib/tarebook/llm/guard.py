@@ -21,6 +21,7 @@ from tarebook.workspace.store import transaction
 BILLING_WINDOW = timedelta(hours=1)
 RATE_WINDOW = timedelta(seconds=61)
 MAX_WHY_CHARACTERS = 500
+NO_ANSWER = ("rate_limited", "error", "timeout", "unreachable")
 
 
 class Refused(Exception):
@@ -126,7 +127,8 @@ class Guard:
         ).fetchall()
         if len(recent) < link.per_minute:
             return 0.0
-        if not any(outcome in ("ok", "pending") for _, outcome in recent):
+        # A link that is down, or out of its daily quota, is not worth a wait.
+        if all(outcome in NO_ANSWER for _, outcome in recent):
             raise Refused(f"its last {len(recent)} requests failed and used this minute's limit")
         return (datetime.fromisoformat(recent[-1][0]) + RATE_WINDOW - at).total_seconds()
 

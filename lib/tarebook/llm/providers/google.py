@@ -27,6 +27,7 @@ def client(link: Link, timeout: float) -> Client:
 def send(sdk: Client, link: Link, request: Request) -> Attempt:
     config = types.GenerateContentConfig(
         max_output_tokens=request.max_tokens,
+        response_modalities=["TEXT"],  # other output has other prices
         response_mime_type="application/json" if request.schema else None,
         response_json_schema=request.json_schema,
         automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
