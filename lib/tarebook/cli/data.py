@@ -1,8 +1,144 @@
 """`tarebook data`: pulls, snapshots and measured costs."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-from tarebook.cli.app import app
+from tarebook.cli.app import DataOption, JsonOption, OfflineOption, app, show
+from tarebook.errors import TarebookError
 
 data = typer.Typer(help="Fetch, check and measure data.", no_args_is_help=True)
 app.add_typer(data, name="data")
+
+Symbols = Annotated[
+    list[str] | None, typer.Argument(help="By default, all that the workspace's specs name.")
+]
+SpecsOption = Annotated[list[str] | None, typer.Option("--spec", help="Take this spec's symbols.")]
+
+
+@data.command()
+def pull(
+    symbols: Symbols = None,
+    specs: SpecsOption = None,
+    delisted: Annotated[
+        list[str] | None,
+        typer.Option(help="Record that this symbol's stored history is all of it."),
+    ] = None,
+    afresh: Annotated[bool, typer.Option("--afresh", help="Ignore stored history.")] = False,
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Fetch Yahoo's history into a snapshot, and say what was revised."""
+    from tarebook.data import pulls
+
+    ended = [symbol.upper() for symbol in delisted or ()]
+    wanted, nav_tickers = _wanted([*(symbols or ()), *ended], specs)
+    only = [] if offline else None
+    pulled = pulls.pull(wanted, nav_tickers, only=only, delisted=ended, afresh=afresh)
+    lines = [revision.message for revision in pulled.revisions]
+    if pulled.snapshot:
+        summary = f"{len(pulled.last_day):,} symbols through {max(pulled.last_day.values())}"
+        lines = [f"Snapshot {pulled.snapshot}: {summary}.", *(lines or ["Nothing was revised."])]
+    result = {
+        "snapshot": pulled.snapshot,
+        "last_day": pulled.last_day,
+        "revisions": [revision.message for revision in pulled.revisions],
+        "failures": pulled.failures,
+    }
+    show(result, "\n".join(lines or ["No snapshot was made."]), as_json=as_json)
+    if pulled.failures or not pulled.snapshot:
+        reasons = pulled.failures or dict.fromkeys(wanted, "nothing is stored")
+        advice = "Any stored history was kept. Check the symbols, or pull again later."
+        lines = ["Some symbols were not fetched.", *pulls.describe_failures(reasons), advice]
+        raise TarebookError("\n".join(lines))
+
+
+@data.command("snapshots")
+def list_snapshots(as_json: JsonOption = False) -> None:
+    """List the snapshots, newest first, and what keeps each."""
+    import pandas as pd
+
+    from tarebook.data import shelf
+
+    rows = shelf.listing()
+    empty = "There are no snapshots. Run `tarebook data pull`."
+    show(rows, pd.DataFrame(rows).to_string(index=False) if rows else empty, as_json=as_json)
+
+
+@data.command()
+def prune(
+    keep: Annotated[int, typer.Option(min=0, help="Also spare this many of the newest.")] = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete the snapshots that nothing cites."""
+    from tarebook.data import shelf
+
+    pruned, kept = shelf.prune(keep), shelf.names()
+    text = f"Snapshots deleted: {len(pruned):,}. Kept: {len(kept):,}."
+    show({"pruned": pruned, "kept": kept}, text, as_json=as_json)
+
+
+@data.command()
+def spreads(
+    symbols: Symbols = None,
+    specs: SpecsOption = None,
+    quotes: Annotated[Path | None, typer.Option(help="A file of bids and asks.")] = None,
+    venue: Annotated[str | None, typer.Option(help="The quote file's venue to use.")] = None,
+    prices: DataOption = None,
+    calendar: Annotated[str, typer.Option(help="The exchange whose hours count.")] = "XNYS",
+    name: Annotated[str, typer.Option(help="Write research/costs/NAME.csv.")] = "measured",
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite that table.")] = False,
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure costs: from --quotes, else from --data's bars, else Alpaca, else Yahoo's bars."""
+    from tarebook.calendar import get_calendar
+    from tarebook.data import alpaca, cost_tables
+    from tarebook.data import spreads as measure
+    from tarebook.data.load import load
+
+    path = cost_tables.cost_path(name)
+    if path.exists() and not replace:
+        raise TarebookError(
+            f"{path} exists, and specs may use it. Pass --replace or another --name."
+        )
+    wanted = _wanted(symbols, specs)[0] if symbols or specs or not (quotes or prices) else []
+    ignored: dict[str, int] = {}
+    if quotes:
+        rows = measure.read_quotes(quotes, get_calendar(calendar), venue)
+        wanted = wanted or list(rows["symbol"].unique())
+        table, ignored = measure.from_quotes(
+            rows[rows["symbol"].isin(wanted)], get_calendar(calendar)
+        )
+    elif not (prices or offline) and alpaca.keys():
+        table, ignored = measure.from_quotes(measure.sample_alpaca(wanted), get_calendar())
+    else:
+        market = load(prices or "yahoo", symbols=wanted or None, calendar=calendar, offline=offline)
+        table, wanted = measure.from_bars(market), list(market.symbols)
+    lacking = [symbol for symbol in wanted if symbol not in table.index]
+    notes = measure.notes(table, ignored, lacking)
+    if table.empty:
+        raise TarebookError("\n".join(["No spread could be measured.", *notes]))
+    cost_tables.write_costs(table, path)
+    result = {"path": path, "costs": table.to_dict("index"), "ignored": ignored, "lacking": lacking}
+    saved = f'Wrote {path}. In a spec: cost_bps = "{name}".'
+    show(result, "\n".join([table.round(2).to_string(), "", *notes, saved]), as_json=as_json)
+
+
+def _wanted(symbols: list[str] | None, specs: list[str] | None) -> tuple[list[str], dict[str, str]]:
+    """The named symbols and specs' symbols, or else those of every spec that uses Yahoo."""
+    from tarebook.data.specs import load_plan, needs
+    from tarebook.workspace.folders import require_workspace
+
+    plans = [load_plan(name) for name in specs or ()]
+    if not (symbols or specs):
+        every = map(load_plan, sorted((require_workspace().research / "specs").glob("*.toml")))
+        plans = [plan for plan in every if plan.file.spec.data == "yahoo"]
+    wanted, nav_tickers = [symbol.upper() for symbol in symbols or ()], {}
+    for named, tickers in map(needs, plans):
+        wanted += named
+        nav_tickers |= tickers
+    if not wanted:
+        raise TarebookError("No spec names symbols from Yahoo. Name some after the command.")
+    return list(dict.fromkeys(wanted)), nav_tickers

@@ -1,0 +1,230 @@
+"""Bring Yahoo's history into a snapshot, and decide when `tb.load("yahoo")` needs to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+
+from tarebook.calendar import as_day, get_calendar
+from tarebook.data import clock, shelf, snapshots, yahoo
+from tarebook.data.revisions import Revision, revisions, split_since
+from tarebook.data.snapshots import History, Status
+from tarebook.errors import DataError
+from tarebook.market.actions import DELISTED_AFTER_DAYS
+from tarebook.market.market import Finding
+
+NOT_FETCHED = "not fetched"
+NOT_PULLED = "it was left out of later pulls"
+CUT_SHORT = "Yahoo sent less history than is stored"
+# A reply with fewer rows than this share of those stored is an outage, and no revision.
+LEAST_SHARE_OF_STORED = 0.5
+
+_NOTHING = History(
+    pd.DataFrame(index=pd.DatetimeIndex([]), columns=snapshots.VALUES, dtype=float), Status()
+)
+
+
+@dataclass
+class Pull:
+    """`today` has the actions of the unfinished bars. `snapshot` is None if nothing has a price."""
+
+    snapshot: str | None = None
+    failures: dict[str, str] = field(default_factory=dict)
+    revisions: list[Revision] = field(default_factory=list)
+    today: dict[str, yahoo.Action] = field(default_factory=dict)
+    last_day: dict[str, np.datetime64] = field(default_factory=dict)
+
+
+def pull(
+    symbols: Iterable[str],
+    nav_tickers: Mapping[str, str] | None = None,
+    *,
+    now: datetime | None = None,
+    only: Iterable[str] | None = None,
+    delisted: Iterable[str] = (),
+    afresh: bool = False,
+) -> Pull:
+    """Fetch the symbols, or `only` some of them, and snapshot them all.
+
+    One that fails keeps its stored history. A kill or a full disk leaves the last snapshot in use.
+    """
+    wanted, now, result = sorted(set(symbols)), now or clock.now(), Pull()
+    asked, delisted = set(wanted if only is None else only), set(delisted)
+    yahoo.require_tickers(wanted)
+    with shelf.lock():
+        newest = shelf.read_newest()
+        stored = {} if afresh else _read_stored(wanted, newest)
+        histories = {symbol: stored.get(symbol, _NOTHING) for symbol in wanted}
+        navs = {symbol: histories[symbol].status.nav_ticker for symbol in asked}
+        navs |= {fund: ticker for fund, ticker in (nav_tickers or {}).items() if fund in asked}
+        tickers = [*sorted(asked), *filter(None, navs.values())]
+        replies, result.failures = yahoo.fetch(tickers) if asked else ({}, {})
+        through = {symbol: newest[symbol].through if symbol in stored else "" for symbol in wanted}
+        for symbol in sorted(asked):
+            old = histories[symbol]
+            status = old.status._replace(nav_ticker=navs[symbol])
+            histories[symbol] = _refreshed(
+                symbol, old._replace(status=status), replies, now, result
+            )
+            if result.failures.get(symbol) in (None, yahoo.NOT_FOUND):
+                through[symbol] = _last_close(now)
+        for symbol, (bars, status, _) in histories.items():
+            behind = NOT_PULLED if through[symbol] < max(through.values()) else None
+            status = status._replace(
+                failure=status.failure or behind, delisted=status.delisted or symbol in delisted
+            )
+            histories[symbol] = History(bars, status)
+            if status.delisted:
+                result.failures.pop(symbol, None)
+            if len(bars):
+                result.last_day[symbol] = as_day(bars["close"].last_valid_index())
+        if result.last_day:
+            result.snapshot = name = snapshots.save(histories, stored)
+            # Starting afresh forgets no symbol that it failed to fetch.
+            moved = result.last_day.keys() | (wanted - newest.keys()) if afresh else wanted
+            shelf.write_newest(newest | {key: shelf.Newest(name, through[key]) for key in moved})
+            shelf.prune()
+    return result
+
+
+def open_prices(
+    source: str,
+    symbols: Iterable[str] | None,
+    nav_tickers: Mapping[str, str] | None = None,
+    offline: bool = False,
+) -> tuple[pd.DataFrame, str, list[Finding]]:
+    """The split-adjusted long table, name and findings of a snapshot, or of "yahoo" as of now."""
+    wanted = None if symbols is None else list(symbols)
+    if not snapshots.is_name(source):
+        if not wanted:
+            raise DataError('Yahoo needs symbols: name them in the spec, or pass symbols=["SPY"].')
+        source = _current(wanted, nav_tickers or {}, offline)
+    table, entries = snapshots.read(source, wanted)
+    lacking = {symbol: entry.status.failure for symbol, entry in entries.items() if not entry.rows}
+    # Past members of an index are often unknown to Yahoo. Any other hole would pass for one.
+    if table.empty or set(lacking.values()) - {yahoo.NOT_FOUND}:
+        raise _no_prices(lacking or dict.fromkeys(wanted or (), f"it is not in {source}"))
+    findings = [
+        finding
+        for symbol, entry in entries.items()
+        for finding in _findings(symbol, entry.status, table)
+    ]
+    table["symbol"] = table["symbol"].cat.remove_categories(list(lacking))
+    return table if table["nav"].notna().any() else table.drop(columns="nav"), source, findings
+
+
+def _current(symbols: list[str], nav_tickers: Mapping[str, str], offline: bool) -> str:
+    """The newest snapshot of these symbols, once those not fetched since the last close are."""
+    newest = shelf.read_newest()
+    names = {newest[symbol].snapshot for symbol in symbols if symbol in newest}
+    entries = {name: snapshots.read_header(name).entries for name in names}
+
+    def is_stored(symbol: str) -> bool:
+        if symbol not in newest:
+            return False
+        held = entries[newest[symbol].snapshot][symbol].status.nav_ticker
+        return held == nav_tickers.get(symbol, held)
+
+    due = [symbol for symbol in symbols if not is_stored(symbol)]
+    if offline and due:
+        raise _no_prices(dict.fromkeys(due, "it has not been pulled, and this run is offline"))
+    if not offline:
+        last_close = _last_close(clock.now())
+        due = [symbol for symbol in symbols if symbol in due or newest[symbol].through < last_close]
+    if not due and len(names) == 1:
+        return names.pop()
+    result = pull(symbols, nav_tickers, only=due)
+    if result.snapshot is None:
+        raise _no_prices(result.failures or dict.fromkeys(symbols, "none are stored"))
+    return result.snapshot
+
+
+def _refreshed(
+    symbol: str, old: History, replies: Mapping[str, yahoo.Reply], now: datetime, result: Pull
+) -> History:
+    """The symbol's history with Yahoo's replies taken in. Notes what it finds in `result`."""
+    nav_ticker = old.status.nav_ticker
+    if symbol in replies:
+        bars, today = yahoo.finished(replies[symbol], now)
+        if _cut_short(old.bars["close"], bars["close"]):
+            result.failures[symbol] = CUT_SHORT
+    if symbol in result.failures:
+        return old._replace(status=old.status._replace(failure=result.failures[symbol]))
+    if today != yahoo.Action():
+        result.today[symbol] = today
+    navs = old.bars["nav"] / split_since(old.bars, bars)
+    if nav_ticker in replies:
+        # A NAV series may not list its fund's split, so the fund's decides.
+        reply = replies[nav_ticker]
+        posted = yahoo.finished(reply._replace(bars=reply.bars.assign(split=0.0)), now)[0]["close"]
+        if _cut_short(navs, posted):
+            result.failures[nav_ticker] = CUT_SHORT
+        else:
+            navs = posted * yahoo.restatement(posted, bars["close"], today.ratio)
+    bars["nav"] = navs
+    result.revisions += revisions(symbol, old.bars, bars)
+    silent_days = get_calendar().between(bars["close"].last_valid_index(), _last_close(now))[1:]
+    nav_failure = result.failures.get(nav_ticker or "")
+    return History(
+        bars, Status(nav_ticker, None, nav_failure, len(silent_days) >= DELISTED_AFTER_DAYS)
+    )
+
+
+def _cut_short(old: pd.Series, new: pd.Series) -> bool:
+    old, new = old.dropna(), new.dropna()
+    return (
+        new.empty or len(new) < LEAST_SHARE_OF_STORED * len(old) or new.index[-1] < old.index.max()
+    )
+
+
+def _findings(symbol: str, status: Status, table: pd.DataFrame) -> Iterable[Finding]:
+    if status.nav_failure:
+        message = f"The NAVs of {symbol} ({status.nav_ticker}) are not fresh: {status.nav_failure}."
+        yield Finding("warning", "NAV not fetched", message, symbol)
+    if not status.failure or status.delisted:
+        return
+    priced = table["date"][(table["symbol"] == symbol) & table["close"].notna()]
+    if priced.empty:
+        yield Finding("warning", NOT_FETCHED, f"{symbol} has no prices: {status.failure}.", symbol)
+        return
+    last = priced.iloc[-1]
+    message = f"{symbol} keeps its stored history, which ends on {last:%Y-%m-%d}: {status.failure}."
+    yield Finding("warning", NOT_FETCHED, message, symbol)
+    later = np.unique(table["date"][table["date"] > last].to_numpy("datetime64[D]"))
+    if len(later) >= DELISTED_AFTER_DAYS:
+        message = (
+            f"{symbol} has not been fetched since {last:%Y-%m-%d}, and a backtest would sell it as "
+            "delisted. Run `tarebook data pull` again, or end the run on that day. If it really "
+            f"was delisted, run `tarebook data pull --delisted {symbol}`."
+        )
+        yield Finding("fault", NOT_FETCHED, message, symbol, later[DELISTED_AFTER_DAYS - 1])
+
+
+def _read_stored(symbols: list[str], newest: Mapping[str, shelf.Newest]) -> dict[str, History]:
+    by_snapshot: dict[str, list[str]] = {}
+    for symbol in newest.keys() & symbols:
+        by_snapshot.setdefault(newest[symbol].snapshot, []).append(symbol)
+    stored: dict[str, History] = {}
+    for name, held in by_snapshot.items():
+        stored |= snapshots.read_histories(name, held)
+    return stored
+
+
+def _last_close(now: datetime) -> str:
+    return str(get_calendar().last_closed_day(now - yahoo.SETTLING))
+
+
+def _no_prices(reasons: Mapping[str, str | None]) -> DataError:
+    lines = describe_failures(reasons)
+    advice = "Check the symbols, and run `tarebook data pull` when online; or use other data."
+    return DataError("\n".join(["There are no prices for these symbols.", *lines, advice]))
+
+
+def describe_failures(reasons: Mapping[str, str | None]) -> list[str]:
+    """A line for each reason, naming its symbols."""
+    return [
+        f"{', '.join(symbol for symbol in reasons if reasons[symbol] == reason)}: {reason}."
+        for reason in dict.fromkeys(reasons.values())
+    ]
