@@ -65,10 +65,10 @@ def prepare(
     if isinstance(rule, str) or callable(rule):
         sleeves = [Sleeve(built_in(rule) if isinstance(rule, str) else rule, params=params)]
     else:
-        sleeves = list(rule) if isinstance(rule, Sequence) else [rule]
-        if not all(isinstance(sleeve, Sleeve) for sleeve in sleeves):
+        given: Any = rule if isinstance(rule, Sequence) else [rule]
+        if not all(isinstance(sleeve, Sleeve) for sleeve in given):
             raise RuleError("A rule is a function, a built-in's name, a table or a list of Sleeve.")
-        sleeves = [replace(sleeve, params={**sleeve.params, **params}) for sleeve in sleeves]
+        sleeves = [replace(sleeve, params={**sleeve.params, **params}) for sleeve in given]
     if sleeves and all(sleeve.symbols for sleeve in sleeves):
         market = market.select(name for sleeve in sleeves for name in sleeve.symbols or ())
     return sleeves, Tape(market, settings)

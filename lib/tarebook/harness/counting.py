@@ -3,16 +3,16 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from tarebook.harness.metrics import daily_returns
+from tarebook.harness import metrics
 from tarebook.harness.run import Run
-from tarebook.harness.settings import Settings
+from tarebook.harness.tape import Tape
+from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.identity import digest
 from tarebook.workspace.trials import current_ledger
@@ -25,24 +25,22 @@ MAX_SHOWN_CHARACTERS = 60
 Outcome = tuple[np.ndarray, dict[str, float]]
 
 
-def other_trials(result: Any) -> pd.DataFrame | None:
+def other_trials(result: Any) -> Iterator[np.ndarray] | None:
     """What else was tried on a run's or sweep's symbols and dates. None without a ledger.
 
-    Each column is a trial's return less its own benchmark's, and zero outside its own dates.
+    In blocks, of which each column is a trial's return less its own benchmark's, and zero
+    outside its own dates.
     """
     if (ledger := current_ledger()) is None:
         return None
-    returns = result.returns
-    own = {_checksum(column) for column in np.atleast_2d(returns.to_numpy().T)}
-    active = ledger.active_returns(ground_of(result), own)
-    active.index = returns.index
-    return active
+    own = {_checksum(column) for column in np.atleast_2d(result.returns.to_numpy().T)}
+    return ledger.active_returns(ground_of(result), own)
 
 
 def record_run(run: Run, code: str, *, opened: bool) -> None:
     if ledger := current_ledger():
         ground = ground_of(run)
-        trial = as_trial(ground, run.sleeves, run.settings, code, opened, outcome_of(run))
+        trial = as_trial(ground, run.sleeves, run.tape, code, opened, outcome_of(run))
         ledger.record(ground, {run.name: trial})
 
 
@@ -62,10 +60,14 @@ def outcome_of(run: Run) -> Outcome:
         name: float(sum(abs(x.quantity).dot(x.price) for _, x in cuts))
         for name, cuts in (("refused", record.refused), ("unfilled", record.unfilled))
     }
-    nav_then = record.nav[record.fill_rows - record.first_row + 1]
-    years = (len(record.nav) - 1) / run.market.calendar.days_per_year
-    traded = (abs(record.fills.quantity * record.fills.price) / nav_then).sum()
-    return daily_returns(record.nav), {"turnover": float(traded / 2 / years), **cut}
+    return metrics.daily_returns(record.nav), {"turnover": run._measures()["turnover"], **cut}
+
+
+def metrics_of_lead(active: np.ndarray, market: Market) -> dict[str, float]:
+    """The mean lead over a benchmark, a year, and its ratio to its own volatility."""
+    year = market.calendar.days_per_year
+    ratio = metrics.sharpe(active, 0.0, year)
+    return {"active_return": float(active.mean() * year), "information_ratio": ratio}
 
 
 def ground_of(result: Any) -> "Ground":
@@ -80,7 +82,7 @@ def ground_of(result: Any) -> "Ground":
 def as_trial(
     ground: "Ground",
     sleeves: Sequence[Sleeve],
-    settings: Settings,
+    tape: Tape,
     code: str,
     opened: bool,
     outcome: Outcome,
@@ -92,7 +94,7 @@ def as_trial(
     """
     from tarebook.workspace.trial_ledger import Trial
 
-    returns, measures = outcome
+    (returns, measures), settings = outcome, tape.settings
     name, checksum = name_of(sleeves), _checksum(returns)
     key = digest((ground.key, name, [_chosen(sleeve) for sleeve in sleeves], checksum))
     params = {
@@ -103,7 +105,10 @@ def as_trial(
     terms = {name: shown(getattr(settings, name)) for name in ("every", "cost_bps", "fill")}
     terms |= {name: limit for name, limit in asdict(settings.limits).items() if limit is not None}
     texts = json.dumps(params), json.dumps(terms)
-    return Trial(key, name, code, *texts, opened, measures, checksum, returns)
+    lead = metrics_of_lead(returns - ground.benchmark, tape.market)["active_return"]
+    return Trial(
+        key, name, code, *texts, opened, measures | {"active_return": lead}, checksum, returns
+    )
 
 
 def shown(value: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,10 @@ def freeze(plan: Plan, market: Market, today: date | None = None) -> frozen.Froz
     require_repeatable(plan, market, pins.rules)
     ledger = current_ledger()
     study = ledger.latest_study(pins.digest) if ledger else None
-    verdict = {"verdict": study["verdict"] if study else frozen.NO_STUDY, "study": study}
+    verdict: dict[str, Any] = {
+        "verdict": study["verdict"] if study else frozen.NO_STUDY,
+        "study": study,
+    }
     if old and not frozen.changes(old.pins, pins):
         record = old.model_copy(update=verdict) if study else old
     else:
@@ -107,7 +111,7 @@ def _answer(file: SpecFile, symbols: list, market: Market, rows: list[int]) -> l
     """Each sleeve's code and decisions: newest first, and the rule loaded anew for each."""
     answers = []
     for spec, own in zip(file.spec.sleeve, symbols, strict=True):
-        code, decisions = digest(file.rule(spec), portable=True), {}
+        code, decisions = digest(file.rule(spec), portable=True), dict[int, str]()
         for row in reversed(rows):
             decisions |= _decisions(Sleeve(file.rule(spec), 1.0, spec.params, own), market, [row])
         answers.append((code, decisions))

@@ -66,6 +66,7 @@ class Journal:
         probe = Tape(market.until(market.dates[: row + PROBE_DAYS][-1]), self.tape.settings)
         while stored:
             label, outcome = stored.popitem()
+            del outcome[1]["active_return"]
             with suppress(TarebookError):
                 opening, _ = outcome_of(self.grid.run(label, probe, row))
                 if np.array_equal(opening, outcome[0][: len(opening)]):
@@ -73,7 +74,7 @@ class Journal:
 
     def _save(self) -> None:
         assert self.ledger
-        about = (self.tape.settings, self.code, self.opened)
+        about = (self.tape, self.code, self.opened)
         trials = {
             label: as_trial(self.ground, self.grid.sleeves_of(label), *about, outcome)
             for label, outcome in self.unsaved.items()

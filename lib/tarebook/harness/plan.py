@@ -32,5 +32,5 @@ class Plan:
         return {entry.name: getattr(self.settings, entry.name) for entry in fields(Settings)}
 
     def backtest(self, market: Market, **overrides: Any) -> Run:
-        keywords = self.keywords | {"holdout": self.file.spec.study.holdout} | overrides
-        return backtest(self.sleeves, market, **keywords)
+        holdout = self.file.spec.study.holdout
+        return backtest(self.sleeves, market, holdout=holdout, **self.keywords | overrides)

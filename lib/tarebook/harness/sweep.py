@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import DateLike
-from tarebook.harness import metrics
 from tarebook.harness.backtest import Rule, prepare
-from tarebook.harness.counting import Outcome, name_of, outcome_of, shown
+from tarebook.harness.counting import Outcome, metrics_of_lead, name_of, outcome_of, shown
+from tarebook.harness.display import data_notes
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
@@ -82,14 +82,8 @@ class Sweep:
 
     @property
     def notes(self) -> list[str]:
-        said = [x.message for x in self.market.findings if x.severity != "warning"]
-        warnings = len(self.market.findings) - len(said)
-        return [
-            f"Data: {self.market!r}.",
-            *said,
-            *[f"{warnings:,} warnings are in market.findings."] * bool(warnings),
-            "The best of many variants is ahead by luck alone. tb.judge allows for that.",
-        ]
+        luck = "The best of many variants may be ahead by luck alone. tb.judge allows for that."
+        return [*data_notes(self.market), luck]
 
     def run(self, label: str) -> Run:
         """One variant in full, with its fills. It is run again, as a sweep keeps only returns."""
@@ -122,13 +116,6 @@ class Sweep:
         best = best.head(ROWS_SHOWN)
         table = pd.DataFrame({name: best[name].map(text.format) for name, text in FORMATS.items()})
         return table.rename_axis(columns=f"Best {len(best)} of {len(self.table):,}")
-
-
-def metrics_of_lead(active: np.ndarray, market: Market) -> dict[str, float]:
-    """The mean lead over a benchmark, a year, and its ratio to its own volatility."""
-    year = market.calendar.days_per_year
-    ratio = metrics.sharpe(active, 0.0, year)
-    return {"active_return": float(active.mean() * year), "information_ratio": ratio}
 
 
 def sweep(

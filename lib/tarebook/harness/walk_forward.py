@@ -10,20 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import TRADING_DAYS_PER_YEAR
 from tarebook.errors import TarebookError
 from tarebook.harness.backtest import Rule
-from tarebook.harness.counting import code_of, record_run
+from tarebook.harness.counting import code_of, metrics_of_lead, record_run
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
-from tarebook.harness.sweep import Sweep, metrics_of_lead, sweep
+from tarebook.harness.sweep import Sweep, sweep
 from tarebook.market.market import Market
 from tarebook.market.view import MarketView
 from tarebook.sleeves.strategy import Sleeve
+from tarebook.workspace.study_plan import StudyPlan
 
-DEFAULT_TRAIN_DAYS = 3 * TRADING_DAYS_PER_YEAR
-DEFAULT_TEST_DAYS = TRADING_DAYS_PER_YEAR
-DEFAULT_GAP_DAYS = 21
+DEFAULTS = StudyPlan()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +64,9 @@ def walk_forward(
     market: Market,
     grid: Mapping[str, Iterable[Any]],
     *,
-    train: int = DEFAULT_TRAIN_DAYS,
-    test: int = DEFAULT_TEST_DAYS,
-    gap: int = DEFAULT_GAP_DAYS,
+    train: int = DEFAULTS.train,
+    test: int = DEFAULTS.test,
+    gap: int = DEFAULTS.gap,
     anchored: bool = False,
     **keywords: Any,
 ) -> WalkForward:

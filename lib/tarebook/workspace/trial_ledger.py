@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sqlite_utils import Database, Migrations
 
 from tarebook.workspace.store import open_store, transaction
 
 MIGRATIONS = Migrations("trial ledger")
+BLOCK_TRIALS = 500
+# In this order, symbols are compared once a ground and not once a trial.
+_BY_GROUND = "grounds CROSS JOIN trials ON ground = grounds.key"
 _NOW = "DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
 _SHARES_A_SYMBOL = """EXISTS (SELECT 1 FROM json_each(symbols)
     WHERE value IN (SELECT value FROM json_each(:symbols))) AND simulated = :simulated"""
@@ -99,29 +101,36 @@ class Ledger:
         with self._writing() as db:
             db.execute("DELETE FROM unfinished WHERE sweep = ?", [sweep])
 
-    def active_returns(self, ground: Ground, own: set[str]) -> pd.DataFrame:
+    def active_returns(self, ground: Ground, own: set[str]) -> Iterator[np.ndarray]:
         """Each overlapping trial's lead over its own benchmark on `ground`'s days, else zero.
 
-        Trials on `ground` itself whose checksum is in `own` are left out.
+        They come in blocks of columns. Those on `ground` with a checksum in `own` are left out.
         """
-        near = f"{_SHARES_A_SYMBOL} AND first_day <= :last AND last_day >= :first"
         span = {"first": str(ground.days[0]), "last": str(ground.days[-1])}
-        where = _about(ground.symbols, ground.simulated) | span
-        found = f"FROM grounds CROSS JOIN trials ON ground = grounds.key WHERE {near}"
-        count, newest = next(self._rows(f"SELECT count(*), max(id) {found}", where), (0, 0))
-        active, labels, current = np.zeros((count, len(ground.days))), list[str](), None
-        columns = "grounds.key, days, benchmark, id, rule, checksum, returns"
-        for key, days, benchmark, number, rule, checksum, returns in self._rows(
-            f"SELECT {columns} {found} AND id <= :newest", where | {"newest": newest}
-        ):
-            if key != current:
-                current, theirs = key, np.frombuffer(days, "<i8").astype(ground.days.dtype)
-                _, here, there = np.intersect1d(ground.days, theirs, return_indices=True)
-            if key != ground.key or checksum not in own:
-                lead = np.frombuffer(returns, "<f8") - np.frombuffer(benchmark, "<f8")
-                active[len(labels), here] = lead[there]
-                labels.append(f"trial {number}: {rule}")
-        return pd.DataFrame(active[: len(labels)].T, columns=labels, copy=False)
+        found = self._rows(
+            f"SELECT id, ground, checksum FROM {_BY_GROUND} WHERE {_SHARES_A_SYMBOL} "
+            "AND first_day <= :last AND last_day >= :first ORDER BY id",
+            _about(ground.symbols, ground.simulated) | span,
+        )
+        ids = [
+            number for number, key, checksum in found if key != ground.key or checksum not in own
+        ]
+        for at in range(0, len(ids), BLOCK_TRIALS):
+            block, current = ids[at : at + BLOCK_TRIALS], None
+            active = np.zeros((len(block), len(ground.days)))
+            rows = self._rows(
+                "SELECT days, benchmark, returns FROM trials JOIN grounds ON ground = grounds.key "
+                "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id",
+                [json.dumps(block)],
+            )
+            for lead, (days, benchmark, returns) in zip(active, rows, strict=True):
+                if days != current:
+                    current, theirs = days, np.frombuffer(days, "<i8").astype(ground.days.dtype)
+                    _, here, there = np.intersect1d(ground.days, theirs, return_indices=True)
+                lead[here] = (np.frombuffer(returns, "<f8") - np.frombuffer(benchmark, "<f8"))[
+                    there
+                ]
+            yield active.T
 
     def listing(self) -> list[dict[str, Any]]:
         """Every trial, oldest first, without its returns."""
@@ -148,7 +157,7 @@ class Ledger:
         where, near = _about(symbols, simulated) | {"day": day}, _SHARES_A_SYMBOL
         near += " AND last_day >= :day"
         times = self._rows(f"SELECT at FROM openings WHERE {near} ORDER BY rowid", where)
-        trials = "FROM grounds CROSS JOIN trials ON ground = grounds.key"
+        trials = f"FROM {_BY_GROUND}"
         (seen,) = next(
             self._rows(f"SELECT count(*) {trials} WHERE {near} AND NOT opened", where), [0]
         )

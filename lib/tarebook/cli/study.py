@@ -1,0 +1,79 @@
+"""`tarebook study` and `tarebook trials`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tarebook.cli.app import DataOption, JsonOption, OfflineOption, app, show
+
+EXAMPLE_SPEC = "momentum"
+
+
+@app.command()
+def study(
+    spec: Annotated[str, typer.Argument(help="A spec's path or name.")] = EXAMPLE_SPEC,
+    data: DataOption = None,
+    factors: Annotated[Path | None, typer.Option(help="A file of Fama-French returns.")] = None,
+    open_holdout: Annotated[
+        bool, typer.Option("--open-holdout", help="Also run the held-out days. Goes on record.")
+    ] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Processes on this machine.")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="A dask scheduler's address.")] = None,
+    note: Annotated[str, typer.Option(help="A line on where the data came from.")] = "",
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Study a spec out of sample, and publish the report."""
+    from tempfile import TemporaryDirectory
+
+    from tarebook.data import studies
+    from tarebook.report.publish import publish
+    from tarebook.workspace.folders import require_workspace
+
+    workspace, pool = require_workspace(), scheduler or workers
+    done = studies.study(
+        spec, data, factors=factors, open_holdout=open_holdout, workers=pool, offline=offline
+    )
+    typer.echo("Writing the report.", err=True)
+    # Computed here, where progress and errors reach the terminal; the notebook only shows it.
+    with TemporaryDirectory() as folder:
+        saved = Path(folder) / "study.pickle"
+        done.save(saved)
+        given = {"spec": done.name, "data": data, "note": note, "computed": str(saved)}
+        report = publish(workspace, "study", given, name=f"study-{done.name}")
+    show(done.to_dict() | {"report": report}, f"{done!r}\n\nReport: {report}", as_json=as_json)
+
+
+@app.command()
+def trials(
+    last: Annotated[int, typer.Option(min=1, help="How many to print. --json has all.")] = 50,
+    as_json: JsonOption = False,
+) -> None:
+    """List the backtests and sweep variants that verdicts count."""
+    import pandas as pd
+
+    from tarebook.workspace.folders import require_workspace
+    from tarebook.workspace.trials import current_ledger
+
+    require_workspace()
+    ledger = current_ledger()
+    listed = ledger.listing() if ledger else []
+    rows = [
+        {
+            "id": trial["id"],
+            "run on": trial["recorded_at"][:10],
+            "rule": trial["rule"],
+            "code": trial["code"][:8],
+            "parameters": ", ".join(f"{name}={x}" for name, x in trial["params"].items()),
+            "data": f"{trial['fingerprint'][:8]}, {len(trial['symbols']):,} symbols",
+            "from": trial["first_day"],
+            "to": trial["last_day"] + " (holdout open)" * trial["opened"],
+            "lead a year": f"{trial['active_return']:+.2%}",
+        }
+        for trial in listed[-last:]
+    ]
+    count = f"{len(listed):,} trial{'s' * (len(listed) != 1)} in this workspace"
+    text = f"{count}{f'; these are the last {last:,}' * (len(listed) > last)}."
+    table = f"{pd.DataFrame(rows).to_string(index=False)}\n\n" if rows else ""
+    show(listed, table + text, as_json=as_json)

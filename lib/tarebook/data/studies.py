@@ -1,0 +1,41 @@
+"""Run a spec's study, with the prices, benchmark and factors that it names."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tarebook.data.load import load
+from tarebook.data.series import load_factors
+from tarebook.data.specs import load_market, load_plan
+from tarebook.harness.study import Study, benchmark_weights, run_study
+
+
+def study(
+    spec: str | Path,
+    data: Any = None,
+    *,
+    factors: str | Path | None = None,
+    open_holdout: bool = False,
+    workers: Any = None,
+    offline: bool = False,
+) -> Study:
+    """`data` and `factors` stand in for the spec's own. `workers` is as in `tb.sweep`."""
+    plan = load_plan(spec)
+    file, terms = plan.file, plan.file.spec.study
+    market, benchmark = load_market(plan, data, offline=offline), None
+    wanted = tuple(benchmark_weights(file.spec))
+    if terms.benchmark_data:
+        named = terms.benchmark_data
+        source = file.locate(named) if Path(named).suffix else named
+        benchmark = load(source, symbols=wanted, calendar=file.spec.calendar, offline=offline)
+    elif not set(wanted) <= set(market.symbols):
+        benchmark = load_market(replace(plan, symbols=wanted, universe={}), data, offline=offline)
+    factors = factors or (terms.factors and file.locate(terms.factors))
+    return run_study(
+        plan,
+        market,
+        benchmark=benchmark,
+        factors=load_factors(factors) if factors else None,
+        open_holdout=open_holdout,
+        workers=workers,
+    )
