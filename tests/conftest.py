@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from tarebook.workspace.folders import FOLDERS, Workspace
 
+pytest_plugins = ["tests.stand_ins.fixtures"]
+
 # Seeded, so that a failure in CI is the same failure anywhere.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

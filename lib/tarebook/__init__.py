@@ -12,19 +12,26 @@ _HOMES = {
     "Run": "harness.run",
     "Sleeve": "sleeves.strategy",
     "TarebookError": "errors",
+    "Verdict": "harness.verdict",
     "backtest": "harness.backtest",
     "judge": "harness.judge",
     "load": "data.load",
     "load_factors": "data.series",
     "load_rates": "data.series",
+    "measure_signals": "harness.signal_study",
+    "rank_ic": "harness.rank_ic",
+    "read_costs": "data.cost_tables",
     "sweep": "harness.sweep",
     "top": "sleeves.weights",
     "walk_forward": "harness.walk_forward",
+    "with_scores": "data.scores",
 }
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "llm":
+        return import_module("tarebook.llm")
     if name not in _HOMES:
         raise AttributeError(f"module 'tarebook' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"tarebook.{_HOMES[name]}"), name)

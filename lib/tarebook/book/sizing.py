@@ -12,6 +12,7 @@ NO_PRICE = "no price"
 LIMIT_NOT_REACHED = "limit not traded through"
 VOLUME_CAP = "volume cap"
 CASH_SHORT = "cash short"
+UNDER_ONE_SHARE = "under one share"
 
 
 class Quotes(NamedTuple):
@@ -41,7 +42,7 @@ def size(
     if isinstance(decision, Requests):
         orders = _from_requests(decision, quotes, shares, whole_shares, cuts)
     else:
-        orders = _from_weights(decision, quotes, shares, nav, whole_shares)
+        orders = _from_weights(decision, quotes, shares, nav, whole_shares, cuts)
     if quotes.tradable is not None:
         allowed = orders.quantity * quotes.tradable[orders.column]
         orders = reduce_to(orders, allowed, NO_PRICE, cuts, whole_shares)
@@ -56,11 +57,16 @@ def size(
 
 
 def _from_weights(
-    weights: np.ndarray, quotes: Quotes, shares: np.ndarray, nav: float, whole_shares: bool
+    weights: np.ndarray,
+    quotes: Quotes,
+    shares: np.ndarray,
+    nav: float,
+    whole_shares: bool,
+    cuts: list[Cut],
 ) -> Orders:
     target = weights * nav / quotes.price
     if whole_shares:
-        target = whole(target)
+        target = _rounded(np.arange(len(target)), target, quotes, cuts)
     change = target - shares
     column = (abs(change * quotes.price) > DUST * nav).nonzero()[0]
     return Orders(column, change[column], quotes.price[column], quotes.cost_rate[column])
@@ -70,7 +76,8 @@ def _from_requests(
     requests: Requests, quotes: Quotes, shares: np.ndarray, whole_shares: bool, cuts: list[Cut]
 ) -> Orders:
     column, quantity, limit = requests
-    quantity = whole(quantity) if whole_shares else quantity
+    if whole_shares:
+        quantity = _rounded(column, quantity, quotes, cuts)
     # An exit that misses the holding only by rounding is neither a short nor leaves a crumb.
     held = shares[column]
     quantity = np.where(abs(held + quantity) <= DUST * held, -held, quantity)
@@ -86,3 +93,14 @@ def _from_requests(
     orders = Orders(column, quantity, price, quotes.cost_rate[column], limit).take(quantity != 0)
     allowed = (quantity * reached)[quantity != 0]
     return reduce_to(orders, allowed, LIMIT_NOT_REACHED, cuts, whole_shares)
+
+
+def _rounded(
+    column: np.ndarray, quantity: np.ndarray, quotes: Quotes, cuts: list[Cut]
+) -> np.ndarray:
+    """Whole shares. Rounding is routine, and is reported only where it leaves nothing."""
+    rounded = whole(quantity)
+    lost = (rounded == 0) & (quantity != 0)
+    if lost.any():
+        cuts.append(Cut(UNDER_ONE_SHARE, column[lost], quantity[lost], quotes.price[column[lost]]))
+    return rounded

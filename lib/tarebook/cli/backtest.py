@@ -14,6 +14,9 @@ def backtest(
     start: Annotated[str | None, typer.Option(help="The first day that may fill.")] = None,
     end: Annotated[str | None, typer.Option(help="The last day of the run.")] = None,
     index: Annotated[str | None, typer.Option(help="An index's prices, to show beside.")] = None,
+    open_holdout: Annotated[
+        bool, typer.Option("--open-holdout", help="Look at the holdout; this is recorded.")
+    ] = False,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -24,7 +27,9 @@ def backtest(
 
     plan = load_plan(spec)
     dates = {name: day for name, day in (("start", start), ("end", end)) if day}
-    run = plan.backtest(load_market(plan, data, offline=offline), **dates)
+    run = plan.backtest(
+        load_market(plan, data, offline=offline), open_holdout=open_holdout, **dates
+    )
     result = {
         "spec": plan.file.name,
         "data": repr(run.market),

@@ -19,6 +19,7 @@ from tarebook.report.page import ANSWER_KEY, as_markdown
 from tarebook.report.runner import declared_parameters, execute, find_notebook
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
+from tarebook.workspace.modes import current_mode
 
 INDEX = "index.html"
 # Longer parameters are facts handed to the notebook, which the page itself shows.
@@ -51,10 +52,11 @@ def publish(
         answer=answers[0] if answers else "",
         body=exporter.from_notebook_node(executed)[0],
         origin=origin,
+        notices=_notices(workspace),
     )
     _write(path, page.encode())
     if markdown:
-        _write_markdown(executed, path.with_suffix(".md"), origin)
+        _write_markdown(executed, path.with_suffix(".md"), " ".join([*_notices(workspace), origin]))
     write_index(workspace)
     return path
 
@@ -79,7 +81,10 @@ def write_index(workspace: Workspace) -> Path:
             }
         )
     index = workspace.reports / INDEX
-    _write(index, _TEMPLATES.get_template(INDEX).render(title="Reports", pages=pages).encode())
+    template = _TEMPLATES.get_template(INDEX)
+    _write(
+        index, template.render(title="Reports", pages=pages, notices=_notices(workspace)).encode()
+    )
     return index
 
 
@@ -90,6 +95,11 @@ def code_version() -> str:
         if "starter" not in path.parent.parts[-2:]:
             digest.update(path.read_text("utf-8").encode())
     return f"tarebook {version('tarebook')}, code {digest.hexdigest()[:12]}"
+
+
+def _notices(workspace: Workspace) -> list[str]:
+    """A promotion that was not earned shows on every page."""
+    return current_mode(workspace).lines[1:]
 
 
 def _origin(source: Path, parameters: Mapping[str, Any]) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 from tarebook.errors import RuleError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.market.view import MarketView
-from tarebook.sleeves import weights
+from tarebook.sleeves import weights, windows
+from tarebook.sleeves.scored import score_pick, score_veto
+from tarebook.sleeves.signals import signal
 
-# A window with more holes than this says too little about a symbol.
-MIN_WINDOW_COVERAGE = 0.9
 # A NAV is stale if it was last posted longer ago than this, or has barely moved for that long.
 NAV_MISSING_DAYS = 3
 NAV_FROZEN_DAYS = 15
@@ -19,7 +19,7 @@ NAV_FROZEN_DAYS = 15
 
 def equal_weight(view: MarketView) -> np.ndarray | None:
     """Hold every listed symbol in equal weight. This is the benchmark."""
-    listed = _listed(view)
+    listed = windows.listed(view)
     return weights.equally(listed) if listed.any() else None
 
 
@@ -30,18 +30,18 @@ def momentum(
     returns = view.ret(lookback, skip)
     if np.isnan(returns).all():
         return None
-    return weights.top(np.where(_listed(view), returns, np.nan), top)
+    return weights.top(np.where(windows.listed(view), returns, np.nan), top)
 
 
 def trend(view: MarketView, window: int = 210) -> np.ndarray | None:
     """Give each asset an equal slot, in cash unless it is above its moving average (Faber 2007)."""
     closes = view.history(window)
-    average = _mean(closes, window)
+    average = windows.window_mean(closes, window)
     if np.isnan(average).all():
         return None
-    listed = _listed(view)
+    listed = windows.listed(view)
     # Rounding must not lift a flat price above its own average.
-    above = _latest(closes[-DELISTED_AFTER_DAYS:]) > average * (1 + 1e-12)
+    above = windows.latest(closes[-DELISTED_AFTER_DAYS:]) > average * (1 + 1e-12)
     return weights.equally(listed) * above
 
 
@@ -53,43 +53,27 @@ def cef_discount(view: MarketView, window: int = 252, top: int = 5) -> np.ndarra
     """
     navs = view.history(window + 1, "nav")[:-1]
     ratio = view.history(window + 1)[:-1] / navs
-    deviation = ratio - _mean(ratio, window)
-    spread = np.sqrt(_mean(deviation**2, window))
+    deviation = ratio - windows.window_mean(ratio, window)
+    spread = np.sqrt(windows.window_mean(deviation**2, window))
     if np.isnan(spread).all():
         return None
-    cheapness = -_latest(deviation[-NAV_MISSING_DAYS:]) / np.where(spread > 1e-12, spread, np.nan)
+    cheapness = -windows.latest(deviation[-NAV_MISSING_DAYS:]) / np.where(
+        spread > 1e-12, spread, np.nan
+    )
     # One move is allowed, as adjusting for a distribution makes even a frozen NAV step once.
     recent = navs[-NAV_FROZEN_DAYS:]
-    moves = (np.diff(np.sort(recent, axis=0), axis=0) > 1e-9 * _latest(recent)).sum(axis=0)
+    moves = (np.diff(np.sort(recent, axis=0), axis=0) > 1e-9 * windows.latest(recent)).sum(axis=0)
     frozen = (moves <= 1) & (len(recent) == NAV_FROZEN_DAYS)
-    listed = _listed(view)
+    listed = windows.listed(view)
     stale = listed & (frozen | np.isnan(navs[-NAV_MISSING_DAYS:]).all(axis=0))
     picks = weights.top(np.where(listed & ~stale, cheapness, np.nan), top)
     names = (view.symbols[column] for column in np.flatnonzero(stale))
     return weights.flag(picks, [f"{name} had a stale NAV and was not bought" for name in names])
 
 
-def _listed(view: MarketView) -> np.ndarray:
-    """A symbol in a short gap is still listed; selling it for that would be a false signal."""
-    listed = ~np.isnan(view.close())
-    return listed if listed.all() else ~np.isnan(view.history(DELISTED_AFTER_DAYS)).all(axis=0)
-
-
-def _latest(rows: np.ndarray) -> np.ndarray:
-    """Each column's last known value."""
-    return rows[len(rows) - 1 - np.isnan(rows[::-1]).argmin(axis=0), np.arange(rows.shape[1])]
-
-
-def _mean(rows: np.ndarray, window: int) -> np.ndarray:
-    """Each column's mean, or NaN unless the window is there and mostly known."""
-    missing = np.isnan(rows)
-    count = len(rows) - missing.sum(axis=0)
-    enough = (count >= MIN_WINDOW_COVERAGE * window) & (len(rows) >= window)
-    return np.where(missing, 0, rows).sum(axis=0) / np.where(enough, count, np.nan)
-
-
 BUILT_IN: dict[str, Callable[..., Any]] = {
-    rule.__name__: rule for rule in (cef_discount, equal_weight, momentum, trend)
+    rule.__name__: rule
+    for rule in (cef_discount, equal_weight, momentum, score_pick, score_veto, signal, trend)
 }
 
 

@@ -4,15 +4,18 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 from uuid import uuid4
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from tarebook.errors import TarebookError
 
 MAX_TOML_BYTES = 1_000_000
+# Through text, or pydantic would read a bare number as seconds since 1970.
+Day = Annotated[date, BeforeValidator(lambda value: date.fromisoformat(str(value)))]
 
 
 class Strict(BaseModel):

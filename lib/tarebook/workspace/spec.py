@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictFloat, model_validator
 
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.gate import Limits
@@ -18,7 +17,7 @@ from tarebook.calendar import NYSE
 from tarebook.errors import RuleError, TarebookError
 from tarebook.sleeves.rules import built_in
 from tarebook.workspace.exit_criteria import ExitCriteria
-from tarebook.workspace.files import Strict, read_toml
+from tarebook.workspace.files import Day, Strict, read_toml
 from tarebook.workspace.folders import find_workspace
 from tarebook.workspace.study_plan import StudyPlan
 
@@ -52,11 +51,11 @@ class Spec(Named):
     calendar: str = NYSE
     cash_rate: str | None = None
     every: Literal["day", "week", "month"] = "month"
-    cost_bps: float | dict[str, float] | str = DEFAULT_COST_BPS
-    start: date | None = None
-    end: date | None = None
+    cost_bps: StrictFloat | dict[str, StrictFloat] | str = DEFAULT_COST_BPS
+    start: Day | None = None
+    end: Day | None = None
     fill: Literal["close", "open"] = "close"
-    seed: float = Field(DEFAULT_SEED, gt=0)
+    seed: StrictFloat = Field(DEFAULT_SEED, gt=0)
     whole_shares: bool = False
     volume_cap: float = Field(DEFAULT_VOLUME_CAP, gt=0, le=1)
     shadow: bool = False
