@@ -22,7 +22,7 @@ def spend(*options):
 
 
 def test_a_new_workspace_has_spent_nothing_and_gains_no_file(workspace):
-    assert "$0.0000 spent, $0.0000 projected, no cap" in spend().stdout
+    assert "$0.00 spent, $0.00 projected, no cap" in spend().stdout
     assert not workspace.home.exists()
 
 
@@ -45,7 +45,7 @@ def test_money_held_for_a_lost_request_is_shown(workspace, provider):
     configure(workspace, [PAID, FREE], cap=5)
     provider.queue(Scripted(hang_up=True))
     llm.ask("Hello", max_tokens=2000)
-    assert "$0.0100 of that is held" in spend().stdout
+    assert "$0.01 of that is held" in spend().stdout
 
 
 def test_check_tests_every_link_each_time_and_is_metered(workspace, provider):

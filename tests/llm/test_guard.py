@@ -40,7 +40,7 @@ def test_b27_an_endless_loop_stops_after_three_calls_and_names_the_cap(
 ):
     clock.set(day)
     configure(workspace, [PAID], cap=1.0)
-    with pytest.raises(llm.NoReply, match=r"\$0.9000 of the \$1.00 monthly cap"):
+    with pytest.raises(llm.NoReply, match=r"\$0.90 of the \$1.00 monthly cap"):
         for turn in range(100):
             pay(provider, 0.30, f"Call the tool again {turn}")
     assert len(provider.requests) == len(rows()) == 3

@@ -31,7 +31,7 @@ class Estimate:
             return f"{counts}; no link can be asked."
         return (
             f"{counts}; about ${self.likely_usd:.4f} on {self.link}, and ${self.worst_usd:.4f} "
-            f"at worst. ${self.left_usd:.2f} of this month's cap is left."
+            f"at worst. {usage.dollars(self.left_usd)} of this month's cap is left."
         )
 
 

@@ -15,6 +15,7 @@ from sqlite_utils import Database
 from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, without_keys
 from tarebook.llm.messages import Attempt, Request, Tokens, encodable
+from tarebook.llm.usage import dollars
 from tarebook.workspace.store import transaction
 
 # How long after it starts a request that we lost sight of may still be billed.
@@ -102,17 +103,17 @@ class Guard:
     def _admit(self, link: Link, reserved_usd: float, at: datetime) -> str:
         month = usage.budget(self.db, self.config.monthly_cap_usd, at)
         state = (
-            f"${month.spent_usd:.4f} of the ${month.cap_usd:.2f} monthly cap is spent or reserved "
-            f"(monthly_cap_usd in {FILE})"
+            f"{dollars(month.spent_usd)} of the {dollars(month.cap_usd or 0)} monthly cap is spent "
+            f"or reserved (monthly_cap_usd in {FILE})"
         )
         if month.tier == "paused":
             raise Refused(f"paid calls are paused: {state}")
         if round(reserved_usd, 12) > month.left_usd:
-            raise Refused(f"it could cost ${reserved_usd:.4f}, and {state}")
+            raise Refused(f"it could cost {dollars(reserved_usd)}, and {state}")
         if month.tier == "haiku_only" and (only := self.cheapest(at)) and only != link:
             raise Refused(
                 f"the tier is haiku_only, which pays only for {only.name}: {state}, "
-                f"and ${month.projected_usd:.2f} is projected"
+                f"and {dollars(month.projected_usd)} is projected"
             )
         return month.tier
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tarebook.llm import usage
 from tarebook.llm.config import FILE, load_config
+from tarebook.llm.usage import dollars
 from tarebook.workspace.folders import Workspace
 
 TIERS = {
@@ -37,14 +38,14 @@ def spend(workspace: Workspace, at: datetime, since: datetime | None = None) -> 
 def describe(month: dict[str, Any]) -> str:
     cap = f"no cap (set monthly_cap_usd in {FILE} to allow paid calls)"
     if month["cap_usd"] is not None:
-        cap = f"a cap of ${month['cap_usd']:.2f}"
+        cap = f"a cap of {dollars(month['cap_usd'])}"
     lines = [
-        f"{month['month']} (UTC): ${month['spent_usd']:.4f} spent, "
-        f"${month['projected_usd']:.4f} projected, {cap}.",
+        f"{month['month']} (UTC): {dollars(month['spent_usd'])} spent, "
+        f"{dollars(month['projected_usd'])} projected, {cap}.",
         f"Tier: {month['tier']}: {TIERS[month['tier']]}.",
     ]
     if reserved := sum(row["reserved_usd"] for row in month["usage"]):
-        lines.append(f"${reserved:.4f} of that is held for requests whose bill is not known.")
+        lines.append(f"{dollars(reserved)} of that is held for requests whose bill is not known.")
     if month["usage"]:
         from tabulate import tabulate
 

@@ -52,6 +52,11 @@ def stamp(time: datetime) -> str:
     return time.isoformat(timespec="microseconds")
 
 
+def dollars(usd: float) -> str:
+    """In cents, or finer where a sum has fractions of one."""
+    return f"${usd:,.4f}".removesuffix("00")
+
+
 def month_of(time: datetime) -> tuple[datetime, datetime]:
     start = datetime(time.year, time.month, 1, tzinfo=UTC)
     return start, (start + timedelta(days=31)).replace(day=1)
