@@ -1,0 +1,166 @@
+"""Numbers and dates as people write them. What could be read two ways is refused."""
+
+import re
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tarebook.errors import DataError
+
+MISSING = ("", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")  # noqa: RUF001
+MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
+EXCEL_DAY_ZERO = pd.Timestamp("1899-12-30")
+# A number whose decimal mark is D, with its thousands perhaps grouped by G.
+_NUMBER = r"[-+]?(([1-9]\d{0,2}(G\d{2,3})*G\d{3}|\d+)(D\d*)?|D\d+)(e[-+]?\d+)?"
+_NUMBERS = {
+    ".": _NUMBER.replace("D", r"\.").replace("G", ","),
+    ",": _NUMBER.replace("D", ",").replace("G", r"\."),
+}
+_CLOCK = r"[T ,]+\d{1,2}:\d\d.*"
+
+
+def numbers(column: pd.Series, where: str) -> np.ndarray:
+    """Floats, with NaN for a missing value. "5%" is 5."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=np.nan)
+    text = column.astype(str)
+    if column.attrs.get("decimal") != ",":
+        try:
+            return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            pass
+    text = _bare(text)
+    scale = text.str[-1:].map(MULTIPLES).fillna(1.0).to_numpy(float)
+    text = text.str.replace(r"(\d)[kmb]$", r"\1", regex=True)
+    mark = column.attrs.get("decimal") if column.attrs.get("decimal") == "," else None
+    mark = mark or decimal_mark(text) or column.attrs.get("decimal")
+    grouped = text.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")
+    if mark is None and grouped.any():
+        _refuse(column, grouped, where, "could have a decimal or a thousands comma", "1234.5")
+    wrong = text.notna() & ~text.str.fullmatch(_NUMBERS[mark or "."])
+    if wrong.any():
+        _refuse(column, wrong, where, "is not a number", "1234.5, or leave it empty")
+    text = text.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+    return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False) * scale
+
+
+def decimal_mark(text: pd.Series) -> str | None:
+    """The mark that more of these cells can only be read with, or None if they do not say."""
+    text = _bare(text)
+    point, comma = (text.str.fullmatch(pattern).sum() for pattern in _NUMBERS.values())
+    return None if point == comma else "." if point > comma else ","
+
+
+def _bare(text: pd.Series) -> pd.Series:
+    text = text.str.lower().str.replace("[\\s\u00a0\u202f$€£¥%'\u2019]", "", regex=True)
+    text = text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    return text.mask(text.isin(MISSING))
+
+
+def days(column: pd.Series, where: str) -> np.ndarray:
+    """Dates as written, as datetime64[D], with no time-zone shift. Every cell needs one."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.end_time
+    if column.isna().any():
+        _refuse(column, column.isna(), where, "has no date", "YYYY-MM-DD")
+    if column.dtype.kind == "M":
+        return pd.DatetimeIndex(column).tz_localize(None).to_numpy().astype("datetime64[D]")
+    codes, written = pd.factorize(column)
+    text = pd.Series([str(cell).strip() for cell in written], dtype=str)
+    text = text.str.replace(_CLOCK, "", regex=True).str.replace(r"^(\d+)\.0*$", r"\1", regex=True)
+    found = _plain_dates(text)
+    unordered = text[text.str.fullmatch(r"\d{1,2}([-/.] ?)\d{1,2}[-/.] ?(\d\d|\d{4})")]
+    if len(unordered):
+        readings = _readings(unordered)
+        if len(readings) > 1 and not readings[0].equals(readings[1]):
+            differs = (readings[0] != readings[1]).reindex(text.index, fill_value=False)
+            why = "could be day-first or month-first"
+            _refuse(column, differs.to_numpy()[codes], where, why, "YYYY-MM-DD in every row")
+        found[unordered.index] = readings[0]
+    if found.isna().any():
+        _refuse(column, found.isna().to_numpy()[codes], where, "is not a date", "YYYY-MM-DD")
+    return found.to_numpy().astype("datetime64[D]")[codes]
+
+
+def _plain_dates(text: pd.Series) -> pd.Series:
+    """The spellings that have one reading; NaT for the rest."""
+
+    def parsed(cells: pd.Series, layout: str) -> pd.Series:
+        return pd.to_datetime(cells, format=layout, errors="coerce")
+
+    readers = {
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}": lambda cells: parsed(cells, "ISO8601"),
+        # A month's figure is not known before the month is over.
+        r"\d{4}-?\d\d": lambda cells: (
+            parsed(cells.str.replace("-", ""), "%Y%m") + pd.offsets.MonthEnd(0)
+        ),
+        r"[1-6]\d{4}": lambda cells: EXCEL_DAY_ZERO + pd.to_timedelta(cells.astype(int), "D"),
+        r"\d{9,10}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="s"),
+        r"\d{12,13}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="ms"),
+        r"(\pL+,? )?(\d+\W*\pL{3,}|\pL{3,}\W*\d+)\W+\d+".replace(r"\pL", "[A-Za-z]"): (
+            lambda cells: parsed(cells, "mixed")
+        ),
+    }
+    found = pd.Series(pd.NaT, text.index, "datetime64[us]")
+    for pattern, reader in readers.items():
+        fits = text.str.fullmatch(pattern)
+        if fits.any():
+            found[fits] = reader(text[fits])
+        if fits.all():
+            break
+    return found
+
+
+def _readings(text: pd.Series) -> list[pd.Series]:
+    """Each order of day, month and year that fits every cell, or else the one that fits most."""
+    text = text.str.replace(r"\D+", "/", regex=True)
+    short = text.str.fullmatch(r".*/\d\d")
+
+    def parsed(layout: str) -> pd.Series:
+        in_full = pd.to_datetime(text, format=layout.replace("y", "Y"), errors="coerce")
+        found = pd.to_datetime(text[short], format=layout, errors="coerce")
+        # Two digits would otherwise put 1962 in 2062.
+        found = found.mask(found.dt.year >= 2050, found - pd.DateOffset(years=100))
+        return in_full.mask(short, found).astype("datetime64[us]")
+
+    readings = [parsed("%m/%d/%y"), parsed("%d/%m/%y")]
+    whole = [reading for reading in readings if reading.notna().all()]
+    if short.all():
+        year_first = parsed("%y/%m/%d")
+        spans = [reading.max() - reading.min() for reading in (year_first, *whole)]
+        if year_first.notna().all() and spans[0] == min(spans):
+            whole.insert(0, year_first)
+    return whole or [max(readings, key=pd.Series.count)]
+
+
+def times(column: pd.Series, where: str) -> pd.DatetimeIndex:
+    """Dates with their times: in UTC if they name a zone, and otherwise as written."""
+    if column.dtype.kind == "M" and column.notna().all():
+        return pd.DatetimeIndex(column)
+    text = column.astype(str).str.strip()
+    clock = text.str.extract(f"({_CLOCK})", expand=False).fillna("00:00").str.lstrip("T ,")
+    if text.str.fullmatch(r"\d{9,13}").all() and len(text):
+        unit = "ms" if text.str.len().max() > 10 else "s"
+        return pd.DatetimeIndex(pd.to_datetime(text.astype("int64"), unit=unit, utc=True))
+    zoned = clock.str.contains(r"(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)$")
+    if zoned.any() and not zoned.all():
+        _refuse(column, ~zoned, where, "has no time zone, as others do", "2024-01-31T16:00-05:00")
+    stamps = days(column, where).astype(str) + (" " + clock)
+    layout = "mixed" if clock.str.contains(r"^\d:|[AaPpGU]", flags=re.ASCII).any() else "ISO8601"
+    found = pd.to_datetime(stamps, format=layout, utc=bool(zoned.any()), errors="coerce")
+    if found.isna().any():
+        _refuse(column, found.isna(), where, "is not a time", "2024-01-31T16:00-05:00")
+    return pd.DatetimeIndex(found)
+
+
+def _refuse(
+    column: pd.Series, wrong: pd.Series | np.ndarray, where: str, why: str, form: str
+) -> NoReturn:
+    at = int(np.argmax(wrong))
+    cell = "an empty cell" if pd.isna(column.iloc[at]) else repr(str(column.iloc[at])[:40])
+    raise DataError(
+        f"{where}, row {column.index[at]}, column {column.name}: {cell} {why}. Write it as {form}."
+    )
