@@ -1,0 +1,1 @@
+"""Run a strategy forward a day at a time, record what each day was served, and replay it."""

@@ -1,0 +1,222 @@
+"""Today, served live: fresh history with one more row, made of quotes and today's actions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import date
+from math import isnan
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from tarebook.data import clock, pulls, quotes, snapshots, specs
+from tarebook.errors import DataError
+from tarebook.harness.plan import Plan
+from tarebook.harness.tape import Tape
+from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions
+from tarebook.market.market import Market
+from tarebook.shadow.cycle import in_order
+from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
+from tarebook.shadow.source import WARMING_UP, Source
+from tarebook.workspace.files import Strict, read_toml
+from tarebook.workspace.folders import require_workspace
+
+EVENTS_FILE = "events.toml"
+# A move within this share of 3 for 2, or of any whole ratio from 2, looks like a split.
+SPLIT_LIKENESS = 0.05
+# A suspect stays one until its price is back within this factor of its last good mark.
+BACK_IN_RANGE = 1.25
+REAL_MOVE_DAYS = 30
+
+
+class StaleData(DataError):
+    """History or quotes that are too old to act on."""
+
+
+class Events(Strict):
+    """What only the user can tell a forward book: cash paid a share, and the day of a move."""
+
+    delisted: dict[str, NonNegativeFloat] = {}  # noqa: RUF012
+    real_moves: dict[str, date] = {}  # noqa: RUF012
+
+
+def open_live(plan: Plan, day: str) -> "Live":
+    """Pull history, then quotes, so that the quotes are as fresh as they can be."""
+    history, today = open_history(plan)
+    calendar, yesterday = history.calendar, history.calendar.previous_day(day)
+    if history.dates[-1] < yesterday:
+        raise StaleData(
+            f"The price history ends on {history.dates[-1]}, before {yesterday}. Nothing was "
+            "traded. Check the network, and run this again before the close."
+        )
+    found, now = quotes.live_quotes(history.symbols), clock.now()
+    if now >= calendar.close_time(day):
+        raise StaleData(f"The market closed on {day} before the quotes came. Nothing was traded.")
+    served = {name: Served(None, problem="no quote") for name in history.symbols}
+    for name, quote in found.items():
+        price, bid, ask = (None if isnan(x) else x for x in (quote.price, quote.bid, quote.ask))
+        problem = quote.why_unusable(now, calendar) or ""
+        served[name] = Served(price, bid, ask, quote.time.isoformat(), problem)
+    if all(quote.problem for quote in served.values()):
+        problems = ", ".join(sorted({quote.problem for quote in served.values()}))
+        raise StaleData(f"No quote can be used ({problems}). Nothing was traded. Try again.")
+    return Live(plan, history.until(yesterday), day, today, served)
+
+
+def open_history(plan: Plan) -> tuple[Market, Mapping[str, tuple[float, float]]]:
+    """Yahoo's finished days, from a snapshot that is kept, and the actions of today's bar."""
+    pull = pulls.pull(*specs.needs(plan))
+    if pull.snapshot is None:
+        reasons = " ".join(pulls.describe_failures(pull.failures))
+        raise StaleData(f"No prices came from Yahoo, and nothing was traded. {reasons}")
+    snapshots.cite(pull.snapshot)
+    market = specs.load_market(plan, pull.snapshot, offline=True)
+    return with_outages(market, read_events().delisted), pull.today
+
+
+def read_events() -> Events:
+    path = require_workspace().research / EVENTS_FILE
+    return read_toml(path, Events) if path.exists() else Events()
+
+
+def with_outages(market: Market, delisted: Iterable[str]) -> Market:
+    """A failed fetch is no fault here. Rules stop seeing a symbol once the user delists it."""
+    findings = [
+        replace(x, severity="warning") if x.kind == pulls.NOT_FETCHED else x
+        for x in market.findings
+    ]
+    gone, members = np.isin(market.symbols, list(delisted)), market.members
+    if gone.any():
+        priced_later = np.logical_or.accumulate(~np.isnan(market.close[::-1]))[::-1]
+        members = (priced_later | ~gone) & (True if members is None else members)
+    return replace(market, findings=tuple(findings), members=members)
+
+
+class Live(Source):
+    """`today` has each symbol's (ratio, cash) from its unfinished bar."""
+
+    closed = False
+
+    def __init__(
+        self,
+        plan: Plan,
+        history: Market,
+        day: str,
+        today: Mapping[str, tuple[float, float]],
+        served: dict[str, Served],
+    ) -> None:
+        super().__init__(plan, history)
+        self.served, self.events = served, read_events()
+        usable = {
+            name: quote.price
+            for name, quote in served.items()
+            if quote.price and not quote.problem and name not in self.events.delisted
+        }
+        extended = _with_day(history, day, in_order(self.symbols, usable, np.nan), today)
+        self.tape = Tape(extended, replace(plan.settings, fill="close"))
+
+    def decide(self, state: State | None, inputs: Inputs) -> None:
+        if inputs.outages and not inputs.legs:
+            raise StaleData(
+                f"The history of {', '.join(inputs.outages)} ends before yesterday, so no decision "
+                f"was made and the rebalance stays owed. Run this again. {_if_delisted('SYMBOL')}"
+            )
+        super().decide(state, inputs)
+        if state is None and WARMING_UP in inputs.notes:
+            raise DataError(f"{WARMING_UP} No book was started on {self.history!r}.")
+
+    def _prices(self, state: State | None, day: str, seed: float, late: list[Adjustment]) -> Inputs:
+        inputs = super()._prices(state, day, seed, late)
+        held, delisted = state.positions if state else {}, self.events.delisted
+        # A backtest takes a long gap for a delisting. Here only the user can say so.
+        inputs.actions = [x for x in inputs.actions if x.ratio and x.symbol not in delisted]
+        inputs.actions += [Action(day, x, 0.0, cash) for x, cash in delisted.items() if x in held]
+        inputs.delisted = sorted(delisted.keys() & set(self.symbols))
+        inputs.quotes = dict(self.served)
+        for column, name in enumerate(self.symbols):
+            price, bid, ask, _, problem = self.served[name]
+            if price and bid and ask and not problem:
+                # The midpoint and half the spread come to buying at the ask or selling at the bid.
+                inputs.cost_rate[column] = (ask - bid) / 2 / price
+            if problem and name in held and name not in delisted:
+                inputs.notes.append(f"{name} is carried at its last price: {problem}.")
+        self._find_outages(held, inputs)
+        self._set_aside_splits(state, inputs)
+        return inputs
+
+    def _find_outages(self, held: Iterable[str], inputs: Inputs) -> None:
+        history = self.history
+        unfetched = {x.symbol for x in history.findings if x.kind == pulls.NOT_FETCHED}
+        missing = np.isnan(history.close[-DELISTED_AFTER_DAYS:])
+        wanted = ~missing.all(axis=0) | np.isin(self.symbols, list(unfetched))
+        wanted &= True if history.members is None else history.members[-1]
+        out = missing[-1] & (wanted | np.isin(self.symbols, list(held)))
+        inputs.outages = sorted({self.symbols[x] for x in out.nonzero()[0]} - set(inputs.delisted))
+        for name in inputs.outages:
+            inputs.notes.append(f"{name} has no close for yesterday. {_if_delisted(name)}")
+
+    def _set_aside_splits(self, state: State | None, inputs: Inputs) -> None:
+        """Neither trade nor mark a price that has moved as an unannounced split would move it."""
+        market, row = self.tape.market, self.row(inputs.day)
+        rows = slice(self.row(state.day) if state else row - 1, row + 1)
+        marks, factor = self.tape.marks[rows], market.return_factor
+        growth = np.ones(marks.shape) if factor is None else factor[rows] / factor[rows][0]
+        corrected = {
+            x.symbol for x in inputs.adjustments if x.shares or (x.action and x.action.ratio != 1)
+        }
+        booked = {x: mark for x, mark in state.marks.items() if x not in corrected} if state else {}
+        last = dict(zip(self.symbols, marks[0], strict=True))
+        path = np.vstack([in_order(self.symbols, last | booked), marks * growth])
+        move = np.exp(abs(np.diff(np.log(path), axis=0)))
+        nearest = np.where(move < 1.75, 1.5, move.round())
+        suspect = (abs(move / nearest - 1) < SPLIT_LIKENESS).any(axis=0)
+        suspect |= np.isin(self.symbols, state.suspects if state else [])
+        suspect &= abs(np.log(path[-1] / path[0])) > np.log(BACK_IN_RANGE)
+        suspect &= ~np.isnan(market.close[: rows.start + 1]).all(axis=0)
+        for column in suspect.nonzero()[0]:
+            name, carried = self.symbols[column], (path[0, column] / growth[:, column]).tolist()
+            confirmed = self.events.real_moves.get(name, date.min)
+            if (date.fromisoformat(inputs.day) - confirmed).days <= REAL_MOVE_DAYS:
+                continue
+            for marked, mark in zip(inputs.marks[::-1], carried[::-1], strict=False):
+                marked[column] = mark
+            if inputs.last_close:
+                inputs.last_close[column] = carried[0]
+            inputs.price[column] = carried[-1]
+            inputs.suspects.append(name)
+            inputs.unquoted.append(name)
+            inputs.quotes[name] = inputs.quotes[name]._replace(problem="looks like a split")
+            inputs.notes.append(
+                f"{name} went from {carried[-1]:g} to {marks[-1, column]:g}, which looks like an "
+                "unannounced split, so it is neither traded nor marked. If the move is real, add "
+                f'real_moves."{name}" = {inputs.day} to research/{EVENTS_FILE}.'
+            )
+
+
+def _if_delisted(name: str) -> str:
+    return f'If it was delisted, add delisted."{name}" = CASH_A_SHARE to research/{EVENTS_FILE}.'
+
+
+def _with_day(
+    history: Market, day: str, prices: np.ndarray, today: Mapping[str, tuple[float, float]]
+) -> Market:
+    """The history, and a row for today that has only closes and actions."""
+    blank = np.full(len(prices), np.nan)
+    ratio, cash = np.array([today.get(name, (1.0, 0.0)) for name in history.symbols], float).T
+    added = Actions.from_tables(cash[None], ratio[None])
+    added = added._replace(row=added.row + len(history.dates))
+    members, rate = (
+        None if x is None else np.concatenate([x, x[-1:]])
+        for x in (history.members, history.cash_rate)
+    )
+    return replace(
+        history,
+        dates=np.append(history.dates, np.datetime64(day, "D")),
+        fields={
+            name: np.vstack([values, prices if name == "close" else blank])
+            for name, values in history.fields.items()
+        },
+        actions=Actions(*map(np.concatenate, zip(history.actions, added, strict=True))),
+        scores={},
+        members=members,
+        cash_rate=rate,
+    )

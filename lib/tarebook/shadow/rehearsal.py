@@ -1,0 +1,59 @@
+"""The daily cycle on past days, each filled as the backtest fills it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from tarebook.calendar import DateLike, as_day
+from tarebook.data.specs import load_market
+from tarebook.errors import TarebookError
+from tarebook.harness.plan import Plan
+from tarebook.shadow.runner import Runner, recording_failure
+from tarebook.shadow.source import Source
+from tarebook.shadow.store import REHEARSAL, read_book
+
+
+def rehearse(
+    plan: Plan,
+    data: Any,
+    book: Path,
+    on: DateLike,
+    through: DateLike | None = None,
+    *,
+    offline: bool = False,
+    progress: Callable[[list[str]], Iterable[str]] = iter,
+) -> list[str]:
+    """Run each trading day from `on` to `through` that the book has not reached. Gives them."""
+    first, last = as_day(on), as_day(through or on)
+    market = load_market(plan, data, offline=offline)
+    days = market.calendar.between(first, last).astype(str).tolist()
+    if first > last:
+        raise TarebookError(f"--through {last} comes before --on {first}.")
+    if days and not str(market.dates[0]) < days[0] <= days[-1] <= str(market.dates[-1]):
+        raise TarebookError(
+            f"A rehearsal from {days[0]} to {days[-1]} needs prices for those days and the close "
+            f"before them, but has {market!r}."
+        )
+    if not days:
+        raise TarebookError(f"There is no trading day from {first} to {last} in {market!r}.")
+    source = Source(plan, market, _address(data))
+    runner, ran = Runner(book, plan, REHEARSAL), []
+    if state := runner.state():
+        with read_book(runner.path) as db:
+            done = {date for (date,) in db.execute("SELECT date FROM snapshots")}
+        if passed := [day for day in days if day < state.day and day not in done]:
+            raise TarebookError(
+                f"{book} has run to {state.day} without {passed[0]}, and a day that has passed "
+                "gets no trades afterwards. Start later, or give a new file with --book."
+            )
+    for day in progress([day for day in days if not state or day > state.day]):
+        with recording_failure(runner, day):
+            ran += [day] if runner.run(source, day) else []
+    return ran
+
+
+def _address(data: Any) -> str | None:
+    """How to load the data again: "" for the spec's own, and None if it has no name."""
+    if not isinstance(data, str | Path):
+        return "" if data is None else None
+    return str(Path(data).resolve() if Path(data).exists() else data)
