@@ -11,7 +11,7 @@ from tarebook.errors import DataError, TarebookError
 from tarebook.harness import metrics
 from tarebook.harness.returns_table import aligned_returns, periods_per_year
 from tarebook.harness.statistics import bootstrap, confidence_set
-from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, NEGLIGIBLE, Resampled
+from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, NEGLIGIBLE, Draws, Resampled
 from tarebook.harness.statistics.overfitting import overfitting_probability
 from tarebook.harness.statistics.sharpe import Sharpe, resampled_ratios
 from tarebook.harness.statistics.stepm import spa_p_value, stepm_p_values
@@ -27,6 +27,7 @@ def judge(
     result: Any,
     benchmark: pd.Series | None = None,
     *,
+    against: str = "the benchmark",
     market: Market | None = None,
     draws: int = DRAWS,
     seed: int = 0,
@@ -35,6 +36,7 @@ def judge(
 
     Or judge the best column of any table of net returns against a Series of the benchmark's, and
     count only those. `market` then gives the stamps and the cash rate of the data behind them.
+    A `benchmark`, named by `against`, may also replace a run's or sweep's equal weight.
     """
     if not (isinstance(draws, int) and MIN_DRAWS <= draws <= MAX_DRAWS):
         raise TarebookError(f"draws is {draws}. Give a count from {MIN_DRAWS} to {MAX_DRAWS:,}.")
@@ -45,30 +47,30 @@ def judge(
                 f"benchmark's returns. It got a {type(result).__name__} alone."
             )
         table, base = aligned_returns(result, benchmark)
-        return _weigh(table, base, "the benchmark", None, market, draws, seed)
+        return _weigh(table, base, against, None, market, draws, seed)
     from tarebook.harness.counting import other_trials
 
-    table, base, against = pd.DataFrame(result.returns), result.benchmark_returns, "equal weight"
-    if benchmark is not None:
-        (table, base), against = aligned_returns(table, benchmark), "the benchmark"
+    if benchmark is None:
+        table, base = pd.DataFrame(result.returns), result.benchmark_returns
+        against = "equal weight"
+    else:
+        table, base = aligned_returns(result.returns, benchmark)
     return _weigh(table, base, against, other_trials(result), result.market, draws, seed)
 
 
-def resample_own(
-    active: np.ndarray, draws: int = DRAWS, seed: int = 0
-) -> tuple[Resampled, np.ndarray]:
+def resample_own(active: np.ndarray, draws: int = DRAWS, seed: int = 0) -> tuple[Resampled, Draws]:
     """The variants' statistics and the draws behind them, on which no other trial has any say."""
     ratios = active.mean(axis=0) / np.maximum(active.std(axis=0), NEGLIGIBLE)
     block = bootstrap.block_length(active[:, ratios.argmax()])
-    counts = bootstrap.day_counts(len(active), block, draws, seed)
-    return bootstrap.resample(active, counts), counts
+    drawn = bootstrap.draw_days(len(active), block, draws, seed)
+    return bootstrap.resample(active, drawn), drawn
 
 
 def _weigh(
     table: pd.DataFrame,
     benchmark: pd.Series,
     against: str,
-    others: Iterable[Any] | None,
+    others: Iterable[np.ndarray] | None,
     market: Market | None,
     draws: int,
     seed: int,
@@ -78,7 +80,7 @@ def _weigh(
         raise DataError("There is too little data: a verdict needs at least two days of returns.")
     per_year = periods_per_year(table.index) if market is None else market.calendar.days_per_year
     active, column_of = _distinct(table, base)
-    own, counts = resample_own(active, draws, seed)
+    own, drawn = resample_own(active, draws, seed)
     best = int(own.t.argmax())
     chosen = table.iloc[:, column_of.tolist().index(best)]
     lead = active[:, best]
@@ -87,7 +89,7 @@ def _weigh(
             f"{chosen.name!r} differs from {against} by a constant {lead.mean():.4g} a day, so "
             "there is no noise to test it against. Check that both hold real returns."
         )
-    family = _with_others(own, others, counts)
+    family = _with_others(own, others, drawn)
     every_p = stepm_p_values(family)
     testable = np.count_nonzero(lead) >= MIN_ACTIVE_DAYS
     error = lead.std() / days**0.5 * per_year if testable else np.nan
@@ -96,11 +98,11 @@ def _weigh(
     # The step-down leaves out the other trials that passed before this one's turn came.
     rivals = (family.t <= own.t[best]) | (every_p > SIZE)
     bar = np.quantile(family.null_t.max(axis=1, where=rivals, initial=-np.inf), 1 - SIZE)
-    gap, gap_interval = _sharpe_gap(chosen, benchmark, market, per_year, counts)
+    gap, gap_interval = _sharpe_gap(chosen, benchmark, market, per_year, drawn.counts)
     ratio = Sharpe.of(lead)
     kept = None
     if active.shape[1] <= confidence_set.MAX_VARIANTS:
-        kept = confidence_set.confidence_p_values(active, counts)[column_of] > SIZE
+        kept = confidence_set.confidence_p_values(active, drawn.counts)[column_of] > SIZE
     stamps = [] if market is None else [f for f in market.findings if f.kind in STAMPS]
     return Verdict(
         name=str(chosen.name),
@@ -144,10 +146,9 @@ def _distinct(table: pd.DataFrame, benchmark: np.ndarray) -> tuple[np.ndarray, n
     return rows[: len(places)].T, np.array(column_of)
 
 
-def _with_others(own: Resampled, others: Iterable[Any] | None, counts: np.ndarray) -> Resampled:
+def _with_others(own: Resampled, others: Iterable[np.ndarray] | None, drawn: Draws) -> Resampled:
     """Only each trial's draws are kept, so memory does not grow with trials times days."""
-    blocks = [others] if isinstance(others, pd.DataFrame) else others or ()
-    parts = [bootstrap.resample(np.asarray(block), counts) for block in blocks if block.size]
+    parts = [bootstrap.resample(block, drawn) for block in others or () if block.size]
     return Resampled(*map(np.hstack, zip(own, *parts, strict=True)))
 
 

@@ -48,7 +48,7 @@ def periods_per_year(index: pd.Index) -> int:
 
 
 def _dated(given: Any, what: str) -> pd.DataFrame:
-    """Numbers, oldest first, without the empty rows that `pct_change` or `shift` leave at an end."""
+    """Numbers, oldest first, without the empty rows that `pct_change` leaves at an end."""
     if not isinstance(given, pd.DataFrame | pd.Series | np.ndarray) or given.ndim not in (1, 2):
         raise DataError(f"{what} is a {type(given).__name__}. Pass a DataFrame or a Series.")
     table = pd.DataFrame(given)

@@ -15,6 +15,21 @@ NEGLIGIBLE = 1e-12
 COLUMNS_AT_ONCE = 500
 
 
+class Draws(NamedTuple):
+    """`counts` has a row a draw, with the number of times that it holds each day."""
+
+    counts: np.ndarray
+    block: int
+
+    @property
+    def widening(self) -> float:
+        """Few blocks give a spread that is too small, by block / days, and noisy besides.
+
+        The noise costs up to twice as much again in the far tail, where many variants put the bar.
+        """
+        return 1 + 3 * self.block / self.counts.shape[1]
+
+
 class Resampled(NamedTuple):
     """Each column's t-statistic, and a row a draw of what it would be with no edge."""
 
@@ -40,8 +55,8 @@ def autocorrelation(columns: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=1)
-def day_counts(days: int, block: int, draws: int, seed: int) -> np.ndarray:
-    """A row a draw, with the number of times that it holds each day. Blocks wrap at the end."""
+def draw_days(days: int, block: int, draws: int, seed: int) -> Draws:
+    """Blocks start anywhere, have a geometric length with mean `block`, and wrap at the end."""
     rng = np.random.default_rng(seed)
     counts = np.empty((draws, days), np.float32)
     for row in counts:
@@ -50,17 +65,17 @@ def day_counts(days: int, block: int, draws: int, seed: int) -> np.ndarray:
         offsets = np.repeat(rng.integers(days, size=len(ends)), np.diff(ends, prepend=0))
         row[:] = np.bincount((offsets + np.arange(days)) % days, minlength=days)
     counts.flags.writeable = False
-    return counts
+    return Draws(counts, block)
 
 
-def resample(active: np.ndarray, counts: np.ndarray) -> Resampled:
+def resample(active: np.ndarray, draws: Draws) -> Resampled:
     """Scale each mean, real or drawn, by its own standard deviation, as fat tails require."""
     blocks = range(0, active.shape[1], COLUMNS_AT_ONCE)
-    parts = [_resample(active[:, first : first + COLUMNS_AT_ONCE], counts) for first in blocks]
+    parts = [_resample(active[:, first : first + COLUMNS_AT_ONCE], draws) for first in blocks]
     return Resampled(*map(np.hstack, zip(*parts, strict=True)))
 
 
-def _resample(active: np.ndarray, counts: np.ndarray) -> Resampled:
+def _resample(active: np.ndarray, draws: Draws) -> Resampled:
     days, mean = len(active), active.mean(axis=0)
     differs = abs(active) > NEGLIGIBLE
     active_days = differs.sum(axis=0)
@@ -71,9 +86,10 @@ def _resample(active: np.ndarray, counts: np.ndarray) -> Resampled:
     no_edge = (active - mean * days / np.maximum(active_days, 1)).astype(np.float32)
     no_edge *= differs
     no_edge *= scale.astype(np.float32)
-    sums = counts @ no_edge
-    squares = counts @ np.square(no_edge, out=no_edge) - sums**2 / days
-    return Resampled(mean * scale * days**0.5, sums / np.sqrt(np.maximum(squares, NEGLIGIBLE)))
+    sums = draws.counts @ no_edge
+    squares = draws.counts @ np.square(no_edge, out=no_edge) - sums**2 / days
+    null_t = sums / np.sqrt(np.maximum(squares, NEGLIGIBLE)) * draws.widening
+    return Resampled(mean * scale * days**0.5, null_t)
 
 
 def tail_share(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:

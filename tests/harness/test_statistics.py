@@ -1,0 +1,206 @@
+from itertools import combinations
+from math import inf, sqrt
+
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+from tarebook.harness.statistics import bootstrap, overfitting
+from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled, draw_days, resample
+from tarebook.harness.statistics.clusters import SAME_BET, independent_bets
+from tarebook.harness.statistics.confidence_set import confidence_p_values
+from tarebook.harness.statistics.newey_west import long_run_covariance, mean_error
+from tarebook.harness.statistics.overfitting import overfitting_probability, splits
+from tarebook.harness.statistics.sharpe import Sharpe, expected_maximum, resampled_ratios
+from tarebook.harness.statistics.stepm import spa_p_value, stepm_p_values
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def six_decimals(value):
+    return pytest.approx(value, abs=5e-7)
+
+
+def test_the_expected_maximum_is_the_published_one():
+    assert expected_maximum(100) == pytest.approx(2.5306028932, abs=1e-10)
+    assert expected_maximum(100, 0.5 / 250) == six_decimals(0.113172)
+    assert expected_maximum(1) == 0 < expected_maximum(2)
+
+
+@pytest.mark.parametrize(
+    ("trials", "skew", "kurtosis", "published"),
+    [(100, -3, 10, 0.900397), (46, -3, 10, 0.950502), (88, 0, 3, 0.950491)],
+)
+def test_the_deflated_sharpe_is_the_published_one(trials, skew, kurtosis, published):
+    ratio = Sharpe(2.5 / sqrt(250), 1250, skew, kurtosis)
+    assert ratio.deflated(trials, 0.5 / 250) == six_decimals(published)
+
+
+@pytest.mark.parametrize(
+    ("months", "moments", "published"),
+    [(24, (), 0.981675), (24, (-2.448, 10.164), 0.913361), (36, (-2.448, 10.164), 0.953505)],
+)
+def test_the_probabilistic_sharpe_is_the_published_one(months, moments, published):
+    assert Sharpe(0.458, months, *moments).probabilistic() == six_decimals(published)
+
+
+@pytest.mark.parametrize(("per_year", "years"), [(252, 2.7310), (52, 2.8288), (12, 3.2398)])
+def test_the_minimum_track_record_is_the_published_one(per_year, years):
+    periods = Sharpe(2 / sqrt(per_year), 0).min_track_record(1 / sqrt(per_year))
+    assert periods / per_year == pytest.approx(years, abs=5e-5)
+
+
+def test_sixty_days_need_a_sharpe_of_about_three_and_a_half():
+    assert Sharpe(3.3709 / sqrt(252), 60).probabilistic() < 0.95
+    assert Sharpe(3.45 / sqrt(252), 60).probabilistic() > 0.95
+    assert Sharpe(0.0, 60).min_track_record() == inf
+
+
+def test_moments_are_measured_with_raw_kurtosis():
+    returns = np.exp(noise(500))
+    expected = (
+        returns.mean() / stats.tstd(returns),
+        500,
+        stats.skew(returns),
+        stats.kurtosis(returns, fisher=False),
+    )
+    assert Sharpe.of(returns) == pytest.approx(expected)
+    assert Sharpe.of(np.zeros(9)) == Sharpe(0, 9)
+
+
+def test_a_draw_holds_every_day_equally_often_in_blocks_of_the_asked_length():
+    counts = draw_days(300, 10, 3_000, 0).counts
+    assert (counts.sum(axis=1) == 300).all()
+    assert abs(counts.mean(axis=0) - 1).max() < 0.08
+    # A block goes on to the next day nine times in ten.
+    assert bootstrap.autocorrelation(counts.T.astype(float)).mean() == pytest.approx(0.89, abs=0.02)
+
+
+def test_blocks_grow_with_persistence_but_leave_at_least_four():
+    assert bootstrap.block_length(noise(8_000)) == 20
+    # By hand, for rho = 0.5: 20 x (1 / 0.75) ** (2 / 3) = 24.2.
+    assert bootstrap.block_length(signal.lfilter([1], [1, -0.5], noise(8_000))) == 24
+    assert bootstrap.block_length(signal.lfilter([1], [1, 0.9], noise(8_000))) == 20
+    assert bootstrap.block_length(np.arange(100.0)) == 25
+
+
+def test_each_draw_is_scaled_by_its_own_standard_deviation(monkeypatch):
+    monkeypatch.setattr(bootstrap, "COLUMNS_AT_ONCE", 2)
+    active, draws = np.exp(noise(200, 3)) * [1e-4, 1e-2, 1], draw_days(200, 5, 20, 0)
+    found = resample(active, draws)
+    assert found.t == pytest.approx(active.mean(axis=0) / active.std(axis=0) * sqrt(200))
+    ratios = resampled_ratios(active[:, 0], draws.counts)
+    for counts, null_t, ratio in zip(draws.counts, found.null_t, ratios, strict=True):
+        drawn = active.repeat(counts.astype(int), axis=0)
+        slow = (drawn.mean(axis=0) - active.mean(axis=0)) / drawn.std(axis=0) * sqrt(200)
+        assert null_t == pytest.approx(slow * (1 + 3 * 5 / 200), abs=1e-4)
+        assert ratio == pytest.approx(drawn[:, 0].mean() / drawn[:, 0].std())
+
+
+def test_a_column_is_tested_from_the_minimum_of_active_days():
+    active = np.zeros((300, 2))
+    active[:MIN_ACTIVE_DAYS] = 1 + noise(MIN_ACTIVE_DAYS, 1) / 10
+    active[0, 0] = 0
+    found = resample(active, draw_days(300, 7, 100, 0))
+    assert found.t[0] == 0 and not found.null_t[:, 0].any()
+    assert found.t[1] > 4
+
+
+def test_the_step_down_by_hand():
+    null_t = np.array([[0, 0, 3.0], [2.0, 0, 0], [0, 0.5, 2.5], [0, 1.5, 0]])
+    # Best first. Column 2 meets draws 3, 2, 2.5, 1.5, of which one reaches 3. Then it leaves, and
+    # no draw of 0, 2, 0.5, 1.5 reaches 2.1, but column 0 may not pass column 2. One reaches 1.
+    assert stepm_p_values(Resampled(np.array([2.1, 1, 3]), null_t)).tolist() == [0.4, 0.4, 0.4]
+    assert stepm_p_values(Resampled(np.array([2.1, 0.5, 4]), null_t)).tolist() == [0.2, 0.6, 0.2]
+
+
+def test_a_stepm_p_value_is_the_largest_of_any_subset_that_holds_the_column():
+    t, null_t = noise(6) + 1.5, noise(500, 6, seed=1)
+    subsets = [list(some) for size in range(1, 7) for some in combinations(range(6), size)]
+    p = [(1 + (null_t[:, some].max(axis=1) >= t[some].max()).sum()) / 501 for some in subsets]
+    closed = [max(x for x, some in zip(p, subsets, strict=True) if i in some) for i in range(6)]
+    assert stepm_p_values(Resampled(t, null_t)).tolist() == closed
+
+
+def test_spa_drops_the_luck_of_plain_losers_only():
+    null_t = np.array([[0, 2.5], [0, 0], [0, 0]])
+    # By hand, for 1,000 days: sqrt(2 ln ln 1000) = 1.966.
+    assert spa_p_value(Resampled(np.array([2, -1.96]), null_t), 1_000) == 0.5
+    assert spa_p_value(Resampled(np.array([2, -1.97]), null_t), 1_000) == 0.25
+    assert spa_p_value(Resampled(np.array([-9.0, -9]), null_t), 1_000) == 1
+
+
+def test_the_confidence_set_is_the_one_that_plain_elimination_gives():
+    returns = noise(300, 8) * np.linspace(0.5, 2, 8) + np.linspace(0.4, 0, 8)
+    counts = draw_days(300, 7, 400, 0).counts
+    mean = returns.mean(axis=0)
+    drawn = counts @ returns / 300 - mean
+    left, expected, highest = list(range(8)), np.ones(8), 0
+    while len(left) > 1:
+        gaps = drawn[:, left, None] - drawn[:, None, left]
+        error = np.sqrt((gaps**2).mean(axis=0)) + np.eye(len(left))
+        t = (mean[None, left] - mean[left, None]) / error
+        highest = max(highest, (1 + ((gaps / error).max(axis=(1, 2)) >= t.max()).sum()) / 401)
+        expected[left.pop(t.max(axis=1).argmax())] = highest
+    assert expected.min() < 0.05 and len(set(expected)) > 4
+    assert confidence_p_values(returns, counts) == pytest.approx(expected)
+
+
+def test_overfitting_takes_every_split_of_sixteen_blocks():
+    assert len(np.unique(splits(), axis=0)) == 12_870
+    assert (splits().sum(axis=1) == 8).all()
+
+
+def test_overfitting_is_what_the_definition_gives(monkeypatch):
+    monkeypatch.setattr(overfitting, "CELLS_AT_ONCE", 10)
+    returns = noise(120, 6) * np.arange(1, 7) + 0.1
+    blocks, below = returns.reshape(6, 20, 6), []
+    for taken in combinations(range(6), 3):
+        halves = blocks[list(taken)], np.delete(blocks, taken, axis=0)
+        inside, outside = (x.mean(axis=(0, 1)) / x.std(axis=(0, 1)) for x in halves)
+        below.append(stats.rankdata(outside)[inside.argmax()] / 7 < 0.5)
+    assert 0 < np.mean(below) == overfitting_probability(returns, 6) < 1
+
+
+@pytest.mark.parametrize("variants", [3, 50])
+def test_noise_is_overfitted_half_of_the_time(variants):
+    found = [overfitting_probability(noise(960, variants, seed=seed)) for seed in range(200)]
+    assert np.mean(found) == pytest.approx(0.5, abs=3 * stats.sem(found))
+
+
+def test_a_real_winner_is_not_overfitted_and_one_variant_has_no_answer():
+    assert overfitting_probability(noise(960, 3) + np.array([1, 0, 0])) == 0
+    assert np.isnan(overfitting_probability(noise(960, 1)))
+    assert np.isnan(overfitting_probability(noise(31, 3)))
+
+
+@pytest.mark.parametrize("lags", [0, 7, None])
+def test_newey_west_agrees_with_arch(lags):
+    from arch.covariance.kernel import Bartlett
+
+    values = signal.lfilter([1], [1, -0.6], noise(400, 2), axis=0) + 3
+    # By hand: 4 x 4 ** (2 / 9) = 5.4.
+    expected = Bartlett(values, 5 if lags is None else lags).cov.long_run
+    assert long_run_covariance(values, lags) == pytest.approx(expected)
+    assert mean_error([np.nan, *values[:, 0]], lags) == pytest.approx(sqrt(expected[0, 0] / 400))
+    assert np.isnan(mean_error([1, np.nan]))
+
+
+def test_planted_bets_are_recovered_whatever_their_sign():
+    planted = np.array([0, 1, 0, 2, 1, 0, 0])
+    returns = noise(2_000, 3)[:, planted] * [1, 1, -1, 1, 5, 1, 1] + noise(2_000, 7, seed=1) / 10
+    bets = independent_bets(returns)
+    assert ((bets.group == bets.group[:, None]) == (planted == planted[:, None])).all()
+    assert np.count_nonzero(np.diff(bets.group[bets.order])) == 2
+    assert bets.correlation == pytest.approx(np.corrcoef(returns.T))
+    assert bets.effective == pytest.approx(7**2 / (4**2 + 2**2 + 1), rel=0.03)
+
+
+@pytest.mark.parametrize(("excess", "count"), [(0.02, 1), (-0.02, 2)])
+def test_bets_merge_at_the_stated_correlation(excess, count):
+    rho = SAME_BET + excess
+    returns = noise(50_000, 2) @ np.array([[1, rho], [0, sqrt(1 - rho**2)]])
+    assert independent_bets(returns).group.max() == count
+    assert independent_bets(returns[:, :1]).effective == 1
