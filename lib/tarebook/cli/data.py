@@ -34,7 +34,7 @@ def pull(
 
     ended = [symbol.upper() for symbol in delisted or ()]
     wanted, nav_tickers = _wanted([*(symbols or ()), *ended], specs)
-    only = [] if offline else None
+    only = () if offline else None
     pulled = pulls.pull(wanted, nav_tickers, only=only, delisted=ended, afresh=afresh)
     lines = [revision.message for revision in pulled.revisions]
     if pulled.snapshot:
@@ -47,8 +47,8 @@ def pull(
         "failures": pulled.failures,
     }
     show(result, "\n".join(lines or ["No snapshot was made."]), as_json=as_json)
-    if pulled.failures or not pulled.snapshot:
-        reasons = pulled.failures or dict.fromkeys(wanted, "nothing is stored")
+    absent = [symbol for symbol in wanted if symbol not in pulled.last_day]
+    if reasons := dict.fromkeys(absent, "nothing is stored") | pulled.failures:
         advice = "Any stored history was kept. Check the symbols, or pull again later."
         lines = ["Some symbols were not fetched.", *pulls.describe_failures(reasons), advice]
         raise TarebookError("\n".join(lines))
@@ -135,7 +135,8 @@ def _wanted(symbols: list[str] | None, specs: list[str] | None) -> tuple[list[st
     if not (symbols or specs):
         every = map(load_plan, sorted((require_workspace().research / "specs").glob("*.toml")))
         plans = [plan for plan in every if plan.file.spec.data == "yahoo"]
-    wanted, nav_tickers = [symbol.upper() for symbol in symbols or ()], {}
+    wanted = [symbol.upper() for symbol in symbols or ()]
+    nav_tickers: dict[str, str] = {}
     for named, tickers in map(needs, plans):
         wanted += named
         nav_tickers |= tickers

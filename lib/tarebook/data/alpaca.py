@@ -50,7 +50,8 @@ def market_data() -> Iterator[Any]:
     except ImportError:
         raise DataError("Alpaca's quotes need an extra: `pip install 'tarebook[paper]'`.") from None
     url = os.environ.get(DATA_URL_VARIABLE, "").rstrip("/").removesuffix("/v2") or None
-    client = StockHistoricalDataClient(*keys() or (), raw_data=True, url_override=url)
+    key, secret = keys() or (None, None)
+    client = StockHistoricalDataClient(key, secret, raw_data=True, url_override=url)
     try:
         yield with_timeout(client)
     except APIError as error:

@@ -34,6 +34,7 @@ def read_costs(name: str | Path) -> pd.Series:
         f"needs a cost_bps from 0 to under {BPS_PER_UNIT:,}": ~costs.between(
             0, BPS_PER_UNIT, "left"
         ),
+        "is in percent, not basis points": table["cost_bps"].astype(str).str.contains("%"),
         "gives its symbol a second cost": costs != costs.groupby(symbols).transform("first"),
     }
     for problem, wrong in checks.items():

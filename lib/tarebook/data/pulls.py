@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,41 +52,36 @@ def pull(
     One that fails keeps its stored history. A kill or a full disk leaves the last snapshot in use.
     """
     wanted, now, result = sorted(set(symbols)), now or clock.now(), Pull()
-    asked, delisted = set(wanted if only is None else only), set(delisted)
+    asked, delisted = wanted if only is None else sorted(set(only)), set(delisted)
     yahoo.require_tickers(wanted)
     with shelf.lock():
         newest = shelf.read_newest()
         stored = {} if afresh else _read_stored(wanted, newest)
         histories = {symbol: stored.get(symbol, _NOTHING) for symbol in wanted}
-        navs = {symbol: histories[symbol].status.nav_ticker for symbol in asked}
-        navs |= {fund: ticker for fund, ticker in (nav_tickers or {}).items() if fund in asked}
-        tickers = [*sorted(asked), *filter(None, navs.values())]
-        replies, result.failures = yahoo.fetch(tickers) if asked else ({}, {})
         through = {symbol: newest[symbol].through if symbol in stored else "" for symbol in wanted}
-        for symbol in sorted(asked):
-            old = histories[symbol]
-            status = old.status._replace(nav_ticker=navs[symbol])
-            histories[symbol] = _refreshed(
-                symbol, old._replace(status=status), replies, now, result
-            )
-            if result.failures.get(symbol) in (None, yahoo.NOT_FOUND):
+        navs = {symbol: history.status.nav_ticker for symbol, history in histories.items()}
+        navs |= nav_tickers or {}
+        replies, result.failures = yahoo.fetch([*asked, *filter(None, map(navs.get, asked))])
+        for symbol in asked:
+            old = _with_status(histories[symbol], nav_ticker=navs[symbol])
+            histories[symbol] = _refreshed(symbol, old, replies, now, result)
+            if _is_final(result.failures.get(symbol)):
                 through[symbol] = _last_close(now)
-        for symbol, (bars, status, _) in histories.items():
-            behind = NOT_PULLED if through[symbol] < max(through.values()) else None
-            status = status._replace(
-                failure=status.failure or behind, delisted=status.delisted or symbol in delisted
-            )
-            histories[symbol] = History(bars, status)
-            if status.delisted:
+        latest = max(through.values(), default="")
+        for symbol, history in histories.items():
+            if through[symbol] < latest and not history.status.failure:
+                history = _with_status(history, failure=NOT_PULLED)
+            if symbol in delisted or history.status.delisted:
+                history = _with_status(history, delisted=True)
                 result.failures.pop(symbol, None)
-            if len(bars):
-                result.last_day[symbol] = as_day(bars["close"].last_valid_index())
+            if len(history.bars):
+                result.last_day[symbol] = as_day(history.bars["close"].last_valid_index())
+            elif afresh:
+                # Starting afresh forgets nothing that it could not fetch again.
+                del through[symbol]
+            histories[symbol] = history
         if result.last_day:
-            result.snapshot = name = snapshots.save(histories, stored)
-            # Starting afresh forgets no symbol that it failed to fetch.
-            moved = result.last_day.keys() | (wanted - newest.keys()) if afresh else wanted
-            shelf.write_newest(newest | {key: shelf.Newest(name, through[key]) for key in moved})
-            shelf.prune()
+            result.snapshot = shelf.put(histories, stored, through)
     return result
 
 
@@ -120,19 +116,19 @@ def _current(symbols: list[str], nav_tickers: Mapping[str, str], offline: bool) 
     newest = shelf.read_newest()
     names = {newest[symbol].snapshot for symbol in symbols if symbol in newest}
     entries = {name: snapshots.read_header(name).entries for name in names}
-
-    def is_stored(symbol: str) -> bool:
-        if symbol not in newest:
-            return False
-        held = entries[newest[symbol].snapshot][symbol].status.nav_ticker
-        return held == nav_tickers.get(symbol, held)
-
-    due = [symbol for symbol in symbols if not is_stored(symbol)]
-    if offline and due:
-        raise _no_prices(dict.fromkeys(due, "it has not been pulled, and this run is offline"))
-    if not offline:
-        last_close = _last_close(clock.now())
-        due = [symbol for symbol in symbols if symbol in due or newest[symbol].through < last_close]
+    last_close = "" if offline else _last_close(clock.now())
+    absent, due = [], []
+    for symbol in symbols:
+        status = entries[newest[symbol].snapshot][symbol].status if symbol in newest else None
+        if status is None or nav_tickers.get(symbol, status.nav_ticker) != status.nav_ticker:
+            absent.append(symbol)
+        elif newest[symbol].through < last_close or not (
+            offline or status.delisted or _is_final(status.failure or status.nav_failure)
+        ):
+            due.append(symbol)
+    if offline and absent:
+        raise _no_prices(dict.fromkeys(absent, "it has not been pulled, and this run is offline"))
+    due += absent
     if not due and len(names) == 1:
         return names.pop()
     result = pull(symbols, nav_tickers, only=due)
@@ -151,11 +147,11 @@ def _refreshed(
         if _cut_short(old.bars["close"], bars["close"]):
             result.failures[symbol] = CUT_SHORT
     if symbol in result.failures:
-        return old._replace(status=old.status._replace(failure=result.failures[symbol]))
+        return _with_status(old, failure=result.failures[symbol])
     if today != yahoo.Action():
         result.today[symbol] = today
     navs = old.bars["nav"] / split_since(old.bars, bars)
-    if nav_ticker in replies:
+    if nav_ticker and nav_ticker in replies:
         # A NAV series may not list its fund's split, so the fund's decides.
         reply = replies[nav_ticker]
         posted = yahoo.finished(reply._replace(bars=reply.bars.assign(split=0.0)), now)[0]["close"]
@@ -170,6 +166,15 @@ def _refreshed(
     return History(
         bars, Status(nav_ticker, None, nav_failure, len(silent_days) >= DELISTED_AFTER_DAYS)
     )
+
+
+def _with_status(history: History, **changes: Any) -> History:
+    return history._replace(status=history.status._replace(**changes))
+
+
+def _is_final(failure: str | None) -> bool:
+    """Whether asking again before the next close would get the same answer."""
+    return failure in (None, yahoo.NOT_FOUND)
 
 
 def _cut_short(old: pd.Series, new: pd.Series) -> bool:

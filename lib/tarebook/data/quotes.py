@@ -81,7 +81,8 @@ def live_quotes(symbols: Iterable[str]) -> dict[str, Quote]:
 
 def _from_alpaca(symbols: list[str]) -> dict[str, Quote]:
     spelled = {symbol: alpaca.to_alpaca(symbol) for symbol in symbols if alpaca.could_list(symbol)}
-    asked, found = list(spelled.values()), {}
+    asked = list(spelled.values())
+    found: dict[str, dict] = {}
     with alpaca.market_data() as client:
         from alpaca.data.requests import StockLatestQuoteRequest
 
@@ -101,9 +102,9 @@ def _from_yahoo(symbols: list[str]) -> dict[str, Quote]:
     if outages and not replies:
         raise DataError(f"There are no quotes: {outages[0]}. Check the network and try again.")
     return {
-        symbol: Quote(symbol, _utc(meta["regularMarketTime"]), "yahoo", last=float(price))
-        for symbol, (_, meta) in replies.items()
-        if (price := meta["regularMarketPrice"]) is not None and meta["regularMarketTime"]
+        symbol: Quote(symbol, _utc(reply.last_time), "yahoo", last=float(reply.last_price))
+        for symbol, reply in replies.items()
+        if reply.last_price is not None and reply.last_time
     }
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from filelock import BaseFileLock, FileLock
 
 from tarebook.data import snapshots
+from tarebook.data.snapshots import History
 from tarebook.errors import DataError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import FOLDERS
@@ -44,10 +45,22 @@ def read_newest() -> dict[str, Newest]:
     return {symbol: Newest(*newest) for symbol, newest in content["symbols"].items()}
 
 
-def write_newest(newest: Mapping[str, Newest]) -> None:
-    """The step that puts a saved snapshot into use."""
-    with replacing(snapshots.folder() / "newest.json") as scratch:
-        scratch.write_text(json.dumps({"format": snapshots.FORMAT, "symbols": newest}))
+def put(
+    histories: Mapping[str, History], stored: Mapping[str, History], through: Mapping[str, str]
+) -> str:
+    """Save a snapshot, and only then make it the newest for the symbols of `through`."""
+    try:
+        name = snapshots.save(histories, stored)
+        newest = read_newest() | {symbol: Newest(name, day) for symbol, day in through.items()}
+        with replacing(snapshots.folder() / "newest.json") as scratch:
+            scratch.write_text(json.dumps({"format": snapshots.FORMAT, "symbols": newest}))
+    except OSError as cause:
+        raise DataError(
+            f"Cannot save a snapshot in {snapshots.folder()}: {cause}. The last good one is still "
+            "in use. If the disk is full, `tarebook data prune` may free some of it."
+        ) from None
+    prune()
+    return name
 
 
 def names() -> list[str]:

@@ -12,9 +12,9 @@ import pandas as pd
 from tarebook.book.costs import BPS_PER_UNIT, SLIPPAGE_BPS
 from tarebook.calendar import Calendar, get_calendar
 from tarebook.data import alpaca, clock, tables
-from tarebook.data.progress import track
 from tarebook.data.quotes import MAX_QUOTE_AGE, why_unusable
 from tarebook.errors import DataError
+from tarebook.harness.progress import progress
 from tarebook.market.market import Market
 
 SAMPLED_DAYS = 5
@@ -81,10 +81,11 @@ def sample_alpaca(symbols: Iterable[str], days: int = SAMPLED_DAYS) -> pd.DataFr
     calendar = get_calendar()
     closed = calendar.days[calendar.days <= calendar.last_closed_day(clock.now())]
     moments = [calendar.close_time(day) - SAMPLED_BEFORE_CLOSE for day in closed[-days:]]
+    listed = list(filter(alpaca.could_list, symbols))
     with alpaca.market_data() as client:
         rows = [
             (symbol, raw["bp"], raw["ap"], moment, pd.Timestamp(raw["t"]))
-            for symbol in track(list(filter(alpaca.could_list, symbols)), "Alpaca")
+            for symbol in progress((symbol for symbol in listed), len(listed), "Alpaca")
             for moment in moments
             for raw in _quotes_before(client, alpaca.to_alpaca(symbol), moment)
         ]

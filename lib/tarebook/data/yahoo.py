@@ -3,17 +3,17 @@
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tarebook.data.progress import track
 from tarebook.errors import DataError
+from tarebook.harness.progress import progress
 
 RETRY_WAITS_SECONDS = (1.0, 4.0)
 TIMEOUT_SECONDS = 20
@@ -46,10 +46,15 @@ _COLUMNS = {
 
 
 class Reply(NamedTuple):
-    """`bars` are split-adjusted as of the reply, and may end with an unfinished one."""
+    """`bars` are split-adjusted as of the reply, and may end with an unfinished one.
+
+    `bell` is when the current trading day closes, in the exchange's zone.
+    """
 
     bars: pd.DataFrame
-    meta: Mapping[str, Any]
+    bell: pd.Timestamp
+    last_price: float | None
+    last_time: pd.Timestamp | None
 
 
 class Action(NamedTuple):
@@ -63,6 +68,8 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
     """Each ticker's reply, or why there is none after a bounded number of tries."""
     wanted = list(dict.fromkeys(tickers))
     require_tickers(wanted)
+    if not wanted:
+        return {}, {}
     failed_in_a_row = 0
 
     def attempt(ticker: str) -> Reply | str:
@@ -79,7 +86,9 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
         return outcome
 
     with _raising(), ThreadPoolExecutor(THREADS) as pool:
-        arriving = track(pool.map(attempt, wanted), "Yahoo", len(wanted))
+        arriving = progress(
+            (outcome for outcome in pool.map(attempt, wanted)), len(wanted), "Yahoo"
+        )
         outcomes = dict(zip(wanted, arriving, strict=True))
     return (
         {ticker: reply for ticker, reply in outcomes.items() if isinstance(reply, Reply)},
@@ -100,20 +109,19 @@ def require_tickers(tickers: list[str]) -> None:
 
 def finished(reply: Reply, now: datetime) -> tuple[pd.DataFrame, Action]:
     """The bars that are complete at `now`, as they stood at the last close, and today's action."""
-    bars, hours = reply.bars, reply.meta["currentTradingPeriod"]["regular"]
-    today = pd.Timestamp(now).tz_convert(reply.meta["exchangeTimezoneName"]).date()
-    closed = hours["end"].date() == today and now >= hours["end"] + SETTLING
-    is_today = bars.index == pd.Timestamp(today)
-    complete = (bars.index < pd.Timestamp(today)) | is_today & (
-        closed or hours["start"].date() > today
-    )
+    bars, bell = reply.bars, reply.bell
+    local = pd.Timestamp(now).tz_convert(bell.tz).tz_localize(None)
+    today = local.normalize()
+    # In the evening, the hours given may already be the next day's.
+    closed = bell.date() >= today.date() and local >= local.combine(today, bell.time()) + SETTLING
+    complete = bars.index <= today if closed else bars.index < today
     done, rest = bars[complete].copy(), bars[~complete]
     # A split in a dropped bar has restated the others, and would then be applied twice.
     pending = rest["split"].replace(0, 1).prod()
     scale = restatement(done["close"], rest["close"].bfill().iloc[:1] * pending, pending)
     done[PER_SHARE] *= scale
     done["volume"] /= scale
-    bar = bars[is_today & ~complete].sum()
+    bar = rest[rest.index == today].sum()
     # Dividends often include the capital gain. Whether these do shows only after the close.
     cash = bar["dividend"] + (bar["capital_gain"] if bar["capital_gain"] > bar["dividend"] else 0)
     return done, Action(float(bar["split"] or 1), float(cash * pending))
@@ -154,9 +162,8 @@ def _ask(ticker: str, period: str) -> Reply | str:
             return UNREADABLE
         bars = table.rename(columns=_COLUMNS).reindex(columns=_COLUMNS.values(), fill_value=0)
         bars = bars.astype(float).groupby(table.index.tz_localize(None).normalize()).max()
-        hours = ("currentTradingPeriod", "exchangeTimezoneName")
-        last = ("regularMarketPrice", "regularMarketTime")
-        return Reply(bars, {key: meta[key] for key in hours} | {key: meta.get(key) for key in last})
+        bell = meta["currentTradingPeriod"]["regular"]["end"]
+        return Reply(bars, bell, meta.get("regularMarketPrice"), meta.get("regularMarketTime"))
     except exceptions.YFRateLimitError:
         return RATE_LIMITED
     except exceptions.YFPricesMissingError as error:
