@@ -4,29 +4,88 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tarebook.data.corrections import find_corrections
+from tarebook.data.cost_tables import read_costs
 from tarebook.data.load import load
+from tarebook.data.scores import series_read, with_scores
+from tarebook.data.sources import is_named_source
+from tarebook.data.universes import Universe, read_universe
+from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.harness.settings import Settings
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
-from tarebook.workspace.spec import read_spec
+from tarebook.workspace.spec import Named, SpecFile, read_spec
 
 
 def load_plan(name: str | Path) -> Plan:
     """A spec by name or path. No prices are read."""
     file = read_spec(name)
     spec = file.spec
+    naming = [sleeve if sleeve.symbols or sleeve.universe else spec for sleeve in spec.sleeve]
+    universes = [_universe(named, file) for named in naming]
     sleeves = tuple(
-        Sleeve(file.rule(sleeve), sleeve.share, sleeve.params, sleeve.symbols or spec.symbols)
-        for sleeve in spec.sleeve
+        Sleeve(file.rule(sleeve), sleeve.share, sleeve.params, list(universe.symbols) or None)
+        for sleeve, universe in zip(spec.sleeve, universes, strict=True)
     )
-    named = dict.fromkeys(symbol for sleeve in sleeves for symbol in sleeve.symbols or ())
-    symbols = tuple(named) if all(sleeve.symbols for sleeve in sleeves) else None
-    settings = Settings(**{entry.name: getattr(spec, entry.name) for entry in fields(Settings)})
-    return Plan(file, sleeves, settings, symbols)
+    every = dict.fromkeys(symbol for universe in universes for symbol in universe.symbols)
+    symbols = tuple(every) if all(sleeve.symbols for sleeve in sleeves) else None
+    keywords = {entry.name: getattr(spec, entry.name) for entry in fields(Settings)}
+    if isinstance(spec.cost_bps, str):
+        table = spec.cost_bps if spec.cost_bps.endswith(".csv") else f"costs/{spec.cost_bps}.csv"
+        keywords["cost_bps"] = read_costs(file.locate(table)).to_dict()
+    required = {symbol for named in naming for symbol in named.symbols or ()}
+    optional = tuple(symbol for symbol in every if symbol not in required)
+    return Plan(file, sleeves, Settings(**keywords), symbols, _merged(universes, optional, file))
+
+
+def _universe(named: Named, file: SpecFile) -> Universe:
+    if named.universe:
+        return read_universe(named.universe, file.path.parent)
+    return Universe(tuple(dict.fromkeys(named.symbols or ())))
+
+
+def _merged(universes: list[Universe], optional: tuple[str, ...], file: SpecFile) -> dict[str, Any]:
+    """The fields of one Universe for all sleeves, as plain data that freezing can pin."""
+    spells: dict[str, Any] = {}
+    for universe in universes:
+        for symbol in universe.symbols:
+            own = universe.spells.get(symbol)
+            if spells.setdefault(symbol, own) != own:
+                raise DataError(
+                    f"{file.path} gives {symbol} a different membership in two sleeves. "
+                    "One book has one membership: use one universe for both."
+                )
+    merged = {
+        "symbols": optional,
+        "sectors": {name: it for part in universes for name, it in part.sectors.items()},
+        "nav_tickers": {name: it for part in universes for name, it in part.nav_tickers.items()},
+        # Members that no sleeve names are kept, as reports count those with no prices.
+        "spells": {name: it for part in universes for name, it in part.spells.items()},
+    }
+    return {name: value for name, value in merged.items() if value}
+
+
+def needs(plan: Plan) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The symbols that a pull must fetch for a plan, and the NAV tickers of its funds."""
+    symbols = tuple(dict.fromkeys(name for sleeve in plan.sleeves for name in sleeve.symbols or ()))
+    known = plan.universe.get("nav_tickers", {})
+    return symbols, {symbol: known[symbol] for symbol in symbols if symbol in known}
 
 
 def load_market(plan: Plan, data: Any = None, *, offline: bool = False) -> Market:
     """The plan's prices, from `data` or else from where its spec says."""
-    spec = plan.file.spec
-    return load(spec.data if data is None else data, symbols=plan.symbols, calendar=spec.calendar)
+    file, spec = plan.file, plan.file.spec
+    if data is None:
+        data = spec.data if is_named_source(spec.data) else file.locate(spec.data)
+    market = load(
+        data,
+        symbols=plan.symbols,
+        universe=Universe(**plan.universe),
+        calendar=spec.calendar,
+        prices=spec.prices,
+        cash_rate=None if spec.cash_rate is None else file.locate(spec.cash_rate),
+        corrections=find_corrections(file.path.parent),
+        offline=offline,
+    )
+    return with_scores(market, series_read(spec))

@@ -1,0 +1,22 @@
+"""What can be wrong with a symbol's as-traded history.
+
+A value is corrected where another column proves the right one. A run stops where a column
+contradicts a gain or loss, or where a jump is exactly reversed. Anything else only warns.
+"""
+
+from tarebook.data.checks import bars, distributions, moves, navs, witness
+from tarebook.data.history import History
+
+
+def check(history: History) -> None:
+    """Each check sees what those before it corrected, and passes over what they made a fault."""
+    if not len(history.priced):
+        history.flag("warning", "no prices", "there are no prices.")
+        return
+    bars.mend_closes(history)
+    distributions.check(history)
+    witness.check(history)
+    bars.check_ranges(history)
+    moves.check(history)
+    navs.check(history)
+    bars.check_runs(history)

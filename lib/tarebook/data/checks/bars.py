@@ -1,0 +1,126 @@
+"""Impossible values, missing days, and stale or zero-volume runs."""
+
+import numpy as np
+
+from tarebook.data.history import BAR, NO_ACTION, Fix, History, size
+from tarebook.errors import DataError
+from tarebook.market.actions import DELISTED_AFTER_DAYS
+
+# Pence for pounds, or cents for dollars.
+SLIP = 100.0
+# Two values of one thing contradict each other beyond this ratio.
+CONTRADICTION = 1.2
+# Rounding alone can put a close this far outside its range.
+ROUNDING = 1.001
+# No real high is this many times its low.
+WIDEST_BAR = 20.0
+MAX_NEGATIVE_SHARE = 0.2
+STALE_DAYS = 10
+ZERO_VOLUME_DAYS = 3
+
+
+def drop_impossible(history: History, where: str) -> None:
+    """Set aside what cannot be a price, a volume or an action, before anything divides by it."""
+    for name, cells in list(history.values.items()):
+        least = np.fmin.reduce(cells, initial=np.inf)
+        may_be_zero = name in ("volume", "dividend", "capital_gain")
+        if (least > 0 or (least == 0 and may_be_zero)) and not np.isinf(cells).any():
+            continue
+        rows = np.flatnonzero((cells < 0 if may_be_zero else cells <= 0) | np.isinf(cells))
+        if name == "close" and (cells < 0).sum() > max(len(cells) * MAX_NEGATIVE_SHARE, 1):
+            raise DataError(
+                f"{where}: {history.symbol} is often negative, so it is not a price. Compound "
+                "returns into prices first, or read factors with tb.load_factors."
+            )
+        history.put(name, rows, NO_ACTION.get(name, np.nan))
+        text = f"the {name} on {{days}} is zero, negative or infinite, and was set aside."
+        history.flag("corrected", "impossible value", text, rows)
+        if name == "close" and len(priced := history.priced):
+            _check_ending(history, history.doubted(rows[rows > priced[-1]]), priced[-1])
+
+
+def _check_ending(history: History, zeros: np.ndarray, last_priced: int) -> None:
+    """Closes that end at zero are a total loss or a filler, and the two book very differently."""
+    if len(zeros):
+        text = (
+            f"the closes are not positive from {history.dates[zeros[0]]} on. The correction "
+            "books a total loss; accepting treats them as missing, and sells at the last price."
+        )
+        fix = Fix(zeros[0], zeros[-1], "prices", f"{history.close[last_priced] / 1e6:.3g}")
+        history.fault("impossible value", text, zeros[0], zeros[-1], fix)
+
+
+def mend_closes(history: History) -> None:
+    """A stray close that fits its own high and low once rescaled by 100 is proved by them."""
+    if len(rows := _stray_closes(history)):
+        close, high, low = (history.values[name][rows] for name in ("close", "high", "low"))
+        mended = np.where(close > high, close / SLIP, close * SLIP)
+        fits = (mended <= high * ROUNDING) & (mended * ROUNDING >= low)
+        history.put("close", rows[fits], mended[fits])
+        text = "the close on {days} was 100 times off its own high and low, and was rescaled."
+        history.flag("corrected", "100x slip", text, rows[fits])
+
+
+def _stray_closes(history: History) -> np.ndarray:
+    """Closes far outside their day's range, where the range is nearer the closes around it."""
+    close = history.close
+    high, low = history.values.get("high", close), history.values.get("low", close)
+    outside = (close > high * CONTRADICTION) | (close * CONTRADICTION < low)
+    rows = history.doubted(outside)
+    if not len(rows) or not len(sound := np.flatnonzero(~outside & ~np.isnan(close))):
+        return rows[:0]
+    rows = rows[high[rows] >= low[rows]]
+    nearby = np.interp(rows, sound, close[sound])
+    return rows[size(close[rows] / nearby) > size((high[rows] + low[rows]) / 2 / nearby)]
+
+
+def check_ranges(history: History) -> None:
+    """Each bar against its own high and low."""
+    close, values = history.close, history.values
+    if not (others := values.keys() & BAR[:-1]):
+        return
+    opened = values.get("open", close)
+    top, bottom = np.fmax(close, opened), np.fmin(close, opened)
+    high, low = values.get("high", top), values.get("low", bottom)
+    excess = np.fmax(top / high, low / bottom)
+    wrong = (excess > CONTRADICTION) | (high > low * WIDEST_BAR)
+    for row in _stray_closes(history) if wrong.any() else ():
+        text = (
+            f"the close on {history.dates[row]} is {close[row]:g}, far outside that day's range "
+            f"of {low[row]:g} to {high[row]:g}."
+        )
+        history.fault("impossible bar", text, row, row, Fix(row, row, "prices", ""))
+    text = "the open or close lies outside the high and low on {days}."
+    history.flag("warning", "impossible bar", text, history.doubted((excess > ROUNDING) & ~wrong))
+    if len(rows := history.doubted(wrong)):
+        history.scale(others, np.nan, rows)
+        text = "the open, high and low on {days} do not fit the close, and were set aside."
+        history.flag("corrected", "impossible bar", text, rows)
+
+
+def check_runs(history: History) -> None:
+    priced, close = history.priced, history.close
+    if priced[-1] - priced[0] >= len(priced):
+        gaps = np.isnan(close)
+        gaps[: priced[0]] = gaps[priced[-1] :] = False
+        expected = priced[-1] - priced[0] + 1
+        text = f"{expected:,} trading days were expected and {len(priced):,} found. "
+        text += "There is no price on {days}."
+        if np.diff(priced).max() > DELISTED_AFTER_DAYS:
+            text += f" A backtest takes a gap of {DELISTED_AFTER_DAYS} days for a delisting."
+        history.flag("warning", "missing days", text, np.flatnonzero(gaps))
+    _flag_runs(history, close[1:] == close[:-1], STALE_DAYS - 1, "stale price")
+    volume = history.values.get("volume")
+    if volume is not None and (volume > 0).any():
+        _flag_runs(history, volume == 0, ZERO_VOLUME_DAYS, "zero volume")
+
+
+def _flag_runs(history: History, marked: np.ndarray, shortest: int, kind: str) -> None:
+    if np.count_nonzero(marked) < shortest:
+        return
+    first, end = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
+    # A run of equal pairs has one more day than it has pairs.
+    lengths = end - first + len(history.dates) - len(marked)
+    what = "the close does not move" if kind == "stale price" else "the volume is zero"
+    text = f"{what} for up to {lengths.max():,} days on end, from {{days}}."
+    history.flag("warning", kind, text, history.doubted(first[end - first >= shortest]))

@@ -1,0 +1,120 @@
+"""Distributions that are counted twice, or that the price never paid."""
+
+import numpy as np
+
+from tarebook.data.checks.bars import SLIP
+from tarebook.data.history import Fix, History, size
+
+# As shares of the price before. An ordinary day's move hides a smaller payment than LARGE.
+LARGE_YIELD = 0.05
+HUGE_YIELD = 0.25
+VISIBLE_YIELD = 0.001
+# How nearly adj_close must imply an amount to prove it.
+PROOF = 1.05
+REPEAT_DAYS = 3
+
+
+def check(history: History) -> None:
+    if "capital_gain" in history.values:
+        _add_capital_gains(history)
+    if "dividend" not in history.values:
+        return
+    rows, before = _paid_rows(history, "dividend")
+    if not len(rows):
+        return
+    split, close = history.action("split")[rows], history.close[rows]
+    share, fall = history.values["dividend"][rows] / before, 1 - close * split / before
+    if history.witness is not None:
+        implied = 1 - (1 - fall) / history.growth(history.witness)[rows]
+        _check_against_adjusted(history, rows, share, implied)
+        share = history.values["dividend"][rows] / before
+    unpaid = (share > LARGE_YIELD) & (fall < share / 2)
+    spun_off = rows[unpaid & (split > 1)]
+    if len(spun_off):
+        history.put("dividend", spun_off, 0.0)
+        text = (
+            "a spin-off on {days} is entered as both a split and a dividend. The split accounts "
+            "for the whole fall in price, so the dividend was dropped."
+        )
+        history.flag("corrected", "counted twice", text, spun_off)
+    unpaid &= split <= 1
+    huge = (unpaid & (share > HUGE_YIELD)) | (np.isnan(close) & (share >= 1))
+    for row, size_of in zip(rows[huge], share[huge], strict=True):
+        text = (
+            f"the dividend on {history.dates[row]} is {size_of:.0%} of the price, "
+            "but the price does not fall by it."
+        )
+        history.fault("false dividend", text, row, row, Fix(row, row, "dividend", "0"))
+    text = "the price does not fall by the large dividend on {days}."
+    history.flag("warning", "false dividend", text, rows[unpaid & ~huge])
+    text = "the dividend on {days} repeats the one just before it, and may be counted twice."
+    history.flag("warning", "counted twice", text, rows[_repeats(history, rows)])
+
+
+def _paid_rows(history: History, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The doubted rows that pay something, and the last close before each."""
+    priced = history.priced
+    rows = history.doubted(history.values[name] > 0)
+    rows = rows[rows > priced[0]]
+    return rows, history.close[priced[priced.searchsorted(rows) - 1]]
+
+
+def _repeats(history: History, rows: np.ndarray) -> np.ndarray:
+    """Which payments equal the one a day or two before. Some funds do pay every day."""
+    paid = history.values["dividend"][rows]
+    soon = np.diff(rows, prepend=-np.inf, append=np.inf) <= REPEAT_DAYS
+    return soon[:-1] & ~soon[1:] & ~np.roll(soon[:-1], 1) & (paid == np.roll(paid, 1)) & (paid > 0)
+
+
+def _check_against_adjusted(
+    history: History, rows: np.ndarray, share: np.ndarray, implied: np.ndarray
+) -> None:
+    """`implied` is the yield that adj_close shows on each of the rows."""
+    shown = implied > VISIBLE_YIELD
+    for times in (2.0, SLIP):
+        wrong = rows[shown & (size(share / times / np.where(shown, implied, 1)) < PROOF)]
+        if len(wrong):
+            history.scale(["dividend"], 1 / times, wrong)
+            text = (
+                f"the dividend on {{days}} was {times:g} times what adj_close shows, and was cut."
+            )
+            history.flag("corrected", "counted twice", text, wrong)
+    absent = (np.abs(implied) < share / 10) & (share > VISIBLE_YIELD)
+    for second in np.flatnonzero(_repeats(history, rows)):
+        if absent[second] != absent[second - 1]:
+            row = rows[second if absent[second] else second - 1]
+            history.put("dividend", row, 0.0)
+            text = (
+                "the dividend on {days} is listed twice but is in adj_close once. It is paid once."
+            )
+            history.flag("corrected", "counted twice", text, row)
+
+
+def _add_capital_gains(history: History) -> None:
+    """Yahoo's dividend sometimes includes that day's capital gain. The fall in price may tell."""
+    dividend, gain = history.action("dividend"), history.values["capital_gain"]
+    rows, before = _paid_rows(history, "capital_gain")
+    del history.values["capital_gain"]
+    if not gain.any():
+        return
+    history.values["dividend"] = dividend + gain
+    could = dividend[rows] >= gain[rows]
+    rows, before = rows[could], before[could]
+    quiet = history.growth()[(dividend == 0) & (gain == 0)]
+    quiet = np.abs(quiet[~np.isnan(quiet)] - 1)
+    noise = 2 * np.median(quiet) if len(quiet) else 0.0
+    # 0 if the price fell by the dividend alone, and 1 if by both.
+    fell = (before - history.close[rows] * history.action("split")[rows] - dividend[rows]) / gain[
+        rows
+    ]
+    visible = gain[rows] / before > 2 * noise
+    apart = visible & (np.abs(fell - 1) < 1 / 3)
+    within = ~apart & ((visible & (np.abs(fell) < 1 / 3)) | (dividend[rows] == gain[rows]))
+    history.put("dividend", rows[~apart], dividend[rows[~apart]])
+    text = "the dividend on {days} already includes the capital gain, which is paid once."
+    history.flag("corrected", "counted twice", text, rows[within])
+    text = (
+        "the dividend on {days} may or may not include the capital gain. Only the dividend is "
+        "paid; accept the row in the corrections file to pay both."
+    )
+    history.flag("warning", "counted twice", text, rows[~apart & ~within])

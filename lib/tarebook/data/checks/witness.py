@@ -1,0 +1,78 @@
+"""What a holder would earn, against the table's other price column: adj_close, or the close."""
+
+import numpy as np
+
+from tarebook.data.checks.bars import CONTRADICTION
+from tarebook.data.checks.moves import rescale, round_ratio, scale_before
+from tarebook.data.history import BAR, History, size
+
+# Vendors' returns differ by up to this for no reason worth a word.
+DISAGREEMENT = 1.02
+EXACT = 1.005
+# Growth a day beyond which adj_close holds dividends that the table does not list.
+DAILY_DRIFT = 1e-5
+
+
+def check(history: History) -> None:
+    if history.witness is None:
+        return
+    growth, second = history.growth(), history.growth(history.witness)
+    gap = growth / second
+    rows = history.doubted(size(gap) > DISAGREEMENT)
+    if len(rows):
+        # Yahoo takes a dividend off the close before, where a holder adds it to the close after.
+        bare = history.growth(history.close) * history.action("split")
+        yahoo_gap = bare[rows] / np.maximum(1 - growth[rows] + bare[rows], 1e-9) / second[rows]
+        rows = rows[size(yahoo_gap) > DISAGREEMENT]
+    by_split = size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT
+    wilder = size(growth[rows]) > size(second[rows])
+    false = wilder & ((size(gap[rows]) > CONTRADICTION) | by_split)
+    if history.traded_column == "close":
+        text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
+        history.flag("warning", "adj_close", text, rows[~false])
+        drift = 1 / np.nanprod(np.delete(gap, rows))
+        if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
+            text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
+            history.flag("warning", "dividends", text)
+    waiting, splits = list(rows[false]), rows[by_split]
+    while waiting:
+        row = waiting.pop(0)
+        if waiting and size(gap[row] * gap[waiting[0]]) < DISAGREEMENT:
+            _mend_run(history, np.arange(row, waiting.pop(0)), gap[row])
+        else:
+            _mend_step(history, row, growth[row], second[row], by_split=row in splits)
+
+
+def _other(history: History) -> str:
+    return "adj_close" if history.traded_column == "close" else "close"
+
+
+def _mend_run(history: History, rows: np.ndarray, gap: float) -> None:
+    gap = round_ratio(gap, EXACT) or gap
+    rescale(history, rows, 1 / gap)
+    text = (
+        f"prices on {{days}} were {gap:.4g} times what {_other(history)} shows. They were rescaled."
+    )
+    history.flag("corrected", "slip", text, rows)
+
+
+def _mend_step(history: History, row: int, earned: float, shown: float, *, by_split: bool) -> None:
+    """A gap that never closes is proved only if it is a split's size."""
+    gap, split, other = earned / shown, history.action("split")[row], _other(history)
+    if by_split:
+        factor = size(split) ** np.sign(gap - 1)
+        history.scale([*BAR, "dividend"], factor, slice(row))
+        history.scale(["volume"], 1 / factor, slice(row))
+        text = f"the split on {{days}} was applied twice or not at all, as {other} shows. "
+        history.flag("corrected", "split", text + "Earlier prices were rescaled.", row)
+    elif other == "adj_close" and (simple := round_ratio(gap, EXACT)):
+        history.put("split", row, split / simple)
+        text = f"adj_close shows an unlisted split of {1 / simple:.4g} on {{days}}. It was added."
+        history.flag("corrected", "split", text, row)
+    else:
+        text = (
+            f"a holder would earn {earned - 1:+.1%} on {history.dates[row]}, "
+            f"but {other} shows {shown - 1:+.1%}."
+        )
+        column = "unadjusted" if other == "adj_close" else "adj_close"
+        history.fault("contradiction", text, row, row, scale_before(history, row, gap, column))

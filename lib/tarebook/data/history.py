@@ -1,0 +1,161 @@
+"""One symbol's rows on their way into a Market, and what was found in them."""
+
+import csv
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from io import StringIO
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tarebook.calendar import Calendar
+
+BAR = ("open", "high", "low", "close")
+# What a row holds when nothing happened.
+NO_ACTION = {"dividend": 0.0, "capital_gain": 0.0, "split": 1.0}
+CORRECTIONS_FILE = "research/corrections.csv"
+DAYS_LISTED = 5
+
+Severity = Literal["note", "warning", "corrected", "fault"]
+
+
+class Flag(NamedTuple):
+    """A finding before its symbol is written into it. It concerns `first` to `last`."""
+
+    severity: Severity
+    kind: str
+    text: str
+    first: np.datetime64 | None
+    last: np.datetime64 | None
+
+
+class Fix(NamedTuple):
+    """A line of the corrections file. With no `first`, it runs from the start."""
+
+    first: int | None
+    last: int
+    field: str
+    value: str
+
+
+@dataclass(eq=False)
+class History:
+    """Arrays may be the user's own, so they are replaced and never written to.
+
+    `witness` is a second price series, free of splits, against which the first is checked.
+    Days in the `settled` spans were accepted by the user or are already faults.
+    """
+
+    symbol: str
+    dates: np.ndarray
+    values: dict[str, np.ndarray]
+    written_close: np.ndarray | None = None
+    witness: np.ndarray | None = None
+    traded_column: str = "close"
+    flags: list[Flag] = field(default_factory=list)
+    settled: list[tuple[np.datetime64, np.datetime64]] = field(default_factory=list)
+
+    @property
+    def close(self) -> np.ndarray:
+        return self.values["close"]
+
+    @property
+    def priced(self) -> np.ndarray:
+        return np.flatnonzero(~np.isnan(self.close))
+
+    def action(self, name: str) -> np.ndarray:
+        known = self.values.get(name)
+        return np.full(len(self.dates), NO_ACTION[name]) if known is None else known
+
+    def growth(self, prices: np.ndarray | None = None) -> np.ndarray:
+        """What a dollar held since the close before is worth at each close; or as `prices` say."""
+        rows = self.priced if np.isnan(self.close).any() else slice(None)
+        worth, paid = (self.close if prices is None else prices), 0.0
+        if prices is None and self.values.keys() & NO_ACTION:
+            split = self.action("split")
+            shares = split.cumprod()
+            worth = worth * shares
+            paid = np.diff((self.action("dividend") * shares / split).cumsum()[rows])
+        worth, growth = worth[rows], np.full(len(self.dates), np.nan)
+        growth[rows] = np.append(np.nan, (worth[1:] + paid) / worth[:-1])[: len(worth)]
+        return growth
+
+    def put(self, name: str, rows: Any, value: Any) -> None:
+        changed = np.array(self.action(name) if name in NO_ACTION else self.values[name])
+        changed[rows] = value
+        self.values[name] = changed
+
+    def scale(self, names: Iterable[str], factor: Any, rows: Any = slice(None)) -> None:
+        for name in self.values.keys() & names:
+            self.put(name, rows, self.values[name][rows] * factor)
+
+    def doubted(self, rows: np.ndarray) -> np.ndarray:
+        """The rows, given as numbers or as a mask, that are not yet settled."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        for first, last in self.settled:
+            rows = rows[(self.dates[rows] < first) | (self.dates[rows] > last)]
+        return rows
+
+    def flag(self, severity: Severity, kind: str, text: str, rows: Any = None) -> None:
+        """Record a finding, unless `rows` is empty. "{days}" in the text lists their dates."""
+        if rows is None:
+            self.flags.append(Flag(severity, kind, text, None, None))
+        elif len(dates := self.dates[np.atleast_1d(rows)]):
+            text = text.replace("{days}", listed(dates))
+            self.flags.append(Flag(severity, kind, text, dates[0], dates[-1]))
+
+    def fault(self, kind: str, text: str, first: int, last: int, fix: Fix) -> None:
+        """Record what stops a run, with the line that corrects it and the one that accepts it."""
+        text += (
+            f"\nTo correct it, add this line to {CORRECTIONS_FILE}:\n{self._line(fix)}"
+            f"\nOr, if the data is true, this one:\n{self._line(Fix(first, last, 'accept', ''))}"
+        )
+        self.flag("fault", kind, text, [first, last])
+        self.settled.append((self.dates[first], self.dates[last]))
+
+    def _line(self, fix: Fix) -> str:
+        assert self.written_close is not None
+        first = "" if fix.first is None else self.dates[fix.first]
+        seen = f"{self.written_close[fix.last if fix.first is None else fix.first]:.7g}"
+        cells = [self.symbol, first, self.dates[fix.last], fix.field, fix.value]
+        line = StringIO()
+        csv.writer(line, lineterminator="").writerow([*cells, seen.replace("nan", "")])
+        return line.getvalue()
+
+    def place_on(self, calendar: Calendar) -> None:
+        """Give the history one row a trading day. An action on a closed day moves to the next."""
+        first = calendar.days.searchsorted(self.dates[0])
+        days = calendar.days[first : calendar.days.searchsorted(self.dates[-1], "right")]
+        if not np.array_equal(days, self.dates):
+            rows = days.searchsorted(self.dates)
+            trading = np.append(days, np.datetime64("NaT"))[rows] == self.dates
+            self.flag(
+                "warning",
+                "closed days",
+                f"{calendar.code} was closed on {{days}}, so those prices were set aside. "
+                "For another exchange, set calendar=.",
+                np.flatnonzero(~trading & ~np.isnan(self.close)),
+            )
+            self.values = {name: self._placed(name, rows, trading, days) for name in self.values}
+        self.dates, self.written_close = days, self.close
+
+    def _placed(
+        self, name: str, rows: np.ndarray, trading: np.ndarray, days: np.ndarray
+    ) -> np.ndarray:
+        placed = np.full(len(days) + 1, NO_ACTION.get(name, np.nan))
+        if name in NO_ACTION:
+            (np.multiply if name == "split" else np.add).at(placed, rows, self.values[name])
+        else:
+            placed[rows[trading]] = self.values[name][trading]
+        return placed[:-1]
+
+
+def size(ratio: Any) -> Any:
+    """How far a ratio is from 1, either way: a halving and a doubling are both 2."""
+    return np.maximum(ratio, 1 / ratio)
+
+
+def listed(items: Any) -> str:
+    """The first few, and how many more there are."""
+    more = len(items) - DAYS_LISTED
+    return ", ".join(map(str, items[:DAYS_LISTED])) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,199 @@
+"""Find each symbol's rows in a table, whether it is long, wide or has two levels of columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tarebook.data.history import BAR, NO_ACTION, History
+from tarebook.data.tables import days, key, keyed, numbers, require
+from tarebook.errors import DataError
+
+DATE_NAMES = ("date", "datetime", "timestamp", "observation_date", "trade_date", "dates", "time")
+SYMBOL_NAMES = ("symbol", "ticker", "symbols", "tickers", "tic", "asset", "code", "name")
+COLUMNS = (*BAR, "adj_close", "volume", "nav", *NO_ACTION)
+_SPELLINGS = {
+    "close": ("close_last", "close_price", "closing_price", "px_last", "last", "price"),
+    "adj_close": ("adjusted_close", "adjclose", "adjustedclose", "close_adj", "adjusted"),
+    "open": ("open_price", "px_open"),
+    "high": ("high_price", "px_high"),
+    "low": ("low_price", "px_low"),
+    "volume": ("vol", "px_volume"),
+    "dividend": ("dividends", "dividend_amount", "divcash", "ex_dividend", "div", "distribution"),
+    "capital_gain": ("capital_gains",),
+    "split": ("stock_splits", "splits", "split_coefficient", "splitfactor", "split_ratio"),
+    "symbol": SYMBOL_NAMES[1:],
+}
+ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases}
+_PRICES = {"close", "adj_close"}
+UNNAMED = "asset"
+MAX_SYMBOLS = 20_000
+MAX_VALUES = 300_000_000
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One table's histories, and its own column keys, which can tell who wrote it."""
+
+    where: str
+    histories: list[History]
+    keys: frozenset[str]
+
+
+def read_sheet(table: pd.DataFrame | pd.Series, where: str, name: str = UNNAMED) -> Sheet:
+    """`name` is the symbol of a table that has fields for one and does not name it."""
+    if isinstance(table, pd.Series):
+        unnamed = table.name is None or table.index.nlevels > 1
+        table = table.to_frame("close" if unnamed else table.name)
+    if table.empty:
+        raise DataError(f"{where} has no rows of prices.")
+    refuse_past_limits(table.shape[1], table.size, where)
+    dates, table = split_dates(table, where)
+    keys = frozenset(key(label) for labels in _levels(table) for label in labels)
+    if table.columns.nlevels > 1:
+        histories = list(_two_levels(table, dates, where))
+    elif _PRICES & set(keyed(table[:0], ALIASES).columns):
+        histories = list(_long(keyed(table, ALIASES), dates, where, name))
+    else:
+        histories, keys = list(_wide(table, dates, where)), frozenset()
+    return Sheet(where, histories, keys)
+
+
+def refuse_past_limits(symbols: int, values: int, where: str) -> None:
+    if symbols > MAX_SYMBOLS or values > MAX_VALUES:
+        raise DataError(
+            f"{where} is over the limit of {MAX_SYMBOLS:,} symbols or {MAX_VALUES:,} values "
+            "(days x symbols x fields). Load fewer symbols or days."
+        )
+
+
+def split_dates(table: pd.DataFrame, where: str) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's date, from the index or a column, and the table without it."""
+    if table.index.nlevels == 2:
+        names = [key(name) for name in table.index.names]
+        dated = [name in DATE_NAMES for name in names]
+        if not any(dated):
+            dated = [str(level[0])[:4].isdigit() for level in table.index.levels]
+        order = ["date", "symbol"] if dated[0] else ["symbol", "date"]
+        table = table.rename_axis(order).reset_index()
+    elif key(table.index.name) in SYMBOL_NAMES:
+        table = table.reset_index()
+    keys = [key(label) for label in _levels(table)[0]]
+    named = [keys.index(name) for name in DATE_NAMES if name in keys]
+    counted = pd.api.types.is_integer_dtype(table.index) and key(table.index.name) not in DATE_NAMES
+    if "date" not in keys and not counted:
+        return days(table.index.to_series(name="date"), where), table
+    at = named[0] if named else 0
+    if not named and table.dtypes.iloc[0].kind == "f":
+        raise DataError(f"{where} has no dates. Put them in its index, or in a date column.")
+    rest = table.drop(columns=table.columns[at])
+    return days(table.iloc[:, at], where), rest
+
+
+def _levels(table: pd.DataFrame) -> list[pd.Index]:
+    return [table.columns.get_level_values(level) for level in range(table.columns.nlevels)]
+
+
+def _two_levels(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[History]:
+    levels = _levels(table)
+    holds_prices = [bool(_PRICES & {key(label) for label in labels}) for labels in levels]
+    if len(levels) > 2 or not any(holds_prices):
+        raise DataError(f"{where} needs one level of columns for symbols and one with a close.")
+    symbols = levels[1 - holds_prices.index(True)]
+    table = table.set_axis(levels[holds_prices.index(True)], axis=1)
+    for symbol in symbols.unique():
+        yield from _long(keyed(table.loc[:, symbols == symbol], ALIASES), dates, where, str(symbol))
+
+
+def _wide(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[History]:
+    keys = set(keyed(table[:0], ALIASES).columns)
+    if keys & {"symbol", "volume"} or keys >= {"open", "high", "low"} or not keys:
+        require(table.rename(columns=key), ["close"], where)
+    # A saved row number is not a symbol.
+    table = table.drop(columns=[name for name in ("", "Unnamed: 0") if name in table.columns])
+    symbols = pd.Index([str(label).strip() for label in table.columns])
+    if symbols.has_duplicates:
+        raise DataError(f"{where} has two columns for {symbols[symbols.duplicated()][0]}.")
+    for symbol, (_, column) in zip(symbols, table.items(), strict=True):
+        yield _in_order(
+            History(symbol, dates, {"close": numbers(column, where)}), table.index, where
+        )
+
+
+def _long(table: pd.DataFrame, dates: np.ndarray, where: str, name: str) -> Iterator[History]:
+    present = [column for column in (*COLUMNS, "symbol") if column in table.columns]
+    require(table, present, where)
+    values = {column: _values(table[column], where) for column in present if column != "symbol"}
+    values.setdefault("close", values.get("adj_close", np.empty(0)))
+    codes, symbols = np.zeros(len(table), int), [name]
+    if "symbol" in table:
+        codes, symbols = symbol_codes(table["symbol"], where)
+    refuse_past_limits(len(symbols), 0, where)
+    order = None if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+    ends = np.bincount(codes).cumsum()
+    for symbol, first, end in zip(symbols, [0, *ends], ends, strict=False):
+        rows = slice(first, end) if order is None else order[first:end]
+        history = History(
+            symbol, dates[rows], {name: cells[rows] for name, cells in values.items()}
+        )
+        yield _in_order(history, table.index[rows], where)
+
+
+def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
+    """Each row's place among the symbols, which are in order of first appearance."""
+    codes, written = pd.factorize(column)
+    if (codes < 0).any():
+        raise DataError(
+            f"{where}, row {column.index[codes.argmin()]}, has no symbol. If it is a ticker "
+            "such as NA, pass tb.load the file's path, as pandas reads that as missing."
+        )
+    merged, symbols = pd.factorize(pd.Index([str(symbol).strip() for symbol in written]))
+    return merged[codes], list(symbols)
+
+
+def _values(column: pd.Series, where: str) -> np.ndarray:
+    if column.name == "split" and not pd.api.types.is_numeric_dtype(column):
+        # A split may be written "3:2" or "3/2".
+        parts = column.astype(str).str.extract(r"^([^:/]*|\D*)(?:[:/]([\d. ]+))?$")
+        new, old = parts[0].fillna(column).rename("split"), parts[1].rename("split")
+        new.attrs = column.attrs
+        return numbers(new, where) / np.nan_to_num(numbers(old, where), nan=1.0)
+    return numbers(column, where)
+
+
+def _in_order(history: History, labels: pd.Index, where: str) -> History:
+    """Oldest first, with each date once and a value in every cell of the actions."""
+    if not (history.dates[1:] > history.dates[:-1]).all():
+        rows = distinct_rows(history.dates, history.values, labels, f"{where}, {history.symbol}")
+        history.dates = history.dates[rows]
+        history.values = {name: cells[rows] for name, cells in history.values.items()}
+    for name in ("adj_close", *NO_ACTION):
+        if name in history.values:
+            cells = history.values[name]
+            blank = np.isnan(cells)
+            # A blank dividend column says nothing against an adj_close that has dividends.
+            if blank.all() and (name != "dividend" or "adj_close" in history.values):
+                del history.values[name]
+            elif name in NO_ACTION:
+                history.values[name] = np.where(blank | (cells == 0), NO_ACTION[name], cells)
+    return history
+
+
+def distinct_rows(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> np.ndarray:
+    """The rows by date. One that repeats another is dropped, and one that differs is refused."""
+    order = np.argsort(dates, kind="stable")
+    repeats = np.flatnonzero(np.diff(dates[order]).astype(int) == 0)
+    one, other = order[repeats], order[repeats + 1]
+    for name, cells in values.items():
+        differ = (cells[one] != cells[other]) & ~(np.isnan(cells[one]) & np.isnan(cells[other]))
+        if differ.any():
+            first: Any = one[differ][0]
+            second: Any = other[differ][0]
+            raise DataError(
+                f"{where}: rows {labels[first]} and {labels[second]} are both for {dates[first]}, "
+                f"with {name} {cells[first]:g} and {cells[second]:g}. Delete the wrong one: "
+                "there can be only one row a day."
+            )
+    return np.delete(order, repeats + 1)

@@ -1,0 +1,105 @@
+"""Turn whatever names prices into tables: a frame, a file, a folder, the sample or Yahoo."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from tarebook.data.basis import SPLIT_ADJUSTED, TOTAL_RETURN
+from tarebook.data.layouts import DATE_NAMES, UNNAMED, Sheet, read_sheet, refuse_past_limits
+from tarebook.data.sample import SAMPLES, read_sample, sample_note
+from tarebook.data.tables import SUFFIXES, read_table
+from tarebook.errors import DataError
+from tarebook.market.market import Finding
+
+YAHOO = "yahoo"
+
+
+class Source(NamedTuple):
+    """`name` goes into published reports, so it is never a path. `prices` is a known basis."""
+
+    name: str
+    sheets: list[Sheet]
+    prices: str | None = None
+    findings: tuple[Finding, ...] = ()
+    snapshot: str | None = None
+
+
+def is_named_source(source: str) -> bool:
+    """Whether this is the sample, Yahoo or a snapshot, and not a path."""
+    if not source.startswith(YAHOO):
+        return source in SAMPLES
+    from tarebook.data.snapshots import is_name
+
+    return source == YAHOO or is_name(source)
+
+
+def open_source(
+    source: Any, symbols: tuple[str, ...] | None, nav_tickers: Mapping[str, str], *, offline: bool
+) -> Source:
+    if isinstance(source, pd.DataFrame | pd.Series):
+        name = symbols[0] if symbols and len(symbols) == 1 else UNNAMED
+        return Source("a table", [read_sheet(source, "The table", name)])
+    if not isinstance(source, str | Path):
+        raise DataError(
+            f'Cannot load prices from a {type(source).__name__}. Give "sample", "yahoo", a file, '
+            "a folder or a DataFrame."
+        )
+    if source in SAMPLES:
+        sheet = read_sheet(read_sample(source), source)
+        return Source(source, [sheet], TOTAL_RETURN, (sample_note(source),))
+    if isinstance(source, str) and is_named_source(source):
+        from tarebook.data.pulls import open_prices
+
+        table, snapshot, findings = open_prices(source, symbols, nav_tickers, offline)
+        sheet = read_sheet(table, snapshot)
+        return Source("Yahoo", [sheet], SPLIT_ADJUSTED, tuple(findings), snapshot)
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return Source(f"{path.resolve().name}/", _read_folder(path, symbols or ()))
+    if not path.exists():
+        raise DataError(f'There is no file or folder {path}. Give a path, "sample" or "yahoo".')
+    return Source(path.name, [_read_file(path, _symbol_of(path, symbols or ()))])
+
+
+def _symbol_of(path: Path, wanted: Iterable[str]) -> str:
+    """A download is often called something like HistoricalData_AAPL.csv or aapl_us_d.csv."""
+    stem = Path(path.name.removesuffix(".gz")).stem
+    words = re.split(r"[_ ]", stem)
+    capitals = [word for word in words if word.isupper()]
+    # BRK_B is not BRK, but "SPY ETF Price History" is SPY.
+    guesses = [stem] if stem.isupper() else [stem, *capitals[:1], words[0]]
+    spelled = {symbol.lower(): symbol for symbol in wanted}
+    named = [spelled[guess.lower()] for guess in guesses if guess.lower() in spelled]
+    return (named or (capitals if len(capitals) == 1 and not stem.isupper() else [stem]))[0]
+
+
+def _read_folder(folder: Path, symbols: tuple[str, ...]) -> list[Sheet]:
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        if file.name.lower().endswith(SUFFIXES) and not file.name.startswith((".", "~$"))
+    )
+    if not files:
+        raise DataError(f"{folder} has no CSV, Parquet or Excel files.")
+    refuse_past_limits(len(files), 0, str(folder))
+    names = {file: _symbol_of(file, symbols) for file in files}
+    if symbols and set(symbols) <= set(names.values()):
+        files = [file for file in files if names[file] in symbols]
+    sheets, values = [], 0
+    for file in files:
+        sheets.append(_read_file(file, names[file]))
+        values += sum(len(found.dates) * len(found.values) for found in sheets[-1].histories)
+        refuse_past_limits(len(sheets), values, str(folder))
+    homes: dict[str, str] = {}
+    for sheet in sheets:
+        for history in sheet.histories:
+            if (home := homes.setdefault(history.symbol, sheet.where)) != sheet.where:
+                raise DataError(f"{history.symbol} is in both {home} and {sheet.where}. Keep one.")
+    return sheets
+
+
+def _read_file(path: Path, symbol: str) -> Sheet:
+    return read_sheet(read_table(path, header=DATE_NAMES), str(path), symbol)
