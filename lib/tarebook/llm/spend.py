@@ -24,26 +24,32 @@ HEADINGS = {
 }
 
 
-def spend(workspace: Workspace, at: datetime, since: datetime | None = None) -> dict[str, Any]:
-    """The budget of the month of `at`, and the usage of that month, or from `since` to `at`."""
+def spend(
+    workspace: Workspace, at: datetime, period: tuple[datetime, datetime] | None = None
+) -> dict[str, Any]:
+    """The budget of the month of `at`, and the usage of that month or else of `period`."""
     cap = load_config(workspace).monthly_cap_usd
     month, rows = usage.Budget(f"{at:%Y-%m}", cap, 0.0, 0.0), []
     if (workspace.home / usage.FILE).exists():
         with usage.open_usage(workspace) as db:
             month = usage.budget(db, cap, at)
-            rows = usage.by_task_and_model(db, *((since, at) if since else usage.month_of(at)))
+            rows = usage.by_task_and_model(db, *(period or usage.month_of(at)))
     return {**asdict(month), "left_usd": month.left_usd, "tier": month.tier, "usage": rows}
 
 
-def describe(month: dict[str, Any]) -> str:
+def standing(month: dict[str, Any]) -> list[str]:
     cap = f"no cap (set monthly_cap_usd in {FILE} to allow paid calls)"
     if month["cap_usd"] is not None:
         cap = f"a cap of {dollars(month['cap_usd'])}"
-    lines = [
+    return [
         f"{month['month']} (UTC): {dollars(month['spent_usd'])} spent, "
         f"{dollars(month['projected_usd'])} projected, {cap}.",
         f"Tier: {month['tier']}: {TIERS[month['tier']]}.",
     ]
+
+
+def describe(month: dict[str, Any]) -> str:
+    lines = standing(month)
     if reserved := sum(row["reserved_usd"] for row in month["usage"]):
         lines.append(f"{dollars(reserved)} of that is held for requests whose bill is not known.")
     if month["usage"]:

@@ -1,0 +1,148 @@
+"""One book's week, computed from its file alone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tarebook.book.sizing import CASH_SHORT
+from tarebook.calendar import get_calendar
+from tarebook.data import clock
+from tarebook.report.weekly_notes import Week
+from tarebook.shadow import store
+from tarebook.shadow.criteria import CAUSES, FIRED
+from tarebook.shadow.records import Inputs
+from tarebook.shadow.replay import Replay, replay
+from tarebook.shadow.status import Status, read_status
+
+NAVS = ["nav", "expected_nav", "equal_weight_nav"]
+OTHER = "interest and corrections"
+
+
+@dataclass
+class BookWeek:
+    """`before` and `after` are rows of the book's closes; they are one row if the week has none.
+
+    `sleeves` is each one's gain in dollars, and adds up to the change in NAV.
+    """
+
+    status: Status
+    before: pd.Series
+    after: pd.Series
+    sleeves: dict[str, float]
+    fills: pd.DataFrame
+    replay: Replay
+    incidents: list[str]
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.status.name} ({self.status.kind}{', SIMULATED data' * self.status.simulated})"
+        )
+
+    @property
+    def has_closes(self) -> bool:
+        return self.before.name != self.after.name
+
+    @property
+    def returns(self) -> pd.Series:
+        return self.after[NAVS] / self.before[NAVS] - 1
+
+    @property
+    def gap(self) -> pd.Series:
+        """How the dollar gap from the expected NAV moved in the week, by cause."""
+        return (self.after - self.before)[list(CAUSES)]
+
+
+def read_week(path: Path, week: Week) -> BookWeek:
+    status = read_status(path)
+    seeded = pd.Series(0.0, status.closes.columns, name="the seed")
+    seeded[NAVS] = status.seed
+    before, after = (
+        closes.iloc[-1] if len(closes) else seeded
+        for closes in (status.closes[status.closes.index < week.first], status.closes[: week.last])
+    )
+    runs = list(store.read_inputs(path))
+    sleeves = {}
+    if before.name != after.name:
+        gains = _sleeve_gains(status, runs)[week.first : f"{after.name:%Y-%m-%d}"].sum()
+        sleeves = gains.to_dict()
+        if round(rest := after.nav - before.nav - gains.sum(), 2):
+            sleeves[OTHER] = rest
+    fills = status.fills[status.fills.date.between(week.first, week.last)].reset_index(drop=True)
+    incidents = list(dict.fromkeys(_incidents(status, runs, week)))
+    replayed = replay(path, week.first, week.last)
+    return BookWeek(status, before, after, sleeves, fills, replayed, incidents)
+
+
+def _sleeve_gains(status: Status, runs: list[Inputs]) -> pd.DataFrame:
+    """By day and sleeve: each symbol's gain, split as the sleeves' last targets for it were."""
+    prices = _official_closes(runs)
+
+    def daily(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+        totals = values.astype(float).groupby([rows.date, rows.symbol]).sum()
+        return totals.unstack(fill_value=0.0).reindex_like(prices).fillna(0.0)
+
+    fills, actions = status.fills, status.actions
+    value = (daily(fills, fills.quantity) + daily(actions, actions.shares)).cumsum() * prices
+    paid = daily(fills, fills.quantity * fills.price + fills.cost) - daily(actions, actions.cash)
+    value = value.fillna(0.0)
+    gain = value - value.shift(fill_value=0.0) - paid
+    names = [f"{number}. {name}" for number, (name, _) in enumerate(status.sleeves, 1)]
+    if len(names) == 1:
+        return gain.sum(axis=1).to_frame(names[0])
+    targets = [
+        pd.DataFrame({run.day: run.sleeves[number] for run in runs if run.sleeves}).T * share
+        for number, (_, share) in enumerate(status.sleeves)
+    ]
+    targets = [table.reindex(columns=prices.columns).fillna(0.0) for table in targets]
+    gains = {}
+    for name, table in zip(names, targets, strict=True):
+        # A day's move belongs to those who held overnight, and a new name's cost to its buyers.
+        part = (table / sum(targets)).reindex_like(prices).astype(float).ffill()
+        part = part.shift().where(value.shift(fill_value=0.0) != 0, part)
+        gains[name] = (gain * part).sum(axis=1)
+    return pd.DataFrame(gains)
+
+
+def _official_closes(runs: list[Inputs]) -> pd.DataFrame:
+    """A run before the close is told that day's close by the run after it."""
+    closes: dict[str, dict[str, float]] = {}
+    last_day = ""
+    for run in runs:
+        rows = list(zip(run.dates, run.marks, strict=True))[: None if run.closed else -1]
+        for day, marks in rows + ([(last_day, run.last_close)] if run.last_close else []):
+            closes[day] = dict(zip(run.symbols, marks, strict=True))
+        last_day = run.day
+    return pd.DataFrame.from_dict(closes, "index").sort_index()
+
+
+def _incidents(status: Status, runs: list[Inputs], week: Week) -> Iterator[str]:
+    for row in status.runs[status.runs.outcome != store.OK].itertuples():
+        if row.date in week:
+            yield f"{row.date}: run {row.outcome}. {row.message}".strip()
+    for day, fate in status.rebalances.items():
+        if day in week and fate != FIRED:
+            yield f"The rebalance due on {day}: {fate}."
+    for run in runs:
+        if run.day in week:
+            yield from (f"{run.day}: {note}" for note in run.notes)
+            for symbol, shares, cash, reason, _ in run.adjustments:
+                if shares or cash:
+                    change = f"{shares:+,.4f} shares, {cash:+,.2f} cash"
+                    yield f"{run.day}: {symbol or 'cash'} {reason} ({change})."
+    with store.read_book(status.path) as db:
+        query = "SELECT date, cuts FROM snapshots WHERE date BETWEEN ? AND ?"
+        for day, text in db.execute(query, [week.first, week.last]).fetchall():
+            cuts = pd.DataFrame(json.loads(text), columns=["symbol", "shares", "reason"])
+            # Paying for a rebalance always shrinks its buys a little.
+            for reason, symbols in cuts[cuts.reason != CASH_SHORT].groupby("reason").symbol:
+                yield f"{day}: not traded, {reason}: {', '.join(symbols)}."
+        seeded = db.execute("SELECT calendar FROM seed").fetchone()
+    if seeded and status.kind != store.REHEARSAL:
+        # Days on which nothing ran at all leave no row until the next run.
+        calendar = get_calendar(seeded[0])
+        idle = calendar.between(str(status.last_day), calendar.last_closed_day(clock.now()))[1:]
+        yield from (f"{day}: run {store.MISSED}." for day in idle.astype(str) if day in week)

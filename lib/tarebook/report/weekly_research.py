@@ -1,0 +1,83 @@
+"""The week's studies and trials, and what each spec has shown so far."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tarebook.data.specs import load_plan
+from tarebook.errors import TarebookError
+from tarebook.harness.verdict import BEATS
+from tarebook.report.weekly_notes import Week
+from tarebook.workspace.folders import Workspace
+from tarebook.workspace.frozen import changes, pins, read_frozen
+from tarebook.workspace.store import open_store
+from tarebook.workspace.trial_ledger import MIGRATIONS, Ledger
+from tarebook.workspace.trials import LEDGER_FILE
+
+
+class Claim(NamedTuple):
+    """The hypothesis is the user's own text, so it is kept apart from what was computed."""
+
+    finding: str
+    hypothesis: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.finding} Hypothesis: {self.hypothesis}" if self.hypothesis else self.finding
+
+
+@dataclass
+class Research:
+    """`activity` is the week's. `supported` and `unproven` are as the specs stand today."""
+
+    activity: list[str]
+    supported: list[Claim]
+    unproven: list[Claim]
+
+
+def read_research(workspace: Workspace, week: Week) -> Research:
+    ledger = Ledger(workspace.home / LEDGER_FILE)
+    research = Research(list(_activity(ledger, week)), [], [])
+    for path in sorted((workspace.research / "specs").glob("*.toml")):
+        try:
+            plan = load_plan(path)
+            pinned, frozen = pins(plan), read_frozen(plan.file)
+        except TarebookError as error:
+            research.unproven.append(Claim(f"{path.stem} cannot be read: {error}"))
+            continue
+        state, study = "not frozen", ledger.latest_study(pinned.digest)
+        if frozen and changes(frozen.pins, pinned):
+            state = f"changed since it was frozen on {frozen.frozen_on}"
+        elif frozen:
+            state, study = f"frozen on {frozen.frozen_on}", study or frozen.study
+        found = _finding(study) if study else "There is no study of it as it stands."
+        beats = study and study["verdict"] == BEATS and not study["simulated"]
+        claim = Claim(f"{path.stem} ({state}): {found}", plan.file.spec.hypothesis)
+        (research.supported if beats else research.unproven).append(claim)
+    return research
+
+
+def _finding(study: dict[str, Any]) -> str:
+    return " ".join([study["answer"], f"Data: {study['data']}.", *study["stamps"]])
+
+
+def _activity(ledger: Ledger, week: Week) -> Iterator[str]:
+    if not ledger.path.exists():
+        yield "No trial or study has been recorded."
+        return
+    with open_store(ledger.path, MIGRATIONS, read_only=True) as db:
+        span = [week.first, week.last]
+        new, total = db.execute(
+            "SELECT total(recorded_at >= ?), count(*) FROM trials WHERE date(recorded_at) <= ?",
+            span,
+        ).fetchone()
+        in_week = "WHERE date(at) BETWEEN ? AND ? ORDER BY rowid"
+        studies = db.execute(
+            f"SELECT date(at), spec, result FROM studies {in_week}", span
+        ).fetchall()
+        openings = db.execute(f"SELECT date(at), rule FROM openings {in_week}", span).fetchall()
+    yield f"Trials: {new:,.0f} new this week, {total:,} by its end. Studies: {len(studies):,}."
+    for day, spec, result in studies:
+        yield f"{day}: {json.loads(result)['answer'] if result else f'{spec} did not finish.'}"
+    for day, rule in openings:
+        yield f"{day}: a holdout was opened for {rule}."
