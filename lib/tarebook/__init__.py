@@ -21,6 +21,7 @@ _HOMES = {
     "measure_signals": "harness.signal_study",
     "rank_ic": "harness.rank_ic",
     "read_costs": "data.cost_tables",
+    "realised_costs": "paper.compare",
     "sweep": "harness.sweep",
     "top": "sleeves.weights",
     "walk_forward": "harness.walk_forward",

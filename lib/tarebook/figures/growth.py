@@ -11,6 +11,8 @@ from tarebook.figures.style import BASELINE, Picture, new_figure, plain
 
 # Over a wider range than this, a linear axis hides the early years.
 LOG_SCALE_RANGE = 4
+# Over a wider one than this, only powers of ten fit as ticks.
+ROUND_TICKS_RANGE = 300
 
 
 def growth_figure(
@@ -29,9 +31,12 @@ def growth_figure(
         bottom.plot(dates, nav / np.fmax.accumulate(nav) - 1, **style | {"linewidth": 0.8})
     values = np.concatenate([nav for _, nav, _ in lines])
     top.set_ylabel("NAV, dollars")
-    if np.nanmax(values) > LOG_SCALE_RANGE * np.nanmin(values):
+    span = np.nanmax(values) / np.nanmin(values[values > 0])
+    if span > LOG_SCALE_RANGE:
         top.set(yscale="log", ylabel="NAV, dollars (log scale)")
-        top.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=15))
+        top.yaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if span < ROUND_TICKS_RANGE else (1,))
+        )
         top.yaxis.set_minor_formatter(NullFormatter())
     top.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     top.legend(frameon=False, loc="best" if len(dates) < 500 else "upper left")

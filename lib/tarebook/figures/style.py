@@ -3,6 +3,7 @@
 from base64 import b64encode
 from html import escape
 from io import BytesIO
+from textwrap import fill
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 BASELINE = {"color": "#444444", "linestyle": "--", "linewidth": 1.1}
 WIDTH_INCHES = 8.0
+TITLE_CHARACTERS = 76
 
 
 class Picture(Figure):
@@ -28,7 +30,9 @@ class Picture(Figure):
 def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture, Any]:
     """A titled figure and its axes; `grid` goes to `Figure.subplots`."""
     figure = Picture(figsize=(WIDTH_INCHES, height), dpi=100, layout="constrained")
-    figure.suptitle(title, x=0.01, ha="left", fontweight="bold", parse_math=False, wrap=True)
+    # Wrapped here, since matplotlib's own wrapping reads dollar signs as a formula.
+    title = fill(title, TITLE_CHARACTERS)
+    figure.suptitle(title, x=0.01, ha="left", fontweight="bold", parse_math=False)
     axes = figure.subplots(**grid)
     for panel in figure.axes:
         panel.set_prop_cycle(color=COLOURS)

@@ -1,0 +1,193 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tarebook as tb
+from tarebook.book.breakers import DAILY_LOSS, DRAWDOWN
+from tarebook.book.gate import REPLAY_ACCOUNT, Context, Limits, Universe, evaluate
+from tarebook.book.orders import Orders
+from tarebook.errors import TarebookError
+from tests.markets import wide
+from tests.rules import scripted, trades
+
+PRICE = np.array([10.0, 10.0, 10.0])
+
+
+def gate(quantity, *, held=(0, 0, 0), limits=None, universe=None, cost=0.0, **context):
+    """A $1,000 book of three $10 names. Gives what passed, and what each reason refused."""
+    shares, quantity = np.array(held, float), np.array(quantity, float)
+    book = Context(REPLAY_ACCOUNT, 1_000 - shares @ PRICE, 1_000.0, shares, PRICE)
+    proposal = Orders(np.arange(3), quantity, PRICE, np.full(3, cost)).take(quantity != 0)
+    orders, refused = evaluate(
+        proposal, book._replace(**context), Limits(**limits or {}), universe or Universe()
+    )
+    assert shares.tolist() == list(held)
+    assert (orders.quantity != 0).all()
+    passed = np.bincount(orders.column, orders.quantity, 3).round(9).tolist()
+    return passed, {cut.reason: cut.quantity.round(9).tolist() for cut in refused}
+
+
+@pytest.mark.parametrize("account", [REPLAY_ACCOUNT, "DU1234567", "PA3ABCDEF"])
+def test_paper_accounts_pass(account):
+    assert gate([100, 0, 0], account=account) == ([100, 0, 0], {})
+
+
+@pytest.mark.parametrize("account", ["U1234567", "912345678", "", "du-replay"])
+def test_any_other_account_may_not_even_sell(account):
+    result = gate([5, -5, 0], held=(0, 5, 0), account=account)
+    assert result == ([0, 0, 0], {"not a paper account": [5, -5]})
+
+
+@pytest.mark.parametrize("size", [np.nan, np.inf, -np.inf])
+def test_a_size_that_is_not_finite_is_refused(size):
+    passed, refused = gate([size, 5, 0])
+    assert (passed, list(refused)) == ([0, 5, 0], ["size is not finite"])
+
+
+def test_nothing_trades_on_a_book_of_unknown_value():
+    assert gate([5, 0, 0], nav=np.nan) == ([0, 0, 0], {"size is not finite": [5]})
+
+
+def test_a_name_outside_the_universe_may_be_sold_but_not_bought():
+    universe = Universe(members=np.array([False, False, True]))
+    result = gate([5, -5, 5], held=(0, 5, 0), universe=universe)
+    assert result == ([0, -5, 5], {"not in the universe": [5]})
+
+
+def test_no_shorts():
+    assert gate([-8, -1, 0], held=(5, 0, 0)) == ([-5, 0, 0], {"short sale": [-3, -1]})
+
+
+def test_no_leverage_counting_costs_and_sells():
+    assert gate([60, 60, 0]) == ([50, 50, 0], {"leverage": [10, 10]})
+    assert gate([100, 0, 0], cost=0.25) == ([80, 0, 0], {"leverage": [20]})
+    assert gate([100, -100, 0], held=(0, 100, 0), cost=0.25) == ([60, -100, 0], {"leverage": [40]})
+
+
+def test_a_halt_stops_entries_and_lets_exits_through():
+    assert gate([5, -5, 0], held=(0, 5, 0), halt="halted") == ([0, -5, 0], {"halted": [5]})
+
+
+def test_the_position_limit_trims_buys_and_forces_no_sale():
+    result = gate([20, 5, 30], held=(20, 40, 0), limits={"max_position": 0.3})
+    assert result == ([10, 0, 30], {"position limit": [10, 5]})
+    assert gate([0, -1, 0], held=(0, 40, 0), limits={"max_position": 0.3}) == ([0, -1, 0], {})
+
+
+def test_the_sector_limit_counts_holdings_and_sells():
+    options = {"limits": {"max_sector": 0.4}, "universe": Universe(sector=np.array([0, 0, 1]))}
+    assert gate([30, 20, 40], **options) == ([24, 16, 40], {"sector limit": [6, 4]})
+    assert gate([30, -10, 0], held=(0, 30, 0), **options) == ([20, -10, 0], {"sector limit": [10]})
+    assert gate([5, -1, 5], held=(0, 50, 0), **options) == ([0, -1, 5], {"sector limit": [5]})
+    assert gate([0, -1, 0], held=(0, 50, 0), **options) == ([0, -1, 0], {})
+    with pytest.raises(TarebookError, match="sector"):
+        gate([1, 0, 0], limits={"max_sector": 0.4})
+
+
+def test_order_size_and_turnover_limits_spare_the_opening():
+    move = {"quantity": [40, -30, 10], "held": (0, 30, 0)}
+    assert gate(**move, limits={"max_order": 0.1}) == (
+        [10, -10, 10],
+        {"order size limit": [30, -20]},
+    )
+    assert gate(**move, limits={"max_turnover": 0.2}) == (
+        [20, -15, 5],
+        {"turnover limit": [20, -15, 5]},
+    )
+    assert gate(**move, limits={"max_turnover": 0.4}) == ([40, -30, 10], {})
+    limits = {"max_order": 0.1, "max_turnover": 0.1}
+    assert gate(**move, limits=limits, opening=True) == ([40, -30, 10], {})
+
+
+def test_the_cash_floor_trims_buys_and_forces_no_sale():
+    assert gate([50, 50, 0], limits={"min_cash": 0.2}) == ([40, 40, 0], {"cash floor": [10, 10]})
+    result = gate([5, -5, 0], held=(0, 100, 0), limits={"min_cash": 0.2})
+    assert result == ([0, -5, 0], {"cash floor": [5]})
+
+
+def test_a_refused_sell_does_not_pay_for_buys():
+    result = gate([20, 20, -40], held=(0, 0, 100), limits={"max_order": 0.2})
+    assert result == ([10, 10, -20], {"order size limit": [-20], "leverage": [10, 10]})
+
+
+def test_trimming_keeps_whole_shares_whole():
+    result = gate([40, 0, 0], limits={"max_position": 0.255}, whole_shares=True)
+    assert result == ([25, 0, 0], {"position limit": [15]})
+
+
+@pytest.mark.parametrize("value", [25, -0.1, np.nan])
+def test_a_limit_is_a_fraction(value):
+    with pytest.raises(TarebookError, match=r"max_position.*0\.25 for 25%"):
+        Limits(max_position=value)
+
+
+def test_limits_of_zero_and_one_are_limits():
+    assert gate([5, 0, 0], limits={"max_position": 0}) == ([0, 0, 0], {"position limit": [5]})
+    assert gate([100, 0, 0], limits={"max_position": 1}) == ([100, 0, 0], {})
+
+
+def test_refusals_show_in_the_summary_and_spare_the_benchmark():
+    market = replace(tb.load(wide(A=[10] * 3, B=[10] * 3)), sectors={"A": "x", "B": "x"})
+    run = scripted(market, {"A": 0.5, "B": 0.5}, limits={"max_sector": 0.6})
+    assert trades(run.refusals, "symbol", "value") == [("A", 200), ("B", 200)]
+    assert "Refused by the gate (sector limit): $400 in 2 orders" in repr(run)
+    assert run.summary.equal_weight.exposure == 1
+
+
+def test_only_the_first_trade_is_the_opening():
+    run = scripted(wide(A=[10] * 4), None, {"A": 0.5}, {"A": 1}, limits={"max_order": 0.1})
+    assert trades(run.fills) == [("A", 50), ("A", 10)]
+
+
+def test_a_name_cannot_be_bought_before_it_joins():
+    market = tb.load(wide(A=[10] * 4, B=[10] * 4))
+    market = replace(market, members=np.array([[1, 0], [1, 0], [1, 1], [1, 1]], bool))
+    run = scripted(market, {"A": 0.5, "B": 0.5})
+    assert trades(run.refusals, "symbol", "reason") == [("B", "not in the universe")]
+    assert run.equal_weight.positions.B.tolist() == [0, 0, 0, 50]
+
+
+def with_breaker(closes, rebalance_rows, **limits):
+    """Hold A from the second day, and on each rebalance sell one of it and buy one B."""
+    table = wide(A=closes, B=[1] * len(closes))
+    swap = [tb.Order("A", -0.001), tb.Order("B", 0.01)]
+    decisions = [swap if row in rebalance_rows else None for row in range(2, len(closes))]
+    run = scripted(table, {"A": 1}, *decisions, limits=limits)
+    assert (run.fills.quantity < 0).sum() == len(rebalance_rows)
+    return [
+        (run.nav.index.get_loc(day), why) for day, why in trades(run.refusals, "date", "reason")
+    ]
+
+
+def test_a_days_loss_holds_back_one_rebalance_and_then_rearms():
+    closes = [100, 100, 94, 100, 100, 100, 100]
+    assert with_breaker(closes, [4, 5, 6], max_daily_loss=0.05) == [(4, DAILY_LOSS)]
+    assert with_breaker(closes, [2, 4], max_daily_loss=0.05) == [(2, DAILY_LOSS)]
+    assert with_breaker(closes, [4, 5, 6], max_daily_loss=0.07) == []
+
+
+def test_a_loss_on_the_day_of_rearming_trips_again():
+    assert with_breaker([100, 100, 94, 88], [2, 3], max_daily_loss=0.05) == [
+        (2, DAILY_LOSS),
+        (3, DAILY_LOSS),
+    ]
+
+
+def test_a_loss_of_exactly_the_limit_does_not_trip():
+    assert with_breaker([100, 100, 75, 75], [3], max_daily_loss=0.25, max_drawdown=0.25) == []
+
+
+def test_drawdown_counts_from_the_peak_and_rearms_with_a_new_one():
+    closes = [100, 100, 120, 113, 107, 107, 104, 100, 96, 93]
+    assert with_breaker(closes, [5, 6, 8, 9], max_drawdown=0.1) == [(5, DRAWDOWN), (9, DRAWDOWN)]
+
+
+def test_drawdown_counts_from_the_seed():
+    assert with_breaker([100, 100, 94, 89], [3], max_drawdown=0.1) == [(3, DRAWDOWN)]
+
+
+def test_a_loss_after_the_open_on_a_rebalance_day_trips_too():
+    table = wide(open=[10, 10, 9], close=[10, 9, 9]).assign(symbol="A").reset_index()
+    run = scripted(table, {"A": 0.9}, {"A": 1}, fill="open", limits={"max_daily_loss": 0.05})
+    assert run.refusals.reason.tolist() == [DAILY_LOSS]

@@ -1,0 +1,68 @@
+import pytest
+
+import tarebook as tb
+from tarebook.book.sizing import LIMIT_NOT_REACHED
+from tests.markets import long, wide
+from tests.rules import scripted, trades
+
+BARS = long(
+    A={
+        "open": [50, 50, 50, 40],
+        "high": [50, 50, 53, 60],
+        "low": [50, 50, 47, 40],
+        "close": [50] * 4,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("quantity", "limit", "price"),
+    [(1, 48, 48), (1, 47, None), (1, 55, 50), (-1, 52, 52), (-1, 53, None), (-1, 45, 50)],
+)
+def test_a_limit_order_fills_only_if_traded_through_and_expires_with_the_day(
+    quantity, limit, price
+):
+    run = scripted(BARS, [tb.Order("A", 5)], [tb.Order("A", quantity, limit)])
+    assert trades(run.fills, "quantity", "price")[1:] == [(quantity, price)] * bool(price)
+    assert trades(run.unfilled, "quantity", "reason") == [(quantity, LIMIT_NOT_REACHED)] * (
+        not price
+    )
+
+
+def test_with_closes_alone_a_limit_order_fills_at_a_close_beyond_it():
+    order = [tb.Order("A", 1, limit=50)]
+    run = scripted(wide(A=[50, 51, 50, 49]), order, order, order)
+    assert trades(run.fills, "date", "price") == [(run.nav.index[3], 49)]
+
+
+def test_a_market_order_fills_at_the_close_whatever_the_bar():
+    run = scripted(BARS, None, None, [tb.Order("A", 1)])
+    assert trades(run.fills, "quantity", "price") == [(1, 50)]
+
+
+def test_an_order_that_pends_over_a_split_is_restated():
+    table = long(A={"close": [100, 100, 49], "split": [1, 1, 2]}, B={"close": [1, 1, 1]})
+    run = scripted(table, None, [tb.Order("A", 3, limit=99), tb.Order("B", 7)])
+    assert trades(run.fills, "quantity", "price") == [(6, 49), (7, 1)]
+
+
+def test_an_earlier_split_does_not_restate_an_order():
+    table = long(A={"close": [100, 100, 50, 50], "split": [1, 1, 2, 1]})
+    assert trades(scripted(table, None, None, [tb.Order("A", 3)]).fills) == [("A", 3)]
+
+
+def test_orders_for_one_symbol_are_netted_and_an_empty_list_trades_nothing():
+    orders = [tb.Order("A", 5), tb.Order("A", -2), tb.Order("B", 0)]
+    run = scripted(wide(A=[10] * 4, B=[10] * 4), orders, [], tb.Order("A", 1))
+    assert trades(run.fills) == [("A", 3), ("A", 1)]
+
+
+def test_an_exit_that_is_off_by_rounding_leaves_nothing_and_is_no_short():
+    run = scripted(wide(A=[10] * 4), *([tb.Order("A", size)] for size in (0.1, 0.2, -0.3)))
+    assert run.record.book.shares.tolist() == [0]
+    assert run.refusals.empty
+
+
+def test_whole_shares_round_orders_towards_zero():
+    run = scripted(wide(A=[10] * 3), [tb.Order("A", 5.9)], [tb.Order("A", -2.9)], whole_shares=True)
+    assert trades(run.fills) == [("A", 5), ("A", -2)]

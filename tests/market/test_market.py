@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tarebook as tb
+from tarebook.errors import DataError
+from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
+from tarebook.market.market import Finding
+from tests.markets import eventful, wide
+
+NAN = np.nan
+
+
+def test_selecting_equals_loading_only_those_symbols():
+    table = eventful(seed=3)
+    picked = tb.load(table, prices="as_traded").select(["S003", "S001"])
+    alone = tb.load(table[table.symbol.isin(picked.symbols)], prices="as_traded")
+    assert picked.symbols == ("S003", "S001")
+    assert picked.table().equals(alone.table()[["S003", "S001"]])
+    runs = [tb.backtest("equal_weight", market).nav for market in (picked, alone)]
+    np.testing.assert_allclose(*runs, rtol=1e-12)
+
+
+def test_a_missing_symbol_or_span_is_named():
+    market = tb.load(wide(A=[1, 2]))
+    with pytest.raises(DataError, match=r"no prices for Z\. It has A"):
+        market.select(["A", "Z"])
+    with pytest.raises(DataError, match="No day lies"):
+        market.until("2020-01-01")
+
+
+def test_a_fault_stops_only_the_runs_that_touch_it():
+    market = tb.load(wide(A=[1, 1, 1, 1], B=[2, 2, 2, 2]))
+    fault = Finding("fault", "slip", "B is wrong; fix it so.", "B", market.dates[3])
+    market = replace(market, findings=(fault,))
+    with pytest.raises(DataError, match="B is wrong; fix it so"):
+        tb.backtest("equal_weight", market)
+    assert len(tb.backtest("equal_weight", market.select("A")).nav) == 4
+    assert len(tb.backtest("equal_weight", market, end=market.dates[2]).nav) == 3
+
+
+def test_the_fingerprint_follows_the_data_and_not_its_name():
+    market = tb.load(wide(A=[1, NAN, 1.1]))
+    assert replace(market, source="other").fingerprint == market.fingerprint
+    assert tb.load(wide(A=[1, NAN, 1.1 + 1e-15])).fingerprint != market.fingerprint
+    assert replace(market, scores={"x": np.ones((3, 1))}).fingerprint != market.fingerprint
+
+
+def test_a_gap_is_carried_through_its_own_split_and_dividend():
+    close = np.array([[100], [NAN], [NAN], [NAN], [47]])
+    actions = Actions.from_tables(np.c_[[0, 0, 0, 2, 1]], np.c_[[1, 1, 2, 1, 1]])
+    assert carry_forward(close, actions)[0].ravel().tolist() == [100, 100, 50, 48, 47]
+
+
+@pytest.mark.parametrize("gap", [DELISTED_AFTER_DAYS - 1, DELISTED_AFTER_DAYS])
+def test_only_a_long_gap_after_listing_is_a_delisting(gap):
+    close = np.c_[[NAN] * 12 + [7] + [NAN] * gap + [9]]
+    _, actions = carry_forward(close, Actions.from_tables(np.c_[[0]], np.c_[[1]]))
+    expected = [[12 + gap], [0], [0], [7]] if gap == DELISTED_AFTER_DAYS else [[]] * 4
+    assert_array_equal(actions, expected)

@@ -1,0 +1,140 @@
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pytest
+from dateutil.easter import easter
+
+from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar, as_day, get_calendar
+from tarebook.errors import TarebookError
+
+NYSE = get_calendar()
+
+
+def rebalances(every, first, last, calendar=NYSE):
+    return [str(day) for day in calendar.rebalance_days(every) if first <= str(day) <= last]
+
+
+def last_full_day_by_the_rule_book(year, month):
+    """Only these holidays and one half day can fall near a month's end."""
+    thanksgiving = next(
+        date(year, 11, d) for d in range(22, 29) if date(year, 11, d).weekday() == 3
+    )
+    memorial_day = next(date(year, 5, d) for d in range(25, 32) if date(year, 5, d).weekday() == 0)
+    not_full = {
+        easter(year) - timedelta(2),
+        memorial_day,
+        thanksgiving,
+        thanksgiving + timedelta(1),
+    }
+    day = date(year + month // 12, month % 12 + 1, 1) - timedelta(1)
+    while day.weekday() > 4 or day in not_full:
+        day -= timedelta(1)
+    return str(day)
+
+
+def test_every_month_from_2020_to_2040_rebalances_on_its_last_full_day():
+    months = [(year, month) for year in range(2020, 2041) for month in range(1, 13)]
+    expected = [last_full_day_by_the_rule_book(*month) for month in months]
+    assert rebalances("month", "2020", "2041") == expected
+
+
+def test_a_saturday_new_year_has_no_friday_holiday():
+    assert NYSE.is_trading_day("2021-12-31")
+    assert rebalances("month", "2027-12", "2028") == ["2027-12-31"]
+
+
+def test_a_half_day_is_not_a_rebalance_day_unless_the_schedule_is_daily():
+    assert rebalances("month", "2025-11", "2025-12") == ["2025-11-26"]
+    assert rebalances("week", "2025-11-17", "2025-12-07") == [
+        "2025-11-21",
+        "2025-11-26",
+        "2025-12-05",
+    ]
+    assert rebalances("day", "2025-11-26", "2025-11-30") == ["2025-11-26", "2025-11-28"]
+
+
+def test_b18_a_day_of_mourning_is_closed():
+    assert NYSE.next_day("2025-01-08") == as_day("2025-01-10")
+    assert (
+        NYSE.previous_day("2025-01-10") == NYSE.previous_day("2025-01-09") == as_day("2025-01-08")
+    )
+    assert len(NYSE.between("2025-01-01", "2025-01-31")) == 20
+    assert len(NYSE.between("2025-01-01", "2025-12-31")) == 250
+
+
+def test_b19_half_days_close_at_one():
+    now = datetime(2025, 11, 28, 13, 30, tzinfo=ZoneInfo("America/New_York"))
+    assert NYSE.last_closed_day(now) == as_day("2025-11-28")
+    assert NYSE.next_day(now) == as_day("2025-12-01")
+    for day, hour in (("2025-11-28", 18), ("2025-07-03", 17), ("2025-12-24", 18)):
+        assert NYSE.is_half_day(day)
+        assert NYSE.close_time(day) == pd.Timestamp(f"{day} {hour}:00Z")
+    assert not NYSE.is_half_day("2025-11-26")
+    assert not NYSE.is_half_day("2025-11-27")
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", "America/Los_Angeles"])
+def test_b20_the_close_moves_with_new_york_daylight_time(zone):
+    def last_closed(day, hour, minute):
+        now = datetime(2025, 3, day, hour, minute, tzinfo=UTC).astimezone(ZoneInfo(zone))
+        return str(NYSE.last_closed_day(now))
+
+    assert last_closed(7, 20, 30) == "2025-03-06"
+    assert last_closed(7, 21, 0) == "2025-03-07"
+    assert last_closed(10, 20, 30) == "2025-03-10"
+    assert NYSE.open_time("2025-03-10") == pd.Timestamp("2025-03-10 13:30Z")
+
+
+def test_a_date_is_taken_as_written():
+    assert str(as_day("2025-03-07 23:30:00-08:00")) == "2025-03-07"
+
+
+@pytest.mark.parametrize("text", ["01/02/2024", "soon", "", None])
+def test_an_ambiguous_date_is_refused(text):
+    with pytest.raises(TarebookError, match="YYYY-MM-DD"):
+        as_day(text)
+
+
+def test_other_exchanges_have_their_own_holidays():
+    assert not get_calendar("XLON").is_trading_day("2022-06-02")
+    assert get_calendar("XLON").is_trading_day("2022-07-04")
+    assert not get_calendar("XTKS").is_trading_day("2022-01-03")
+
+
+@pytest.mark.parametrize(
+    ("frequency", "days"), [("B", TRADING_DAYS_PER_YEAR), ("D", 365), ("W", 52), ("ME", 12)]
+)
+def test_a_files_own_dates_set_the_length_of_its_year(frequency, days):
+    dates = pd.date_range("2020-01-01", periods=60, freq=frequency).to_numpy("datetime64[D]")
+    assert Calendar.from_dates(dates).days_per_year == days
+
+
+def test_where_a_files_own_dates_stop_is_not_a_periods_end():
+    def own(last):
+        return Calendar.from_dates(np.arange(as_day("2024-01-25"), as_day(last) + 1))
+
+    assert rebalances("month", "2024", "2025", own("2024-02-28")) == ["2024-01-31"]
+    assert rebalances("month", "2024", "2025", own("2024-02-29")) == ["2024-01-31", "2024-02-29"]
+    assert rebalances("week", "2024", "2025", own("2024-02-03")) == ["2024-01-28"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: get_calendar("NOWHERE"), "no calendar 'NOWHERE'"),
+        (lambda: NYSE.rebalance_days("monthly"), "day, week, month"),
+        (lambda: NYSE.close_time("2025-01-09"), "2025-01-09 is not a trading day"),
+        (lambda: NYSE.next_day(NYSE.days[-1]), "edge of the XNYS calendar"),
+        (lambda: NYSE.previous_day(NYSE.days[0]), "edge of the XNYS calendar"),
+        (lambda: Calendar.from_dates(NYSE.days[:1]).close_time(NYSE.days[0]), "no trading hours"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(TarebookError, match=message):
+        call()
+
+
+def test_the_first_day_can_be_reached():
+    assert NYSE.previous_day(NYSE.days[1]) == NYSE.days[0]
