@@ -1,0 +1,58 @@
+"""`tarebook demo`."""
+
+from contextlib import chdir
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tarebook.cli.app import JsonOption, app, show
+from tarebook.errors import TarebookError
+
+NOTEBOOKS = ("backtest", "costs", "tour", "study")
+REHEARSED_SPEC, REHEARSED_DAYS = "sample_trend", ("2022-09-01", "2022-12-28")
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None, typer.Argument(help="A workspace to make or use; by default, this one.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the whole loop on the sample, offline: backtest, study, rehearse, replay, publish."""
+    from tarebook.cli.shadow import publish_daily
+    from tarebook.data.specs import load_plan
+    from tarebook.report.publish import INDEX, publish
+    from tarebook.shadow.rehearsal import rehearse
+    from tarebook.shadow.replay import replay
+    from tarebook.shadow.store import REHEARSAL, book_path
+    from tarebook.workspace.folders import find_workspace
+    from tarebook.workspace.starter import STARTER, init_workspace
+
+    here = None if folder else find_workspace()
+    workspace = here or init_workspace(folder or Path("tarebook-demo"))
+    reports = []
+    with chdir(workspace.root):
+        for name in NOTEBOOKS:
+            typer.echo(f"Running the {name} notebook.", err=True)
+            # The shipped copies, as the workspace's own may have been changed to need a network.
+            reports.append(publish(workspace, STARTER / "notebooks" / f"{name}.ipynb"))
+        typer.echo("Rehearsing the daily cycle, and replaying it.", err=True)
+        book = book_path(workspace, "demo", REHEARSAL)
+        book.unlink(missing_ok=True)
+        plan = load_plan(STARTER / "research" / "specs" / f"{REHEARSED_SPEC}.toml")
+        days = rehearse(plan, "sample", book, *REHEARSED_DAYS, offline=True)
+        replayed = replay(book)
+        if replayed.exit_code:
+            raise TarebookError(
+                "\n".join(["The rehearsal does not replay.", *replayed.differences])
+            )
+        reports.append(publish_daily(workspace, book))
+    index = workspace.reports / INDEX
+    show(
+        {"index": index, "reports": reports, "book": book, "days_replayed": len(days)},
+        f"Published {len(reports)} reports, and replayed {len(days)} rehearsed days exactly.\n"
+        f"Open {index}",
+        as_json=as_json,
+    )

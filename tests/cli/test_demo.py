@@ -1,0 +1,31 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tarebook.cli.demo import NOTEBOOKS
+
+
+def test_a_wheel_runs_the_demo_from_anywhere(repository, tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=repository, check=True, capture_output=True)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+
+    def python(*arguments):
+        command = [sys.executable, *arguments]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    starter = python("-c", "from tarebook.workspace.starter import STARTER; print(STARTER)")
+    assert Path(starter.strip()).is_relative_to(tmp_path)
+    done = json.loads(python("-m", "tarebook", "demo", "desk", "--json"))
+    # By hand: 21 trading days in each of September, October and November 2022, and 19 to the 28th.
+    assert done["days_replayed"] == 82
+    index = Path(done["index"]).read_text()
+    assert all(f'href="{name}.html"' in index for name in NOTEBOOKS)
+    assert "equal weight" in Path("desk/reports/backtest.html").read_text()
+    python("-m", "tarebook", "replay", "--book", done["book"])
