@@ -59,6 +59,11 @@ def current_mode(workspace: Workspace) -> Mode:
     return [Mode(), *mode_log(workspace)][-1]
 
 
+def last_promoted(workspace: Workspace) -> str:
+    """The spec whose book the paper account holds, even if it has since been retired."""
+    return ["", *(mode.spec for mode in mode_log(workspace) if mode.spec)][-1]
+
+
 def activate(workspace: Workspace, spec: str, frozen: str, override: str = "") -> Mode:
     """Record a promotion. `tarebook.paper.promotion` decides whether it was earned."""
 

@@ -1,0 +1,1 @@
+"""Trade a promoted spec on a broker's paper account. Never real money."""

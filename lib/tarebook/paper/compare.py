@@ -1,0 +1,47 @@
+"""The paper book beside its shadow and its backtest, and what its fills really cost."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from tarebook.book.costs import BPS_PER_UNIT
+from tarebook.errors import TarebookError
+from tarebook.paper.journal import read_journal
+from tarebook.shadow import store
+from tarebook.shadow.status import read_status
+from tarebook.workspace.folders import require_workspace
+
+_SLIPPAGE = """
+    select symbol, count(*), sum(abs(filled) * quote), sum(value - filled * quote)
+    from orders where filled != 0 group by symbol order by symbol"""
+
+
+def slippage(paper_book: Path) -> pd.DataFrame:
+    """By symbol, how far fills were from the midpoint that sized them. Positive is a cost."""
+    with read_journal(paper_book) as journal:
+        rows = journal.db.execute(_SLIPPAGE).fetchall()
+    table = pd.DataFrame(rows, columns=["symbol", "orders", "traded", "paid"]).set_index("symbol")
+    return table.assign(slippage_bps=table.paid / table.traded * BPS_PER_UNIT)
+
+
+def realised_costs(spec: str) -> pd.Series:
+    """Slippage as a cost table for `Run.recharge`. Symbols not traded take the blended figure.
+
+    A fill better than the midpoint is luck, so no cost is below zero.
+    """
+    table = slippage(store.book_path(require_workspace(), spec, store.PAPER))
+    if table.empty:
+        raise TarebookError(f"{spec} has no paper fills yet, so no cost has been measured.")
+    blended = table.paid.sum() / table.traded.sum() * BPS_PER_UNIT
+    return pd.Series({**table.slippage_bps, "default": blended}, name="cost_bps").clip(lower=0)
+
+
+def compare(paper_book: Path, shadow_book: Path) -> pd.DataFrame:
+    """NAV at official closes. The shadow book is rescaled to meet paper on their first day."""
+    closes = read_status(paper_book).closes
+    table = pd.DataFrame({"paper": closes.nav, "backtest": closes.expected_nav})
+    if shadow_book.exists():
+        ratio = (read_status(shadow_book).closes.nav / table.paper).dropna()
+        if len(ratio):
+            table.insert(1, "shadow", ratio / ratio.iloc[0] * table.paper)
+    return table

@@ -1,0 +1,126 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from tarebook.book.order_states import State, Ticket
+from tarebook.paper.alpaca import Alpaca
+from tarebook.paper.broker import BrokerError
+from tarebook.paper.follow import FILL_POLLS, IN_FLIGHT_SECONDS, POLL_SECONDS, Follower
+from tarebook.paper.journal import Journal, migrations
+from tarebook.workspace.store import open_store
+from tests.stand_ins.alpaca_broker import FAULTS
+
+DAY = "2025-03-03"
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with open_store(tmp_path / "orders.db", migrations) as db:
+        yield Journal(db)
+
+
+@pytest.fixture
+def work(account, journal):
+    def run(quantity=100, stop=lambda: ""):
+        journal.intend(DAY, [Ticket("id", "A", quantity, 20)])
+        follower = Follower(Alpaca(), journal, datetime(2000, 1, 1, tzinfo=UTC), stop)
+        (ticket,) = follower.work(journal.tickets(DAY))
+        assert journal.tickets(DAY) == [ticket]
+        return ticket
+
+    return run
+
+
+def on_posts(*faults):
+    queue = list(faults)
+    return lambda method, path: queue.pop(0) if queue and method == "POST" else None
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_doubtful_submit_ends_as_one_order_under_one_id(account, work, short_timeout, fault):
+    account.fault = on_posts(fault)
+    assert work(15) == work(15) == Ticket("id", "A", 15, 20, None, State.FILLED, 15, 300)
+    assert (list(account.orders), account.held) == (["id"], {"A": 15})
+    # One that the broker took is found by a look-up, and not sent again.
+    assert len(account.writes) == (1 if fault.endswith("after") else 2)
+
+
+def test_the_intent_is_on_disk_before_the_order_leaves(account, work, tmp_path):
+    seen = []
+
+    def look(method, path):
+        with open_store(tmp_path / "orders.db", migrations, read_only=True) as db:
+            seen.extend(Journal(db).tickets(DAY) * (method == "POST"))
+
+    account.on_request = look
+    work()
+    assert [ticket.state for ticket in seen] == [State.SENT]
+
+
+def test_running_totals_are_booked_as_differences(account, journal, work):
+    account.plan = lambda order: [(0.3, 20.00), (0.7, 20.10), 0.7, (1, 20.20)]
+    ticket = work()
+    assert (ticket.filled, ticket.value) == (100, pytest.approx(2010))
+    booked = journal.db.execute("select quantity, value from order_events where quantity")
+    assert list(booked) == [pytest.approx(lot) for lot in [(30, 600), (40, 804), (30, 606)]]
+
+
+def test_a_refusal_is_final_and_keeps_the_brokers_reason(account, work):
+    account.refuse = {"A"}
+    ticket = work()
+    assert ticket.state == State.REJECTED and "insufficient buying power" in ticket.note
+    assert len(account.writes) == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "state", "filled"),
+    [
+        (["new", "rejected"], State.REJECTED, 0),
+        ([0.4, "done_for_day", "expired"], State.EXPIRED, -40),
+        ([0.4, "replaced"], State.CANCELLED, -40),
+    ],
+)
+def test_an_order_that_ends_early_keeps_what_it_filled(account, work, steps, state, filled):
+    account.plan = lambda order: steps
+    assert work(-100)[5:8] == (state, filled, filled * 20)
+
+
+def test_a_slow_order_is_cancelled_after_its_time(account, work, waits):
+    account.plan = lambda order: [0.25]
+    assert work()[5:7] == (State.CANCELLED, 25)
+    assert sum(waits) == (FILL_POLLS + 1) * POLL_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("race", "ending"), [([1], (State.FILLED, 100)), ([0.6, "canceled"], (State.CANCELLED, 60))]
+)
+def test_a_fill_that_beats_the_cancel_is_booked(account, work, race, ending):
+    account.plan, account.on_cancel = lambda order: [0.25], lambda order: race
+    assert work(stop=lambda: "halted" * bool(account.orders))[5:7] == ending
+    assert [method for method, *_ in account.writes] == ["POST", "DELETE"]
+
+
+def test_an_order_that_will_not_end_is_an_error_and_stays_open(account, journal, work):
+    account.plan = account.on_cancel = lambda order: []
+    with pytest.raises(BrokerError, match="has not ended id"):
+        work()
+    assert journal.tickets(DAY)[0].state == State.OPEN
+
+
+def test_a_stopped_order_is_not_sent(account, work, waits):
+    ticket = work(stop=lambda: "halted")
+    assert (ticket.state, ticket.note, account.writes, sum(waits)) == ("dropped", "halted", [], 0)
+
+
+@pytest.mark.parametrize(("fault", "state"), [("late", "filled"), ("timeout", "dropped")])
+def test_an_order_still_on_its_way_is_waited_for(account, work, waits, short_timeout, fault, state):
+    account.fault = on_posts(fault)
+    assert work(stop=lambda: "halted" * bool(account.writes)).state == state
+    assert IN_FLIGHT_SECONDS in waits and len(account.writes) == 1
+
+
+def test_a_broker_that_never_answers_leaves_the_order_in_doubt(account, journal, work):
+    account.fault = lambda method, path: "500" if method == "POST" else None
+    with pytest.raises(BrokerError, match="never answered"):
+        work()
+    assert journal.tickets(DAY)[0].state == State.SENT
