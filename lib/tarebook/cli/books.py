@@ -12,7 +12,7 @@ from tarebook.cli.shadow import BookOption
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import find_workspace, require_workspace
 
-_NO_BOOK = {"days": 0, "nav": None, "expected_nav": None, "criteria": []}
+_NO_BOOK: dict = {"days": 0, "nav": None, "expected_nav": None, "criteria": []}
 
 
 @app.command()
@@ -24,12 +24,19 @@ def status(book: BookOption = None, as_json: JsonOption = False) -> None:
 
     workspace = find_workspace()
     mode = current_mode(workspace) if workspace else Mode()
-    books = [read_status(path) for path in _books(book)]
+    books, errors = [], []
+    for path in _books(book):
+        try:
+            books.append(read_status(path))
+        except TarebookError as error:
+            errors.append(str(error))
     each = [entry.as_dict() for entry in books]
     result = {"mode": mode.mode, "override": mode.override, **(each or [_NO_BOOK])[0]}
-    texts = [*map(as_text, books)] or ["There is no book yet. `tarebook shadow` starts one."]
-    text = "\n\n".join(["\n".join(mode.lines), *texts])
-    show(result | ({} if book else {"books": each}), text, as_json=as_json)
+    empty = ["There is no book yet. `tarebook shadow` starts one."] * (not books and not errors)
+    text = "\n\n".join(["\n".join(mode.lines), *map(as_text, books), *empty])
+    show(result | {"books": each, "errors": errors}, text, as_json=as_json)
+    if errors:
+        raise TarebookError("\n".join(errors))
 
 
 @app.command()

@@ -94,9 +94,9 @@ def shadow(
             "\n".join(texts),
             as_json=as_json,
         )
-    for error in errors:
-        if not isinstance(error, TarebookError | OSError):
-            raise error
+    for bug in errors:
+        if not isinstance(bug, TarebookError | OSError):
+            raise bug
     if errors:
         raise TarebookError("\n".join(map(str, errors)))
 
@@ -179,6 +179,7 @@ def schedule(
     from tarebook.calendar import NYSE
     from tarebook.data.scores import series_read
     from tarebook.shadow import schedule as jobs
+    from tarebook.workspace.modes import current_mode
     from tarebook.workspace.spec import read_spec
 
     workspace = require_workspace()
@@ -192,8 +193,10 @@ def schedule(
     prefix = f"tarebook-{zlib.crc32(bytes(workspace.root)):08x}"
     collect = [(["--spec", x.name], x.spec.calendar) for x in files if series_read(x.spec)]
     collect += [(analyze.split(), NYSE)] if analyze else []
+    cycles = ["shadow"] + ["paper"] * bool(current_mode(workspace).spec)
     planned = [
-        jobs.job(f"{prefix}-shadow-{code}", ["shadow"], code, [timedelta(0), jobs.TICK])
+        jobs.job(f"{prefix}-{command}-{code}", [command], code, [timedelta(0), jobs.TICK])
+        for command in cycles
         for code in sorted({file.spec.calendar for file in files})
     ] + [
         jobs.job(f"{prefix}-scores-{number}", ["analyze", *words], code, [-jobs.COLLECT_BEFORE])

@@ -1,7 +1,7 @@
 """What must be true of a book's file before a run is called a success."""
 
 import json
-from math import fsum
+from math import fsum, inf
 
 from sqlite_utils import Database
 
@@ -16,17 +16,18 @@ class BookError(TarebookError):
     """A book that does not add up."""
 
 
-def check_book(db: Database, seed: float | None, since: int = 1) -> None:
+def check_book(db: Database, seed: float | None, since: float = -inf) -> None:
     """Check the last snapshot against the seed, its own marks, and the runs from `since` on."""
     fault = next(store.broken_links(db, since), None) or _fault(db, seed, since)
     if fault:
+        path = db.execute("PRAGMA database_list").fetchone()[2]
         raise BookError(
-            f"The book does not add up. {fault} `tarebook replay` lists what differs. "
+            f"The book {path} does not add up. {fault} `tarebook replay` lists what differs. "
             "Restore the file from a copy, or move it away to start a new book."
         )
 
 
-def _fault(db: Database, seed: float | None, since: int) -> str | None:
+def _fault(db: Database, seed: float | None, since: float) -> str | None:
     query = "SELECT cash, nav, positions FROM snapshots WHERE cycle < ? ORDER BY cycle DESC LIMIT 1"
     last = db.execute(query, [store.next_id(db)]).fetchone()
     seeds = [row[0] for row in db.execute("SELECT seed FROM seed")]
@@ -44,7 +45,7 @@ def _fault(db: Database, seed: float | None, since: int) -> str | None:
     changes = """
         SELECT symbol, shares FROM actions WHERE cycle >= ?1 AND shares != 0 UNION ALL
         SELECT * FROM (SELECT symbol, quantity FROM fills ORDER BY rowid DESC
-                       LIMIT (SELECT sum(fills) FROM cycle_inputs WHERE id >= ?1))"""
+                       LIMIT (SELECT total(fills) FROM cycle_inputs WHERE id >= ?1))"""
     sizes = dict(held)
     for symbol, change in db.execute(changes, [since]):
         held[symbol] = held.get(symbol, 0.0) + change

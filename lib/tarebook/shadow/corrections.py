@@ -19,7 +19,7 @@ SAME_PRICE = 1e-6
 def corrections(db: Database, prefix: str, state: State, source: Source) -> list[Adjustment]:
     """What the ledger in the tables named by `prefix` needs before it can go on."""
     entries = _late_actions(db, prefix, state, source.history)
-    if db.execute("SELECT kind FROM book").fetchone()[0] == REHEARSAL:
+    if db.execute("SELECT kind FROM book").fetchone() == (REHEARSAL,):
         explained = {entry.symbol for entry in entries if entry.shares}
         restated = _restated_prices(state, source.history, source.row(state.day))
         entries += [entry for entry in restated if entry.symbol not in explained]

@@ -67,11 +67,7 @@ def unhandled_failures(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def score(
-    goal: ExitCriteria,
-    runs: pd.DataFrame,
-    closes: pd.DataFrame,
-    rebalances: dict[str, str],
-    days_per_year: int,
+    goal: ExitCriteria, runs: pd.DataFrame, closes: pd.DataFrame, rebalances: dict[str, str]
 ) -> list[Criterion]:
     """`runs` are those that count. Only a breach that time cannot mend is `not met` early."""
     days = runs.date[runs.outcome == OK].nunique()
@@ -86,7 +82,7 @@ def score(
         return Criterion(name, NOT_MET if count else TOO_EARLY if pending else MET, count, "0")
 
     active = daily_returns(closes.nav.to_numpy()) - daily_returns(closes.expected_nav.to_numpy())
-    tracking = volatility(active, days_per_year) * BPS_PER_UNIT if days else np.nan
+    tracking = volatility(active) * BPS_PER_UNIT if days else np.nan
     traded, quoted, slippage = runs[["traded_value", "quoted_value", "slippage"]].sum()
     cost = slippage / quoted * BPS_PER_UNIT if 0 < traded == quoted else np.nan
     unfired = sum(fate in (PARTIAL, LAPSED) for fate in rebalances.values()) if days else 0

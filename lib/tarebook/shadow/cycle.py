@@ -86,7 +86,8 @@ class _Run:
             self._close(date, nav)
         self._list_actions(done)
         fills = zip(*(values.tolist() for values in done.fills), strict=True)
-        self.result.fills = [Fill(inputs.symbols[column], *rest) for column, *rest in fills]
+        named = [Fill(inputs.symbols[column], *rest) for column, *rest in fills]
+        self.result.fills = sorted(named, key=lambda fill: fill.quantity > 0)
         state.open_fills = state.open_fills + self.result.fills
         state.cost += float(done.fills.cost.sum())
         state.cash, shares, state.nav, state.breaker, traded = done.book

@@ -27,7 +27,7 @@ def extend(
     (first,) = db.execute("SELECT date FROM seed").fetchone()
     days = backtest.history.calendar.between(state.day if state else first, inputs.day)
     # A recorded value never changes, so it waits for prices that can be trusted.
-    end = 0 if inputs.suspects or inputs.outages else len(days) - (not inputs.closed)
+    end = 0 if inputs.outages else len(days) - (not inputs.closed)
     for day in days[bool(state) : end].astype(str).tolist():
         late = corrections(db, prefix, state, backtest) if state and correct else []
         served = backtest.serve(state, day, inputs.seed, late)

@@ -64,6 +64,10 @@ def open_live(plan: Plan, day: str) -> "Live":
 
 def open_history(plan: Plan) -> tuple[Market, Mapping[str, tuple[float, float]]]:
     """Yahoo's finished days, from a snapshot that is kept, and the actions of today's bar."""
+    if plan.symbols is None:
+        raise DataError(
+            f"A forward book needs symbols or a universe. Add them to {plan.file.path}."
+        )
     pull = pulls.pull(*specs.needs(plan))
     if pull.snapshot is None:
         reasons = " ".join(pulls.describe_failures(pull.failures))
@@ -117,8 +121,8 @@ class Live(Source):
     def decide(self, state: State | None, inputs: Inputs) -> None:
         if inputs.outages and not inputs.legs:
             raise StaleData(
-                f"The history of {', '.join(inputs.outages)} ends before yesterday, so no decision "
-                f"was made and the rebalance stays owed. Run this again. {_if_delisted('SYMBOL')}"
+                f"The history of {', '.join(inputs.outages)} is not sound up to yesterday, so "
+                f"nothing was traded and the rebalance stays owed. {' '.join(inputs.notes)}"
             )
         super().decide(state, inputs)
         if state is None and WARMING_UP in inputs.notes:
@@ -145,14 +149,18 @@ class Live(Source):
 
     def _find_outages(self, held: Iterable[str], inputs: Inputs) -> None:
         history = self.history
-        unfetched = {x.symbol for x in history.findings if x.kind == pulls.NOT_FETCHED}
+        unfetched = [x.symbol or "" for x in history.findings if x.kind == pulls.NOT_FETCHED]
         missing = np.isnan(history.close[-DELISTED_AFTER_DAYS:])
-        wanted = ~missing.all(axis=0) | np.isin(self.symbols, list(unfetched))
+        wanted = ~missing.all(axis=0) | np.isin(self.symbols, unfetched)
+        wanted &= ~np.isnan(history.close).all(axis=0)
         wanted &= True if history.members is None else history.members[-1]
         out = missing[-1] & (wanted | np.isin(self.symbols, list(held)))
         inputs.outages = sorted({self.symbols[x] for x in out.nonzero()[0]} - set(inputs.delisted))
         for name in inputs.outages:
-            inputs.notes.append(f"{name} has no close for yesterday. {_if_delisted(name)}")
+            inputs.notes.append(
+                f"{name} has no close for yesterday. If it was delisted, add "
+                f'delisted."{name}" = CASH_A_SHARE to research/{EVENTS_FILE}.'
+            )
 
     def _set_aside_splits(self, state: State | None, inputs: Inputs) -> None:
         """Neither trade nor mark a price that has moved as an unannounced split would move it."""
@@ -170,8 +178,8 @@ class Live(Source):
         nearest = np.where(move < 1.75, 1.5, move.round())
         suspect = (abs(move / nearest - 1) < SPLIT_LIKENESS).any(axis=0)
         suspect |= np.isin(self.symbols, state.suspects if state else [])
-        suspect &= abs(np.log(path[-1] / path[0])) > np.log(BACK_IN_RANGE)
-        suspect &= ~np.isnan(market.close[: rows.start + 1]).all(axis=0)
+        far = abs(np.log(path / path[0])) > np.log(BACK_IN_RANGE)
+        suspect &= far[-1] & ~np.isnan(market.close[: rows.start + 1]).all(axis=0)
         for column in suspect.nonzero()[0]:
             name, carried = self.symbols[column], (path[0, column] / growth[:, column]).tolist()
             confirmed = self.events.real_moves.get(name, date.min)
@@ -184,16 +192,14 @@ class Live(Source):
             inputs.price[column] = carried[-1]
             inputs.suspects.append(name)
             inputs.unquoted.append(name)
+            # Once the move is in the history, a rule would read it as a crash.
+            inputs.outages += [name] * bool(far[-2, column])
             inputs.quotes[name] = inputs.quotes[name]._replace(problem="looks like a split")
             inputs.notes.append(
                 f"{name} went from {carried[-1]:g} to {marks[-1, column]:g}, which looks like an "
                 "unannounced split, so it is neither traded nor marked. If the move is real, add "
                 f'real_moves."{name}" = {inputs.day} to research/{EVENTS_FILE}.'
             )
-
-
-def _if_delisted(name: str) -> str:
-    return f'If it was delisted, add delisted."{name}" = CASH_A_SHARE to research/{EVENTS_FILE}.'
 
 
 def _with_day(

@@ -48,7 +48,10 @@ class Runner:
 
     def state(self) -> State | None:
         """The book as it stands. The first call checks all of it."""
-        with open_store(self.path, store.migrations) as db, transaction(db):
+        if not self.path.exists():
+            return None
+        with open_store(self.path, store.migrations) as db:
+            db.execute("BEGIN")
             return self._state(db)
 
     def run(self, source: Source, day: str) -> Result | None:
@@ -91,13 +94,13 @@ class Runner:
 
     def record_failure(self, day: str, outcome: str, message: str) -> None:
         with open_store(self.path, store.migrations) as db, transaction(db):
-            self._claim(db)
+            self._require_kind(db)
             state = db.execute("SELECT state FROM snapshots ORDER BY rowid DESC").fetchone()
             before = {"before": state and state[0], "seed": self.seed}
             self._append(db, day, outcome, message=message, **before, **self.origin._asdict())
 
     def _state(self, db: Database) -> State | None:
-        self._claim(db)
+        self._require_kind(db)
         if not self._audited:
             check_book(db, None)
             self._audited = True
@@ -110,11 +113,9 @@ class Runner:
         self.seed = seeded[1] if seeded else self.seed
         return store.last_state(db)
 
-    def _claim(self, db: Database) -> None:
+    def _require_kind(self, db: Database) -> None:
         row = db.execute("SELECT kind FROM book").fetchone()
-        if row is None:
-            store.insert(db, "book", [{"name": self.plan.file.name, "kind": self.kind}])
-        elif row[0] != self.kind:
+        if row and row[0] != self.kind:
             raise WrongBook(
                 f"{self.path} is a {row[0]} book, and {self.kind} days never mix into one. "
                 "It was left untouched. Give another file with --book."
@@ -169,6 +170,8 @@ class Runner:
         return first
 
     def _append(self, db: Database, day: str, outcome: str, **values: Any) -> None:
+        if not db.execute("SELECT 1 FROM book").fetchone():
+            store.insert(db, "book", [{"name": self.plan.file.name, "kind": self.kind}])
         at = None if self.kind == store.REHEARSAL else clock.now().isoformat()
         store.append_run(db, date=day, outcome=outcome, at=at, **values)
 

@@ -37,7 +37,7 @@ def job(name: str, arguments: list[str], code: str, offsets: Iterable[timedelta]
     assert closes is not None
     due = closes[(closes > now) & (closes < now + timedelta(730))].tz_convert(zone) - LEAD
     times = {time for offset in offsets for time in (due + offset).ceil(TICK).strftime("%H:%M")}
-    return Job(name, arguments, zone, sorted({day + 1 for day in due.weekday}), sorted(times))
+    return Job(name, arguments, zone, sorted({day + 1 for day in due.day_of_week}), sorted(times))
 
 
 def systemd(job: Job, root: Path, home: Path) -> dict[str, str]:

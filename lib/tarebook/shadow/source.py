@@ -64,7 +64,8 @@ class Source:
             strategy.last[number] = in_order(symbols, weights)
         held = self._held(state, inputs) if state and strategy.wants_held else None
         strategy.remarks.clear()
-        decision = strategy.decide(self.row(inputs.day) - 1, held)
+        yesterday = int(self.history.dates.searchsorted(np.datetime64(inputs.day))) - 1
+        decision = strategy.decide(yesterday, held)
         inputs.sleeves = [by_name(symbols, weights) for weights in strategy.last]
         inputs.notes += [remark for _, remark in strategy.remarks]
         if strategy.warming_up:

@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sqlite_utils import Database
 
 from tarebook.book.sizing import CASH_SHORT
-from tarebook.calendar import get_calendar
+from tarebook.calendar import Calendar, get_calendar
 from tarebook.data import clock
 from tarebook.errors import TarebookError
 from tarebook.shadow import criteria, store
 from tarebook.shadow.checks import check_book
-from tarebook.shadow.criteria import Criterion
 from tarebook.shadow.records import CATCH_UP, Inputs, State
 from tarebook.workspace.exit_criteria import ExitCriteria
 
@@ -23,7 +22,7 @@ from tarebook.workspace.exit_criteria import ExitCriteria
 SAME_TARGET = 0.01
 # Paying a rebalance's costs shrinks its buys by less than this share of NAV.
 ROUTINE_SHORTFALL = 0.01
-MAX_NOTES = 20
+MAX_FAILURES = 3
 
 _RUNS = """
     SELECT run.date, outcome, coalesce(rebalance, '') AS rebalance, coalesce(due, '') AS due,
@@ -31,7 +30,7 @@ _RUNS = """
         traded_value, quoted_value, slippage
     FROM cycle_inputs run LEFT JOIN snapshots ON cycle = id ORDER BY id"""
 _LAST_RUN = """
-    SELECT source, expected_nav, inputs, cuts
+    SELECT snapshots.date, nav, cash, source, expected_nav, inputs, cuts
     FROM cycle_inputs JOIN snapshots ON cycle = id ORDER BY id DESC LIMIT 1"""
 _TARGETS = """
     SELECT run.date, run.targets, expected.targets
@@ -39,38 +38,38 @@ _TARGETS = """
     WHERE run.targets != expected.targets"""
 
 
-@dataclass
 class Status:
     """`nav` is as last marked. `expected_nav` is at the last official close, as are `closes`."""
 
-    path: Path
-    name: str
-    kind: str
-    seed: float | None
-    sleeves: list[tuple[str, float]]
-    data: str
-    state: State | None
-    expected_nav: float | None
-    closes: pd.DataFrame
-    runs: pd.DataFrame
-    fills: pd.DataFrame
-    actions: pd.DataFrame
-    rebalances: dict[str, str]
-    criteria: list[Criterion]
-    attention: list[str]
-
-    @property
-    def dates(self) -> list[str]:
-        """The days that were run."""
-        return self.runs.date[self.runs.outcome == store.OK].unique().tolist()
-
-    days = property(lambda self: len(self.dates))
-    first_day = property(lambda self: min(self.dates, default=None))
-    last_day = property(lambda self: self.state and self.state.day)
-    nav = property(lambda self: self.state and self.state.nav)
-    cash = property(lambda self: self.state and self.state.cash)
-    simulated = property(lambda self: self.data.startswith("SIMULATED"))
-    criteria_met = property(lambda self: all(x.state == criteria.MET for x in self.criteria))
+    def __init__(self, path: Path, db: Database) -> None:
+        self.path, self.state, self.runs = path, store.last_state(db), _frame(db, _RUNS)
+        self.name, self.kind = db.execute("SELECT name, kind FROM book").fetchone()
+        seeded = next(db.query("SELECT * FROM seed"), {})
+        last = next(db.query(_LAST_RUN), {})
+        self.seed, self.first_day = seeded.get("seed"), seeded.get("date")
+        self.sleeves = [tuple(sleeve) for sleeve in json.loads(seeded.get("sleeves", "[]"))]
+        self.last_day, self.nav, self.cash = (last.get(key) for key in ("date", "nav", "cash"))
+        self.expected_nav, self.data = last.get("expected_nav"), last.get("source", "")
+        self.simulated = self.data.startswith("SIMULATED")
+        self.days = self.runs.date[self.runs.outcome == store.OK].nunique()
+        self.fills = _frame(db, "SELECT * FROM fills")
+        self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
+        self.closes = _closes(db)
+        owed = self.state and self.state.owed
+        self.rebalances = criteria.rebalance_log(self.runs, owed.due if owed else None)
+        failures = criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples()
+        self.attention = [f"The run of {x.date} {x.outcome}: {x.message}" for x in failures]
+        counts = self.kind != store.REHEARSAL
+        if self.state:
+            if counts:
+                self._add_idle_days(get_calendar(seeded["calendar"]), seeded["every"])
+            inputs = Inputs.model_validate_json(last["inputs"])
+            self.attention += _notes(self.state, inputs, self.rebalances)
+            self.attention += _cuts(self.state, json.loads(last["cuts"]))
+        goal = ExitCriteria.model_validate_json(seeded.get("criteria", "{}"))
+        counted = self.runs if counts else self.runs[:0]
+        self.criteria = criteria.score(goal, counted, self.closes, self.rebalances)
+        self.criteria_met = all(entry.state == criteria.MET for entry in self.criteria)
 
     @property
     def positions(self) -> pd.DataFrame:
@@ -80,86 +79,50 @@ class Status:
         return table.assign(weight=table.value / (self.nav or 1)).set_index("symbol")
 
     def as_dict(self) -> dict[str, Any]:
-        plain = "name kind data seed first_day last_day days nav expected_nav cash rebalances"
-        close = (
-            {"date": self.closes.index[-1].date(), **self.closes.iloc[-1]}
-            if len(self.closes)
-            else None
-        )
+        plain = "name kind data seed first_day last_day days nav expected_nav cash"
+        close = [{"date": day.date(), **row} for day, row in self.closes[-1:].iterrows()]
         return {
             "book": str(self.path),
             **{key: getattr(self, key) for key in plain.split()},
             "missed_days": int((self.runs.outcome == store.MISSED).sum()),
-            "last_close": close,
+            "last_close": close[0] if close else None,
             "positions": self.positions.shares.to_dict(),
+            "rebalances": self.rebalances,
             "criteria": [criterion._asdict() for criterion in self.criteria],
             "criteria_met": self.criteria_met,
             "attention": self.attention,
         }
 
+    def _add_idle_days(self, calendar: Calendar, every: str) -> None:
+        """A book that has stopped running has not recorded what it is missing."""
+        idle = calendar.between(str(self.last_day), calendar.last_closed_day(clock.now()))[1:]
+        if len(idle):
+            self.attention.append(f"Days missed since the run of {self.last_day}: {len(idle)}.")
+        for day in np.intersect1d(idle, calendar.rebalance_days(every)).astype(str).tolist():
+            last, fate = max(self.rebalances.items())
+            if fate == criteria.OWED:
+                self.rebalances[last] = criteria.LAPSED
+            self.rebalances[day] = criteria.OWED
+
 
 def read_status(path: Path | str) -> Status:
     """A book whose rows were edited has no status: that is an error."""
-    with store.read_book(path := Path(path)) as db:
+    if store.is_blank(path := Path(path)):
+        raise TarebookError(f"{path} has no run yet. `tarebook shadow` adds one.")
+    with store.read_book(path) as db:
         db.execute("BEGIN")
-        named = db["book"].exists() and db.execute("SELECT name, kind FROM book").fetchone()
-        if db.table_names():
-            check_book(db, None)
-        if not named:
-            raise TarebookError(f"{path} has no run yet. `tarebook shadow` adds one.")
-        seeded = db.execute("SELECT seed, criteria, calendar, every, sleeves FROM seed").fetchone()
-        seed, goal, code, every, sleeves = seeded or (None, "{}", None, None, "[]")
-        source, expected_nav, served, cuts = db.execute(_LAST_RUN).fetchone() or ("", *[None] * 3)
-        state, runs = store.last_state(db), _frame(db, _RUNS)
-        revised = {day for day, *pair in db.execute(_TARGETS) if _differ(*map(json.loads, pair))}
-        book, expected, equal = (
-            _frame(db, f"SELECT * FROM {prefix}closes").set_index("date")
-            for prefix in ("", store.EXPECTED, store.EQUAL)
-        )
-        fills, actions = _frame(db, "SELECT * FROM fills"), _frame(db, "SELECT * FROM actions")
-    closes = criteria.split_gap(book, expected, revised)
-    closes["equal_weight_nav"] = equal.nav[: len(closes)].to_numpy(float)
-    rebalances = criteria.rebalance_log(runs, state.owed.due if state and state.owed else None)
-    failures = criteria.unhandled_failures(runs)
-    attention = [
-        f"The run of {x.date} {x.outcome}: {x.message}" for x in failures[-3:].itertuples()
-    ]
-    counted, days_per_year = runs[:0], 0
-    if state and named[1] != store.REHEARSAL:
-        calendar = get_calendar(code)
-        counted, days_per_year = runs, calendar.days_per_year
-        idle = calendar.between(state.day, calendar.last_closed_day(clock.now()))[1:]
-        due = sorted(set(idle.astype(str)) & set(calendar.rebalance_days(every).astype(str)))
-        if due:
-            lapsed = {day: criteria.PARTIAL for day, x in rebalances.items() if x == criteria.OWED}
-            rebalances |= lapsed | dict.fromkeys(due, criteria.LAPSED) | {due[-1]: criteria.OWED}
-        if len(idle):
-            attention.append(f"No cycle has run since {state.day}: {len(idle)} days missed.")
-    elif named[1] != store.REHEARSAL:
-        counted = runs
-    if state:
-        attention += _notes(state, Inputs.model_validate_json(served), rebalances)
-        attention += _cuts(state, json.loads(cuts))
-    if len(attention) > MAX_NOTES:
-        attention[MAX_NOTES:] = [
-            f"And {len(attention) - MAX_NOTES:,} more, in the book's last run."
-        ]
-    goal = ExitCriteria.model_validate_json(goal)
-    scored = criteria.score(goal, counted, closes, rebalances, days_per_year)
-    tables = closes, runs, fills, actions.drop(columns="cycle")
-    return Status(
-        path,
-        *named,
-        seed,
-        [*map(tuple, json.loads(sleeves))],
-        source,
-        state,
-        expected_nav,
-        *tables,
-        rebalances,
-        scored,
-        attention,
+        check_book(db, None)
+        return Status(path, db)
+
+
+def _closes(db: Database) -> pd.DataFrame:
+    revised = {day for day, *pair in db.execute(_TARGETS) if _differ(*map(json.loads, pair))}
+    book, expected, equal = (
+        _frame(db, f"SELECT * FROM {prefix}closes").set_index("date")
+        for prefix in ("", store.EXPECTED, store.EQUAL)
     )
+    closes = criteria.split_gap(book, expected, revised)
+    return closes.assign(equal_weight_nav=equal.nav[: len(closes)].to_numpy(float))
 
 
 def _notes(state: State, inputs: Inputs, rebalances: dict[str, str]) -> list[str]:

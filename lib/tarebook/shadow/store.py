@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from tarebook.errors import TarebookError
 from tarebook.shadow.cycle import Result
 from tarebook.shadow.records import Inputs, State
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.store import open_store
+from tarebook.workspace.store import StoreError, open_store
 
-FORWARD, REHEARSAL, PAPER = "forward", "rehearsal", "paper"
+KINDS = FORWARD, PAPER, REHEARSAL = "forward", "paper", "rehearsal"
 OK, MISSED, FAILED, CRASHED = "ok", "missed", "failed", "crashed"
 # The frozen backtest and equal weight keep ledgers of their own, in tables with these prefixes.
 EXPECTED, EQUAL = "expected_", "equal_"
@@ -63,11 +64,18 @@ def book_path(workspace: Workspace, name: str, kind: str = FORWARD) -> Path:
     return (folder if kind == FORWARD else folder / kind) / f"{name}.sqlite"
 
 
-def list_books(
-    workspace: Workspace, kinds: Iterable[str] = (FORWARD, PAPER, REHEARSAL)
-) -> list[Path]:
+def list_books(workspace: Workspace, kinds: Iterable[str] = KINDS) -> list[Path]:
+    """Leaves out a file whose first run was killed before it wrote anything."""
     folders = (book_path(workspace, "any", kind).parent for kind in kinds)
-    return [path for folder in folders for path in sorted(folder.glob("*.sqlite"))]
+    paths = [path for folder in folders for path in sorted(folder.glob("*.sqlite"))]
+    return [path for path in paths if not is_blank(path)]
+
+
+def is_blank(path: Path) -> bool:
+    with suppress(StoreError), read_book(path) as db:
+        tables = {"book", "cycle_inputs", "snapshots"} & set(db.table_names())
+        return not any(db.execute(f"SELECT 1 FROM {table}").fetchone() for table in tables)
+    return False
 
 
 def read_book(path: Path) -> AbstractContextManager[Database]:
@@ -157,13 +165,13 @@ def append_run(db: Database, **values: Any) -> None:
     db.execute("UPDATE book SET head = ?", [head])
 
 
-def broken_links(db: Database, first: int = 1) -> Iterator[str]:
+def broken_links(db: Database, first: float = -inf) -> Iterator[str]:
     """Each sign that a row was edited, added or deleted, from run `first` on."""
     books = db.execute("SELECT name, kind, head FROM book").fetchall()
     name, kind, head = books[0] if len(books) == 1 else (None, None, None)
     earlier = db.execute("SELECT hash FROM cycle_inputs WHERE id = ?", [first - 1]).fetchone()
     previous, counts = earlier[0] if earlier else None, dict.fromkeys(["fills", *_OF_A_RUN], 0)
-    for run in _select(db, "cycle_inputs", [*_RUN, "hash"], "id >= ? ORDER BY id", [first or 1]):
+    for run in _select(db, "cycle_inputs", [*_RUN, "hash"], "id >= ? ORDER BY id", [first]):
         sealed, rows = run.pop("hash"), written(db, run["id"], run["date"], run["fills"])
         if _seal([name, kind, previous], run, rows) != sealed:
             yield f"{run['date']}: run {run['id']} was edited, or rows in or before it deleted."
@@ -171,7 +179,7 @@ def broken_links(db: Database, first: int = 1) -> Iterator[str]:
         counts = {table: count + len(rows[table]) for table, count in counts.items()}
     if previous != head:
         yield "The last run is not the one that the book ends with: rows were deleted or added."
-    for table, count in counts.items() if first <= 1 else ():
+    for table, count in counts.items() if first == -inf else ():
         if extra := db[table].count - count:
             yield f"{table} has {extra:,} rows that belong to no recorded run."
 

@@ -1,0 +1,149 @@
+import os
+import plistlib
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tarebook.cli import shadow
+from tarebook.errors import TarebookError
+from tarebook.shadow.criteria import MEANING
+from tarebook.shadow.store import book_path
+from tests.shadow.books import HALVES, flat, query, write
+
+REHEARSE = "shadow spec.toml --data prices.csv --book book"
+
+
+@pytest.fixture
+def files():
+    def make(spec="spec.toml"):
+        write(spec, "shadow = true\n" + HALVES)
+        flat().to_csv("prices.csv", index=False)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (REHEARSE, "Add --on"),
+        (f"{REHEARSE} --on 2025-02-01", "no trading day"),
+        (f"{REHEARSE} --on 2025-01-27", "the close before"),
+        (f"{REHEARSE} --on 2025-01-28 --through 2026-01-05", "needs prices for those days"),
+        (f"{REHEARSE} --on 2025-01-29 --through 2025-01-28", "comes before"),
+        (f"{REHEARSE} --on 28/01/2025", "not a date"),
+        ("shadow spec.toml --data prices.csv --on 2025-01-28", "--book FILE"),
+        ("shadow spec.toml --data prices.csv --on 2025-01-28 --book prices.csv", "not a database"),
+        ("shadow spec.toml --data prices.csv --on 2025-01-28 --book .", "Cannot use the book"),
+        ("status", "not in a workspace"),
+        ("schedule", "not in a workspace"),
+    ],
+)
+def test_a_mistake_is_one_message_and_no_book(command, files, tmp_path, arguments, message):
+    files()
+    done = command(*arguments.split())
+    assert (done.code, message in done.err) == (1, True), done.err
+    assert not (tmp_path / "book").exists()
+
+
+def test_status_before_any_book(command, workspace):
+    write(book_path(workspace, "killed at birth"), "")
+    status = command("status", "--json").json
+    assert [status[key] for key in ("mode", "days", "nav", "criteria")] == ["INDEXED", 0, None, []]
+    assert "no book yet" in command("status").out
+    assert command("replay").code == 2
+    assert "No spec is enrolled" in command("shadow").err
+
+
+def test_a_workspaces_books_are_found_and_reported(command, workspace, files, monkeypatch):
+    published = []
+    monkeypatch.setattr(shadow, "publish_daily", lambda _, book: published.append(book.stem))
+    files("research/specs/one.toml")
+    files("research/specs/two.toml")
+    rehearse = ("shadow", "--data", "prices.csv", "--on", "2025-01-28", "--through", "2025-02-01")
+    assert command(*rehearse).code == 0
+    assert "Already run" in command(*rehearse).out
+    assert command(*rehearse, "one", "--book", "apart").code == 0
+    assert "a book of its own" in command(*rehearse, "--book", "apart").err
+    assert published == ["one", "two"]
+    status = command("status", "--json").json
+    assert (status["days"], [book["name"] for book in status["books"]]) == (4, ["one", "two"])
+    assert command("replay", "--json").json["days"] == 8
+    query(book_path(workspace, "one", "rehearsal"), "DELETE FROM fills")
+    damaged = command("status")
+    assert (damaged.code, "one.sqlite does not add up" in damaged.err) == (1, True)
+    assert MEANING in damaged.out
+    assert "NAV $99,965.01 on 2025-01-31" in damaged.out
+
+
+def test_a_report_that_fails_says_that_the_book_is_saved(command, workspace, files, monkeypatch):
+    def fail(*_):
+        raise TarebookError("No kernel.")
+
+    monkeypatch.setattr(shadow, "publish_daily", fail)
+    files()
+    done = command(*REHEARSE.split(), "--on", "2025-01-28", "--report")
+    assert (done.code, done.err) == (
+        1,
+        "Error: The book is saved, but its report is not. No kernel.",
+    )
+
+
+@pytest.fixture
+def scheduled(command, workspace, files, set_clock, monkeypatch, tmp_path):
+    """The files of a schedule whose Python only notes how it was called."""
+    set_clock("2025-01-02 09:00")
+    files("research/specs/one.toml")
+    python = write(tmp_path / "a 100% 'odd' $name", '#!/bin/sh\necho "$KEY $PWD $*" >> ~/calls')
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    return lambda *words: list(command("schedule", *words, "--json").json["files"].values())
+
+
+def test_the_systemd_timer_names_the_exchanges_zone(scheduled):
+    service, timer = scheduled("systemd")
+    assert [line for line in timer.splitlines() if "OnCalendar" in line] == [
+        f"OnCalendar=Mon,Tue,Wed,Thu,Fri {time} America/New_York"
+        for time in ("12:30", "12:45", "15:30", "15:45")
+    ]
+    assert "100%% " in service
+    assert "$$name' -m tarebook shadow\"" in service
+
+
+@pytest.mark.parametrize("scheduler", ["cron", "launchd"])
+@pytest.mark.parametrize(
+    ("utc", "fires"),
+    [
+        ("2025-03-07 20:30", True),
+        ("2025-03-07 19:30", False),
+        ("2025-03-10 19:34", True),
+        ("2025-03-10 20:30", False),
+        ("2025-03-08 20:30", False),
+        ("2025-11-28 17:45", True),
+    ],
+)
+def test_jobs_fire_by_new_york_time(scheduled, workspace, tmp_path, scheduler, utc, fires):
+    (text,) = scheduled(scheduler)
+    if scheduler == "cron":
+        assert text.startswith("*/15 * * * * ")
+        assert "%" not in text.replace(r"\%", "")
+        call = ["/bin/sh", "-c", text.split(" ", 5)[5].replace(r"\%", "%")]
+    else:
+        call = plistlib.loads(text.encode())["ProgramArguments"]
+    date = f"#!/bin/sh\nexec {shutil.which('date')} -d '{utc} UTC' \"$@\""
+    write(tmp_path / "bin/date", date).chmod(0o755)
+    write(tmp_path / ".config/tarebook/env", "KEY=found")
+    path = f"{tmp_path / 'bin'}:{os.defpath}"
+    subprocess.run(call, env={"PATH": path, "HOME": tmp_path, "TZ": "Asia/Kathmandu"}, check=True)
+    calls = [file.read_text() for file in tmp_path.glob("calls")]
+    assert calls == [f"found {workspace.root} -m tarebook shadow\n"] * fires
+
+
+def test_scores_are_collected_an_hour_before(scheduled):
+    spec = 'shadow = true\n[[sleeve]]\nrule = "score_pick"\nparams = { scores = "fusion" }'
+    write("research/specs/scored.toml", spec)
+    _, by_spec, by_hand = scheduled("crontab", "--analyze", "AAPL MSFT")
+    assert "-m tarebook analyze --spec scored" in by_spec
+    assert "[12345]-11:3[0-4]|[12345]-14:3[0-4])" in by_spec
+    assert "-m tarebook analyze AAPL MSFT" in by_hand
