@@ -15,6 +15,7 @@ def study(
     spec: Annotated[str, typer.Argument(help="A spec's path or name.")] = EXAMPLE_SPEC,
     data: DataOption = None,
     factors: Annotated[Path | None, typer.Option(help="A file of Fama-French returns.")] = None,
+    cash_rate: Annotated[Path | None, typer.Option(help="A file of rates for cash.")] = None,
     open_holdout: Annotated[
         bool, typer.Option("--open-holdout", help="Also run the held-out days. Goes on record.")
     ] = False,
@@ -33,7 +34,13 @@ def study(
 
     workspace, pool = require_workspace(), scheduler or workers
     done = studies.study(
-        spec, data, factors=factors, open_holdout=open_holdout, workers=pool, offline=offline
+        spec,
+        data,
+        factors=factors,
+        cash_rate=cash_rate,
+        open_holdout=open_holdout,
+        workers=pool,
+        offline=offline,
     )
     typer.echo("Writing the report.", err=True)
     # Computed here, where progress and errors reach the terminal; the notebook only shows it.

@@ -15,14 +15,17 @@ def study(
     data: Any = None,
     *,
     factors: str | Path | None = None,
+    cash_rate: str | Path | None = None,
     open_holdout: bool = False,
     workers: Any = None,
     offline: bool = False,
 ) -> Study:
-    """`data` and `factors` stand in for the spec's own. `workers` is as in `tb.sweep`."""
+    """`data`, `factors` and `cash_rate` stand in for the spec's own. `workers` is as in a sweep."""
     plan = load_plan(spec)
     file, terms = plan.file, plan.file.spec.study
     market, benchmark = load_market(plan, data, offline=offline), None
+    if cash_rate:
+        market = load(market, cash_rate=cash_rate)
     wanted = tuple(benchmark_weights(file.spec))
     if terms.benchmark_data:
         named = terms.benchmark_data

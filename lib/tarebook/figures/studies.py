@@ -9,7 +9,7 @@ from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, plain
 MAX_LINES = 200
 MAX_TICKS = 12
 AHEAD, BEHIND = COLOURS[:2]
-LEAD = "Lead over equal weight, a year"
+LEAD = "Lead a year"
 
 
 def variants_figure(returns: pd.DataFrame, benchmark: pd.Series, title: str) -> Picture:
@@ -46,7 +46,7 @@ def grid_figure(leads: pd.DataFrame, title: str) -> Picture:
     figure, axes = new_figure(title, height=min(2 + 0.35 * len(leads), 5))
     reach = max(abs(leads.to_numpy()).max(), 1e-4)
     image = axes.imshow(leads, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
-    figure.colorbar(image, format=PercentFormatter(1), label="Lead a year")
+    figure.colorbar(image, format=PercentFormatter(1), label=LEAD)
     for axis, labels in ((axes.xaxis, leads.columns), (axes.yaxis, leads.index)):
         at = range(0, len(labels), -(-len(labels) // MAX_TICKS))
         axis.set_ticks(at, [plain(str(labels[place])) for place in at])

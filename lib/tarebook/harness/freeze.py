@@ -74,7 +74,7 @@ def require_repeatable(plan: Plan, market: Market, code: dict[str, str]) -> None
         answers = _in_fresh_process(job, seed)
         for spec, mine, (their_code, theirs) in zip(file.spec.sleeve, here, answers, strict=True):
             differing = [row for row in sample if mine[row] != theirs[row]]
-            if differing or their_code != code[spec.rule]:
+            if differing or their_code not in code.items():
                 what = "is built from values that differ"
                 if differing:
                     what = f"decided differently on {tape.market.dates[differing[0]]}"
@@ -92,7 +92,7 @@ def _decisions(sleeve: Sleeve, market: Market, rows: list[int]) -> dict[int, str
     return {row: digest(strategy.decide(row, invested if row % 2 else None)) for row in rows}
 
 
-def _in_fresh_process(job: bytes, seed: str) -> list[tuple[str, dict[int, str]]]:
+def _in_fresh_process(job: bytes, seed: str) -> list[tuple]:
     with TemporaryDirectory() as folder:
         reply = Path(folder) / "reply"
         done = subprocess.run(
@@ -111,7 +111,7 @@ def _answer(file: SpecFile, symbols: list, market: Market, rows: list[int]) -> l
     """Each sleeve's code and decisions: newest first, and the rule loaded anew for each."""
     answers = []
     for spec, own in zip(file.spec.sleeve, symbols, strict=True):
-        code, decisions = digest(file.rule(spec), portable=True), dict[int, str]()
+        code, decisions = frozen.pinned_code(file, spec), dict[int, str]()
         for row in reversed(rows):
             decisions |= _decisions(Sleeve(file.rule(spec), 1.0, spec.params, own), market, [row])
         answers.append((code, decisions))

@@ -5,7 +5,8 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import TypeVar
 
-QUIET_SECONDS = 1.0
+QUIET_SECONDS = 2.0
+SCREEN_SECONDS = 0.5
 # A log keeps every line, so it gets fewer.
 LOG_SECONDS = 10.0
 
@@ -13,8 +14,9 @@ Item = TypeVar("Item")
 
 
 def progress(
-    items: Generator[Item, None, None], total: int, label: str
+    items: Generator[Item, None, None], total: int, label: str, before: int = 0
 ) -> Generator[Item, None, None]:
+    """The `total` items, shown as following `before` others that are already done."""
     show, pause = _display()
     began = monotonic()
     due, shown = began + QUIET_SECONDS, False
@@ -22,7 +24,7 @@ def progress(
         for done, item in enumerate(items, 1):
             if (now := monotonic()) >= due:
                 left = (now - began) * (total - done) / done
-                show(f"{label}: {done:,} of {total:,}, about {left:,.0f} s left")
+                show(f"{label}: {before + done:,} of {before + total:,}, about {left:,.0f} s left")
                 due, shown = now + pause, True
             yield item
     finally:
@@ -39,7 +41,7 @@ def _display() -> tuple[Callable[[str], object], float]:
 
         # Empty before and after, so that a notebook's saved output does not depend on speed.
         line = display({"text/plain": ""}, raw=True, display_id=True)
-        return lambda text: line.update({"text/plain": text}, raw=True), QUIET_SECONDS
+        return lambda text: line.update({"text/plain": text}, raw=True), SCREEN_SECONDS
     if sys.stderr.isatty():
-        return lambda text: print(f"\r{text:<70}\r", end="", file=sys.stderr), QUIET_SECONDS
+        return lambda text: print(f"\r{text:<70}\r", end="", file=sys.stderr), SCREEN_SECONDS
     return lambda text: text and print(text, file=sys.stderr), LOG_SECONDS

@@ -50,20 +50,19 @@ class Study:
     @property
     def checks(self) -> pd.DataFrame:
         """Each part of the pass mark: what was found, what was needed, and whether it was met."""
-        mark, p_value = self.spec.study.pass_mark, self.verdict.p_value
-        met = self.verdict.label == BEATS and p_value <= mark.p_value
-        rows = {
-            "p-value, every trial counted": (f"{p_value:.3f}", f"{mark.p_value:g} or less", met)
-        }
-        leads = {
-            "as written": self.verdict.active_return,
-            "walking forward": self.walk_verdict and self.walk_verdict.active_return,
-            "in the holdout": self.held_out and self.held_out["active_return"],
-        }
+        mark, rows = self.spec.study.pass_mark, {}
+        records = {"as written": self.verdict, "walking forward": self.walk_verdict}
+        leads = {where: verdict.active_return for where, verdict in records.items() if verdict}
+        for where, verdict in records.items():
+            if verdict:
+                met = verdict.label == BEATS and verdict.p_value <= mark.p_value
+                found = f"{verdict.label}, p = {verdict.p_value:.3f}"
+                rows[f"Verdict, {where}"] = (found, f"{BEATS}, p <= {mark.p_value:g}", met)
+        if self.held_out:
+            leads["in the holdout"] = self.held_out["active_return"]
         for where, lead in leads.items():
-            if isinstance(lead, float):
-                needed = f"above {mark.active_return:.2%}"
-                rows[f"Lead a year, {where}"] = (f"{lead:+.2%}", needed, lead > mark.active_return)
+            needed = f"above {mark.active_return:.2%}"
+            rows[f"Lead a year, {where}"] = (f"{lead:+.2%}", needed, lead > mark.active_return)
         return pd.DataFrame(rows.values(), list(rows), ["found", "needed", "met"])
 
     @property
@@ -79,15 +78,17 @@ class Study:
 
     @property
     def answer(self) -> str:
-        verdict, trials = self.verdict, self.verdict.trials
+        own, walked = self.verdict, self.walk_verdict
+        leads = [f"{own.active_return:+.2%} a year as written (p = {own.p_value:.3f})"]
+        if walked:
+            leads.append(f"{walked.active_return:+.2%} walking forward (p = {walked.p_value:.3f})")
+        if self.held_out:
+            leads.append(f"{self.held_out['active_return']:+.2%} in the holdout")
         return (
-            f"{'SIMULATED data. ' * verdict.simulated}{self.label.capitalize()}: {self.name} "
-            f"returned {abs(verdict.active_return):.2%} a year "
-            f"{'less' if verdict.active_return < 0 else 'more'} than equal weight after costs "
-            f"(p = {verdict.p_value:.3f} with {trials:,} trial{'s' * (trials > 1)} counted), and "
-            f"{'meets' if self.passed else 'misses'} its pass mark."
-            + " The report is stamped."
-            * bool(self.stamps)
+            f"{'SIMULATED data. ' * own.simulated}{self.label.capitalize()}: {self.name} "
+            f"{'meets' if self.passed else 'misses'} its pass mark, with {own.trials:,} "
+            f"trial{'s' * (own.trials > 1)} counted. Its lead over equal weight after costs was "
+            f"{', '.join(leads)}.{' The report is stamped.' * bool(self.stamps)}"
         )
 
     @cached_property

@@ -149,7 +149,10 @@ def sweep(
             rows[label][:], measures[label] = outcome
         resumed, left = len(measures) - 1, [label for label in labels if label not in measures]
         job = (variants, tape, first_row)
-        with closing(map_tasks(_outcome, job, left, workers=workers, label="Variants")) as outcomes:
+        tasks = map_tasks(
+            _outcome, job, left, workers=workers, label="Variants", before=resumed + 1
+        )
+        with closing(tasks) as outcomes:
             for label, outcome in zip(left, outcomes, strict=True):
                 rows[label][:], measures[label] = outcome
                 journal.add(label, outcome)

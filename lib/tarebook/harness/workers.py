@@ -36,18 +36,20 @@ def map_tasks(
     *,
     workers: Any = None,
     label: str = "Tasks",
+    before: int = 0,
 ) -> Generator:
     """`function(shared, item)` for each item, in their order whoever computes them.
 
     `workers` is None for this machine's cores when that pays, a number of processes, a
     dask.distributed Client or a scheduler's address. `shared` is sent once to each worker.
+    Progress shows under `label`, counting on from `before`.
     """
     counted = isinstance(workers, int | np.integer) and workers >= 1
     if not (counted or workers is None or isinstance(workers, str) or hasattr(workers, "scatter")):
         raise TarebookError(
             f"workers={workers!r} is not a count from 1, a dask Client or a scheduler's address."
         )
-    return progress(_results(function, shared, items, workers), len(items), label)
+    return progress(_results(function, shared, items, workers), len(items), label, before)
 
 
 @cache

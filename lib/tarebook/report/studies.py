@@ -33,21 +33,23 @@ def promise(study: Study) -> None:
 def data(study: Study, note: str = "") -> None:
     market = study.run.market
     symbols = ", ".join(market.symbols[:SYMBOLS_SHOWN])
-    page.say(f"{note} Symbols: {symbols}{' and more' * (len(market.symbols) > SYMBOLS_SHOWN)}.")
+    more = " and more" * (len(market.symbols) > SYMBOLS_SHOWN)
+    page.say(f"{note} Symbols: {symbols}{more}.".strip())
     page.about(market)
     if not market.simulated:
         page.say(
-            f'For the like from Yahoo, run "tarebook study {study.name} --data yahoo" with the '
-            "symbols named in the spec. Vendors revise prices, so the figures will differ a little."
+            f'For the like from Yahoo, run "tarebook study {study.name} --data yahoo". It takes '
+            "every symbol that the spec names, as Yahoo has it today, so the figures will differ."
         )
 
 
 def as_written(study: Study) -> None:
     run = study.run
-    rules = "; ".join(
-        f"{x.rule} with {dict(x.params) or 'its defaults'}" for x in study.spec.sleeve
+    page.say(f"{heading(run)}.")
+    page.bullets(
+        ", ".join([sleeve.rule, *(f"{name} = {value}" for name, value in sleeve.params.items())])
+        for sleeve in study.spec.sleeve
     )
-    page.say(f"{heading(run)}. Rule: {rules}.")
     navs = {run.name: run.nav} | {k: x for k, x in study.baselines.items() if "volatility" not in k}
     title = _title(study, f"{study.name} against equal weight")
     display(growth_figure(run.nav.index.to_numpy(), navs, run.benchmark, title))

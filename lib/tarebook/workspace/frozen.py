@@ -10,12 +10,13 @@ from typing import Any, Protocol
 import pandas as pd
 
 from tarebook.errors import TarebookError
+from tarebook.sleeves.signals import SIGNALS, signal
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.files import Strict, replacing, validated
 from tarebook.workspace.folders import find_workspace, require_workspace
 from tarebook.workspace.identity import digest
-from tarebook.workspace.spec import Spec, SpecFile
+from tarebook.workspace.spec import SleeveSpec, Spec, SpecFile
 
 FORMAT = 1
 NO_STUDY = "no study yet"
@@ -75,12 +76,20 @@ def pins(plan: Resolved) -> Pins:
     file, costs = plan.file, plan.settings.cost_bps
     return Pins(
         spec=_pinned(file.spec),
-        # Loaded anew, since a rule that has run may have filled a cache.
-        rules={x.rule: digest(file.rule(x), portable=True) for x in file.spec.sleeve},
+        rules=dict(pinned_code(file, sleeve) for sleeve in file.spec.sleeve),
         symbols=[list(sleeve.symbols) if sleeve.symbols else None for sleeve in plan.sleeves],
         universe=digest(dict(plan.universe), portable=True),
         costs=dict(costs) if isinstance(costs, Mapping | pd.Series) else costs,
     )
+
+
+def pinned_code(file: SpecFile, sleeve: SleeveSpec) -> tuple[str, str]:
+    """A rule's name and digest. It is loaded anew, as one that has run may have filled a cache."""
+    rule, name = file.rule(sleeve), str(sleeve.params.get("name"))
+    if rule is signal and name in SIGNALS:
+        # The library's other signals are nothing to this spec.
+        return f"signal {name}", digest((rule, SIGNALS[name]), portable=True, without=SIGNALS)
+    return sleeve.rule, digest(rule, portable=True)
 
 
 def changes(then: Pins, now: Pins) -> list[str]:
@@ -88,7 +97,7 @@ def changes(then: Pins, now: Pins) -> list[str]:
     # Read as a spec, so that a key added by a later release takes its default.
     was = _pinned(validated(then.spec, Spec, "The frozen spec"))
     changed = [f"the spec's {key}" for key, value in now.spec.items() if was[key] != value]
-    changed += [f"the code of {x}" for x, code in now.rules.items() if then.rules.get(x) != code]
+    changed += [f"the code of {x}" for x, was in then.rules.items() if now.rules.get(x, was) != was]
     if (then.symbols, then.universe) != (now.symbols, now.universe):
         changed.append("its universe")
     if then.costs != now.costs:

@@ -31,12 +31,14 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(
 _NO_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
 
 
-def digest(value: Any, *, portable: bool = False) -> str:
+def digest(value: Any, *, portable: bool = False, without: Any = None) -> str:
     """SHA-256, by default of the code as it is loaded, which needs no source file.
 
     A `portable` digest reads the source instead, so it is the same on every Python version.
+    `without` is an object to pass over wherever it is met.
     """
     walker = _Walker(portable)
+    walker.seen[id(without)] = (0, without)
     walker.add(value)
     return walker.hash.hexdigest()
 
@@ -104,12 +106,17 @@ class _Walker:
             if inner is not value and not is_library(module):
                 return "wrapped", inner
             owner = getattr(value, "__self__", None)
+            if inner is value and isinstance(value, FunctionType) and value.__closure__:
+                # Made by a library's factory or decorator, from what the user gave it.
+                owner = inspect.getclosurevars(value).nonlocals
             name = getattr(value, "__name__", type(value).__name__)
             return "library", name, None if isinstance(owner, ModuleType) else owner
         return None
 
     def _is_written(self, name: str, member: Any) -> bool:
         """Whether a class's member is its author's. What Python adds differs between versions."""
+        if name.startswith("__annotate"):
+            return False
         if isinstance(member, FunctionType):
             own = not is_library(member.__globals__.get("__name__"))
             return own and (not self.portable or Path(member.__code__.co_filename).is_file())

@@ -4,9 +4,10 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
+from tarebook.sleeves.decisions import WEIGHT_TOLERANCE
 from tarebook.workspace.files import Strict, read_toml
 
 Weight = Annotated[float, Field(gt=0, le=1)]
@@ -37,6 +38,13 @@ class StudyPlan(Strict):
     match_volatility: bool = False
     factors: str | None = None
     random_portfolios: int = Field(default=100, ge=0, le=10_000)
+
+    @field_validator("benchmark")
+    @classmethod
+    def _unlevered(cls, benchmark: Any) -> Any:
+        if isinstance(benchmark, dict) and sum(benchmark.values()) > 1 + WEIGHT_TOLERANCE:
+            raise ValueError("its weights must total at most 1")
+        return benchmark
 
 
 class _WorkspaceFile(Strict):

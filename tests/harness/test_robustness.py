@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import pytest
+from arch.covariance.kernel import Bartlett
+
+import tarebook as tb
+from tarebook.errors import DataError
+from tarebook.harness import robustness
+from tests.markets import eventful, random_walks, wide
+
+PRICES = random_walks(700, 12)
+
+
+def momentum(view):
+    return tb.top(view.ret(60), 3)
+
+
+@pytest.fixture(scope="module")
+def run():
+    return tb.backtest(momentum, tb.load(PRICES), cost_bps=10)
+
+
+def lead(run):
+    return (run.returns - run.benchmark_returns).mean() * 252
+
+
+def test_years_and_sub_periods_cover_the_run(run):
+    years, parts = robustness.by_year(run), robustness.by_sub_period(run)
+    own, equal = (nav["2002-12-31"] / nav["2001-12-31"] - 1 for nav in (run.nav, run.benchmark))
+    assert years.loc[2002].tolist() == pytest.approx([own, equal, own - equal])
+    assert list(years.index) == [2001, 2002, 2003]
+    active = run.returns - run.benchmark_returns
+    assert len(active) == 639
+    assert parts.index[1] == f"{active.index[213]:%Y-%m-%d} to {active.index[425]:%Y-%m-%d}"
+    assert parts.active_return.iloc[1] == pytest.approx(active.iloc[213:426].mean() * 252)
+
+
+def test_each_rebalance_day_is_a_backtest_on_that_day(run):
+    leads = robustness.by_rebalance_day(run)
+    assert list(leads.index) == list(range(1, 24))
+    months = PRICES.index.to_series().groupby(PRICES.index.to_period("M"))
+    # The data's last month is cut short, so its last day is not the month's.
+    for number, days in ((3, months.nth(2)), (23, months.last()[:-1])):
+        moved = tb.backtest(momentum, run.market, every=list(days), cost_bps=10)
+        assert leads[number] == pytest.approx(lead(moved))
+
+
+def test_a_week_has_five_rebalance_days_and_a_day_none():
+    market = tb.load(PRICES[:120])
+    assert len(robustness.by_rebalance_day(tb.backtest(momentum, market, every="week"))) == 5
+    assert robustness.by_rebalance_day(tb.backtest(momentum, market, every="day")).empty
+
+
+def test_stand_ins_keep_the_weights_and_turnover_but_only_in_listed_names():
+    rng = np.random.default_rng(0)
+    held = np.array(
+        [tb.top(scores, 3) * 0.9 for scores in rng.normal(size=(60, 20)).cumsum(axis=0)]
+    )
+    listed = np.ones(held.shape, bool)
+    listed[:, 19] = False
+    drawn = robustness.stand_ins(held, listed, rng)
+    assert np.array_equal(np.sort(drawn), np.sort(held))
+    traded = [abs(np.diff(weights, axis=0)).sum(axis=1) for weights in (drawn, held)]
+    assert traded[0] == pytest.approx(traded[1])
+    assert (drawn != held).any()
+    listed[30:, :10] = False
+    drawn = robustness.stand_ins(held, listed, rng)
+    assert np.array_equal(np.sort(drawn), np.sort(held))
+    assert not drawn[~listed].any()
+
+
+def test_random_portfolios_match_the_turnover_and_lack_the_skill():
+    market = tb.load(eventful(500, 16))
+    closes = market.table() * market.return_factor
+    future = (closes.shift(-22) / closes.shift(-1)).rank(axis=1, ascending=False)
+    oracle = tb.backtest((future <= 3) / 3, market, every="month")
+    books = robustness.random_portfolios(oracle, 20)
+    assert books.turnover.median() == pytest.approx(oracle.summary.strategy.turnover, rel=0.1)
+    assert books.active_return.nunique() == 20
+    assert books.active_return.max() < lead(oracle) / 2
+    assert books[:3].equals(robustness.random_portfolios(oracle, 3))
+    assert robustness.random_portfolios(oracle, 0).empty
+
+
+def test_attribution_agrees_with_least_squares_and_archs_errors(run):
+    active, rng = run.returns - run.benchmark_returns, np.random.default_rng(1)
+    factors = pd.DataFrame({"Mom": active + rng.normal(0, 0.01, len(active)), "RF": 0.0001})
+    factors["HML"] = rng.normal(0, 0.01, len(active))
+    table = robustness.attribution(run, factors[5:])
+    design = np.column_stack([np.ones(len(active)), factors.Mom, factors.HML])[5:]
+    fitted = np.linalg.lstsq(design, active[5:])[0]
+    assert list(table.index) == ["alpha", "Mom", "HML"]
+    assert table.loading[1:].tolist() == pytest.approx(fitted[1:])
+    assert table.a_year.alpha == pytest.approx(fitted[0] * 252)
+    assert table.a_year.sum() == pytest.approx(active[5:].mean() * 252)
+    scores = design * (active[5:].to_numpy() - design @ fitted)[:, None]
+    bread = np.linalg.inv(design.T @ design)
+    errors = np.sqrt(
+        np.diag(bread @ Bartlett(scores, bandwidth=6).cov.long_run @ bread) * len(scores)
+    )
+    assert table.t.tolist() == pytest.approx(fitted / errors, rel=0.03)
+
+
+def test_monthly_factors_meet_monthly_returns(run):
+    own, equal = (nav.resample("ME").last().pct_change() for nav in (run.nav, run.benchmark))
+    table = robustness.attribution(run, pd.DataFrame({"F": (own - equal - 0.001) / 2}))
+    assert (table.loading.F, table.a_year.alpha) == pytest.approx((2, 0.012))
+    with pytest.raises(DataError, match="daily or monthly"):
+        robustness.attribution(run, own.to_frame()[::3])
+    with pytest.raises(DataError, match="share 23 dates"):
+        robustness.attribution(run, run.returns.to_frame()[: robustness.MIN_FACTOR_PERIODS - 1])
+
+
+def test_a_second_benchmark_is_a_book_that_pays_costs():
+    market = tb.load(wide(A=[10, 10, 20], B=[10, 10, 5], C=[np.nan, np.nan, 1]))
+    run = tb.backtest(lambda view: {"A": 1}, market, cost_bps=100)
+    nav = robustness.fixed_mix(run, market, {"A": 0.6, "B": 0.4})
+    # By hand: 1% goes in costs, then 0.6 doubles and 0.4 halves.
+    assert nav.tolist() == pytest.approx([100_000, 100_000 / 1.01, 140_000 / 1.01])
+    with pytest.raises(DataError, match="benchmark's C lacks prices"):
+        robustness.fixed_mix(run, market, {"A": 0.6, "C": 0.4})
+
+
+def test_a_matched_benchmark_has_the_runs_volatility_and_its_own_sharpe(run):
+    matched = robustness.at_volatility_of(run, run.benchmark).pct_change().dropna()
+    assert matched.std() == pytest.approx(run.returns.std())
+    assert matched.mean() / matched.std() * 252**0.5 == pytest.approx(
+        run.summary.equal_weight.sharpe
+    )

@@ -1,0 +1,208 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tarebook as tb
+from tarebook.data.specs import load_plan
+from tarebook.data.studies import study
+from tarebook.errors import TarebookError
+from tarebook.harness import freeze as freezing
+from tarebook.report import studies as show
+from tarebook.workspace.trials import current_ledger
+from tests.markets import random_walks
+
+SPEC = """
+hypothesis = "Winners <b>keep</b> winning."
+symbols = ["S000", "S001", "S002", "S003"]
+data = "prices.parquet"
+[[sleeve]]
+rule = "momentum"
+params = { lookback = 20, skip = 0, top = 1 }
+[study]
+random_portfolios = 5
+"""
+FULL = """
+grid = { lookback = [10, 20, 40, 60], top = [1, 2, 3] }
+train = 100
+test = 100
+holdout = 2003-01-02
+benchmark = { S004 = 0.6, S000 = 0.4 }
+match_volatility = true
+factors = "factors.csv"
+"""
+SECTIONS = (
+    *(show.promise, show.data, show.as_written, show.walk_forward, show.holdout),
+    *(show.periods, show.parameters, show.rebalance_days, show.chance, show.factors),
+)
+
+
+@pytest.fixture
+def write(workspace):
+    """Writes the spec. S000 gains 1% a day until 2003, and then reverses each month."""
+    prices = random_walks(800, 5)
+    prices["S000"] *= np.exp(np.where(prices.index.year < 2003, 0.01, 0).cumsum())
+    late = prices.index.year >= 2003
+    prices.loc[late, "S000"] *= np.where(prices.index[late].month % 2, 1.5, 1)
+    prices.to_parquet("prices.parquet")
+    (100 * prices[["S001"]].pct_change()).rename(columns={"S001": "SMB"}).to_csv("factors.csv")
+
+    def spec(more="", old="", new=""):
+        (workspace.research / "specs" / "mine.toml").write_text((SPEC + more).replace(old, new))
+
+    return spec
+
+
+@pytest.fixture
+def freeze(monkeypatch):
+    monkeypatch.setattr(freezing, "require_repeatable", lambda *_: None)
+    return lambda: freezing.freeze(load_plan("mine"), tb.load("prices.parquet"))
+
+
+def page_text(done, capsys):
+    for section in SECTIONS:
+        section(done)
+    return capsys.readouterr().out
+
+
+def test_a_study_keeps_out_of_the_holdout_and_counts_all_that_it_tried(write, capsys):
+    write(FULL)
+    done = study("mine")
+    assert done.run.market.index[-1] == done.walk.nav.index[-1] == pd.Timestamp("2002-12-31")
+    assert {trial["last_day"] for trial in current_ledger().listing()} == {"2002-12-31"}
+    assert done.verdict.trials == len(current_ledger().listing()) == 12 + 2
+    assert (done.label, done.passed, done.stamps, done.held_out) == ("beats", True, [], None)
+    assert list(done.neighbours.index) == [
+        f"lookback={days}, top={top}" for days in (10, 20, 40) for top in (1, 2)
+    ]
+    mix, matched = "60% S004 + 40% S000", " at the same volatility"
+    assert list(done.baselines) == [mix, f"equal weight{matched}", mix + matched]
+    assert list(done.attribution.index) == ["alpha", "SMB"]
+    text = page_text(done, capsys)
+    assert "from 2003-01-02 on are sealed" in text
+    assert "Of the 6 within one step" in text
+    assert study("mine").to_dict() == done.to_dict()
+
+
+def test_a_failed_holdout_takes_away_beats_for_good(write, freeze, capsys):
+    write("holdout = 2003-01-02")
+    assert freeze().verdict == "no study yet"
+    study("mine")
+    assert freeze().verdict == "beats"
+    opened = study("mine", open_holdout=True)
+    assert opened.held_out["days"] == (pd.read_parquet("prices.parquet").index.year >= 2003).sum()
+    assert opened.checks.met.tolist() == [True, True, False]
+    assert (opened.verdict.label, opened.label, opened.stamps) == ("beats", "no evidence", [])
+    sealed = study("mine")
+    assert (sealed.label, freeze().verdict) == ("no evidence", "no evidence")
+    assert "opened once" in sealed.stamps[0]
+    again = study("mine", open_holdout=True)
+    assert "STAMP: The holdout has been opened 2 times" in page_text(again, capsys)
+    assert again.answer.startswith("No evidence: mine misses its pass mark")
+    assert again.answer.endswith("in the holdout. The report is stamped.")
+
+
+def test_beating_in_hindsight_is_not_enough(write):
+    write("holdout = 2003-01-02\ngrid = { top = [1, 2] }\ntrain = 300")
+    done = study("mine")
+    assert (done.verdict.label, done.walk_verdict.label) == ("beats", "too little data")
+    assert (done.checks.met.tolist(), done.label) == ([True, False, True, True], "no evidence")
+
+
+def test_a_verdict_belongs_only_to_the_spec_that_earned_it(write, freeze):
+    write(old="[[sleeve]]", new="end = 2002-12-31\n[[sleeve]]")
+    assert study("mine").label == "beats"
+    write(old="top = 1", new="top = 2")
+    assert freeze().verdict == "no study yet"
+
+
+@pytest.mark.parametrize("mark", ["active_return = 0.99", "p_value = 0.0001"])
+def test_a_stricter_pass_mark_is_held_to(write, mark):
+    write(f"holdout = 2003-01-02\npass_mark = {{ {mark} }}", "top = 1", "top = 3")
+    done = study("mine")
+    assert (done.verdict.label, done.label, done.passed) == ("beats", "no evidence", False)
+
+
+def test_moving_the_goalposts_or_peeking_is_stamped(write):
+    write("pass_mark = { active_return = 0.5 }")
+    assert study("mine").stamps == []
+    write("holdout = 2003-01-02", "keep", "go on")
+    assert study("mine").stamps == [
+        *(
+            f"Its {x} has changed since an earlier study of mine."
+            for x in ("hypothesis", "pass mark", "holdout")
+        ),
+        "1 trial on these symbols saw days from 2003-01-02 on without opening the holdout, "
+        "so those days are not unseen.",
+    ]
+
+
+def test_a_specs_backtest_keeps_out_of_its_holdout_too(write):
+    write("holdout = 2003-01-02")
+    assert load_plan("mine").backtest(tb.load("prices.parquet")).nav.index[-1].year == 2002
+
+
+@pytest.mark.parametrize(
+    ("more", "old", "options", "message"),
+    [
+        ("", "Winners <b>keep</b> winning.", {}, "write hypothesis"),
+        ("holdout = 2030-01-01", "#", {"open_holdout": True}, "no holdout to open"),
+        ("pass_mark = { p_value = 0.1 }", "#", {}, "study.pass_mark.p_value"),
+        ("benchmark = { S000 = 0.6, S001 = 0.6 }", "#", {}, "total at most 1"),
+        ("grid = { top = [] }", "#", {}, "study.grid.top"),
+    ],
+)
+def test_a_study_that_cannot_be_run_says_why(write, more, old, options, message):
+    write(more, old, "")
+    with pytest.raises(TarebookError, match=message):
+        study("mine", **options)
+
+
+def test_cash_earns_a_given_rate(write):
+    write()
+    Path("rate.csv").write_text("observation_date,DTB3\n2000-12-29,4.0\n2005-01-03,4.0\n")
+    assert set(study("mine", cash_rate="rate.csv").run.market.cash_rate) == {0.04}
+
+
+def test_a_spec_off_the_grid_has_the_nearest_value_as_its_centre(write):
+    write("grid = { lookback = [5, 10, 22, 40, 60] }\ntrain = 100")
+    assert study("mine").neighbours.lookback.tolist() == [10, 22, 40]
+
+
+def test_sections_with_nothing_to_show_say_so(write, capsys):
+    write('benchmark = "X"\nbenchmark_data = "x.parquet"', "portfolios = 5", "portfolios = 0")
+    pd.read_parquet("prices.parquet")[["S004"]].rename(columns={"S004": "X"}).to_parquet(
+        "x.parquet"
+    )
+    done = study("mine")
+    assert list(done.baselines) == ["X"]
+    text = page_text(done, capsys)
+    for reason in ("has no grid", "No days of this data are held", "No random", "No factors"):
+        assert reason in text
+
+
+def test_the_commands_publish_a_study_and_list_its_trials(write, workspace, tarebook):
+    rule = (
+        "import threading\nfrom tarebook.sleeves.rules import momentum\nLOCK = threading.Lock()\n"
+    )
+    rule += "def mine(view, lookback, skip, top):\n    with LOCK:\n"
+    (workspace.research / "rules.py").write_text(
+        f"{rule}        return momentum(view, lookback, skip, top)"
+    )
+    write(FULL, '"momentum"', '"rules.py:mine"')
+    assert tarebook("trials").stdout == "0 trials in this workspace.\n"
+    done = tarebook("study", "mine", "--data", workspace.root / "prices.parquet", "--json")
+    assert done.returncode == 0, done.stderr
+    result, page = json.loads(done.stdout), (workspace.reports / "study-mine.html").read_text()
+    assert result["answer"] in page
+    assert "Winners &lt;b&gt;keep&lt;/b&gt; winning." in page
+    assert str(workspace.root) not in page
+    assert page.count("<img") == 7
+    assert (
+        len(json.loads(tarebook("trials", "--json").stdout)) == result["as_written"]["trials"] == 14
+    )
+    lines = tarebook("trials", "--last", 2).stdout.splitlines()
+    assert "lookback=60, skip=0, top=3" in lines[1]
+    assert lines[-1] == "14 trials in this workspace; these are the last 2."

@@ -1,0 +1,205 @@
+import os
+import subprocess
+import sys
+import threading
+from functools import partial
+from itertools import count
+from reprlib import recursive_repr
+from runpy import run_path
+from textwrap import dedent
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tarebook as tb
+from tarebook.errors import RuleError
+from tarebook.sleeves.table import WeightsTable
+from tarebook.workspace.identity import digest, is_library
+from tests.markets import wide
+
+SOURCE = """
+import functools
+import numpy as np
+import tarebook as tb
+
+SKIP = 21
+LIMITS = {"low": [0.1]}
+TILT = np.array([1.0, 2.0])
+UNUSED = 1
+
+class Smoother:
+    SPAN = 4
+    def __init__(self, rate):
+        self.rate = rate
+    def __call__(self, x):
+        return x * self.rate / self.SPAN
+
+SMOOTH = Smoother(0.5)
+
+@functools.lru_cache
+def cached():
+    return 7
+
+def helper(view, days):
+    return view.ret(days, SKIP) * TILT * cached()
+
+def unused():
+    return 1
+
+def make(scale):
+    def rule(view, top=5, *, days=252):
+        if top < 1:
+            raise ValueError("too few")
+        scores = [SMOOTH(x) + LIMITS["low"][0] for x in helper(view, days)]
+        return tb.top(np.sort(scores) * scale, top)
+    return rule
+
+rule = functools.partial(make(3), days=100)
+"""
+BOTH = pytest.mark.parametrize("portable", [False, True])
+
+
+@pytest.fixture
+def digest_of(tmp_path):
+    numbers = count()
+
+    def of(source, portable):
+        path = tmp_path / f"rules{next(numbers)}.py"
+        path.write_text(dedent(source))
+        names = {"__name__": "rules"}
+        exec(compile(path.read_text(), path, "exec"), names)
+        return digest(names["rule"], portable=portable)
+
+    return of
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("SKIP = 21", "SKIP = 22"),
+        ("[0.1]", "[0.2]"),
+        ("[1.0, 2.0]", "[1.0, 2.5]"),
+        ("SPAN = 4", "SPAN = 5"),
+        ("Smoother(0.5)", "Smoother(0.6)"),
+        ("x * self.rate", "x + self.rate"),
+        ("return 7", "return 8"),
+        ("* TILT", "/ TILT"),
+        ("top=5", "top=6"),
+        ("days=252", "days=251"),
+        ("make(3)", "make(4)"),
+        ("days=100", "days=101"),
+        ("np.sort", "np.cumsum"),
+        ("top < 1", "top <= 1"),
+    ],
+)
+def test_whatever_changes_behaviour_changes_the_digest(digest_of, portable, old, new):
+    assert old in SOURCE
+    assert digest_of(SOURCE.replace(old, new), portable) != digest_of(SOURCE, portable)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("import functools", "# A remark.\n\n\nimport functools"),
+        ("def helper(view, days):", 'def helper(view, days: int) -> float:\n    """Why."""\n'),
+        ("ret(days, SKIP)", "ret(\n        days,  # long\n        SKIP,\n    )"),
+        ("UNUSED = 1", "UNUSED = 2"),
+        ("def unused():\n    return 1", "def unused():\n    return 2"),
+    ],
+)
+def test_layout_and_unused_code_do_not(digest_of, portable, old, new):
+    assert old in SOURCE
+    assert digest_of(SOURCE.replace(old, new), portable) == digest_of(SOURCE, portable)
+
+
+def test_rewording_an_error_does_not_thaw_a_frozen_rule(digest_of):
+    assert digest_of(SOURCE.replace("too few", "not enough"), True) == digest_of(SOURCE, True)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import my_helpers\nrule = lambda view: my_helpers.used()",
+        "def rule(view):\n    from my_helpers import used\n    return used()",
+    ],
+)
+def test_only_the_used_part_of_a_users_module_counts(
+    digest_of, tmp_path, monkeypatch, portable, source
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    found = []
+    for used, other in [(1, 1), (1, 22), (333, 1)]:
+        text = f"def used():\n    return {used}\ndef other():\n    return {other}\n"
+        (tmp_path / "my_helpers.py").write_text(text)
+        found.append(digest_of(source, portable))
+        del sys.modules["my_helpers"]
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_rule_with_no_source_file_has_a_digest_but_no_portable_one():
+    one, two = eval("lambda view: 1"), eval("lambda view: 2")
+    assert digest(one) != digest(two)
+    with pytest.raises(RuleError, match="no source file"):
+        digest(one, portable=True)
+
+
+def test_a_file_edited_after_loading_is_not_pinned(tmp_path):
+    (tmp_path / "r.py").write_text("def rule(view):\n    return 1\n")
+    rule = run_path(tmp_path / "r.py")["rule"]
+    before = digest(rule)
+    (tmp_path / "r.py").write_text("\ndef rule(view):\n    return 2\n")
+    assert digest(rule) == before
+    with pytest.raises(RuleError, match="edited after"):
+        digest(rule, portable=True)
+
+
+def test_the_portable_digest_is_the_same_on_every_python_and_in_every_process(repository):
+    # Computed alike on Python 3.11, 3.12 and 3.14. A change here thaws every frozen spec.
+    expected = "382d93df8966e86ec6a87c658128b69956a8b50041bf2c18404fe027b7133fbf"
+    path = repository / "tests" / "fixtures" / "pinned_rules.py"
+    script = (
+        "import runpy, sys; from tarebook.workspace.identity import digest;"
+        "print(digest(runpy.run_path(sys.argv[1])['rule'], portable=True))"
+    )
+    seeded = os.environ | {"PYTHONHASHSEED": "7"}
+    fresh = subprocess.check_output([sys.executable, "-c", script, path], env=seeded, text=True)
+    assert fresh.strip() == digest(run_path(path)["rule"], portable=True) == expected
+
+
+def test_different_values_have_different_digests(tmp_path):
+    prices = wide(A=[1, 2, 3], B=[1, 2, 4])
+    market = tb.load(prices)
+    (tmp_path / "a").mkdir()
+    (tmp_path / "w.csv").write_text("1")
+    (tmp_path / "a" / "w.csv").write_text("2")
+    values = [
+        *(1, 1.0, True, "1", b"1", (1,), [1], {1}, {1: 1}, ((1,), 2), (1, (2,)), None),
+        *(np.ones(2), np.ones((1, 2)), np.array(["a"]), np.array(["b"]), np.sin, np.cos),
+        *(prices, prices * 2, prices.rename(columns={"A": "C"}), prices.shift(1, "D"), prices.A),
+        *(market, tb.load(prices * 2), pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-02")),
+        *(WeightsTable(prices / x, market, repeat=False) for x in (10, 20)),
+        *(np.random.default_rng(1), np.random.default_rng(2), threading.Lock()),
+        *({"a": 1}.get, {"a": 2}.get, partial(max, 1), partial(max, 2)),
+        *(np.vectorize(max), np.vectorize(min), recursive_repr("a"), recursive_repr("b")),
+        *(tmp_path / "w.csv", tmp_path / "a" / "w.csv"),
+    ]
+    assert len({digest(value) for value in values}) == len(values)
+
+
+def test_equal_values_have_equal_digests_and_cycles_end():
+    loop = []
+    loop.append(loop)
+    assert digest(loop) == digest(loop) != digest([[]])
+    assert digest(np.int64(5)) == digest(5)
+    shared = [1]
+    assert digest([shared, shared]) == digest([shared, shared])
+
+
+def test_libraries_are_told_from_the_users_code():
+    assert [is_library(name) for name in ("numpy.linalg", "json")] == [True, True]
+    assert not any(map(is_library, ["tarebook.sleeves.rules", "__main__", "tests.markets", None]))
