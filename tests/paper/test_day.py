@@ -260,7 +260,7 @@ def test_stale_data_halts(world, stale):
 def test_an_impossible_update_halts(world):
     world.promote({"A": 0.5})
     world.account.plan = lambda order: [1.5]
-    with pytest.raises(TarebookError, match="HALTED.*cannot now be open with 3750"):
+    with pytest.raises(TarebookError, match=r"HALTED.*cannot now be open with 3750"):
         world.run()
 
 

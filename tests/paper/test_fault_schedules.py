@@ -1,4 +1,4 @@
-"""Seeded schedules of broker faults, halts and real SIGKILLs. PAPER_SCHEDULES=1000 runs them all."""
+"""Seeded schedules of broker faults, halts and real SIGKILLs. Set PAPER_SCHEDULES for more."""
 
 import multiprocessing
 import os

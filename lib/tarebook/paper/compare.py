@@ -37,11 +37,14 @@ def realised_costs(spec: str) -> pd.Series:
 
 
 def compare(paper_book: Path, shadow_book: Path) -> pd.DataFrame:
-    """NAV at official closes. The shadow book is rescaled to meet paper on their first day."""
-    closes = read_status(paper_book).closes
+    """NAV at official closes. Shadow is rescaled to start from paper's seed."""
+    paper = read_status(paper_book)
+    closes = paper.closes
     table = pd.DataFrame({"paper": closes.nav, "backtest": closes.expected_nav})
-    if shadow_book.exists():
-        ratio = (read_status(shadow_book).closes.nav / table.paper).dropna()
-        if len(ratio):
-            table.insert(1, "shadow", ratio / ratio.iloc[0] * table.paper)
+    if len(table) and shadow_book.exists() and (shadow := read_status(shadow_book)).seed:
+        navs = shadow.closes.nav
+        # The backtest opens at the first day's close, so an older book joins it there.
+        start = navs.get(table.index[0]) if shadow.first_day < paper.first_day else shadow.seed
+        if start:
+            table.insert(1, "shadow", navs * paper.seed / start)
     return table

@@ -1,0 +1,214 @@
+import json
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+import tarebook as tb
+from tarebook.cli.main import app
+from tarebook.data.specs import load_plan
+from tarebook.errors import TarebookError
+from tarebook.paper.compare import compare, realised_costs, slippage
+from tarebook.paper.journal import Journal, journal_path, migrations
+from tarebook.shadow import store
+from tarebook.shadow.forward import run_today
+from tarebook.workspace import modes
+from tarebook.workspace.store import open_store
+from tests.paper.world import DAYS, write_spec
+from tests.stand_ins.alpaca_broker import KEY, SECRET
+
+ORDER = {"symbol": "A", "qty": 1, "side": "buy", "type": "market", "time_in_force": "day"}
+LLM_MODULES = ("tarebook.llm", "tarebook.agents", "anthropic", "openai", "google.genai", "genai_")
+
+
+def command(*words):
+    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+
+def shadow_days(world, days):
+    path = store.book_path(world.workspace, "plan")
+    for day in days:
+        world.open(day)
+        run_today(load_plan("plan"), path)
+    return path
+
+
+def test_with_no_keys_one_message_says_how_to_get_and_set_them(tarebook):
+    done = tarebook("paper")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert all(x in done.stderr for x in ("Sign up", "APCA_API_KEY_ID", "APCA_API_SECRET_KEY"))
+
+
+def test_the_check_only_reads_and_needs_no_workspace(account, tmp_path):
+    account.positions["TSLA"] = 5
+    account.plan = lambda order: []
+    account.place(ORDER)
+    assert "$100,000.00 in cash, 5 TSLA; open orders: 1." in command("paper", "--check")
+    assert account.writes == list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [("--offline", "cannot run"), ("--dry-run", "Name one"), ("plan", "not promoted")],
+)
+def test_a_mistaken_command_says_what_to_do(workspace, account, words, said):
+    with pytest.raises(TarebookError, match=said):
+        command("paper", words)
+
+
+def test_a_dry_run_shows_the_orders_that_the_real_run_then_sends(world):
+    write_spec(world.workspace, {"default": {"B": 1.0}, "2025-03-26": {"A": 0.5}})
+    world.open(0, "08:00")
+    world.account.market_open = False
+    shown = command("paper", "plan", "--dry-run")
+    assert "at the closes of 2025-03-26: opening rebalance" in shown
+    assert "buy    2,500.0000 A      limit 20.1: intended" in shown
+    assert not world.path.parent.exists()
+    world.account.market_open = True
+    command("promote", "plan", "--override", "To try it")
+    world.run(0)
+    world.open(2)
+    files = {path: path.read_bytes() for path in world.path.parent.iterdir()}
+    planned = json.loads(command("paper", "--dry-run", "--json"))["orders"]
+    assert len(world.account.writes) == 1 and all(x.read_bytes() == files[x] for x in files)
+    sent = json.loads(command("paper", "--json", "--no-report"))["orders"]
+    assert [x["quantity"] for x in planned] == [x["quantity"] for x in sent]
+    assert [(x["symbol"], x["state"]) for x in sent] == [("A", "filled"), ("B", "filled")]
+
+
+def test_promotion_needs_the_verdict_and_every_exit_criterion(world):
+    def freeze(verdict, **weights):
+        write_spec(world.workspace, {"default": weights}, verdict=verdict, exit={"min_days": 4})
+
+    freeze("beats", A=0.5)
+    with pytest.raises(TarebookError, match="no forward shadow book"):
+        command("promote", "plan")
+    shadow_days(world, range(3))
+    with pytest.raises(TarebookError, match=r"trading days \(>= 4\): too early"):
+        command("promote", "plan")
+    shadow_days(world, [3])
+    freeze("no evidence", A=0.5)
+    with pytest.raises(TarebookError, match=r'earned the paper account:\n.*"no evidence".*\nTo'):
+        command("promote", "plan")
+    with pytest.raises(TarebookError, match="Write down why, as --override"):
+        command("promote", "plan", "--override", " ")
+    freeze("beats", B=0.5)
+    with pytest.raises(TarebookError, match="as it is frozen now"):
+        command("promote", "plan")
+    assert modes.mode_log(world.workspace) == []
+    freeze("beats", A=0.5)
+    promoted = json.loads(command("promote", "plan", "--override", "Not needed", "--json"))
+    assert (promoted["mode"], promoted["override"]) == ("ACTIVE", "")
+
+
+def test_halt_cancels_our_orders_and_others_only_when_asked(workspace, account):
+    account.plan = lambda order: []
+    for name in ("tarebook-1", "theirs"):
+        account.place(ORDER | {"client_order_id": name})
+    assert "Asked the broker to cancel 1.\nThe rest are not tarebook's" in command("halt")
+    account.tick()
+    assert [order["status"] for order in account.orders.values()] == ["canceled", "accepted"]
+    assert json.loads(command("halt", "--all", "--json"))["cancelled"] == ["theirs"]
+
+
+@pytest.mark.parametrize("trouble", ["no network", "no keys", "offline"])
+def test_halt_works_without_the_broker(workspace, account, monkeypatch, trouble):
+    account.fault = lambda *_: "reset"
+    if trouble == "no keys":
+        monkeypatch.delenv("APCA_API_KEY_ID")
+    said = command("halt", "--reason", "Odd", *["--offline"] * (trouble == "offline"))
+    assert "Mode HALTED: Odd." in said and "Any open order may still fill" in said
+    assert bool(account.requests) == (trouble == "no network")
+
+
+def test_a_halt_outlives_its_process_until_rearm_with_a_reason(workspace, tarebook):
+    def mode():
+        return json.loads(command("status", "--json"))["mode"]
+
+    assert mode() == "INDEXED"
+    assert (tarebook("halt").returncode, mode()) == (0, "HALTED")
+    with pytest.raises(TarebookError, match="--reason"):
+        command("rearm")
+    command("rearm", "--reason", "All is well")
+    assert mode() == "INDEXED"
+
+
+def test_slippage_is_measured_by_symbol_and_recharges_a_backtest(world):
+    world.promote({"A": 0.5}, {"B": 0.5})
+    with pytest.raises(TarebookError, match="no paper fills"):
+        realised_costs("plan")
+    fills = iter([20.02, 19.94, 49.99])
+    world.account.plan = lambda order: [(1, next(fills))]
+    world.run(0)
+    world.run(2)
+    # A paid 10 bps to buy and 30 to sell. B was bought 2 bps under the midpoint.
+    assert dict(slippage(world.path).slippage_bps) == pytest.approx({"A": 20, "B": -2})
+    blended = (200 - 49_975 * 0.0002) / 149_975 * 10_000
+    assert dict(costs := realised_costs("plan")) == pytest.approx(
+        {"A": 20, "B": 0, "default": blended}
+    )
+    run = tb.backtest(lambda view: {"A": 0.5}, tb.load(world.table), cost_bps=0, every=[])
+    assert run.recharge(costs).total_return.item() == pytest.approx(-0.5 * 0.002)
+
+
+def test_paper_is_set_beside_shadow_and_the_backtest(world):
+    world.serve(A={"close": [20, 22, 24, 24, 24, 24]})
+    world.promote({"A": 0.5}, cost_bps=0)
+    world.account.plan = lambda order: [(1, 20.04)]
+    for day in range(2):
+        shadow = shadow_days(world, [day])
+        world.run()
+    world.account.plan = lambda order: [1]
+    shadow_days(world, [2])
+    world.run()
+    navs = compare(world.path, shadow)
+    assert navs.index.astype(str).tolist() == list(DAYS[:2])
+    assert navs.round(6).to_dict("list") == {
+        "paper": [99_900, 104_900],
+        "shadow": [100_000, 105_000],
+        "backtest": [100_000, 105_000],
+    }
+
+
+def test_a_whole_day_loads_no_llm_code_and_leaves_no_key_behind(world):
+    """Real processes: a rejected order whose reply repeats the keys, a report, and a halt."""
+    write_spec(world.workspace, {"default": {"A": 0.5, "B": 0.2}}, verdict="worse")
+    command("promote", "plan", "--override", "Only <b>plumbing</b>")
+    place = world.account.place
+    world.account.place = lambda body: (
+        (403, {"message": f"refused for {KEY}:{SECRET}"}) if body["symbol"] == "B" else place(body)
+    )
+    script = f"""
+import sys
+from tarebook.cli.main import app
+for words in ("shadow plan --no-report", "paper --dry-run", "paper", "replay", "status", "halt"):
+    assert not app(words.split(), standalone_mode=False), words
+assert "tarebook.book.gate" in sys.modules and "tarebook.paper.follow" in sys.modules
+loaded = [name for name in sys.modules if name.startswith({LLM_MODULES})]
+assert not loaded, loaded
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "rejected (Alpaca answered 403" in done.stdout and "[key]:[key]" in done.stdout
+    files = {x.name: x.read_bytes() for x in world.workspace.root.rglob("*") if x.is_file()}
+    assert {world.path.name, journal_path(world.path).name, modes.MODES_FILE} <= files.keys()
+    for content in [*files.values(), done.stdout.encode(), done.stderr.encode()]:
+        assert KEY.encode() not in content and SECRET.encode() not in content
+    page = files["daily-plan-paper.html"].decode()
+    assert "Only &lt;b&gt;plumbing&lt;/b&gt;" in page and "Realised slippage" in page
+
+
+def test_the_first_journal_and_mode_log_still_open(workspace, repository):
+    workspace.home.mkdir()
+    for name in ("orders", "modes"):
+        link = sqlite3.connect(workspace.home / f"{name}.db")
+        link.executescript((repository / "tests" / "fixtures" / f"{name}_v1.sql").read_text())
+        link.close()
+    assert modes.current_mode(workspace)[:2] == ("ACTIVE", "plan")
+    with open_store(workspace.home / "orders.db", migrations) as db:
+        journal = Journal(db)
+        assert journal.tickets(DAYS[0])[0][5:8] == ("filled", 2500, 50_000)
+        assert [order.symbol for order in journal.unfinished().orders] == ["A", "B"]
+        assert journal.last_check().account == "PA3STANDIN01"
