@@ -60,7 +60,8 @@ def judge(
 
 def resample_own(active: np.ndarray, draws: int = DRAWS, seed: int = 0) -> tuple[Resampled, Draws]:
     """The variants' statistics and the draws behind them, on which no other trial has any say."""
-    ratios = active.mean(axis=0) / np.maximum(active.std(axis=0), NEGLIGIBLE)
+    # In the order of the t-statistics, without the copy of the table that `std` would make.
+    ratios = active.sum(axis=0) / (np.sqrt(np.einsum("ij,ij->j", active, active)) + NEGLIGIBLE)
     block = bootstrap.block_length(active[:, ratios.argmax()])
     drawn = bootstrap.draw_days(len(active), block, draws, seed)
     return bootstrap.resample(active, drawn), drawn
@@ -163,9 +164,9 @@ def _sharpe_gap(
     rate: Any = 0.0
     if market is not None and market.cash_rate is not None:
         rate = pd.Series(market.cash_rate, market.index).asof(returns.index).to_numpy()
-    legs = [leg.to_numpy() - metrics.daily_rate(rate, per_year) for leg in (returns, benchmark)]
-    gap = np.subtract(*(metrics.sharpe(leg, 0.0, per_year) for leg in legs))
-    drawn = np.subtract(*(resampled_ratios(leg, counts) for leg in legs)) * per_year**0.5
+    own, base = (x.to_numpy() - metrics.daily_rate(rate, per_year) for x in (returns, benchmark))
+    gap = metrics.sharpe(own, 0.0, per_year) - metrics.sharpe(base, 0.0, per_year)
+    drawn = (resampled_ratios(own, counts) - resampled_ratios(base, counts)) * per_year**0.5
     low, high = np.quantile(drawn, [SIZE / 2, 1 - SIZE / 2])
     return float(gap), (float(low), float(high))
 

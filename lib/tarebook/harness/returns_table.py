@@ -60,9 +60,10 @@ def _dated(given: Any, what: str) -> pd.DataFrame:
             index = pd.to_datetime(index, format="ISO8601").tz_localize(None).normalize()
         except (TypeError, ValueError, AttributeError):
             raise DataError(f"{what} needs dates as its index, written YYYY-MM-DD.") from None
-        table = table.set_axis(index)[index.notna() | table.notna().any(axis=1).to_numpy()]
-        if table.index.hasnans:
+        table = table.set_axis(index)
+        if table[index.isna()].notna().any(axis=None):
             raise DataError(f"{what} has a row with no date. Give it one, or drop it.")
+        table = table[index.notna()] if index.hasnans else table
     if not table.columns.is_unique:
         twice = table.columns[table.columns.duplicated()][0]
         raise DataError(f"{what} has duplicate columns named {twice!r}. Rename or drop one.")
