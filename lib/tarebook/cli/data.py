@@ -1,7 +1,7 @@
 """`tarebook data`: pulls, snapshots and measured costs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -29,26 +29,30 @@ def pull(
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Fetch Yahoo's history into a snapshot, and say what was revised."""
-    from tarebook.data import pulls
+    """Fetch Yahoo's history into a snapshot, and list revisions."""
+    from tarebook.data import pulls, yahoo
 
     ended = [symbol.upper() for symbol in delisted or ()]
-    wanted, nav_tickers = _wanted([*(symbols or ()), *ended], specs)
+    wanted, required, nav_tickers = _wanted([*(symbols or ()), *ended], specs)
     only = () if offline else None
     pulled = pulls.pull(wanted, nav_tickers, only=only, delisted=ended, afresh=afresh)
-    lines = [revision.message for revision in pulled.revisions]
+    absent = [symbol for symbol in wanted if symbol not in pulled.last_day]
+    failures = dict.fromkeys(absent, "nothing is stored") if offline else pulled.failures
+    unknown = [
+        symbol
+        for symbol in absent
+        if failures.get(symbol) == yahoo.NOT_FOUND and symbol not in required and pulled.snapshot
+    ]
+    revised = [revision.message for revision in pulled.revisions]
+    lines = ["No snapshot was made."]
     if pulled.snapshot:
         summary = f"{len(pulled.last_day):,} symbols through {max(pulled.last_day.values())}"
-        lines = [f"Snapshot {pulled.snapshot}: {summary}.", *(lines or ["Nothing was revised."])]
-    result = {
-        "snapshot": pulled.snapshot,
-        "last_day": pulled.last_day,
-        "revisions": [revision.message for revision in pulled.revisions],
-        "failures": pulled.failures,
-    }
-    show(result, "\n".join(lines or ["No snapshot was made."]), as_json=as_json)
-    absent = [symbol for symbol in wanted if symbol not in pulled.last_day]
-    if reasons := dict.fromkeys(absent, "nothing is stored") | pulled.failures:
+        lines = [f"Snapshot {pulled.snapshot}: {summary}.", *(revised or ["Nothing was revised."])]
+    if unknown:
+        lines.append(f"Left out, as Yahoo does not have them: {', '.join(unknown)}.")
+    result = {"snapshot": pulled.snapshot, "last_day": pulled.last_day, "revisions": revised}
+    show(result | {"failures": failures}, "\n".join(lines), as_json=as_json)
+    if reasons := {ticker: why for ticker, why in failures.items() if ticker not in unknown}:
         advice = "Any stored history was kept. Check the symbols, or pull again later."
         lines = ["Some symbols were not fetched.", *pulls.describe_failures(reasons), advice]
         raise TarebookError("\n".join(lines))
@@ -92,7 +96,10 @@ def spreads(
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure costs: from --quotes, else from --data's bars, else Alpaca, else Yahoo's bars."""
+    """Measure half-spreads, and write a cost table.
+
+    They come from --quotes, else from the bars of --data, else from Alpaca, else from Yahoo's bars.
+    """
     from tarebook.calendar import get_calendar
     from tarebook.data import alpaca, cost_tables
     from tarebook.data import spreads as measure
@@ -103,7 +110,7 @@ def spreads(
         raise TarebookError(
             f"{path} exists, and specs may use it. Pass --replace or another --name."
         )
-    wanted = _wanted(symbols, specs)[0] if symbols or specs or not (quotes or prices) else []
+    wanted = _wanted(symbols, specs).symbols if symbols or specs or not (quotes or prices) else []
     ignored: dict[str, int] = {}
     if quotes:
         rows = measure.read_quotes(quotes, get_calendar(calendar), venue)
@@ -126,7 +133,15 @@ def spreads(
     show(result, "\n".join([table.round(2).to_string(), "", *notes, saved]), as_json=as_json)
 
 
-def _wanted(symbols: list[str] | None, specs: list[str] | None) -> tuple[list[str], dict[str, str]]:
+class _Wanted(NamedTuple):
+    """`required` are those named one by one. A universe may have names that no longer trade."""
+
+    symbols: list[str]
+    required: list[str]
+    nav_tickers: dict[str, str]
+
+
+def _wanted(symbols: list[str] | None, specs: list[str] | None) -> _Wanted:
     """The named symbols and specs' symbols, or else those of every spec that uses Yahoo."""
     from tarebook.data.specs import load_plan, needs
     from tarebook.workspace.folders import require_workspace
@@ -135,11 +150,14 @@ def _wanted(symbols: list[str] | None, specs: list[str] | None) -> tuple[list[st
     if not (symbols or specs):
         every = map(load_plan, sorted((require_workspace().research / "specs").glob("*.toml")))
         plans = [plan for plan in every if plan.file.spec.data == "yahoo"]
-    wanted = [symbol.upper() for symbol in symbols or ()]
+    required = [symbol.upper() for symbol in symbols or ()]
+    wanted = list(required)
     nav_tickers: dict[str, str] = {}
-    for named, tickers in map(needs, plans):
+    for plan in plans:
+        named, tickers = needs(plan)
         wanted += named
+        required += set(named).difference(plan.universe.get("symbols", ()))
         nav_tickers |= tickers
     if not wanted:
         raise TarebookError("No spec names symbols from Yahoo. Name some after the command.")
-    return list(dict.fromkeys(wanted)), nav_tickers
+    return _Wanted(list(dict.fromkeys(wanted)), required, nav_tickers)

@@ -147,6 +147,10 @@ def _refreshed(
         if _cut_short(old.bars["close"], bars["close"]):
             result.failures[symbol] = CUT_SHORT
     if symbol in result.failures:
+        result.failures.pop(nav_ticker or "", None)
+        if old.bars.empty and old.status.failure == yahoo.NOT_FOUND:
+            # An outage does not turn a name that Yahoo never had into a hole in the data.
+            result.failures[symbol] = yahoo.NOT_FOUND
         return _with_status(old, failure=result.failures[symbol])
     if today != yahoo.Action():
         result.today[symbol] = today

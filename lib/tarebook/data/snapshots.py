@@ -26,7 +26,7 @@ FORMAT = 1
 NAME = "yahoo-[0-9a-f]{16}"
 VALUES = ("open", "high", "low", "close", "volume", "dividend", "capital_gain", "split", "nav")
 # A longer chain of parents saves space and slows loading.
-MAX_DEPTH = 64
+MAX_DEPTH = 40
 ROW_GROUP = 100_000
 
 
@@ -173,11 +173,13 @@ def _pieces(
 ) -> list[tuple[str, int, int]]:
     """Where a symbol's rows lie, oldest first, as (snapshot, first row, row after the last)."""
     pieces, wanted = [], header_of(name).entries[symbol].rows
-    while wanted:
+    for _ in range(header_of(name).depth + 1):
         entry = header_of(name).entries[symbol]
         if wanted > entry.kept:
             pieces.append((name, entry.offset, entry.offset + wanted - entry.kept))
-        name, wanted = entry.parent or name, min(wanted, entry.kept)
+        if not entry.parent:
+            break
+        name, wanted = entry.parent, min(wanted, entry.kept)
     return pieces[::-1]
 
 
@@ -195,11 +197,12 @@ def _gather(pieces: list[tuple[str, int, int]]) -> dict[str, np.ndarray]:
             first, target = first + count, target + count
     for (name, group), spans in moves.items():
         with _opened(name) as file:
-            table = file.read_row_group(group, list(columns))
+            table = file.read_row_group(group, list(columns), use_threads=False)
+            sources, targets, counts = np.array(spans).T
+            within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+            taken, placed = (np.repeat(starts, counts) + within for starts in (sources, targets))
             for key, column in columns.items():
-                values = table[key].to_numpy()
-                for source, target, count in spans:
-                    column[target : target + count] = values[source : source + count]
+                column[placed] = table[key].to_numpy()[taken]
     return columns
 
 
