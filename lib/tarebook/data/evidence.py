@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 from sqlite_utils import Database, Migrations
 
+from tarebook.data import clock
 from tarebook.errors import DataError
 from tarebook.workspace.store import open_store, transaction
 
@@ -81,7 +82,7 @@ def save_records(path: Path, records: Iterable[Record], name: str) -> None:
     with open_store(path, MIGRATIONS) as db, transaction(db):
         marks = ", ".join("?" * len(Record._fields))
         db.conn.executemany(f"INSERT OR IGNORE INTO records VALUES ({marks})", records)
-        now = moment(datetime.now(UTC))
+        now = moment(clock.now())
         db.conn.execute("INSERT OR REPLACE INTO fetches VALUES (?, ?)", [name, now])
 
 

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from sqlite_utils import Database, Migrations
 
+from tarebook.data import clock
 from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
-from tarebook.workspace.agent_settings import read_agent_settings
+from tarebook.workspace.agent_settings import read_cutoff
 from tarebook.workspace.folders import Workspace, require_workspace
 from tarebook.workspace.store import open_store, transaction
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # After a series' name, this leaves out the dates that its model may remember.
 CLEAN = "/clean"
+OLD_AFTER_DAYS = 10
 MIGRATIONS = Migrations("score store")
 
 
@@ -39,10 +41,10 @@ def create_scores(db: Database) -> None:
         "CREATE TABLE opinions (series TEXT, symbol TEXT, day TEXT, status TEXT, score REAL, "
         "confidence REAL, action TEXT, reason TEXT, cost_usd REAL, detail TEXT, made_at TEXT)"
     )
-    db.execute("CREATE UNIQUE INDEX once ON opinions (series, symbol, day) WHERE status = 'scored'")
+    # A failure or abstention leaves room for a score. Every failure is kept, as each may be billed.
     db.execute(
-        "CREATE UNIQUE INDEX each_reason_once ON opinions (series, symbol, day, reason, detail) "
-        "WHERE status != 'scored'"
+        "CREATE UNIQUE INDEX once ON opinions (series, day, symbol, status) "
+        "WHERE status != 'failed'"
     )
     for change in ("UPDATE", "DELETE"):
         db.execute(
@@ -77,18 +79,19 @@ def _open(workspace: Workspace) -> Iterator[Database]:
         yield db
 
 
-def save_opinions(workspace: Workspace, rows: Iterable[tuple[Series, Mapping[str, Any]]]) -> None:
-    """Add opinions, each with the columns from `symbol` to `detail`. A stored score stays."""
-    rows = list(rows)
+def save_opinions(
+    workspace: Workspace, series: Iterable[Series], rows: Iterable[Mapping[str, Any]]
+) -> None:
+    """Add opinions, each with every column but `made_at`. A score that is already stored stays."""
     with _open(workspace) as db, transaction(db):
-        for name, one in {series.name: series for series, _ in rows}.items():
-            values = [name, one.role, one.tag, one.model, json.dumps(one.prompts), one.masked]
+        for one in series:
+            values = [one.name, one.role, one.tag, one.model, json.dumps(one.prompts), one.masked]
             db.conn.execute("INSERT OR IGNORE INTO series VALUES (?, ?, ?, ?, ?, ?)", values)
-        made_at = _stamp(datetime.now(UTC))
+        made_at = _stamp(clock.now())
         db.conn.executemany(
             "INSERT OR IGNORE INTO opinions VALUES (:series, :symbol, :day, :status, :score, "
             ":confidence, :action, :reason, :cost_usd, :detail, :made_at)",
-            ({**row, "series": series.name, "made_at": made_at} for series, row in rows),
+            ({**row, "made_at": made_at} for row in rows),
         )
 
 
@@ -96,7 +99,9 @@ def stored_series(workspace: Workspace) -> dict[str, Series]:
     with _open(workspace) as db:
         return {
             name: Series(role, tag, model, json.loads(prompts), bool(masked))
-            for name, role, tag, model, prompts, masked in db.execute("SELECT * FROM series")
+            for name, role, tag, model, prompts, masked in db.execute(
+                "SELECT * FROM series ORDER BY rowid"
+            )
         }
 
 
@@ -117,10 +122,26 @@ def read_scores(
     with _open(workspace) as db:
         return pd.read_sql(
             f"SELECT {columns} FROM opinions "
-            "WHERE series = ? AND status = 'scored' AND day BETWEEN ? AND ?",
+            "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day BETWEEN ? AND ?",
             db.conn,
             params=[name, first, last],
         )
+
+
+def read_opinions(workspace: Workspace, symbol: str, day: str = "") -> list[dict[str, Any]]:
+    """Each series' score, or else its latest attempt, on `day` or the symbol's newest date."""
+    with _open(workspace) as db:
+        newest = "SELECT MAX(day) FROM opinions WHERE symbol = ? AND day <= ?"
+        day = db.execute(newest, [symbol, day or "9999"]).fetchone()[0]
+        query = (
+            "SELECT * FROM opinions WHERE symbol = ? AND day = ? ORDER BY status = 'scored', rowid"
+        )
+        return list({row["series"]: row for row in db.query(query, [symbol, day])}.values())
+
+
+def scored_symbols(workspace: Workspace) -> list[str]:
+    with _open(workspace) as db:
+        return [row[0] for row in db.execute("SELECT DISTINCT symbol FROM opinions ORDER BY 1")]
 
 
 def read_spend(workspace: Workspace, name: str) -> pd.Series:
@@ -134,7 +155,7 @@ def remembered_through(workspace: Workspace, series: Series) -> str:
     """The last date whose outcome the series' model may have been trained on."""
     if not series.model:
         return ""
-    return str(read_agent_settings(workspace).cutoffs.get(series.model, "9999-12-31"))
+    return str(read_cutoff(workspace, series.model) or "9999-12-31")
 
 
 def series_read(spec: Spec) -> list[str]:
@@ -172,12 +193,18 @@ def with_scores(
         market = replace(
             market,
             scores={**market.scores, name: np.ascontiguousarray(table.to_numpy(float))},
-            findings=(*market.findings, *_contamination(series, table, remembered)),
+            findings=(*market.findings, *_findings(series, table, remembered)),
         )
     return market
 
 
-def _contamination(series: Series, table: pd.DataFrame, remembered: str) -> Iterator[Finding]:
+def _findings(series: Series, table: pd.DataFrame, remembered: str) -> Iterator[Finding]:
+    if not table.tail(OLD_AFTER_DAYS).count().any():
+        last = table.last_valid_index()
+        end = f"end on {last}" if last else "cover none of these symbols and dates"
+        message = f"The scores of {series.name} {end}. Without scores, a rule makes no decision."
+        day = np.datetime64(last) + OLD_AFTER_DAYS if last else None
+        yield Finding("warning", "old scores", message, date=day)
     count = table[table.index <= remembered].count().sum()
     if not count:
         return
@@ -185,7 +212,7 @@ def _contamination(series: Series, table: pd.DataFrame, remembered: str) -> Iter
     fix = f'"{series.name}{CLEAN}" leaves them out'
     if remembered.startswith("9999"):
         why = f"no training cutoff is known for {series.model}"
-        fix = "Give it under [cutoffs] in research/agents.toml"
+        fix = "Give it under [cutoffs] in research/llm.toml"
     message = f"{count:,} scores of {series.name} are contaminated: {why}. {fix}."
     yield Finding("warning", "contaminated", message)
 

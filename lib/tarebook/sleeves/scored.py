@@ -7,7 +7,8 @@ import numpy as np
 
 from tarebook.errors import RuleError
 from tarebook.market.view import MarketView
-from tarebook.sleeves import weights
+from tarebook.sleeves import weights, windows
+from tarebook.sleeves.decisions import read_decision
 
 
 def score_pick(
@@ -38,8 +39,7 @@ def score_veto(
 
     A pick with no fresh score stands, and is flagged. With none at all there is no decision.
     """
-    from tarebook.sleeves.decisions import read_decision
-    from tarebook.sleeves.rules import built_in
+    from tarebook.sleeves.rules import built_in  # Not above, as that module lists this rule.
 
     fresh, _ = _fresh(view, scores, max_age)
     answer = (built_in(rule) if isinstance(rule, str) else rule)(view, **params or {})
@@ -56,10 +56,7 @@ def score_veto(
 
 def _fresh(view: MarketView, scores: str, max_age: int) -> tuple[np.ndarray, np.ndarray]:
     """Each listed symbol's newest score if it is young enough, and which symbols are listed."""
-    # Imported here because that module lists these rules.
-    from tarebook.sleeves.rules import _latest, _listed
-
     if max_age < 0:
         raise RuleError(f"max_age counts trading days from 0, so it cannot be {max_age}")
-    listed = _listed(view)
-    return np.where(listed, _latest(view.history(max_age + 1, scores)), np.nan), listed
+    listed = windows.listed(view)
+    return np.where(listed, windows.latest(view.history(max_age + 1, scores)), np.nan), listed

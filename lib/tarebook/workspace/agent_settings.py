@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from tarebook.workspace.files import Strict, read_toml
 from tarebook.workspace.folders import Workspace
@@ -17,9 +17,20 @@ class AgentSettings(Strict):
     macro_files: list[str] = Field(default_factory=list)
     managers: list[int] = Field(default_factory=list)
     names: dict[str, list[str]] = Field(default_factory=dict)
+    max_tokens: int = Field(default=1024, ge=64)
+
+
+class _Cutoffs(BaseModel):
+    """The one table of research/llm.toml that a backtest needs, read with no LLM import."""
+
     cutoffs: dict[str, date] = Field(default_factory=dict)
 
 
 def read_agent_settings(workspace: Workspace) -> AgentSettings:
     path = workspace.research / "agents.toml"
     return read_toml(path, AgentSettings) if path.exists() else AgentSettings()
+
+
+def read_cutoff(workspace: Workspace, model: str) -> date | None:
+    path = workspace.research / "llm.toml"
+    return read_toml(path, _Cutoffs).cutoffs.get(model) if path.exists() else None

@@ -1,0 +1,206 @@
+"""Run analysts over symbols and dates, and store what they conclude."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import partial
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from tarebook.agents.analysts import ANALYSTS, cases
+from tarebook.agents.calls import DryRun
+from tarebook.agents.fusion import fuse
+from tarebook.agents.hearing import Call
+from tarebook.agents.known import Known, close_of
+from tarebook.agents.masking import Mask, listed_names
+from tarebook.agents.models import consult, with_inputs
+from tarebook.agents.opinions import Case, Opinion
+from tarebook.calendar import DateLike, as_day
+from tarebook.data import clock
+from tarebook.data.evidence import Archive, moment
+from tarebook.data.scores import Series, read_scores, save_opinions
+from tarebook.errors import TarebookError
+from tarebook.harness.progress import progress
+from tarebook.market.market import Market
+from tarebook.market.view import Feed
+from tarebook.workspace.agent_settings import read_agent_settings
+from tarebook.workspace.folders import Workspace
+
+KEYLESS = (*ANALYSTS, "fusion")
+SIMULATED = "simulated"
+WORKERS = 4
+CASES_A_SAVE = 1000
+DAYS_TO_PRICE = 5
+NEAR_CONSTANT_SHARE = 0.9
+NEAR_CONSTANT_ANSWERS = 20
+
+
+class Cost(NamedTuple):
+    calls: int
+    likely_usd: float
+    worst_usd: float
+
+    def __str__(self) -> str:
+        dollars = f"${self.likely_usd:.4f} likely, ${self.worst_usd:.4f} at worst"
+        return f"About {self.calls:,} new model calls: {dollars}."
+
+
+@dataclass
+class Tally:
+    """How one series answered: its actions, abstentions and failures, counted apart."""
+
+    answers: Counter[str] = field(default_factory=Counter)
+    abstained: int = 0
+    failures: Counter[str] = field(default_factory=Counter)
+    outdated: int = 0
+
+    def add(self, opinion: Opinion) -> None:
+        if opinion.status == "scored":
+            self.answers[opinion.action] += 1
+        elif opinion.status == "failed":
+            self.failures[opinion.reason] += 1
+        else:
+            self.abstained += 1
+
+    @property
+    def near_constant(self) -> str:
+        """A warning if nearly every answer was the same, else nothing."""
+        total = self.answers.total()
+        if total < NEAR_CONSTANT_ANSWERS:
+            return ""
+        ((action, count),) = self.answers.most_common(1)
+        if count / total < NEAR_CONSTANT_SHARE:
+            return ""
+        return f"near-constant: {count / total:.2%} of its {total:,} answers are {action}"
+
+
+def keyless_series(tag: str = "") -> list[Series]:
+    if not re.fullmatch(r"[\w.-]*", tag):
+        raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
+    return [Series(role, tag) for role in KEYLESS]
+
+
+def decision_days(
+    market: Market, on: DateLike | None = None, through: DateLike | None = None, every: str = "day"
+) -> list[date]:
+    """The closes to analyse. Over a range, those on which the schedule `every` decides."""
+    if on is None and through is not None:
+        raise TarebookError("--through needs --on, the first date of the range.")
+    first = market.dates[-1] if on is None else as_day(on)
+    calendar = market.calendar
+    # A weekend after the last close is fine; a trading day with no prices is not.
+    skipped = calendar.closes is None or len(calendar.between(market.dates[-1] + 1, first))
+    if first > market.dates[-1] and skipped:
+        raise TarebookError(f"There are no prices for {first} in {market!r}.")
+    if through is None:
+        days = market.until(first).dates[-1:]
+    else:
+        deciding = calendar.days[:-1][np.isin(calendar.days[1:], calendar.rebalance_days(every))]
+        days = market.between(first, through).dates
+        days = days if every == "day" else np.intersect1d(days, deciding)
+    if not len(days):
+        raise TarebookError(f"No {every}'s decision falls from {first} to {through}.")
+    if close_of(market.calendar, days[-1].item()) > moment(clock.now()):
+        raise TarebookError(f"{days[-1]} has not closed yet. Analyse the day before it.")
+    return days.tolist()
+
+
+class Analysis:
+    """`series` are answered in order. Afterwards `latest` has each symbol's last opinions."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        market: Market,
+        archive: Archive,
+        days: Sequence[date],
+        series: Iterable[Series],
+    ) -> None:
+        market.until(days[-1]).require_sound()
+        self.workspace, self.market, self.archive, self.days = workspace, market, archive, days
+        if market.simulated:
+            # Scores of made-up prices must never answer for a real symbol of the same name.
+            series = [replace(one, tag=SIMULATED) for one in series]
+        self.series = list({one.name: one for one in series}.values())
+        self.settings = read_agent_settings(workspace)
+        self.tallies = {one.name: Tally() for one in self.series}
+        self.latest: dict[str, dict[str, Opinion]] = {}
+        self.has_models = any(one.model for one in self.series)
+        self._masks = {name: self._mask(name) for name in market.symbols if self.has_models}
+
+    def cost(self) -> Cost:
+        """What the calls that are not on record would cost, scaled up from a few of the days."""
+        dry_run = DryRun(self.settings.max_tokens)
+        # Counted from the end, since new dates are usually added there.
+        sample = self.days[:: -max(len(self.days) // DAYS_TO_PRICE, 1)][::-1]
+        for day, batch in groupby(self._cases(sample), attrgetter("day")):
+            stored = self._stored(day, day)
+            for case in batch:
+                self._answer(case, stored, dry_run)
+        calls, likely, worst = (part * len(self.days) / len(sample) for part in dry_run.totals())
+        return Cost(round(calls), likely, worst)
+
+    def run(self, call: Call) -> None:
+        """Scores are saved as they come, and one that is already stored is kept."""
+        waiting = self._cases(self.days)
+        size = 10 * WORKERS if self.has_models else CASES_A_SAVE
+        with ThreadPoolExecutor(WORKERS) as pool:
+            while batch := list(islice(waiting, size)):
+                stored, rows = self._stored(batch[0].day, batch[-1].day), []
+                answer = partial(self._answer, stored=stored, call=call)
+                answers = pool.map(answer, batch) if self.has_models else map(answer, batch)
+                for case, opinions in zip(batch, answers, strict=True):
+                    old = stored[case.symbol, case.day]
+                    self.latest[case.symbol] = opinions | old
+                    for name, opinion in opinions.items():
+                        self.tallies[name].add(old.get(name, opinion))
+                        if name in old:
+                            self.tallies[name].outdated += _differs(old[name], opinion)
+                        else:
+                            where = {"series": name, "symbol": case.symbol, "day": case.day}
+                            rows.append(where | opinion.as_row())
+                save_opinions(self.workspace, self.series, rows)
+
+    def _cases(self, days: Sequence[date]) -> Iterator[Case]:
+        feed = Feed(self.market)
+        rows = self.market.dates.searchsorted(np.array(days, "M8[D]"))
+        for view in progress((feed.view(int(row)) for row in rows), len(rows), "Dates"):
+            yield from cases(Known(view, self.archive, self.market.calendar))
+
+    def _stored(self, first: str, last: str) -> dict[tuple[str, str], dict[str, Opinion]]:
+        stored: dict[tuple[str, str], dict[str, Opinion]] = defaultdict(dict)
+        for one in self.series:
+            rows = read_scores(self.workspace, one.name, "*", first, last)
+            for row in rows.to_dict("records"):
+                stored[row["symbol"], row["day"]][one.name] = Opinion.from_row(row)
+        return stored
+
+    def _answer(
+        self, case: Case, stored: dict[tuple[str, str], dict[str, Opinion]], call: Call
+    ) -> dict[str, Opinion]:
+        opinions: dict[str, Opinion] = {}
+        old = stored.get((case.symbol, case.day), {})
+        for one in self.series:
+            if not one.model:
+                opinions[one.name] = case.views.get(one.role) or fuse(case.views)
+            elif one.name in old:
+                opinions[one.name] = old[one.name]
+            else:
+                inputs = {each.role: opinions[each.name] for each in with_inputs(one)[:-1]}
+                opinions[one.name] = consult(one, case, self._masks[case.symbol], call, inputs)
+        return opinions
+
+    def _mask(self, symbol: str) -> Mask:
+        filed = [record.item for record in self.archive.known("name", symbol, "9")]
+        return Mask(symbol, [*self.settings.names.get(symbol, ()), *filed, *listed_names(symbol)])
+
+
+def _differs(stored: Opinion, now: Opinion) -> bool:
+    """Vendors' prices differ in the last digits, which is no reason for a new series."""
+    return now.score is not None and abs(now.score - (stored.score or 0)) > 0.01

@@ -1,0 +1,146 @@
+"""SEC company facts, Form 4 trades and 13F holdings. Each counts from the end of its filing date.
+
+edgartools makes the requests, so they carry the user's identity and keep to the SEC's rate limit.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from tarebook.data.evidence import Record, end_of
+from tarebook.errors import DataError
+
+# For each figure, its US GAAP and IFRS concepts, the preferred one first.
+CONCEPTS = {
+    "revenue": (
+        "Revenues",
+        "RevenueFromContractWithCustomerExcludingAssessedTax",
+        "RevenueFromContractWithCustomerIncludingAssessedTax",
+        "RevenuesNetOfInterestExpense",
+        "SalesRevenueNet",
+        "Revenue",
+    ),
+    "income": ("NetIncomeLoss", "ProfitLoss"),
+    "earnings per share": ("EarningsPerShareDiluted", "DilutedEarningsLossPerShare"),
+    "cash flow": (
+        "NetCashProvidedByUsedInOperatingActivities",
+        "CashFlowsFromUsedInOperatingActivities",
+    ),
+    "assets": ("Assets",),
+    "equity": ("StockholdersEquity", "Equity"),
+}
+OPEN_MARKET = {"P": 1, "S": -1}
+
+
+class Filing(NamedTuple):
+    cik: int
+    form: str
+    accession: str
+    filed: str
+    period: str
+
+
+def bare(symbol: str) -> str:
+    """BRK-B, BRK.B and BRKB are one share."""
+    return re.sub(r"\W", "", symbol).upper()
+
+
+def companies() -> dict[str, tuple[int, str]]:
+    """Today's CIK and name for each bare symbol."""
+    listed = _get("BASE", "files/company_tickers.json").json().values()
+    return {bare(row["ticker"]): (int(row["cik_str"]), row["title"]) for row in listed}
+
+
+def company_facts(symbol: str, cik: int) -> list[Record]:
+    """Every filed value of the concepts above. A restatement is one more, with a later date."""
+    reply = _get("DATA", f"api/xbrl/companyfacts/CIK{cik:010d}.json", optional=True)
+    wanted = {concept for concepts in CONCEPTS.values() for concept in concepts}
+    return [
+        Record(
+            *("fact", symbol, end_of(fact["filed"]), concept, fact["accn"]),
+            *(fact["end"], fact.get("start", ""), unit, fact["val"]),
+        )
+        for taxonomy in (reply.json().get("facts", {}).values() if reply else ())
+        for concept in wanted & taxonomy.keys()
+        for unit, facts in taxonomy[concept]["units"].items()
+        for fact in facts
+    ]
+
+
+def list_filings(cik: int, form: str, first: str, last: str) -> Iterator[Filing]:
+    """A filer's filings of one form, from the recent page and each older one that can have any."""
+    index = _get("DATA", f"submissions/CIK{cik:010d}.json").json()["filings"]
+    older = [
+        _get("DATA", f"submissions/{page['name']}").json()
+        for page in index.get("files", ())
+        if page["filingTo"] >= first and page["filingFrom"] <= last
+    ]
+    for page in (index["recent"], *older):
+        columns = (page[key] for key in ("form", "accessionNumber", "filingDate", "reportDate"))
+        for filing in (Filing(cik, *row) for row in zip(*columns, strict=True)):
+            if filing.form == form and first <= filing.filed <= last:
+                yield filing
+
+
+def submission(filing: Filing) -> str:
+    folder = f"Archives/edgar/data/{filing.cik}/{filing.accession.replace('-', '')}"
+    return _get("BASE", f"{folder}/{filing.accession}.txt").text
+
+
+def insider_trades(symbol: str, filing: Filing, text: str) -> list[Record]:
+    """Open-market buys and sells, in signed shares. Grants, gifts and exercises are no opinion."""
+    # edgartools' own Form 4 reader would make a further request for each owner.
+    form = ElementTree.fromstring(_document(text, "ownershipDocument"))
+    if int(form.findtext("issuer/issuerCik", "0")) != filing.cik:
+        return []  # The company filed it as an owner of another.
+    owner = form.findtext("reportingOwner/reportingOwnerId/rptOwnerCik", "").strip()
+    records = []
+    for line, trade in enumerate(form.iter("nonDerivativeTransaction")):
+        sign = OPEN_MARKET.get(trade.findtext(".//transactionCode", "").strip())
+        shares, price, day = (
+            trade.findtext(f".//transaction{field}/value", "").strip()
+            for field in ("Shares", "PricePerShare", "Date")
+        )
+        if sign and shares:
+            where = ("trade", symbol, end_of(filing.filed), owner, f"{filing.accession}:{line}")
+            records.append(
+                Record(*where, day[:10], "", "", sign * float(shares), float(price or 0))
+            )
+    return records
+
+
+def holdings(filing: Filing, text: str) -> list[Record]:
+    """A manager's shares by bare symbol, without options or debt, and the report itself."""
+    from edgar.thirteenf.parsers.infotable_xml import parse_infotable_xml
+
+    table = parse_infotable_xml(_document(text, "informationTable"))
+    if table.empty:
+        raise DataError("its table of holdings is empty")
+    table = table[(table.PutCall == "") & (table.Type == "Shares") & (table.SharesPrnAmount > 0)]
+    totals = table.groupby("Ticker")[["SharesPrnAmount", "Value"]].sum()
+    about = (end_of(filing.filed), str(filing.cik), filing.accession, filing.period)
+    return [Record("report", "", *about)] + [
+        Record("holding", bare(ticker), *about, value=float(shares), price=value / shares)
+        for ticker, shares, value in totals.itertuples()
+    ]
+
+
+def _document(text: str, root: str) -> str:
+    found = re.search(rf"<((?:\w+:)?{root})\b.*</\1>", text, re.DOTALL)
+    if found is None:
+        raise DataError(f"it has no {root} in XML")
+    return found[0]
+
+
+def _get(host: str, path: str, *, optional: bool = False) -> Any:
+    from edgar.httprequests import get_with_retry
+
+    default = {"BASE": "https://www.sec.gov", "DATA": "https://data.sec.gov"}[host]
+    reply = get_with_retry(f"{os.environ.get(f'EDGAR_{host}_URL', default).rstrip('/')}/{path}")
+    if optional and reply.status_code == 404:
+        return None
+    if reply.status_code not in (200, 304):
+        raise DataError(f"the SEC answered {reply.status_code} for {path}")
+    return reply

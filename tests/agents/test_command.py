@@ -1,0 +1,148 @@
+import json
+import os
+
+import pytest
+from typer.testing import CliRunner
+
+from tarebook.agents.analysts import ANALYSTS
+from tarebook.cli.main import app
+from tarebook.errors import TarebookError
+from tests.agents.worlds import citing_the_first, prices, reply
+from tests.stand_ins.llm import PAID, configure
+
+DATA = ("--data", "prices.csv")
+RANGE = ("--on", "2021-05-03", "--through", "2021-06-01")
+
+
+@pytest.fixture
+def command(workspace, settings):
+    prices("ABC", "2021-06-04").rename_axis("date").to_csv(workspace.root / "prices.csv")
+
+    def run(*arguments, code=0):
+        result = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+        assert result.exit_code == code
+        return json.loads(result.stdout) if "--json" in arguments else result
+
+    return run
+
+
+def write_spec(workspace, series):
+    (workspace.research / "specs" / "picks.toml").write_text(
+        'symbols = ["A", "B", "C"]\ndata = "prices.csv"\nevery = "week"\n'
+        f'[[sleeve]]\nrule = "score_pick"\nparams = {{ scores = "{series}", top = 1 }}'
+    )
+
+
+def test_a_fresh_workspace_lists_five_analysts_with_no_key(tarebook, tmp_path):
+    tarebook("init", "new")
+    arguments = ["analyze", "AAPL", "--data", "sample", "--on", "2021-06-01", "--offline"]
+    done = tarebook(*arguments, cwd=tmp_path / "new")
+    assert (done.returncode, done.stderr) == (0, "")
+    rows = {words[0]: words[1] for words in map(str.split, done.stdout.splitlines()) if words}
+    assert [rows[role] for role in ANALYSTS] == ["buy"] + ["abstained"] * 4
+
+
+def test_a_weekly_range_falls_on_the_closes_at_which_a_weekly_rule_decides(command):
+    result = command("analyze", *DATA, *RANGE, "--every", "week", "--json")
+    assert (result["first"], result["last"], result["days"]) == ("2021-05-06", "2021-05-27", 4)
+    assert sum(result["series"]["fusion"]["answers"].values()) == 12
+    assert command("analyze", *DATA, "--on", "2021-06-06", "--json")["last"] == "2021-06-04"
+
+
+def test_new_evidence_does_not_change_a_stored_score_and_a_tag_starts_afresh(
+    command, workspace, settings
+):
+    def fusion(name, *more):
+        result = command("analyze", "A", *DATA, "--json", *more)
+        return result["latest"]["A"][name]["score"], " ".join(result["notes"])
+
+    first, _ = fusion("fusion")
+    (workspace.root / "news.csv").write_text("date,title,symbol\n2021-06-02,Great \x1b[2J win,A\n")
+    settings('news_files = ["news.csv"]')
+    again, notes = fusion("fusion")
+    assert again == first
+    assert "1 stored scores of fusion were kept" in notes
+    assert fusion("fusion.news", "--tag", "news")[0] > first
+    assert "Great [2J win" in command("analyze", "A", *DATA).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "Name the symbols"),
+        ((*DATA, "--on", "2021-06-07"), "no prices for 2021-06-07"),
+        ((*DATA, "--through", "2021-06-01"), "needs --on"),
+        ((*DATA, "--on", "2021-05-03", "--through", "2021-05-04", "--every", "month"), "No month"),
+        ((*DATA, "--tag", "a@b"), "only letters"),
+        ((*DATA, "--model", "default"), "Give --model"),
+        ((*DATA, "--model", PAID, "--role", "oracle"), "no role 'oracle'"),
+        (("A", "--spec", "picks"), "Leave the others out"),
+    ],
+)
+def test_mistakes_get_a_message(command, arguments, message):
+    with pytest.raises(TarebookError, match=message):
+        command("analyze", *arguments, "--offline")
+
+
+def test_a_day_that_has_not_closed_cannot_be_scored(command, set_clock):
+    set_clock("2021-06-04 15:59")
+    with pytest.raises(TarebookError, match="has not closed"):
+        command("analyze", *DATA, "--on", "2021-06-04")
+
+
+def test_a_universe_names_the_symbols(command, workspace):
+    (workspace.research / "universes").mkdir()
+    (workspace.research / "universes" / "two.toml").write_text('symbols = ["A", "C"]')
+    assert list(command("analyze", "--universe", "two", *DATA, "--json")["latest"]) == ["A", "C"]
+
+
+def test_no_model_is_asked_for_an_estimate_over_budget_or_offline(command, provider, workspace):
+    configure(workspace, [PAID], cap=5.0)
+    debate = ("analyze", *DATA, "--role", "debate")
+    assert command(*debate, "A", *RANGE, "--estimate", "--json")["calls"] == 21 * 7
+    with pytest.raises(TarebookError, match="over --max-cost"):
+        command(*debate, "--max-cost", "0.01")
+    assert "not_recorded" in command(*debate, "--offline", code=1).stdout
+    assert provider.requests == []
+    provider.answer = lambda request: reply(text="Scripted words.")
+    done = command(*debate, "A")
+    assert "About 7 new model calls" in done.stderr
+    for text in (
+        "judge: Scripted words. [T1]",
+        "Contaminated on 1 of 1",
+        f"${provider.bill_usd:.4f}",
+    ):
+        assert text in done.stdout
+
+
+def test_a_spec_collects_with_the_prompts_that_it_pinned(command, provider, workspace):
+    configure(workspace, [PAID], cap=5.0)
+    provider.answer = citing_the_first
+    made = command("analyze", *DATA, "--on", "2021-06-01", "--model", PAID, "--json")
+    write_spec(workspace, name := list(made["series"])[-1])
+    (workspace.research / "prompts" / "fusion.md").write_text("Edited since.")
+    provider.requests.clear()
+    assert command("analyze", "--spec", "picks", "--json")["series"][name]["answers"] == {"buy": 3}
+    assert sum("You chair" in request.prompt for request in provider.requests) == 3
+
+
+def test_a_models_scores_backtest_freeze_shadow_and_replay_with_no_llm_import(
+    command, provider, workspace, tarebook
+):
+    configure(workspace, [PAID], cap=5.0)
+    provider.answer = citing_the_first
+    technical = ("analyze", *DATA, "--role", "technical", "--json")
+    made = command(*technical, *RANGE, "--every", "week")
+    write_spec(workspace, list(made["series"])[-1])
+    assert "contaminated" in " ".join(command("backtest", "picks", "--json")["notes"])
+    command("freeze", "picks")
+    rehearsal = ("shadow", "picks", *DATA, "--on", "2021-05-07", "--through", "2021-05-14")
+    done = tarebook(*rehearsal, "--book", "b.db", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0
+    imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
+    assert "tarebook.data.scores" in imported
+    assert not imported & {"tarebook.llm", "tarebook.agents", "anthropic", "openai"}
+    # Filling in a past date afterwards must not change what was decided then.
+    provider.answer = lambda request: reply("sell", -1)
+    command(*technical, "A", "--on", "2021-05-12")
+    command("replay", "--book", "b.db")

@@ -1,0 +1,197 @@
+"""Each service, through its real client, against a stand-in with made-up content."""
+
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tarebook.data import evidence, news
+from tarebook.data.gather import MAX_FAILURES
+from tarebook.errors import DataError
+from tests.agents.worlds import gather, known, texts, views
+from tests.stand_ins.evidence import FRED_KEY, IDENTITY, form4, form13f
+
+DAY, FOREVER = "2021-06-01", "9"
+APPLE = "037833100"
+
+
+def titles(archive, symbol="A"):
+    return [(one.public_at, one.item) for one in archive.known("news", symbol, FOREVER)]
+
+
+def test_b24_only_what_was_public_by_the_close_is_seen(workspace, settings):
+    (workspace.root / "news.csv").write_text(
+        "symbol,date,title\nA,2025-03-11 15:00,seen\nA,2025-03-11 17:00,after the close\n"
+        "A,2025-03-13,later\nA,,undated\nA,2025-03-11,dated but not timed\n"
+    )
+    settings('news_files = ["news.csv"]')
+    gatherer = gather(workspace, ["A"], "2025-03-11")
+    archive = gatherer.archive()
+    assert texts(views(archive, "2025-03-11")["sentiment"]) == ["seen"]
+    assert "news.csv: left out 1 rows with no date or title." in gatherer.notes
+    assert [one.item for one in known(archive, "2025-03-11").records("news", "A", 9999)] == ["seen"]
+    assert len(views(archive, "2025-03-12")["sentiment"].evidence) == 3
+
+
+def test_a_half_day_closes_at_one(workspace, settings):
+    rows = "A,2025-11-28T18:00:00Z,at the bell\nA,2025-11-28T18:00:01Z,after it\n"
+    (workspace.root / "news.csv").write_text(f"Ticker,Published,Headline\n{rows}")
+    settings('news_files = ["news.csv"]')
+    archive = gather(workspace, ["A"], "2025-11-28").archive()
+    assert texts(views(archive, "2025-11-28")["sentiment"]) == ["at the bell"]
+
+
+def test_a_news_file_may_name_several_symbols_or_none(tmp_path):
+    path = tmp_path / "news.csv"
+    path.write_text("date|title|tickers\n2021-01-04T00:00-05:00|P&amp;L|['a', 'BRK-B']\n")
+    assert [(one.subject, one.item, one.public_at) for one in news.file_news(path)[0]] == [
+        (symbol, "P&L", "2021-01-05T04:59:59Z") for symbol in ("A", "BRK-B")
+    ]
+    path.write_text("date,title\n2021-01-04,Up\n")
+    assert news.file_news(path)[0][0].subject == ""
+    path.write_text("when,title\n2021-01-04,Up\n")
+    with pytest.raises(DataError, match="needs one date column"):
+        news.file_news(path)
+
+
+@given(st.lists(st.sampled_from(["2021-01-04", "01/02/2021", " 15:00", ",", '"', "\n", "A", "Z"])))
+def test_any_news_file_gives_records_or_a_clear_error(tmp_path_factory, pieces):
+    path = tmp_path_factory.mktemp("news") / "news.csv"
+    path.write_text("date,title,symbol\n" + "".join(pieces))
+    try:
+        records, _ = news.file_news(path)
+    except DataError as error:
+        assert "news.csv" in str(error)
+    else:
+        assert all(record.public_at.startswith("2021") for record in records)
+
+
+def test_yahoo_news_is_archived_by_its_last_edit(workspace, settings, yahoo):
+    def edge(title, **times):
+        return {
+            "node": {"asset": {"__typename": "Story", "title": title, "contentAttributes": times}}
+        }
+
+    edges = [edge("Live", publishTime="2021-05-28T10:00:00Z", displayTime="2021-06-02T10:00:00Z")]
+    reply = {"data": {"lightyearList": {"main": {"edges": [*edges, edge("Undated")]}}}}
+    yahoo.routes["/"] = lambda query, body: (200, reply) if body else (200, "")
+    settings(yahoo=True)
+    assert titles(gather(workspace, ["A"], DAY).archive()) == [("2021-06-02T10:00:00Z", "Live")]
+
+
+def feed(*items):
+    body = "".join(f"<item><title>{t}</title><pubDate>{d}</pubDate></item>" for t, d in items)
+    return f'<rss version="2.0"><channel>{body}</channel></rss>'
+
+
+def test_a_feed_is_asked_once_a_close_and_what_it_drops_is_kept(
+    workspace, settings, sources, set_clock
+):
+    settings(f'feeds = ["{sources.url}/feed/{{symbol}}?key=hush"]')
+    set_clock("2021-06-01 17:00")
+    sources.pages["/feed/A"] = feed(("One", "Tue, 01 Jun 2021 09:00:00 -0400"), ("Undated", ""))
+    gather(workspace, ["A"], DAY)
+    asked = len(sources.requests)
+    gather(workspace, ["A"], DAY)
+    assert len(sources.requests) == asked
+    set_clock("2021-06-02 17:00")
+    sources.pages["/feed/A"] = feed(("Two", "Wed, 02 Jun 2021 09:00:00 GMT"))
+    assert titles(gather(workspace, ["A"], "2021-06-02").archive()) == [
+        ("2021-06-01T13:00:00Z", "One"),
+        ("2021-06-02T09:00:00Z", "Two"),
+    ]
+    stored = (workspace.home / "evidence.sqlite").read_bytes()
+    assert b"hush" not in stored
+
+
+def test_one_source_fails_without_stopping_the_rest(workspace, settings, sources):
+    addresses = [f"{sources.url}/feed/bad", f"{sources.url}/feed/good", "news.xml"]
+    settings(f"feeds = {addresses}")
+    sources.pages["/feed/bad"] = "<html>Sign in</html>"
+    sources.pages["/feed/good"] = feed(("Fine", "Tue, 01 Jun 2021 09:00:00 GMT"))
+    sources.series = dict.fromkeys(("GDP", "UNRATE", "CPIAUCSL", "VIXCLS"), 500)
+    sources.pages["/files/company_tickers.json"] = 403
+    gatherer = gather(workspace, ["A"], DAY)
+    notes = "\n".join(gatherer.notes)
+    assert [title for _, title in titles(gatherer.archive(), "")] == ["Fine"]
+    for expected in ("not an RSS or Atom feed", "must start with http", "the SEC answered 403"):
+        assert expected in notes
+    assert sum("series_id" in query for _, query in sources.requests) == MAX_FAILURES
+    assert FRED_KEY not in notes
+
+
+def test_a_reply_past_the_limit_is_refused(sources, monkeypatch):
+    monkeypatch.setattr(evidence, "MAX_REPLY_BYTES", 4)
+    sources.pages |= {"/feed/4": "four", "/feed/5": "five!"}
+    assert evidence.download(f"{sources.url}/feed/4") == b"four"
+    with pytest.raises(DataError, match="over the limit"):
+        evidence.download(f"{sources.url}/feed/5")
+
+
+def test_a_missing_key_or_extra_is_named(workspace, settings, monkeypatch):
+    settings('feeds = ["unused"]')
+    monkeypatch.setitem(sys.modules, "feedparser", None)
+    notes = "\n".join(gather(workspace, ["A"], DAY).notes)
+    assert all(name in notes for name in ("FRED_API_KEY", "EDGAR_IDENTITY", "tarebook[agents]"))
+
+
+def test_fred_pages_are_followed_and_vintages_replace_a_file(workspace, settings, sources):
+    rows = [("2021-02-05", "6.3"), ("2021-03-05", "."), ("2021-04-02", "6.4")]
+    sources.series["UNRATE"] = [
+        {"realtime_start": day, "date": "2021-01-01", "value": value} for day, value in rows
+    ]
+    sources.series["VIXCLS"] = [{"date": "2021-05-21", "value": "20"}]
+    sources.page_rows = 2
+    (workspace.root / "m.csv").write_text("observation_date,UNRATE,CPIAUCSL\n2021-01-01,9,260\n")
+    settings('macro_files = ["m.csv"]')
+    archive = gather(workspace, ["A"], DAY).archive()
+
+    def found(name):
+        return [(one.public_at, one.value) for one in archive.known("macro", name, FOREVER)]
+
+    assert [value for _, value in found("UNRATE")] == [6.3, None, 6.4]
+    # Both lags end on a Saturday, so both count from the end of Monday in New York.
+    assert found("CPIAUCSL") == [("2021-02-23T04:59:59Z", 260)]
+    assert found("VIXCLS") == [("2021-05-25T03:59:59Z", 20)]
+    asked = {query["series_id"]: query for _, query in sources.requests if "series_id" in query}
+    assert asked["UNRATE"]["realtime_start"] == "1776-07-04"
+    assert "realtime_start" not in asked["VIXCLS"]
+
+
+def test_a_macro_file_must_name_its_series(workspace, settings):
+    (workspace.root / "m.csv").write_text("date,value\n2021-01-01,9\n")
+    settings('macro_files = ["m.csv"]')
+    with pytest.raises(DataError, match="needs a column named one of GDP"):
+        gather(workspace, ["A"], DAY).archive()
+
+
+def test_filings_are_read_once_and_only_open_market_trades_count(workspace, settings, sources):
+    fact = {"end": "2021-03-31", "val": 5, "accn": "x", "filed": "2021-05-03"}
+    sources.company("AAPL", 1, facts={"facts": {"us-gaap": {"Assets": {"units": {"USD": [fact]}}}}})
+    sources.company("FUND", 2)
+    sources.file(1, "4", "2021-05-03", form4(1, 8, ("P", 10, 3), ("A", 99, 0), ("S", 4, 5)))
+    sources.file(1, "4", "2021-05-04", form4(2, 1, ("P", 77, 1)))
+    sources.file(1, "4", "2021-05-05", "a scanned page")
+    sources.file(1, "4", "2020-05-05", form4(1, 8, ("P", 88, 1)))
+    positions = [(APPLE, 10, 1000, ""), (APPLE, 5, 500, ""), (APPLE, 70, 7000, "Put")]
+    sources.file(7, "13F-HR", "2021-05-14", form13f(*positions), "2021-03-31")
+    sources.file(7, "13F-HR", "2021-02-14", form13f(), "2020-12-31")
+    settings("managers = [7]")
+    gatherer = gather(workspace, ["AAPL", "FUND", "UNKNOWN"], DAY)
+
+    def found(kind):
+        return [(one.value, one.price) for one in gatherer.archive().known(kind, "AAPL", FOREVER)]
+
+    assert (found("fact"), found("holding")) == ([(5, None)], [(15, 100)])
+    assert found("trade") == [(10, 3), (-4, 5)]
+    assert [note.partition("read: ")[2] for note in gatherer.notes] == [
+        "it has no ownershipDocument in XML.",
+        "its table of holdings is empty.",
+    ]
+    assert sources.agents == {IDENTITY}
+    settings()
+    sources.requests.clear()
+    gatherer = gather(workspace, ["AAPL"], "2021-06-02")
+    assert not any(path.endswith("000000.txt") for path, _ in sources.requests)
+    assert found("holding") == []
