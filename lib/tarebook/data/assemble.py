@@ -10,7 +10,7 @@ from tarebook.data import basis, checks
 from tarebook.data.checks.bars import drop_impossible
 from tarebook.data.corrections import Correction, correct
 from tarebook.data.history import Flag, History, listed
-from tarebook.data.layouts import refuse_past_limits
+from tarebook.data.layouts import refuse_past_limits, spelling
 from tarebook.data.sources import Source
 from tarebook.errors import DataError
 from tarebook.market.actions import Actions
@@ -32,7 +32,7 @@ def assemble(
 ) -> Market:
     """The checks see all of a symbol's days, so that `start` and `end` cannot hide a fault."""
     found = {history.symbol: history for sheet in source.sheets for history in sheet.histories}
-    chosen = [found[symbol] for symbol in wanted or found if symbol in found]
+    chosen = _chosen(found, wanted)
     if not chosen:
         raise DataError(
             f"{source.name} has no prices for {listed(wanted or ()) or 'any symbol'}. "
@@ -49,7 +49,7 @@ def assemble(
         for history in sheet.histories:
             if history in kept or "split" in history.values:
                 history.place_on(calendar)
-                correct(history, corrections.get(history.symbol, []))
+                correct(history, corrections.get(spelling(history.symbol), []))
                 drop_impossible(history, sheet.where)
         applied = basis.splits_are_applied(sheet, declared)
         for history in kept.intersection(sheet.histories):
@@ -75,6 +75,18 @@ def assemble(
     if len(chosen) < len(found):
         market = market.between(np.min(spans), np.max(spans))
     return market.between(start, end)
+
+
+def _chosen(found: dict[str, History], wanted: tuple[str, ...] | None) -> list[History]:
+    """The wanted symbols that the data has, under the names by which they were asked for."""
+    asked = set(wanted or found)
+    spare = {spelling(symbol): history for symbol, history in found.items() if symbol not in asked}
+    chosen = []
+    for symbol in wanted or found:
+        if history := found.get(symbol) or spare.pop(spelling(symbol), None):
+            history.symbol = symbol
+            chosen.append(history)
+    return chosen
 
 
 def _calendar(code: str, histories: list[History], where: str) -> Calendar:

@@ -14,7 +14,7 @@ MISSING = ("", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null",
 MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
 EXCEL_DAY_ZERO = pd.Timestamp("1899-12-30")
 # A number whose decimal mark is D, with its thousands perhaps grouped by G.
-_NUMBER = r"[-+]?(([1-9]\d{0,2}(G\d{2,3})*G\d{3}|\d+)(D\d*)?|D\d+)(e[-+]?\d+)?"
+_NUMBER = r"[-+]?(([1-9]#{0,2}(G#{2,3})*G#{3}|#+)(D#*)?|D#+)(e[-+]?#+)?".replace("#", "[0-9]")
 _NUMBERS = {
     ".": _NUMBER.replace("D", r"\.").replace("G", ","),
     ",": _NUMBER.replace("D", ",").replace("G", r"\."),
@@ -26,8 +26,8 @@ def numbers(column: pd.Series, where: str) -> np.ndarray:
     """Floats, with NaN for a missing value. "5%" is 5."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
-    text = column.astype(str)
-    if column.attrs.get("decimal") != ",":
+    text, usual = column.astype(str), column.attrs.get("decimal")
+    if usual != ",":
         try:
             return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
@@ -35,8 +35,7 @@ def numbers(column: pd.Series, where: str) -> np.ndarray:
     text = _bare(text)
     scale = text.str[-1:].map(MULTIPLES).fillna(1.0).to_numpy(float)
     text = text.str.replace(r"(\d)[kmb]$", r"\1", regex=True)
-    mark = column.attrs.get("decimal") if column.attrs.get("decimal") == "," else None
-    mark = mark or decimal_mark(text) or column.attrs.get("decimal")
+    mark = usual if usual == "," else decimal_mark(text) or usual
     grouped = text.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")
     if mark is None and grouped.any():
         _refuse(column, grouped, where, "could have a decimal or a thousands comma", "1234.5")
@@ -45,6 +44,22 @@ def numbers(column: pd.Series, where: str) -> np.ndarray:
         _refuse(column, wrong, where, "is not a number", "1234.5, or leave it empty")
     text = text.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
     return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False) * scale
+
+
+def numeric_columns(table: pd.DataFrame, where: str) -> dict[str, np.ndarray]:
+    """Each column as numbers, by its name. A column of remarks, with no digit, is left out."""
+    found = {}
+    for label, column in table.items():
+        if (name := str(label).strip()) in found:
+            raise DataError(f"{where} has two columns called {name}. Keep one.")
+        try:
+            found[name] = numbers(column, where)
+        except DataError:
+            if column.astype(str).str.contains(r"\d").any():
+                raise
+    if not found:
+        raise DataError(f"{where} has no column of numbers beside its dates.")
+    return found
 
 
 def decimal_mark(text: pd.Series) -> str | None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tarebook.data.history import BAR, CORRECTIONS_FILE, NO_ACTION, History
 from tarebook.data.layouts import COLUMNS as DATA_COLUMNS
+from tarebook.data.layouts import spelling
 from tarebook.data.tables import days, key, keyed, numbers, read_table, require
 from tarebook.errors import DataError
 from tarebook.workspace.folders import find_workspace
@@ -67,7 +68,7 @@ def read_corrections(path: str | Path | None) -> dict[str, list[Correction]]:
             line, start, last[at], field, values[at], multiply[line], seen[at], reason
         )
         # A line pasted twice must not multiply twice.
-        same = found.setdefault(row["symbol"].strip(), [])
+        same = found.setdefault(spelling(row["symbol"].strip()), [])
         same += [] if any(repr(entry[1:7]) == repr(other[1:7]) for other in same) else [entry]
     return found
 

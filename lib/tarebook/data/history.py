@@ -69,15 +69,18 @@ class History:
 
     def growth(self, prices: np.ndarray | None = None) -> np.ndarray:
         """What a dollar held since the close before is worth at each close; or as `prices` say."""
-        rows = self.priced if np.isnan(self.close).any() else slice(None)
-        worth, paid = (self.close if prices is None else prices), 0.0
-        if prices is None and self.values.keys() & NO_ACTION:
-            split = self.action("split")
+        worth, paid = (self.close if prices is None else prices), self.values.get("dividend")
+        if prices is None and (split := self.values.get("split")) is not None:
             shares = split.cumprod()
-            worth = worth * shares
-            paid = np.diff((self.action("dividend") * shares / split).cumsum()[rows])
-        worth, growth = worth[rows], np.full(len(self.dates), np.nan)
-        growth[rows] = np.append(np.nan, (worth[1:] + paid) / worth[:-1])[: len(worth)]
+            worth, paid = worth * shares, None if paid is None else paid * shares / split
+        gaps = np.isnan(self.close).any()
+        rows = self.priced if gaps else slice(None)
+        worth = worth[rows]
+        after = worth[1:]
+        if prices is None and paid is not None:
+            after = after + (np.diff(paid.cumsum()[rows]) if gaps else paid[1:])
+        growth = np.full(len(self.dates), np.nan)
+        growth[self.priced[1:] if gaps else slice(1, None)] = after / worth[:-1]
         return growth
 
     def put(self, name: str, rows: Any, value: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tarebook.data.cells import numeric_columns
 from tarebook.data.history import BAR, NO_ACTION, History
 from tarebook.data.tables import days, key, keyed, numbers, require
 from tarebook.errors import DataError
@@ -113,13 +114,8 @@ def _wide(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[Histor
         require(table.rename(columns=key), ["close"], where)
     # A saved row number is not a symbol.
     table = table.drop(columns=[name for name in ("", "Unnamed: 0") if name in table.columns])
-    symbols = pd.Index([str(label).strip() for label in table.columns])
-    if symbols.has_duplicates:
-        raise DataError(f"{where} has two columns for {symbols[symbols.duplicated()][0]}.")
-    for symbol, (_, column) in zip(symbols, table.items(), strict=True):
-        yield _in_order(
-            History(symbol, dates, {"close": numbers(column, where)}), table.index, where
-        )
+    for symbol, close in numeric_columns(table, where).items():
+        yield _in_order(History(symbol, dates, {"close": close}), table.index, where)
 
 
 def _long(table: pd.DataFrame, dates: np.ndarray, where: str, name: str) -> Iterator[History]:
@@ -149,8 +145,14 @@ def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
             f"{where}, row {column.index[codes.argmin()]}, has no symbol. If it is a ticker "
             "such as NA, pass tb.load the file's path, as pandas reads that as missing."
         )
-    merged, symbols = pd.factorize(pd.Index([str(symbol).strip() for symbol in written]))
-    return merged[codes], list(symbols)
+    names = [str(symbol).strip() for symbol in written]
+    merged = pd.factorize(pd.Index([spelling(name) for name in names]))[0]
+    return merged[codes], [names[at] for at in np.unique(merged, return_index=True)[1]]
+
+
+def spelling(symbol: str) -> str:
+    """What two spellings of a symbol share. Index lists write BRK.B for Yahoo's BRK-B."""
+    return symbol.upper().replace(".", "-")
 
 
 def _values(column: pd.Series, where: str) -> np.ndarray:
@@ -169,15 +171,15 @@ def _in_order(history: History, labels: pd.Index, where: str) -> History:
         rows = distinct_rows(history.dates, history.values, labels, f"{where}, {history.symbol}")
         history.dates = history.dates[rows]
         history.values = {name: cells[rows] for name, cells in history.values.items()}
-    for name in ("adj_close", *NO_ACTION):
-        if name in history.values:
-            cells = history.values[name]
-            blank = np.isnan(cells)
-            # A blank dividend column says nothing against an adj_close that has dividends.
-            if blank.all() and (name != "dividend" or "adj_close" in history.values):
-                del history.values[name]
-            elif name in NO_ACTION:
-                history.values[name] = np.where(blank | (cells == 0), NO_ACTION[name], cells)
+    has_adjusted = not np.isnan(history.values.get("adj_close", np.nan)).all()
+    for name in history.values.keys() & {"adj_close", *NO_ACTION}:
+        cells = history.values[name]
+        blank = np.isnan(cells) | (cells == 0) if name == "split" else np.isnan(cells)
+        # A blank dividend column says nothing against an adj_close that has dividends.
+        if blank.all() and (name != "dividend" or has_adjusted):
+            del history.values[name]
+        elif name in NO_ACTION and blank.any():
+            history.values[name] = np.where(blank, NO_ACTION[name], cells)
     return history
 
 

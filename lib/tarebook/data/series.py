@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import Calendar
+from tarebook.data.cells import numeric_columns
 from tarebook.data.layouts import ALIASES, DATE_NAMES, distinct_rows, split_dates, symbol_codes
 from tarebook.data.tables import key, keyed, numbers, read_table
 from tarebook.errors import DataError
@@ -37,10 +38,7 @@ def read_dated(source: Any, where: str = "the table") -> pd.DataFrame:
             for symbol, rows in zip(symbols, groups, strict=True)
         ]
         return pd.concat(parts, axis=1, sort=True)
-    if table.columns.has_duplicates or table.columns.empty:
-        raise DataError(f"{where} needs columns of numbers, each with a name of its own.")
-    values = {str(name): numbers(column, where) for name, column in table.items()}
-    return _dated(dates, values, table.index, where)
+    return _dated(dates, numeric_columns(table, where), table.index, where)
 
 
 def _dated(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> pd.DataFrame:

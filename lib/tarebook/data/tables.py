@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import numpy as np
 import pandas as pd
 
 from tarebook.data.cells import days, decimal_mark, numbers, times
@@ -68,17 +69,14 @@ def read_table(
         if suffix == ".xls":
             raise ValueError("it is in Excel's old format. Save it as .xlsx or CSV")
         cells = _read_excel(path) if suffix in EXCEL else _read_text(path)
+        cells.index += 1
+        return _under_header(cells.dropna(how="all"), header, list(names))
     except UnicodeError:
         raise DataError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except OSError as cause:
         raise DataError(f"Cannot read {path}: {cause.strerror or cause}.") from None
     except (ValueError, KeyError, EOFError, BadZipFile, csv.Error) as cause:
         raise DataError(f"Cannot read {path}: {str(cause).strip()}.") from None
-    cells.index += 1
-    cells = cells.dropna(how="all")
-    if cells.empty and not names:
-        raise DataError(f"{path} is empty.")
-    return _under_header(cells, header, list(names))
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -140,6 +138,8 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
     head = [[cell.strip() for cell in row] for row in cells[:HEAD_ROWS].fillna("").to_numpy()]
     if names and not any(key(cell) in hints for row in head for cell in row):
         return cells.reindex(columns=range(len(names))).astype(str).set_axis(names, axis=1)
+    if not head:
+        raise ValueError("it is empty")
     at = _header_row(head, hints)
     columns: Any = head[at]
     if at >= 2 and key(columns[0]) in hints and not any(columns[1:]):
@@ -152,8 +152,16 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
         body = body.drop(repeats.index[repeats.all(axis=1)])
     while len(body) and _is_footer(body.iloc[-1]):
         body = body[:-1]
-    used = [bool(name) or body[column].notna().any() for column, name in enumerate(columns)]
-    table = body.set_axis(columns, axis=1).loc[:, used]
+    unnamed = np.array([not "".join(name) for name in columns])
+    for column in np.flatnonzero(unnamed):
+        filled = body[column].astype(str).str.contains(r"\d" if column else ".")
+        if column and filled.any():
+            raise ValueError(
+                f"row {filled.idxmax()} has a value under no heading. Name that column, or put "
+                "quotes around any value that holds the separator"
+            )
+        unnamed[column] = not filled.any()
+    table = body.set_axis(columns, axis=1).loc[:, ~unnamed]
     commas_split = cells.attrs.get("separator", ",") == ","
     sample = pd.Series([cell for row in head[at + 1 :] for cell in row[:50]], dtype=str)
     table.attrs = {"decimal": decimal_mark(sample) or ("." if commas_split else None)}

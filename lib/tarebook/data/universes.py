@@ -9,7 +9,7 @@ import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
 from tarebook.data.extras import Spells
-from tarebook.data.layouts import SYMBOL_NAMES, symbol_codes
+from tarebook.data.layouts import SYMBOL_NAMES, spelling, symbol_codes
 from tarebook.data.tables import days, keyed, read_table, require
 from tarebook.errors import DataError
 from tarebook.workspace.folders import find_workspace
@@ -101,8 +101,7 @@ def _read(source: Any, what: str, columns: tuple[str, ...]) -> tuple[pd.DataFram
 
 
 def _names(table: pd.DataFrame, where: str, symbols: tuple[str, ...]) -> list[str]:
-    """Each row's symbol as the prices spell it. Index lists write BRK.B for Yahoo's BRK-B."""
+    """Each row's symbol as the prices spell it."""
     codes, written = symbol_codes(table["symbol"], where)
-    spelled = {symbol.upper().replace(".", "-"): symbol for symbol in symbols}
-    names = [spelled.get(name.upper().replace(".", "-"), name) for name in written]
-    return [names[code] for code in codes]
+    spelled = {spelling(symbol): symbol for symbol in symbols}
+    return [spelled.get(spelling(written[code]), written[code]) for code in codes]

@@ -62,8 +62,9 @@ def _paid_rows(history: History, name: str) -> tuple[np.ndarray, np.ndarray]:
 def _repeats(history: History, rows: np.ndarray) -> np.ndarray:
     """Which payments equal the one a day or two before. Some funds do pay every day."""
     paid = history.values["dividend"][rows]
-    soon = np.diff(rows, prepend=-np.inf, append=np.inf) <= REPEAT_DAYS
-    return soon[:-1] & ~soon[1:] & ~np.roll(soon[:-1], 1) & (paid == np.roll(paid, 1)) & (paid > 0)
+    soon = np.concatenate([[False], rows[1:] - rows[:-1] <= REPEAT_DAYS, [False]])
+    alone = soon[1:-1] & ~soon[:-2] & ~soon[2:]
+    return np.append(False, alone & (paid[1:] == paid[:-1]) & (paid[1:] > 0))
 
 
 def _check_against_adjusted(
