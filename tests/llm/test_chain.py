@@ -72,6 +72,19 @@ def test_each_fault_falls_through_with_one_request_and_one_row_a_link(
     assert reply.cost_usd == sum(row["cost_usd"] for row in rows())
 
 
+@pytest.mark.parametrize(
+    ("link", "body"),
+    [
+        (GOOGLE, {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}),
+        (FREE, {"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}),
+    ],
+)
+def test_a_refused_prompt_is_blocked(workspace, provider, link, body):
+    configure(workspace, [link])
+    provider.queue(Scripted(body=body))
+    assert [one.outcome for one in failures("Well?")] == ["blocked"]
+
+
 @pytest.mark.parametrize("slow", [Scripted(delay=2), Scripted(trickle=2)])
 @pytest.mark.parametrize("link", [GOOGLE, FREE, PAID])
 def test_a_silent_or_trickling_server_times_out(workspace, provider, link, slow):

@@ -131,6 +131,23 @@ def test_long_lists_are_cut_and_say_so(workspace, capsys):
     assert f"Incident {weekly.MAX_LINES}." not in shown
 
 
+def test_a_late_rebalance_is_an_incident_and_a_dropped_name_stays_its_sleeves(workspace):
+    plan = write_spec(workspace)
+    rules = workspace.research / "rules.py"
+    switch = 'return {"A" if str(view.today) < "2021-06-04" else "C": 1.0}'
+    rules.write_text(rules.read_text().replace('return {"A": 1.0}', switch))
+    plan.file.path.write_text(plan.file.path.read_text().replace("month", "week"))
+    plan = load_plan("pair")
+    path = store.book_path(workspace, "pair", store.REHEARSAL)
+    for day in "2021-06-03", "2021-06-09", "2021-06-11":
+        rehearse(plan, None, path, day)
+    assert (
+        "The rebalance due on 2021-06-04: fired late." in only_book(workspace, "2021-W22").incidents
+    )
+    # The first sleeve held A through its rise on the 8th, and C after it.
+    assert only_book(workspace).sleeves == pytest.approx({"1. first": 6000, "2. both": 1200})
+
+
 def test_what_the_gate_refused_is_an_incident(workspace):
     rehearsed(workspace, more="[limits]\nmax_position = 0.5")
     (incident,) = only_book(workspace, "2021-W22").incidents
@@ -180,6 +197,7 @@ def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace
 
     plan, ledger, today = write_spec(workspace), current_ledger(), str(clock.now().date())
     plan.backtest(market := load_market(plan, None))
+    ledger.record_opening("first", ["A"], False, "2021-06-18")
     assert not conclude(verdict="no evidence", simulated=False).supported
     assert not conclude(verdict="beats", simulated=True).supported
     research = conclude(verdict="beats", simulated=False, stamps=["Seen before."])
@@ -190,6 +208,7 @@ def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace
         "Trials: 1 new this week, 1 by its end. Studies: 3.",
         f"{today}: Found.",
     ]
+    assert research.activity[-1] == f"{today}: a holdout was opened for first."
     assert weekly.gather(workspace, WEEK).research.activity == [
         "Trials: 0 new this week, 0 by its end. Studies: 0."
     ]

@@ -71,7 +71,8 @@ def read_week(path: Path, week: Week) -> BookWeek:
         sleeves = gains.to_dict()
         if round(rest := after.nav - before.nav - gains.sum(), 2):
             sleeves[OTHER] = rest
-    fills = status.fills[status.fills.date.between(week.first, week.last)].reset_index(drop=True)
+    fills = status.fills[status.fills.date.between(week.first, week.last)]
+    fills = fills.sort_values(["date", "symbol"], ignore_index=True)
     incidents = list(dict.fromkeys(_incidents(status, runs, week)))
     replayed = replay(path, week.first, week.last)
     return BookWeek(status, before, after, sleeves, fills, replayed, incidents)
