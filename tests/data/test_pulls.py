@@ -78,7 +78,7 @@ def test_b14_a_missing_day_is_named(yahoo, set_clock):
 
 
 def test_b15_a_split_is_a_reported_revision_and_no_loss(yahoo, evening):
-    yahoo.serve(long(A={"close": [118, 120, 61], "split": [1, 1, 2]}))
+    yahoo.serve(long(A={"close": [118, 120, 61], "split": [1, 1, 2], "volume": [900.4] * 3}))
     evening(2)
     before = pull(["A"])
     evening(3)

@@ -10,6 +10,8 @@ from tarebook.data.yahoo import PER_SHARE
 # Yahoo keeps prices as 32-bit floats, and rounds a restated dividend to six places.
 RELATIVE_TOLERANCE = 1e-5
 ABSOLUTE_TOLERANCE = 1e-6
+# It rounds volume to lots, so restated volume is not an exact multiple.
+LOT_SHARES = 100
 
 
 class Revision(NamedTuple):
@@ -39,7 +41,9 @@ def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[Revisio
         if len(days):
             lines.append(f"{_count(days)} {what}")
     old, new = old.align(new, join="inner")
-    changed = ~np.isclose(new, old, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE, equal_nan=True)
+    rounded = (old.columns == "volume") & (ratio != 1)
+    slack = np.where(rounded, LOT_SHARES * max(ratio, 1), ABSOLUTE_TOLERANCE)
+    changed = ~np.isclose(new.to_numpy(), old.to_numpy(), RELATIVE_TOLERANCE, slack, equal_nan=True)
     # Funds post a NAV late, so one that arrives after the last is news and no revision.
     changed[:, old.columns.get_loc("nav")] &= old["nav"].bfill().notna().to_numpy()
     for column, rows in zip(old.columns, changed.T, strict=True):
