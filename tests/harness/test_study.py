@@ -118,6 +118,12 @@ def test_a_verdict_belongs_only_to_the_spec_that_earned_it(write, freeze):
     assert freeze().verdict == "no study yet"
 
 
+def test_a_verdict_on_simulated_prices_is_not_frozen_for_real_ones(write, freeze):
+    write("holdout = 2003-01-02")
+    assert study("mine", tb.load("prices.parquet", simulated=True)).answer.startswith("SIMULATED")
+    assert freeze().verdict == "no study yet"
+
+
 @pytest.mark.parametrize("mark", ["active_return = 0.99", "p_value = 0.0001"])
 def test_a_stricter_pass_mark_is_held_to(write, mark):
     write(f"holdout = 2003-01-02\npass_mark = {{ {mark} }}", "top = 1", "top = 3")
@@ -151,6 +157,7 @@ def test_a_specs_backtest_keeps_out_of_its_holdout_too(write):
         ("holdout = 2030-01-01", "#", {"open_holdout": True}, "no holdout to open"),
         ("pass_mark = { p_value = 0.1 }", "#", {}, "study.pass_mark.p_value"),
         ("benchmark = { S000 = 0.6, S001 = 0.6 }", "#", {}, "total at most 1"),
+        ("holdout = 2022", "#", {}, "study.holdout"),
         ("grid = { top = [] }", "#", {}, "study.grid.top"),
     ],
 )

@@ -95,6 +95,16 @@ def test_cores_are_used_only_when_they_pay(monkeypatch):
         list(map_tasks(where, threading.Lock(), [0, 0], workers=2))
 
 
+def test_workers_end_with_a_parent_that_is_killed():
+    script = (
+        "import os; from tarebook.harness.workers import map_tasks;"
+        "list(map_tasks(lambda pid, x: x and os.kill(pid, 9), os.getpid(), [0, 1], workers=2))"
+    )
+    # The pipes close only when every process that inherited them has ended.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert done.returncode == -signal.SIGKILL
+
+
 def test_a_dead_process_is_one_clear_error():
     with pytest.raises(TarebookError, match="worker process died"):
         list(map_tasks(lambda _, x: x and os._exit(1), None, [0, 1], workers=2))

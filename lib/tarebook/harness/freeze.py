@@ -38,6 +38,8 @@ def freeze(plan: Plan, market: Market, today: date | None = None) -> frozen.Froz
     require_repeatable(plan, market, pins.rules)
     ledger = current_ledger()
     study = ledger.latest_study(pins.digest) if ledger else None
+    if study and study["simulated"] and not market.simulated:
+        study = None  # made-up prices earn no verdict for real ones
     verdict: dict[str, Any] = {
         "verdict": study["verdict"] if study else frozen.NO_STUDY,
         "study": study,

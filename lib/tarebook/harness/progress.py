@@ -23,8 +23,9 @@ def progress(
     try:
         for done, item in enumerate(items, 1):
             if (now := monotonic()) >= due:
-                left = (now - began) * (total - done) / done
-                show(f"{label}: {before + done:,} of {before + total:,}, about {left:,.0f} s left")
+                # Early on, the cost of starting would swamp an estimate.
+                left = f", about {(now - began) * (total - done) / done:,.0f} s left"
+                show(f"{label}: {before + done:,} of {before + total:,}{left * (done > total / 5)}")
                 due, shown = now + pause, True
             yield item
     finally:

@@ -1,6 +1,7 @@
 """Run many independent tasks: here, on this machine's cores, or on a dask cluster."""
 
 import hashlib
+import os
 import pickle
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -8,7 +9,8 @@ from concurrent.futures import BrokenExecutor, Executor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from time import perf_counter
+from threading import Thread
+from time import perf_counter, sleep
 from typing import Any
 from uuid import uuid4
 
@@ -127,8 +129,8 @@ def _processes(count: int, name: str, job: bytes) -> Iterator[Executor]:
     # loky, unlike multiprocessing, neither forks nor runs the user's script again.
     from loky import ProcessPoolExecutor
 
-    arguments = (name, job, None)
-    pool = ProcessPoolExecutor(int(count), initializer=_install, initargs=arguments, env=ONE_THREAD)
+    arguments = (name, job, os.getpid())
+    pool = ProcessPoolExecutor(int(count), initializer=_start, initargs=arguments, env=ONE_THREAD)
     try:
         yield pool
     except BrokenExecutor as cause:
@@ -175,8 +177,19 @@ def _cluster(client: Any, name: str, job: bytes) -> Iterator[Executor]:
             raise TarebookError(f"A task killed every worker that took it. {cause}") from None
 
 
-def _install(name: str, job: bytes, version: str | None) -> None:
-    if version and version != engine_version():
+def _start(name: str, job: bytes, parent: int) -> None:
+    def end_with_parent() -> None:
+        # A parent that is killed outright, as a restarted kernel is, cannot stop its workers.
+        while os.name != "posix" or os.getppid() == parent:
+            sleep(1)
+        os._exit(1)
+
+    Thread(target=end_with_parent, daemon=True).start()
+    _jobs[name] = pickle.loads(job)
+
+
+def _install(name: str, job: bytes, version: str) -> None:
+    if version != engine_version():
         raise TarebookError(
             f"A worker has tarebook {engine_version()}, and this machine {version}, so their "
             "results could differ. Install the same versions on every worker."

@@ -32,9 +32,9 @@ def promise(study: Study) -> None:
 
 def data(study: Study, note: str = "") -> None:
     market = study.run.market
-    symbols = ", ".join(market.symbols[:SYMBOLS_SHOWN])
-    more = " and more" * (len(market.symbols) > SYMBOLS_SHOWN)
-    page.say(f"{note} Symbols: {symbols}{more}.".strip())
+    priced = market.table().dropna(axis=1, how="all").columns
+    more = " and more" * (len(priced) > SYMBOLS_SHOWN)
+    page.say(f"{note} Symbols: {', '.join(priced[:SYMBOLS_SHOWN])}{more}.".strip())
     page.about(market)
     if not market.simulated:
         page.say(

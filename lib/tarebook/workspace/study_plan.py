@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
 from tarebook.sleeves.decisions import WEIGHT_TOLERANCE
-from tarebook.workspace.files import Strict, read_toml
+from tarebook.workspace.files import Day, Strict, read_toml
 
 Weight = Annotated[float, Field(gt=0, le=1)]
 
@@ -27,7 +27,7 @@ class StudyPlan(Strict):
     """
 
     pass_mark: PassMark = PassMark()
-    holdout: date | None = None
+    holdout: Day | None = None
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}  # noqa: RUF012
     train: int = Field(default=3 * TRADING_DAYS_PER_YEAR, ge=2)
     test: int = Field(default=TRADING_DAYS_PER_YEAR, ge=1)
@@ -48,7 +48,7 @@ class StudyPlan(Strict):
 
 
 class _WorkspaceFile(Strict):
-    holdout: date | None = None
+    holdout: Day | None = None
 
 
 def read_holdout(path: Path) -> date | None:
