@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tarebook import llm
-from tarebook.llm import usage
+from tarebook.data import clock
 
 PROCESSES = 8
 BEFORE, AFTER = datetime(2027, 1, 31, 23, 59, tzinfo=UTC), datetime(2027, 2, 1, 0, 1, tzinfo=UTC)
@@ -43,7 +43,7 @@ def start(seed):
 
 
 def main(seed, flag):
-    usage.now = lambda: AFTER if flag.exists() else BEFORE
+    clock.now = lambda: AFTER if flag.exists() else BEFORE
     llm.ask("Load the SDK once, before forking.")
     chance, kills = random.Random(seed), 0
     running = {start(chance.random()) for _ in range(PROCESSES)}

@@ -231,7 +231,6 @@ def test_links_tell_their_cutoff_and_whether_they_can_be_asked(workspace, provid
     configure(workspace, [FREE, PAID], extra=f'[cutoffs]\n"{PAID}" = 2026-01-31')
     known = [(link.free, link.cutoff, bool(link.missing)) for link in llm.links("any")]
     assert known == [(True, None, False), (False, date(2026, 1, 31), True)]
-    assert (llm.cutoff(PAID), llm.cutoff(FREE)) == (date(2026, 1, 31), None)
 
 
 def test_an_estimate_prices_only_what_is_not_on_record(workspace, provider):
@@ -244,6 +243,5 @@ def test_an_estimate_prices_only_what_is_not_on_record(workspace, provider):
     assert quote.likely_usd == pytest.approx(2 * 0.0035)
     assert quote.worst_usd == pytest.approx(2 * (3032 * 1.25e-6 + 0.005))
     assert quote.left_usd == pytest.approx(0.9999)
-    assert f"about $0.0070 on {PAID}" in str(quote)
     configure(workspace, [PAID])
-    assert str(llm.estimate(["a"])) == "1 model calls, 0 of them on record; no link can be asked."
+    assert llm.estimate(["a"]) == llm.Estimate(1, 0, None, 0, 0, 0)

@@ -2,6 +2,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from time import perf_counter
 
 import pytest
 from pydantic import BaseModel, Field
@@ -303,6 +304,40 @@ def test_a_link_out_of_quota_is_not_waited_for(workspace, provider, clock):
     provider.answer = lambda request: Scripted(status=429 if ":free" in request.model else 200)
     outcomes = [llm.ask(f"Call {n}").failures[0].outcome for n in range(3)]
     assert (outcomes, clock.slept) == (["rate_limited", "rate_limited", "refused"], [])
+
+
+def test_a_refusal_costs_nothing_and_a_long_reason_is_cut(workspace, provider):
+    configure(workspace, ["anthropic:unpriced", FREE], cap=1)
+    provider.queue(Scripted("x" * 9999, status=500))
+    with pytest.raises(llm.NoReply) as raised:
+        llm.ask("Hello")
+    refused, failed = raised.value.failures
+    assert (refused.cost_usd, failed.cost_usd) == (0, 0)
+    assert len(failed.why) == guard.MAX_WHY_CHARACTERS
+
+
+def test_a_row_holds_the_servers_name_for_the_model_and_the_time_taken(workspace, provider, rows):
+    configure(workspace, [PAID], cap=1)
+    body = {**message({"input_tokens": 9, "output_tokens": 1}), "model": "scripted-20270101"}
+    provider.queue(Scripted(body=body, delay=0.05))
+    began = perf_counter()
+    with suppress(llm.NoReply):
+        llm.ask("Hello")
+    (row,) = rows()
+    assert row["model"] == "scripted-20270101"
+    assert 0.05 <= row["latency_seconds"] <= perf_counter() - began
+
+
+@pytest.mark.parametrize("month", range(1, 13))
+def test_a_month_runs_from_its_first_instant_to_the_next_ones(month):
+    start, end = usage.month_of(datetime(2028, month, 28, 23, tzinfo=UTC))
+    assert start == datetime(2028, month, 1, tzinfo=UTC)
+    assert end == datetime(2028 + month // 12, month % 12 + 1, 1, tzinfo=UTC)
+
+
+def test_nothing_is_left_of_no_cap_or_an_overspent_one():
+    left = [usage.Budget("2027-04", cap, 0.5, 1).left_usd for cap in (None, 0.25, 2)]
+    assert left == [0, 0, 1.5]
 
 
 def test_a_damaged_store_stops_the_call(workspace, provider):

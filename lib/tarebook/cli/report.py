@@ -23,6 +23,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Publish the weekly write-up, as HTML and Markdown."""
+    from tarebook.data import clock
     from tarebook.llm import spend, usage
     from tarebook.report.publish import publish
     from tarebook.report.weekly import gather
@@ -34,7 +35,7 @@ def report(
     commentary = _commentary(weekly.facts, offline)
     monday = datetime.combine(weekly.week.monday, time(), UTC)
     try:
-        spent = spend.spend(workspace, usage.now(), (monday, monday + timedelta(weeks=1)))
+        spent = spend.spend(workspace, clock.now(), (monday, monday + timedelta(weeks=1)))
         cost = usage.dollars(sum(row["cost_usd"] for row in spent["usage"]))
         spent["lines"] = [f"Spent in this week: {cost}.", *spend.standing(spent)]
     except TarebookError as error:

@@ -18,9 +18,9 @@ def spend(
     as_json: JsonOption = False,
 ) -> None:
     """Show this month's LLM spend, its projection and the tier."""
+    from tarebook.data import clock
     from tarebook.llm import spend as spending
     from tarebook.llm.chain import check_links
-    from tarebook.llm.usage import now
     from tarebook.workspace.folders import require_workspace
 
     if check and offline:
@@ -36,7 +36,7 @@ def spend(
         )
         state = f"works, as {attempt.model}" if works else f"{attempt.outcome}: {attempt.why}"
         lines.append(f"{attempt.link}: {state}")
-    month = spending.spend(workspace, now())
+    month = spending.spend(workspace, clock.now())
     text = "\n\n".join(filter(None, ["\n".join(lines), spending.describe(month)]))
     show({**month, "checks": checks}, text, as_json=as_json)
     tried = [one["works"] for one in checks if one["outcome"] != "refused"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tarebook.data import clock
 from tarebook.errors import TarebookError
 from tarebook.llm import usage
 from tarebook.llm.config import FILE, Config, Link, load_config
@@ -74,7 +75,7 @@ def check_links(workspace: Workspace) -> Iterator[Attempt]:
 def _with_stand_in(guard: Guard, chain: list[Link]) -> Iterator[Link]:
     """When money is short, the cheapest paid model stands in for a chain's dearer ones."""
     yield from chain
-    at = usage.now()
+    at = clock.now()
     if (
         any(not link.free and not link.missing for link in chain)
         and usage.budget(guard.db, guard.config.monthly_cap_usd, at).tier == "haiku_only"

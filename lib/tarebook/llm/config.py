@@ -123,11 +123,6 @@ def links(task: str = "default") -> list[Link]:
     return load_config(require_workspace()).chain(task)
 
 
-def cutoff(link: str) -> date | None:
-    """The last day that a model may have been trained on, if the user has recorded it."""
-    return load_config(require_workspace()).cutoffs.get(link)
-
-
 def without_keys(text: str) -> str:
     """Servers quote a wrong key back in their errors."""
     for names in KEY_VARIABLES.values():

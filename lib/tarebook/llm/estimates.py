@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from tarebook.data import clock
 from tarebook.llm import prices, usage
 from tarebook.llm.chain import require_chain
 from tarebook.llm.config import load_config
@@ -25,15 +26,6 @@ class Estimate:
     worst_usd: float  # if every paid link bills every call in full
     left_usd: float
 
-    def __str__(self) -> str:
-        counts = f"{self.calls:,} model calls, {self.recorded:,} of them on record"
-        if not self.link:
-            return f"{counts}; no link can be asked."
-        return (
-            f"{counts}; about ${self.likely_usd:.4f} on {self.link}, and ${self.worst_usd:.4f} "
-            f"at worst. {usage.dollars(self.left_usd)} of this month's cap is left."
-        )
-
 
 def estimate(
     prompts: Iterable[str],
@@ -44,7 +36,7 @@ def estimate(
     link: str | None = None,
 ) -> Estimate:
     """Price `ask` for each prompt. Sends nothing."""
-    workspace, at = require_workspace(), usage.now()
+    workspace, at = require_workspace(), clock.now()
     config = load_config(workspace)
     chain = require_chain(config, task, link)
     names = [one.name for one in chain]

@@ -12,6 +12,7 @@ from time import perf_counter, sleep
 from pydantic import ValidationError
 from sqlite_utils import Database
 
+from tarebook.data import clock
 from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, without_keys
 from tarebook.llm.messages import Attempt, Request, Tokens, encodable
@@ -71,7 +72,7 @@ class Guard:
         """Check and write under one lock, so that no two requests are promised the same money."""
         while True:
             with transaction(self.db):
-                at = usage.now()
+                at = clock.now()
                 if not (wait := self._seconds_to_wait(link, at)):
                     return self._insert(link, at)
             sleep(wait)
@@ -151,7 +152,7 @@ class Guard:
         why = " ".join(without_keys(encodable(answer.why)).split())[:MAX_WHY_CHARACTERS]
         model = encodable(str(answer.model or link.model))
         with transaction(self.db):
-            at, cost = usage.now(), answer.cost_usd
+            at, cost = clock.now(), answer.cost_usd
             reservation = self.db.table("usage").get(row)
             if cost is None and (link.free or answer.tokens):
                 times = datetime.fromisoformat(reservation["started"]), at

@@ -44,10 +44,6 @@ def open_usage(workspace: Workspace) -> AbstractContextManager[Database]:
     return open_store(workspace.home / FILE, migrations)
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
 def stamp(time: datetime) -> str:
     return time.isoformat(timespec="microseconds")
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from openai import OpenAI
 
-from tarebook.llm import prices, usage
+from tarebook.data import clock
+from tarebook.llm import prices
 from tarebook.llm.config import Link
 from tarebook.llm.messages import Attempt, Request
 from tarebook.llm.providers.outcomes import counted, ending
@@ -27,7 +28,7 @@ def send(sdk: OpenAI, link: Link, request: Request) -> Attempt:
         extra["response_format"] = {"type": "json_schema", "json_schema": form}
     if link.provider == "openrouter" and not link.free:
         # One model has many hosts at many prices. Allow only those that the reservation covers.
-        prompt, completion = prices.rates_per_million(link, request, usage.now())
+        prompt, completion = prices.rates_per_million(link, request, clock.now())
         extra["provider"] = {"max_price": {"prompt": prompt, "completion": completion}}
     body: dict[str, Any] = sdk.chat.completions.create(
         model=link.model,
