@@ -216,6 +216,18 @@ def test_a_workspace_counts_what_was_run_before(workspace, market):
     assert (other.label, other.trials) == ("no evidence", 5) and "the winner" in other.paragraph
 
 
+def test_a_walk_forward_is_judged_on_its_own_record(market):
+    run = tb.walk_forward(hold, market, grid={"symbol": ["S000", "S005"]})
+    verdict = tb.judge(run)
+    assert verdict.returns.equals(run.returns) and verdict.variants == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("days", [1, 2, 60])
+def test_a_very_short_record_is_too_little_data(days):
+    assert tb.judge(*(part[:days] for part in world([1, 0]))).label == "too little data"
+
+
 def test_contaminated_scores_cannot_earn_beats_and_stamps_are_shown(market):
     def judged(*findings, **changes):
         stamped = replace(market, findings=findings, **changes)
@@ -306,7 +318,6 @@ BAD_TABLE = {
     "YYYY-MM-DD": lambda r, b: (r.set_axis(r.index.strftime("%d/%m/%Y")), b),
     "a row with no date": lambda r, b: (r.set_axis([pd.NaT, *r.index[1:]]), b),
     "is empty": lambda r, b: (r[[]], b),
-    "at least two days": lambda r, b: (r[:1], b),
     "has 2 columns": lambda r, b: (r, r),
     "is a list": lambda r, b: ([0.01], b),
     "by a constant 0.0001 a day": lambda r, b: (r.assign(v1=b + 1e-4), b),

@@ -19,7 +19,7 @@ from tarebook.harness.verdict import POWER, SIZE, Verdict
 from tarebook.market.market import Market
 
 DRAWS = 1_000
-MIN_DRAWS, MAX_DRAWS = 100, 100_000
+MIN_DRAWS, MAX_DRAWS = 100, 20_000
 STAMPS = ("contaminated", "holdout")
 
 
@@ -77,22 +77,20 @@ def _weigh(
     seed: int,
 ) -> Verdict:
     days, base = len(table), benchmark.to_numpy()
-    if days < 2:
-        raise DataError("There is too little data: a verdict needs at least two days of returns.")
     per_year = periods_per_year(table.index) if market is None else market.calendar.days_per_year
     active, column_of = _distinct(table, base)
     own, drawn = resample_own(active, draws, seed)
     best = int(own.t.argmax())
     chosen = table.iloc[:, column_of.tolist().index(best)]
     lead = active[:, best]
-    if lead.std() < NEGLIGIBLE < abs(lead.mean()):
+    testable = np.count_nonzero(lead) >= MIN_ACTIVE_DAYS
+    if testable and lead.std() < NEGLIGIBLE:
         raise DataError(
             f"{chosen.name!r} differs from {against} by a constant {lead.mean():.4g} a day, so "
             "there is no noise to test it against. Check that both hold real returns."
         )
     family = _with_others(own, others, drawn)
     every_p = stepm_p_values(family)
-    testable = np.count_nonzero(lead) >= MIN_ACTIVE_DAYS
     error = lead.std() / days**0.5 * per_year if testable else np.nan
     null_t = own.null_t[:, best].astype(float)
     low, high = lead.mean() * per_year - error * np.quantile(null_t, [1 - SIZE / 2, SIZE / 2])
