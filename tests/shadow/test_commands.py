@@ -63,10 +63,10 @@ def test_a_workspaces_books_are_found_and_reported(command, workspace, files, mo
     files("research/specs/two.toml")
     rehearse = ("shadow", "--data", "prices.csv", "--on", "2025-01-28", "--through", "2025-02-01")
     assert command(*rehearse).code == 0
-    assert "Already run" in command(*rehearse).out
+    assert "already run" in command(*rehearse).out
     assert command(*rehearse, "one", "--book", "apart").code == 0
     assert "a book of its own" in command(*rehearse, "--book", "apart").err
-    assert published == ["one", "two"]
+    assert published == ["one", "two"] * 2
     status = command("status", "--json").json
     assert (status["days"], [book["name"] for book in status["books"]]) == (4, ["one", "two"])
     assert command("replay", "--json").json["days"] == 8
@@ -77,7 +77,7 @@ def test_a_workspaces_books_are_found_and_reported(command, workspace, files, mo
     assert "NAV $99,965.01 on 2025-01-31" in damaged.out
 
 
-def test_a_report_that_fails_says_that_the_book_is_saved(command, workspace, files, monkeypatch):
+def test_a_report_that_fails_is_an_error_of_its_own(command, workspace, files, monkeypatch):
     def fail(*_):
         raise TarebookError("No kernel.")
 
@@ -86,7 +86,7 @@ def test_a_report_that_fails_says_that_the_book_is_saved(command, workspace, fil
     done = command(*REHEARSE.split(), "--on", "2025-01-28", "--report")
     assert (done.code, done.err) == (
         1,
-        "Error: The book is saved, but its report is not. No kernel.",
+        "Error: The report on book was not published. No kernel.",
     )
 
 
@@ -143,7 +143,7 @@ def test_jobs_fire_by_new_york_time(scheduled, workspace, tmp_path, scheduler, u
 def test_scores_are_collected_an_hour_before(scheduled):
     spec = 'shadow = true\n[[sleeve]]\nrule = "score_pick"\nparams = { scores = "fusion" }'
     write("research/specs/scored.toml", spec)
-    _, by_spec, by_hand = scheduled("crontab", "--analyze", "AAPL MSFT")
+    _, by_spec, by_hand = scheduled("cron", "--analyze", "AAPL MSFT")
     assert "-m tarebook analyze --spec scored" in by_spec
     assert "[12345]-11:3[0-4]|[12345]-14:3[0-4])" in by_spec
     assert "-m tarebook analyze AAPL MSFT" in by_hand

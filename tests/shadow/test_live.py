@@ -353,3 +353,27 @@ def test_a_forward_day_loads_no_llm_code_and_publishes_its_report(cycle, set_clo
     assert not loaded & {"tarebook.llm", "tarebook.agents", "anthropic", "openai", "google.genai"}
     page = (workspace.reports / "daily-halves.html").read_text()
     assert "Nothing needs attention in the forward book halves, as of 2025-01-28." in page
+
+
+def test_a_spin_off_posted_twice_today_books_no_gain(cycle, yahoo):
+    yahoo.serve(move(FLAT, "A", "2025-01-31", 75, split=4 / 3, dividend=30))
+    cycle("01-30")
+    today = cycle("01-31")
+    assert (today["nav"], today["positions"]["A"]) == approx((100_000, 500 * 4 / 3))
+
+
+def test_a_spec_with_no_symbols_cannot_run_forward(cycle, command):
+    write("research/specs/any.toml", HALVES)
+    assert "must name its symbols" in command("shadow", "any").err
+
+
+def test_a_recorded_failure_is_reported_too(cycle, command, yahoo, book, monkeypatch):
+    published = []
+    monkeypatch.setattr("tarebook.cli.shadow.publish_daily", lambda _, path: published.append(path))
+    cycle("01-28")
+    assert command("shadow", "--offline").code == 1
+    assert published == []
+    yahoo.down = True
+    cycle("01-29", code=1)
+    assert command("shadow").code == 1
+    assert published == [book]

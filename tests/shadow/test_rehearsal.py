@@ -50,7 +50,7 @@ def test_a_missed_month_end_has_one_catch_up(rehearsed):
     table = move(RISEN, "B", "2025-02-03", 55)
     rehearsed(table, "2025-01-28", "2025-01-29")
     status = rehearsed(table, "2025-02-04")
-    assert status.attention == [
+    assert status.attention[-2:] == [
         "Days missed before this run: 3, from 2025-01-30.",
         "The rebalance due on 2025-01-31: fired late.",
     ]
@@ -214,3 +214,9 @@ def test_a_book_refuses_another_spec_or_data_without_its_holdings(rehearsed, boo
         rehearsed(flat(A=100), "2025-01-29")
     with pytest.raises(TarebookError, match="needs the prices of 2025-01-28"):
         rehearsed(flat(start="2025-02-03"), "2025-02-04")
+
+
+def test_what_the_data_checks_find_on_a_day_needs_attention_that_day(rehearsed):
+    table = move(flat(), "A", "2025-01-29", 37)
+    assert "A: the price jumps" in rehearsed(table, "2025-01-28", "2025-01-29").attention[0]
+    assert rehearsed(table, "2025-01-30").attention == []

@@ -67,7 +67,11 @@ def unhandled_failures(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def score(
-    goal: ExitCriteria, runs: pd.DataFrame, closes: pd.DataFrame, rebalances: dict[str, str]
+    goal: ExitCriteria,
+    runs: pd.DataFrame,
+    seed: float,
+    closes: pd.DataFrame,
+    rebalances: dict[str, str],
 ) -> list[Criterion]:
     """`runs` are those that count. Only a breach that time cannot mend is `not met` early."""
     days = runs.date[runs.outcome == OK].nunique()
@@ -81,7 +85,8 @@ def score(
     def none(name: str, count: int, pending: bool = False) -> Criterion:
         return Criterion(name, NOT_MET if count else TOO_EARLY if pending else MET, count, "0")
 
-    active = daily_returns(closes.nav.to_numpy()) - daily_returns(closes.expected_nav.to_numpy())
+    book, expected = (np.append(seed, closes[name]) for name in ("nav", "expected_nav"))
+    active = daily_returns(book) - daily_returns(expected)
     tracking = volatility(active) * BPS_PER_UNIT if days else np.nan
     traded, quoted, slippage = runs[["traded_value", "quoted_value", "slippage"]].sum()
     cost = slippage / quoted * BPS_PER_UNIT if 0 < traded == quoted else np.nan

@@ -22,7 +22,7 @@ def standing(status: Status) -> list[str]:
     lines = [
         f"NAV ${status.nav:,.2f} on {status.last_day}, of which ${status.cash:,.2f} is cash; "
         f"seeded with ${status.seed:,.2f} on {status.first_day}. Days run: {status.days:,}.",
-        f"Data: {status.data}.",
+        f"Data: {status.data}",
     ]
     if len(status.closes):
         last = status.closes.iloc[-1].round(2) + 0.0

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from tarebook.calendar import get_calendar
+import pandas as pd
+
+from tarebook.calendar import OWN_DATES, get_calendar
 from tarebook.data import clock
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
-from tarebook.shadow.hours import open_day
+from tarebook.shadow import hours
 from tarebook.shadow.live import open_live
 from tarebook.shadow.runner import Runner, recording_failure
 from tarebook.shadow.store import FORWARD
@@ -17,15 +19,20 @@ RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"
 
 def run_today(plan: Plan, book: Path, *, offline: bool = False) -> str:
     """Trade today, if it is time and the book has not. A failure is recorded, and raised."""
-    day = open_day(get_calendar(plan.file.spec.calendar), clock.now())
+    if plan.symbols is None or plan.file.spec.calendar == OWN_DATES:
+        raise TarebookError(
+            f"To run forward, {plan.file.path} must name its symbols and an exchange's calendar."
+        )
+    day = hours.open_day(get_calendar(plan.file.spec.calendar), clock.now())
     if day is None or not book.exists():
-        require_frozen(plan)
+        try:
+            require_frozen(plan)
+        except TarebookError as error:
+            raise TarebookError(f"{error}\n{when_due(plan)[1]}") from None
     if day is None:
         return NOT_DUE
     if offline:
-        raise TarebookError(
-            "Today's cycle needs live quotes. Drop --offline, or rehearse with --on."
-        )
+        raise TarebookError("Today's cycle needs live quotes. Drop --offline, or rehearse.")
     runner = Runner(book, plan, FORWARD)
     with recording_failure(runner, day):
         require_frozen(plan)
@@ -33,3 +40,14 @@ def run_today(plan: Plan, book: Path, *, offline: bool = False) -> str:
         if state and state.day >= day:
             return ALREADY_RUN
         return RAN if runner.run(open_live(plan, day), day) else ALREADY_RUN
+
+
+def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:
+    """The time of the next cycle, and words that say so and offer a rehearsal."""
+    code, name, now = plan.file.spec.calendar, plan.file.name, clock.now()
+    calendar, zone = get_calendar(code), hours.exchange_zone(code)
+    due, last = hours.next_due(calendar, now).tz_convert(zone), calendar.last_closed_day(now)
+    return due, (
+        f"{name}: nothing was traded. The next cycle is due on {due:%A %Y-%m-%d at %H:%M} {zone}.\n"
+        f"To rehearse on past days: tarebook shadow {name} --on {last - 90} --through {last}"
+    )

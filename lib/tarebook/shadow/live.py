@@ -12,9 +12,9 @@ from tarebook.data import clock, pulls, quotes, snapshots, specs
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.harness.tape import Tape
-from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions
+from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
 from tarebook.market.market import Market
-from tarebook.shadow.cycle import in_order
+from tarebook.shadow.cycle import by_name, in_order
 from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
 from tarebook.shadow.source import WARMING_UP, Source
 from tarebook.workspace.files import Strict, read_toml
@@ -64,10 +64,6 @@ def open_live(plan: Plan, day: str) -> "Live":
 
 def open_history(plan: Plan) -> tuple[Market, Mapping[str, tuple[float, float]]]:
     """Yahoo's finished days, from a snapshot that is kept, and the actions of today's bar."""
-    if plan.symbols is None:
-        raise DataError(
-            f"A forward book needs symbols or a universe. Add them to {plan.file.path}."
-        )
     pull = pulls.pull(*specs.needs(plan))
     if pull.snapshot is None:
         reasons = " ".join(pulls.describe_failures(pull.failures))
@@ -164,24 +160,26 @@ class Live(Source):
 
     def _set_aside_splits(self, state: State | None, inputs: Inputs) -> None:
         """Neither trade nor mark a price that has moved as an unannounced split would move it."""
-        market, row = self.tape.market, self.row(inputs.day)
-        rows = slice(self.row(state.day) if state else row - 1, row + 1)
-        marks, factor = self.tape.marks[rows], market.return_factor
-        growth = np.ones(marks.shape) if factor is None else factor[rows] / factor[rows][0]
-        corrected = {
-            x.symbol for x in inputs.adjustments if x.shares or (x.action and x.action.ratio != 1)
-        }
+        market = self.tape.market
+        window = market.between(state.day if state else self.history.dates[-1], inputs.day)
+        marks = self.tape.marks[-len(window.dates) :]
+        # Each price as it would be had only its actions moved it since the book last trusted it.
+        corrected = {x.symbol for x in inputs.adjustments if x.shares or _is_split(x.action)}
         booked = {x: mark for x, mark in state.marks.items() if x not in corrected} if state else {}
-        last = dict(zip(self.symbols, marks[0], strict=True))
-        path = np.vstack([in_order(self.symbols, last | booked), marks * growth])
-        move = np.exp(abs(np.diff(np.log(path), axis=0)))
+        trusted = np.full(marks.shape, np.nan)
+        trusted[0] = in_order(self.symbols, by_name(self.symbols, marks[0]) | booked)
+        trusted = carry_forward(trusted, window.actions)[0]
+        drift = np.log(np.vstack([np.ones(len(self.symbols)), marks / trusted]))
+        move = np.exp(abs(np.diff(drift, axis=0)))
         nearest = np.where(move < 1.75, 1.5, move.round())
-        suspect = (abs(move / nearest - 1) < SPLIT_LIKENESS).any(axis=0)
-        suspect |= np.isin(self.symbols, state.suspects if state else [])
-        far = abs(np.log(path / path[0])) > np.log(BACK_IN_RANGE)
-        suspect &= far[-1] & ~np.isnan(market.close[: rows.start + 1]).all(axis=0)
+        far = abs(drift) > np.log(BACK_IN_RANGE)
+        # Today's actions have passed no check yet: a spin-off can come as split and dividend both.
+        watched = [x.symbol for x in inputs.actions if x.date == inputs.day]
+        suspect = np.isin(self.symbols, watched + (state.suspects if state else []))
+        suspect |= (abs(move / nearest - 1) < SPLIT_LIKENESS).any(axis=0)
+        suspect &= far[-1] & ~np.isnan(market.until(window.dates[0]).close).all(axis=0)
         for column in suspect.nonzero()[0]:
-            name, carried = self.symbols[column], (path[0, column] / growth[:, column]).tolist()
+            name, carried = self.symbols[column], trusted[:, column].tolist()
             confirmed = self.events.real_moves.get(name, date.min)
             if (date.fromisoformat(inputs.day) - confirmed).days <= REAL_MOVE_DAYS:
                 continue
@@ -200,6 +198,10 @@ class Live(Source):
                 "unannounced split, so it is neither traded nor marked. If the move is real, add "
                 f'real_moves."{name}" = {inputs.day} to research/{EVENTS_FILE}.'
             )
+
+
+def _is_split(action: Action | None) -> bool:
+    return action is not None and action.ratio != 1
 
 
 def _with_day(

@@ -1,6 +1,5 @@
 """The daily cycle on past days, each filled as the backtest fills it."""
 
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from tarebook.calendar import DateLike, as_day
 from tarebook.data.specs import load_market
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
+from tarebook.harness.progress import progress
 from tarebook.shadow.runner import Runner, recording_failure
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import REHEARSAL, read_book
@@ -21,7 +21,6 @@ def rehearse(
     through: DateLike | None = None,
     *,
     offline: bool = False,
-    progress: Callable[[list[str]], Iterable[str]] = iter,
 ) -> list[str]:
     """Run each trading day from `on` to `through` that the book has not reached. Gives them."""
     first, last = as_day(on), as_day(through or on)
@@ -46,7 +45,8 @@ def rehearse(
                 f"{book} has run to {state.day} without {passed[0]}, and a day that has passed "
                 "gets no trades afterwards. Start later, or give a new file with --book."
             )
-    for day in progress([day for day in days if not state or day > state.day]):
+        days = [day for day in days if day > state.day]
+    for day in progress((day for day in days), len(days), "Rehearsing"):
         with recording_failure(runner, day):
             ran += [day] if runner.run(source, day) else []
     return ran

@@ -22,6 +22,7 @@ from tarebook.shadow.source import Source
 from tarebook.workspace.frozen import pins
 from tarebook.workspace.store import StoreError, open_store, transaction
 
+RECORDED = "This failure is recorded in the book."
 WEBHOOK = "TAREBOOK_WEBHOOK_URL"
 WEBHOOK_TIMEOUT_SECONDS = 10
 
@@ -154,6 +155,8 @@ class Runner:
             navs[name] = expected.extend(
                 db, cycle, name, self._backtests[name], inputs, correct=fresh
             )
+        general = [x.message for x in history.findings if x.symbol is None and x.date is None]
+        described = " ".join([f"{history!r}.", *general])
         window = (history.fingerprint, str(history.dates[0]), str(history.dates[-1]))
         self._append(
             db,
@@ -165,7 +168,7 @@ class Runner:
             inputs=inputs.model_dump_json(exclude_defaults=True),
             targets=None if inputs.targets is None else json.dumps(inputs.targets),
             **inputs.model_dump(include={"seed", "rebalance", "due"}),
-            **Origin(*self.origin[:2], source.data, repr(history), *window)._asdict(),
+            **Origin(*self.origin[:2], source.data, described, *window)._asdict(),
         )
         return first
 
@@ -187,7 +190,7 @@ def recording_failure(runner: Runner, day: str) -> Iterator[None]:
         if not (isinstance(error, WrongBook) or "database is locked" in message):
             with suppress(StoreError, WrongBook):
                 runner.record_failure(day, store.FAILED if foreseen else store.CRASHED, message)
-                error.recorded = True  # type: ignore[attr-defined]
+                error.add_note(RECORDED)
         if runner.kind != store.REHEARSAL:
             notify(f"tarebook: {runner.plan.file.name} failed on {day}. {message}")
         raise

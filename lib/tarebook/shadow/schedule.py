@@ -4,15 +4,19 @@ import os
 import plistlib
 import shlex
 import sys
+import zlib
 from collections.abc import Iterable
 from datetime import timedelta
-from pathlib import Path
 from typing import NamedTuple
 
-from tarebook.calendar import get_calendar
+from tarebook.calendar import NYSE, get_calendar
 from tarebook.data import clock
+from tarebook.data.scores import series_read
 from tarebook.errors import TarebookError
 from tarebook.shadow.hours import LEAD, exchange_zone
+from tarebook.workspace.folders import Workspace
+from tarebook.workspace.modes import current_mode
+from tarebook.workspace.spec import SpecFile
 
 KEYS_FILE = ".config/tarebook/env"
 # Every zone is a whole number of these from every other. It also gives each cycle a second try.
@@ -31,7 +35,25 @@ class Job(NamedTuple):
     times: list[str]
 
 
-def job(name: str, arguments: list[str], code: str, offsets: Iterable[timedelta]) -> Job:
+def plan_jobs(workspace: Workspace, specs: list[SpecFile], analyze: list[str]) -> list[Job]:
+    """Each exchange's cycle, the paper run of a promoted spec, and the collection of scores."""
+    # Named after the folder, so that two workspaces' jobs do not replace each other.
+    prefix = f"tarebook-{zlib.crc32(bytes(workspace.root)):08x}"
+    commands = ["shadow", "paper"] if current_mode(workspace).spec else ["shadow"]
+    scores = [(["--spec", x.name], x.spec.calendar) for x in specs if series_read(x.spec)]
+    scores += [(analyze, NYSE)] if analyze else []
+    cycles = [
+        _job(f"{prefix}-{command}-{code}", [command], code, [timedelta(0), TICK])
+        for command in commands
+        for code in sorted({file.spec.calendar for file in specs} or {NYSE})
+    ]
+    return cycles + [
+        _job(f"{prefix}-scores-{number}", ["analyze", *words], code, [-COLLECT_BEFORE])
+        for number, (words, code) in enumerate(scores, 1)
+    ]
+
+
+def _job(name: str, arguments: list[str], code: str, offsets: Iterable[timedelta]) -> Job:
     """A job at `offsets` from each time at which a cycle falls due in the coming two years."""
     closes, zone, now = get_calendar(code).closes, exchange_zone(code), clock.now()
     assert closes is not None
@@ -40,8 +62,8 @@ def job(name: str, arguments: list[str], code: str, offsets: Iterable[timedelta]
     return Job(name, arguments, zone, sorted({day + 1 for day in due.day_of_week}), sorted(times))
 
 
-def systemd(job: Job, root: Path, home: Path) -> dict[str, str]:
-    script = _script(job, root, home).replace("\\", "\\\\").replace('"', '\\"')
+def systemd(job: Job, workspace: Workspace) -> dict[str, str]:
+    script = _script(job, workspace).replace("\\", "\\\\").replace('"', '\\"')
     script = script.replace("%", "%%").replace("$", "$$")
     days = ",".join(_DAYS[day - 1] for day in job.days)
     times = "".join(f"OnCalendar={days} {time} {job.zone}\n" for time in job.times)
@@ -53,37 +75,47 @@ def systemd(job: Job, root: Path, home: Path) -> dict[str, str]:
     }
 
 
-def cron(job: Job, root: Path, home: Path) -> dict[str, str]:
-    script = _guarded(job, root, home).replace("%", r"\%")
+def cron(job: Job, workspace: Workspace) -> dict[str, str]:
+    script = _guarded(job, workspace).replace("%", r"\%")
     return {f"crontab, for {job.name}": f"*/{TICK.seconds // 60} * * * * {script}\n"}
 
 
-def launchd(job: Job, root: Path, home: Path) -> dict[str, str]:
+def launchd(job: Job, workspace: Workspace) -> dict[str, str]:
     entry = {
         "Label": job.name,
-        "ProgramArguments": ["/bin/sh", "-c", _guarded(job, root, home)],
+        "ProgramArguments": ["/bin/sh", "-c", _guarded(job, workspace)],
         "StartCalendarInterval": [{"Minute": x} for x in range(0, 60, TICK.seconds // 60)],
     }
     return {f"~/Library/LaunchAgents/{job.name}.plist": plistlib.dumps(entry).decode()}
 
 
-def _guarded(job: Job, root: Path, home: Path) -> str:
+def _guarded(job: Job, workspace: Workspace) -> str:
     """cron and launchd know only local time, so they tick all day and the shell picks the hour."""
     days, slots = "".join(map(str, job.days)), []
     for time in job.times:
         hour, minute = map(int, time.split(":"))
         # A tick that starts up to five minutes late still counts.
         slots.append(f"[{days}]-{hour:02}:{minute // 10}[{minute % 10}-{minute % 10 + 4}]")
-    log = shlex.quote(str(home / "schedule.log"))
-    action = f"mkdir -p {shlex.quote(str(home))}; ({_script(job, root, home)}) >> {log} 2>&1"
+    log = shlex.quote(str(workspace.home / "schedule.log"))
+    action = (
+        f"mkdir -p {shlex.quote(str(workspace.home))}; ({_script(job, workspace)}) >> {log} 2>&1"
+    )
     return f"case $(TZ={job.zone} date +%u-%H:%M) in {'|'.join(slots)}) {action};; esac"
 
 
-def _script(job: Job, root: Path, home: Path) -> str:
-    moved = f"TAREBOOK_HOME={shlex.quote(str(home))} " * ("TAREBOOK_HOME" in os.environ)
+def _script(job: Job, workspace: Workspace) -> str:
+    moved = f"TAREBOOK_HOME={shlex.quote(str(workspace.home))} " * ("TAREBOOK_HOME" in os.environ)
     command = shlex.join([sys.executable, "-m", "tarebook", *job.arguments])
     keys = f"set -a; [ -f ~/{KEYS_FILE} ] && . ~/{KEYS_FILE}"
-    script = f"{keys}; cd {shlex.quote(str(root))} && {moved}{command}"
+    script = f"{keys}; cd {shlex.quote(str(workspace.root))} && {moved}{command}"
     if not script.isprintable():
-        raise TarebookError(f"No scheduler can hold the line break in {root} or {job.arguments}.")
+        raise TarebookError(f"No scheduler can hold the line break in {script!r}.")
     return script
+
+
+# How each scheduler's files are written, and what to do with them.
+SCHEDULERS = {
+    "systemd": (systemd, "Save each file, then `systemctl --user enable --now` each timer."),
+    "cron": (cron, "Add these lines with `crontab -e`."),
+    "launchd": (launchd, "Save each file, then `launchctl load` it."),
+}

@@ -91,6 +91,7 @@ class Source:
         caps = () if quotes.max_shares is None else zip(symbols, quotes.max_shares, strict=True)
         quoted = np.ones(len(symbols), bool) if quotes.tradable is None else quotes.tradable
         unsettled = state and (late or not state.closed)
+        new = dates if not state or state.closed else [state.day, *dates]
         return Inputs(
             day=day,
             seed=seed,
@@ -110,6 +111,7 @@ class Source:
             members=_listed(terms.universe.members),
             sector=_listed(terms.universe.sector),
             whole_shares=terms.whole_shares,
+            notes=[x.message for x in self.history.findings if str(x.date) in new],
         )
 
     def _due(self, state: State | None, inputs: Inputs) -> tuple[str, str, list[str] | None]:

@@ -68,7 +68,7 @@ class Status:
             self.attention += _cuts(self.state, json.loads(last["cuts"]))
         goal = ExitCriteria.model_validate_json(seeded.get("criteria", "{}"))
         counted = self.runs if counts else self.runs[:0]
-        self.criteria = criteria.score(goal, counted, self.closes, self.rebalances)
+        self.criteria = criteria.score(goal, counted, self.seed or 1, self.closes, self.rebalances)
         self.criteria_met = all(entry.state == criteria.MET for entry in self.criteria)
 
     @property
