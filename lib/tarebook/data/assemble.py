@@ -10,7 +10,7 @@ from tarebook.data import basis, checks
 from tarebook.data.checks.bars import drop_impossible
 from tarebook.data.corrections import Correction, correct
 from tarebook.data.history import Flag, History, listed
-from tarebook.data.layouts import refuse_past_limits, spelling
+from tarebook.data.layouts import Sheet, refuse_past_limits, spelling
 from tarebook.data.sources import Source
 from tarebook.errors import DataError
 from tarebook.market.actions import Actions
@@ -43,24 +43,16 @@ def assemble(
     dates = calendar.between(first, max(history.dates[-1] for history in chosen))
     names = [name for name in FIELDS if any(name in history.values for history in chosen)]
     refuse_past_limits(len(chosen), len(dates) * len(chosen) * len(names), source.name)
-    kept = set(chosen)
     for sheet in source.sheets:
-        # The basis is the whole file's, so the splits of symbols left out count too.
-        for history in sheet.histories:
-            if history in kept or "split" in history.values:
-                history.place_on(calendar)
-                correct(history, corrections.get(spelling(history.symbol), []))
-                drop_impossible(history, sheet.where)
-        applied = basis.splits_are_applied(sheet, declared)
-        for history in kept.intersection(sheet.histories):
-            basis.convert(history, sheet, declared, applied=applied)
-            checks.check(history)
-    if wanted:
-        chosen = [history for history in chosen if len(history.priced)] or chosen
-    spans = [history.dates[priced[[0, -1]]] for history in chosen if len(priced := history.priced)]
-    if not spans:
+        _prepare(sheet, set(chosen), calendar, declared, corrections)
+    priced = [history for history in chosen if len(history.priced)]
+    if not priced:
         symbols = listed([history.symbol for history in chosen])
         raise DataError(f"{source.name} has no prices for {symbols} on a trading day of {code}.")
+    chosen = priced if wanted else chosen
+    # As Market.select does, a choice of symbols keeps only the days that they cover.
+    whole = len(chosen) == len(found)
+    spans = [history.dates[[0, -1] if whole else history.priced[[0, -1]]] for history in priced]
     offsets = [int(dates.searchsorted(history.dates[:1]).sum()) for history in chosen]
     market = Market(
         dates,
@@ -72,9 +64,26 @@ def assemble(
         source=source.name,
         snapshot=source.snapshot,
     )
-    if len(chosen) < len(found):
-        market = market.between(np.min(spans), np.max(spans))
-    return market.between(start, end)
+    return market.between(np.min(spans), np.max(spans)).between(start, end)
+
+
+def _prepare(
+    sheet: Sheet,
+    chosen: set[History],
+    calendar: Calendar,
+    declared: str | None,
+    corrections: Mapping[str, list[Correction]],
+) -> None:
+    # The basis is the whole file's, so the splits of symbols left out count too.
+    for history in sheet.histories:
+        if history in chosen or "split" in history.values:
+            history.place_on(calendar)
+            correct(history, corrections.get(spelling(history.symbol), []))
+            drop_impossible(history, sheet.where)
+    applied = basis.splits_are_applied(sheet, declared)
+    for history in chosen.intersection(sheet.histories):
+        basis.convert(history, sheet, declared, applied=applied)
+        checks.check(history)
 
 
 def _chosen(found: dict[str, History], wanted: tuple[str, ...] | None) -> list[History]:

@@ -1,7 +1,5 @@
 """A market's findings as a person reads them."""
 
-import pandas as pd
-
 from tarebook.market.market import Market
 
 HEADINGS = {
@@ -27,13 +25,6 @@ def verdict(market: Market) -> str:
         f"Faults: {found['fault']:,}; corrected: {found['corrected']:,}; "
         f"warnings: {found['warning']:,}."
     )
-
-
-def by_kind(market: Market) -> pd.DataFrame:
-    """How many findings there are of each kind and severity."""
-    pairs = [(finding.kind, finding.severity) for finding in market.findings]
-    table = pd.DataFrame(pairs, columns=["kind", "severity"])
-    return pd.crosstab(table.kind, table.severity).reindex(columns=list(HEADINGS), fill_value=0)
 
 
 def text(market: Market) -> str:

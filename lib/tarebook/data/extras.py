@@ -30,11 +30,16 @@ def with_score(market: Market, name: str, source: Any) -> Market:
     if name in FIELDS or not isinstance(name, str):
         raise DataError(f"A score cannot be called {name!r}. Give it a name of its own, as text.")
     table = read_dated(source, f"The score {name}")
-    by_symbol = table.columns.isin(market.symbols).any()
-    if isinstance(source, pd.Series) and source.index.nlevels == 1:
-        by_symbol = False
-    elif not by_symbol and table.shape[1] > 1:
-        raise DataError(f"The score {name} has no column for any of {listed(market.symbols)}.")
+    if isinstance(source, pd.Series):
+        by_symbol = source.index.nlevels > 1
+    else:
+        one_series = isinstance(source, str | Path) and table.shape[1] == 1
+        by_symbol = not one_series or table.columns[0] in market.symbols
+    if by_symbol and not table.columns.isin(market.symbols).any():
+        raise DataError(
+            f"The score {name} has no column for any of {listed(market.symbols)}. "
+            "To give all symbols one value a day, pass a Series."
+        )
     values = as_of(table.reindex(columns=market.symbols) if by_symbol else table, market.dates)
     if is_dated_by_period(table.index):
         message = (

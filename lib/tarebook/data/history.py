@@ -128,29 +128,27 @@ class History:
     def place_on(self, calendar: Calendar) -> None:
         """Give the history one row a trading day. An action on a closed day moves to the next."""
         first = calendar.days.searchsorted(self.dates[0])
-        days = calendar.days[first : calendar.days.searchsorted(self.dates[-1], "right")]
-        if not np.array_equal(days, self.dates):
-            rows = days.searchsorted(self.dates)
-            trading = np.append(days, np.datetime64("NaT"))[rows] == self.dates
-            self.flag(
-                "warning",
-                "closed days",
+        if not np.array_equal(calendar.days[first : first + len(self.dates)], self.dates):
+            trading = np.isin(self.dates, calendar.days)
+            text = (
                 f"{calendar.code} was closed on {{days}}, so those prices were set aside. "
-                "For another exchange, set calendar=.",
-                np.flatnonzero(~trading & ~np.isnan(self.close)),
+                "For another exchange, set calendar=."
             )
-            self.values = {name: self._placed(name, rows, trading, days) for name in self.values}
-        self.dates, self.written_close = days, self.close
-
-    def _placed(
-        self, name: str, rows: np.ndarray, trading: np.ndarray, days: np.ndarray
-    ) -> np.ndarray:
-        placed = np.full(len(days) + 1, NO_ACTION.get(name, np.nan))
-        if name in NO_ACTION:
-            (np.multiply if name == "split" else np.add).at(placed, rows, self.values[name])
-        else:
-            placed[rows[trading]] = self.values[name][trading]
-        return placed[:-1]
+            self.flag("warning", "closed days", text, np.flatnonzero(~trading & (self.close > 0)))
+            days = (
+                calendar.between(*self.dates[trading][[0, -1]]) if trading.any() else self.dates[:0]
+            )
+            rows = days.searchsorted(self.dates)
+            for name, cells in self.values.items():
+                # The spare last row takes what falls after the last trading day.
+                placed = np.full(len(days) + 1, NO_ACTION.get(name, np.nan))
+                if name in NO_ACTION:
+                    (np.multiply if name == "split" else np.add).at(placed, rows, cells)
+                else:
+                    placed[rows[trading]] = cells[trading]
+                self.values[name] = placed[:-1]
+            self.dates = days
+        self.written_close = self.close
 
 
 def size(ratio: Any) -> Any:

@@ -24,7 +24,7 @@ SUFFIXES = (".csv", ".tsv", ".csv.gz", *PARQUET, *EXCEL)
 # In order of preference: a file with semicolons may also have a comma in every number.
 SEPARATORS = "\t;|,"
 HEAD_ROWS = 100
-_VALUE = re.compile(r"[-+$]?\d*[.,]\d+%?|\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
+_VALUE = re.compile(r"[-+$]?[\d.,]*[.,]\d+%?|\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
 
 
 def key(name: Any) -> str:

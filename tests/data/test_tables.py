@@ -1,0 +1,190 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tarebook as tb
+from tarebook.data import tables
+from tarebook.data.tables import days, numbers, read_table, times
+from tarebook.errors import DataError
+
+CLEAN = "date,symbol,close\n2021-03-12,NA,1200.5\n2021-03-15,NA,1201.25\n2021-03-15,TRUE,3.125\n"
+EXPECTED = {"NA": [1200.5, 1201.25], "TRUE": [np.nan, 3.125]}
+HEADER, *ROWS = CLEAN.splitlines(keepends=True)
+
+
+def saved(text, name="prices.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+def assert_clean(market):
+    assert market.dates.astype(str).tolist() == ["2021-03-12", "2021-03-15"]
+    np.testing.assert_equal(market.table().to_dict("list"), EXPECTED)
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "grouped by points": CLEAN.replace(",", ";").replace(".", ",").replace("120", "1.20"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "capitals": CLEAN.upper(),
+    "other names": " Timestamp , Ticker , Close/Last\n" + "".join(ROWS),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "title": "My prices, saved 2021\nSource:,a vendor\n\n" + CLEAN,
+    "footer": CLEAN + "\nCopyright 2021 A Vendor\n",
+    "newest first": HEADER + ROWS[1] + ROWS[2] + ROWS[0],
+    "repeated row and header": CLEAN + HEADER + ROWS[0],
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "dollars": CLEAN.replace("1200.5", '"$1,200.50"').replace("1201.25", "1.20125K"),
+    "month first": CLEAN.replace("2021-03-12", "3/12/2021").replace("2021-03-15", "03/15/21"),
+    "day first": CLEAN.replace("2021-03-12", "12.03.2021").replace("2021-03-15", "15.03.2021"),
+    "month names": CLEAN.replace("2021-03-12", "12-Mar-21").replace("2021-03-15", '"Mar 15, 2021"'),
+    "offsets": CLEAN.replace("-12,", "-12 00:00:00+09:00,").replace("-15,", "-15T23:00-05:00,"),
+    "compact": CLEAN.replace("-", ""),
+    "excel serials": CLEAN.replace("2021-03-12", "44267").replace("2021-03-15", "44270.0"),
+    "unix": CLEAN.replace("2021-03-12", "1615559400").replace("2021-03-15", "1615815000000"),
+    "wide": "Prices\nDay,NA,TRUE,Remarks\n2021-03-12,1200.5,n/a,fine\n2021-03-15,1201.25,3.125,\n",
+    "wide, counted": ",date,NA,TRUE\n0,2021-03-12,1200.5,\n1,2021-03-15,1201.25,3.125\n",
+    "yfinance": "Price,Close,Close\nTicker,NA,TRUE\nDate,,\n2021-03-12,1200.5,\n"
+    "2021-03-15,1201.25,3.125\n",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(spelling):
+    assert_clean(tb.load(saved(SPELLINGS[spelling])))
+
+
+def test_excel_parquet_and_gzip_read_as_the_clean_file():
+    frame = pd.read_csv(saved(CLEAN), parse_dates=["date"], keep_default_na=False)
+    with pd.ExcelWriter("prices.xlsx") as book:
+        pd.DataFrame(["A title"]).to_excel(book, sheet_name="About", header=False, index=False)
+        frame.to_excel(book, sheet_name="Prices", startrow=2, startcol=1, index=False)
+    frame.to_parquet("prices.parquet")
+    frame.set_index(["symbol", "date"]).to_parquet("indexed.parquet")
+    saved(gzip.compress(CLEAN.encode()), "prices.csv.gz")
+    for name in ("prices.xlsx", "prices.parquet", "indexed.parquet", "prices.csv.gz"):
+        assert_clean(tb.load(name))
+
+
+def test_a_workbook_with_two_tables_is_refused():
+    with pd.ExcelWriter("prices.xlsx") as book:
+        for name in "AB":
+            pd.read_csv(saved(CLEAN)).to_excel(book, sheet_name=name)
+    with pytest.raises(DataError, match="sheets A, B"):
+        tb.load("prices.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Title\n\ndate,A\n01/01/2021,1\n03/01/2021,2\n", "row 5.*'03/01/2021' could be day-first"),
+        ("date,A\n21-03-01,1\n21-03-02,2\n", "could be day-first"),
+        ("date,A\n13/01/2021,1\n14/01/2021,1\n01/15/2021,2\n", "row 4.*is not a date"),
+        ("date,A\n2021-02-30,1\n", "row 2.*is not a date"),
+        ("date,A\n2021-03-01,1\n,2\n", "row 3.*has no date"),
+        ("date;A\n2021-03-01;1,234\n", "row 2.*decimal or a thousands comma"),
+        ("date,A\n2021-03-01,1.5\n2021-03-02,about 2\n", "row 3, column A: 'about 2' is not"),
+        ("date,A\n2021-03-01,1.5\n2021-03-02,\uff12\n", "row 3.*is not a number"),
+        ("date,A\n2021-03-01,999.5\n2021-03-02,1,000.5\n", "row 3 has a value under no heading"),
+        (CLEAN + "2021-03-12,NA,1200.6\n", "NA: rows 2 and 5 .* 2021-03-12.*Delete"),
+        (CLEAN + "2021-03-16,,1\n", "row 5, has no symbol"),
+        ("date,A,A\n2021-03-01,1,2\n", "two columns called A"),
+        ("date,close,Close\n2021-03-01,1,2\n", "needs one close column and has 2"),
+        ("date,open,high,low\n2021-03-01,1,2,1\n", "needs one close column and has 0"),
+        ("date,remark\n2021-03-01,hello\n", "no column of numbers"),
+        (HEADER, "no rows"),
+        ("", "empty"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+    ],
+)
+def test_what_cannot_be_read_names_the_file_and_the_cause(text, message):
+    with pytest.raises(DataError, match=f"prices.csv.*{message}"):
+        tb.load(saved(text))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.xls", "a.csv.gz"])
+def test_a_file_that_is_not_what_its_name_says_is_refused(name):
+    with pytest.raises(DataError, match=f"Cannot read {name}"):
+        read_table(saved(CLEAN, name))
+
+
+def test_files_are_refused_only_past_the_limits(monkeypatch):
+    pd.read_csv(saved(CLEAN)).to_parquet("prices.parquet")
+    for limit, size, name in (
+        ("MAX_PARQUET_CELLS", 9, "prices.parquet"),
+        ("MAX_FILE_BYTES", len(CLEAN), "prices.csv"),
+    ):
+        monkeypatch.setattr(tables, limit, size)
+        assert len(read_table(name)) == 3
+        monkeypatch.setattr(tables, limit, size - 1)
+        with pytest.raises(DataError, match="over the limit"):
+            read_table(name)
+
+
+def test_a_point_groups_thousands_where_another_column_has_decimal_commas():
+    table = read_table(saved("date;close;volume\n2021-03-01;10,5;1.234\n"))
+    assert numbers(table["volume"], "here").tolist() == [1234]
+
+
+def test_numbers_as_vendors_write_them():
+    written = pd.Series(["(1.5)", "\u22122", "5%", "1.5M", "2b", "1e-3", ".", "1 000.5"])
+    np.testing.assert_equal(
+        numbers(written, "here"), [-1.5, -2, 5, 1.5e6, 2e9, 1e-3, np.nan, 1000.5]
+    )
+
+
+def test_a_month_is_its_last_day_and_a_short_year_is_not_far_ahead():
+    assert days(pd.Series(["202002", "2021-02"]), "here").astype(str).tolist() == [
+        "2020-02-29",
+        "2021-02-28",
+    ]
+    assert str(days(pd.Series(["1/31/62"]), "here")[0]) == "1962-01-31"
+    assert (
+        str(days(pd.Series(pd.period_range("2020-02", periods=1, freq="M")), "")[0]) == "2020-02-29"
+    )
+
+
+def test_times_keep_their_zone_or_their_lack_of_one():
+    zoned = times(pd.Series(["2024-01-02 10:00-05:00", "2024-01-02T16:00:00Z"]), "here")
+    assert zoned.tolist() == [pd.Timestamp(f"2024-01-02 {hour}:00Z") for hour in (15, 16)]
+    assert times(pd.Series(["1704207600"]), "here")[0] == zoned[0]
+    assert times(pd.Series(zoned), "here").equals(zoned)
+    assert times(pd.Series(["13/01/2024 4:30 PM"]), "here")[0] == pd.Timestamp("2024-01-13 16:30")
+    with pytest.raises(DataError, match=r"row 1.*no time zone"):
+        times(pd.Series(["2024-01-02 10:00Z", "2024-01-02 11:00"]), "here")
+    with pytest.raises(DataError, match="is not a time"):
+        times(pd.Series(["2024-01-02 25:00"]), "here")
+
+
+@given(st.lists(st.floats(1e-3, 1e7), min_size=1, max_size=5), st.booleans(), st.booleans())
+def test_grouped_numbers_survive_either_convention(values, european, titled):
+    cells = [f"{value:,.4f}" for value in values]
+    cells = [cell.translate(str.maketrans(",.", ".,")) if european else cell for cell in cells]
+    mark = ";" if european else ","
+    rows = "".join(f'x{mark}"{cell}"\n' for cell in cells)
+    table = read_table(saved("A title\n" * titled + f"name{mark}value\n{rows}"))
+    assert numbers(table["value"], "here").tolist() == [round(value, 4) for value in values]
+
+
+PIECES = [*',;\t\n\n"-./ 0123456789', "date", "close", "symbol", "split", "2021-03-01", "Mar", "é"]
+
+
+@given(st.sampled_from(list(SPELLINGS.values())), st.data())
+def test_a_damaged_file_gives_prices_or_a_clear_error(text, data):
+    for _ in range(data.draw(st.integers(1, 4))):
+        at, cut = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 12))
+        text = text[:at] + data.draw(st.sampled_from(PIECES)) + text[at + cut :]
+    try:
+        close = tb.load(saved(text)).close
+    except DataError as error:
+        assert "prices.csv" in str(error)
+    else:
+        assert np.isfinite(close).any() and not (close <= 0).any()
