@@ -134,6 +134,35 @@ def test_numbers_are_compared_at_the_tolerance():
     assert len(list(differences("x", [1.0], [1 + RELATIVE_TOLERANCE * 1.1]))) == 1
 
 
+@pytest.mark.parametrize(
+    ("was", "now", "lines"),
+    [
+        ('{"A": 1.0}', '{"A": 2.0}', ["x A: recorded 1.0, replayed 2.0"]),
+        ('{"A": 1.0}', None, ['x: recorded {"A": 1.0}, replayed None']),
+        ("{}", "ok", ["x: recorded {}, replayed ok"]),
+        ("A", "B", ["x: recorded A, replayed B"]),
+        ([1.0], [1.0, 2.0], ["x 2: recorded None, replayed 2.0"]),
+        ([1.0], None, ["x: recorded [1.0], replayed None"]),
+        (None, {"A": 1.0}, ["x: recorded None, replayed {'A': 1.0}"]),
+        ({}, {"A": 1.0}, ["x A: recorded None, replayed 1.0"]),
+    ],
+)
+def test_each_difference_is_named(was, now, lines):
+    assert list(differences("x", was, now)) == lines
+
+
+def test_an_edited_book_differs_before_any_rule_is_asked(copy):
+    query(copy, "UPDATE cycle_inputs SET inputs = '{' WHERE id = 1")
+    found = replay(copy, decide=True)
+    assert (found.exit_code, found.notes) == (1, [])
+    assert "2025-01-28: the recorded run cannot be rebuilt" in found.differences[1]
+
+
+def test_an_empty_file_has_no_days(book):
+    book.touch()
+    assert (replay(book).days, replay(book).exit_code) == (0, 2)
+
+
 @pytest.fixture
 def decided(command, book):
     write("rules.py", RULE)
