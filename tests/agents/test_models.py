@@ -83,13 +83,20 @@ def test_b25_three_failures_and_a_hold_are_recorded_apart(analyse, provider, wor
     }
     today = with_scores(analysis.market, analysis.name).scores[analysis.name][-1]
     assert [score for score in today if score == score] == [0.0]
-    assert any("failed 3 times" in note for note in summary.notes(analysis))
+    assert any("failed on 3 of its cases" in note for note in summary.notes(analysis))
 
 
 @pytest.mark.parametrize(
     "text",
-    [reply("buy", 1.01), reply("buy", 0), reply("sell", 0), reply("hold", float("nan"))]
-    + [reply("buy", True), reply(confidence=2), reply(claims=[])],
+    [
+        reply("buy", 1.01),
+        reply("buy", 0),
+        reply("sell", 0),
+        reply("hold", float("nan")),
+        reply("buy", True),
+        reply(confidence=2),
+        reply(claims=[]),
+    ],
 )
 def test_a_score_out_of_bounds_or_at_odds_with_its_action_is_unusable(analyse, provider, text):
     provider.queue(text)

@@ -42,6 +42,12 @@ def test_a_half_day_closes_at_one(workspace, settings):
     assert texts(views(archive, "2025-11-28")["sentiment"]) == ["at the bell"]
 
 
+def test_a_files_spelling_of_a_share_class_need_not_be_the_markets(workspace, settings):
+    (workspace.root / "news.csv").write_text("date,title,symbol\n2021-05-28,Up,brk.b\n")
+    settings('news_files = ["news.csv"]')
+    assert len(titles(gather(workspace, ["BRK-B"], DAY).archive(), "BRK-B")) == 1
+
+
 def test_a_news_file_may_name_several_symbols_or_none(tmp_path):
     path = tmp_path / "news.csv"
     path.write_text("date|title|tickers\n2021-01-04T00:00-05:00|P&amp;L|['a', 'BRK-B']\n")

@@ -42,7 +42,8 @@ def demonstration(symbols: int, first: str = FIRST_SCORE) -> tuple[Workspace, Ma
     dates = get_calendar().between(FIRST_DAY, LAST_DAY)
     steps = np.random.default_rng(0).normal(0.0003, 0.015, (len(dates), symbols))
     names = [f"SIM{number:02}" for number in range(1, symbols + 1)]
-    market = load(pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), dates, names), simulated=True)
+    closes = pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), dates, names)
+    market = load(closes, prices="total_return", simulated=True)
     days = decision_days(market, first, LAST_DAY, "week")
     series = chosen_series(workspace, MODEL, ["fusion", "debate"], "", masked=True)
     Analysis(workspace, market, _evidence(names, dates[::5].astype(str)), days, series).run(_script)

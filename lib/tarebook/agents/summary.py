@@ -24,7 +24,7 @@ def views_table(opinions: Mapping[str, Opinion]) -> pd.DataFrame:
             one.action or one.status,
             "" if one.score is None else f"{one.score:+.2f}",
             "" if one.confidence is None else f"{one.confidence:.2f}",
-            shorten(one.reason, 100) or f"{len(one.evidence)} pieces of evidence",
+            shorten(one.reason, 100) or f"evidence: {len(one.evidence)}",
         )
         for name, one in opinions.items()
     }
@@ -103,8 +103,8 @@ def _series_notes(series: Series, tally: Tally) -> Iterator[str]:
         yield f"{series.name} is {tally.near_constant}."
     for reason, count in tally.failures.most_common(1):
         yield (
-            f"{series.name} failed {tally.failures.total():,} times, which a rerun tries again. "
-            f"{count:,} were: {shorten(reason, 200)}"
+            f"{series.name} failed on {tally.failures.total():,} of its cases, which a rerun tries "
+            f"again. The commonest cause ({count:,}): {shorten(reason, 200)}"
         )
     if tally.outdated:
         yield (

@@ -10,7 +10,7 @@ from scipy import stats
 
 from tarebook.agents.analysis import SIMULATED
 from tarebook.agents.models import with_inputs
-from tarebook.data.load import is_named_source, load
+from tarebook.data.load import load
 from tarebook.data.scores import (
     CLEAN,
     Series,
@@ -20,9 +20,11 @@ from tarebook.data.scores import (
     stored_series,
     with_scores,
 )
+from tarebook.data.sources import is_named_source
 from tarebook.data.universes import Universe
 from tarebook.errors import TarebookError
 from tarebook.harness.backtest import backtest
+from tarebook.harness.holdout import first_hidden_day
 from tarebook.harness.judge import judge
 from tarebook.harness.rank_ic import MIN_SYMBOLS, rank_ic
 from tarebook.harness.run import Run
@@ -70,12 +72,14 @@ def baseline_of(series: Series) -> str:
 
 
 def scored_market(workspace: Workspace, data: str) -> Market:
-    """Prices for the symbols that have been analysed, with no network."""
+    """Prices for the symbols that have been analysed, with no network and no held-out day."""
     symbols = scored_symbols(workspace)
     if not symbols:
         raise TarebookError("No scores are stored yet. Run `tarebook analyze` over a range.")
     source = data if is_named_source(data) else workspace.root / data
-    return load(source, universe=Universe(tuple(symbols)), offline=True)
+    market = load(source, symbols=symbols, universe=Universe(tuple(symbols)), offline=True)
+    hidden = first_hidden_day()
+    return market if hidden is None else market.until(hidden - 1)
 
 
 def comparable(workspace: Workspace, market: Market) -> list[Series]:
@@ -145,15 +149,15 @@ def net_results(
         spend = _spend(workspace, one).reindex(own.nav.index[:-1].strftime("%Y-%m-%d")).fillna(0)
         net = own.returns - (spend.to_numpy() / own.nav.to_numpy()[:-1])
         label, after_bills = judge(own).label, judge(net, own.benchmark_returns, market=own.market)
+        # It must pass both with every trial counted and with the model's bills paid.
+        label = label if after_bills.label == "beats" else after_bills.label
         rows[name] = {
+            "verdict": label + " (contaminated)" * after_bills.contaminated,
             "days": len(net),
             "net return": (1 + net).prod() - 1,
             "keyless baseline": (1 + baseline.returns).prod() - 1 if baseline else np.nan,
             "equal weight": (1 + own.benchmark_returns).prod() - 1,
             "model cost": spend.sum(),
-            # It must pass both with every trial counted and with the model's bills paid.
-            "verdict": label if after_bills.label == "beats" else after_bills.label,
-            "contaminated": after_bills.contaminated,
         }
     if not rows:
         raise TarebookError("No series ranks three symbols on a past date. Analyse a longer range.")
@@ -171,7 +175,7 @@ def conclusion(gaps: list[Gap], results: pd.DataFrame) -> str:
     return (
         f"{'Yes: ' + ', '.join(paying) if paying else 'No evidence that they do'}. "
         f"{len(ahead)} of {len(gaps)} model series rank clearly better than their keyless rule. "
-        f"The largest gain in rank IC is {best['series']}'s, {best['IC gain']} (95% interval: "
+        f"The largest gain in rank IC is {best['IC gain']}, by {best['series']} (95% interval: "
         f"{best['95% interval']}) on {best['clean dates']} clean dates. Detecting a gain of {EDGE} "
         f"there would take {best['more years']} more years and {best['more spend']}."
     )

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +58,7 @@ def moment(when: datetime) -> str:
     return zoned.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+@cache
 def end_of(day: date | str) -> str:
     """What is dated but not timed may have come after the close, so it counts from midnight."""
     return moment(datetime.combine(date.fromisoformat(str(day)), time.max))

@@ -54,7 +54,12 @@ class Gatherer:
         records = read_records(self.path, subjects)
         for name in self.settings.news_files:
             headlines, dropped = news.file_news(self.workspace.root / name)
-            records += headlines
+            spelled = {filings.bare(symbol): symbol for symbol in ("", *self.symbols)}
+            records += [
+                headline._replace(subject=spelled[bare])
+                for headline in headlines
+                if (bare := filings.bare(headline.subject)) in spelled
+            ]
             if dropped:
                 self.notes.append(f"{name}: left out {dropped:,} rows with no date or title.")
         for name in self.settings.macro_files:

@@ -61,7 +61,7 @@ def file_news(path: Path) -> tuple[list[Record], int]:
     tables.require(table, ("date", "title"), str(path))
     usable = table.dropna(subset=["date", "title"])
     symbols = usable.get("symbol", pd.Series("", usable.index)).fillna("").astype(str)
-    lists = symbols.str.upper().str.findall(r"[\w.^=-]+")
+    lists = symbols.str.normalize("NFKC").str.upper().str.findall(r"[\w.^=-]+")
     times = tables.times(usable["date"], str(path))
     records = [
         _headline(symbol, _public_at(when.to_pydatetime()), str(title), "file")

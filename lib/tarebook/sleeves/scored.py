@@ -21,7 +21,7 @@ def score_pick(
     """
     fresh, listed = _fresh(view, scores, max_age)
     kept = np.where(listed & np.isnan(fresh), held, 0.0)
-    slots = min(top, np.count_nonzero(listed)) - np.count_nonzero(kept)
+    slots = min(top, int(listed.sum())) - int(np.count_nonzero(kept))
     if top >= 1 and not 0 < slots <= np.count_nonzero(~np.isnan(fresh)):
         return None
     return kept + max(1 - kept.sum(), 0) * weights.top(fresh, slots)
