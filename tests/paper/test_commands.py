@@ -12,9 +12,12 @@ from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.paper.compare import compare, realised_costs, slippage
 from tarebook.paper.journal import Journal, journal_path, migrations
+from tarebook.report.paper import show_section
 from tarebook.shadow import store
 from tarebook.shadow.forward import run_today
+from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
+from tarebook.workspace.frozen import write_frozen
 from tarebook.workspace.store import open_store
 from tests.paper.world import DAYS, write_spec
 from tests.stand_ins.alpaca_broker import KEY, SECRET
@@ -103,11 +106,22 @@ def test_promotion_needs_the_verdict_and_every_exit_criterion(world):
     assert (promoted["mode"], promoted["override"]) == ("ACTIVE", "")
 
 
+def test_a_verdict_on_simulated_data_or_a_spec_kept_elsewhere_is_not_promoted(workspace):
+    record = write_spec(workspace, {"default": {"A": 1.0}})
+    simulated = record.model_copy(update={"study": {"simulated": True}})
+    write_frozen(simulated, workspace.research / "frozen" / "plan.json")
+    with pytest.raises(TarebookError, match="reached on simulated data"):
+        command("promote", "plan")
+    (workspace.research / "specs" / "plan.toml").rename("plan.toml")
+    with pytest.raises(TarebookError, match="into research/specs"):
+        command("promote", "plan.toml", "--override", "Anyway")
+
+
 def test_halt_cancels_our_orders_and_others_only_when_asked(workspace, account):
     account.plan = lambda order: []
     for name in ("tarebook-1", "theirs"):
         account.place(ORDER | {"client_order_id": name})
-    assert "Asked the broker to cancel 1.\nThe rest are not tarebook's" in command("halt")
+    assert "cancel 1 open orders. 1 that are not tarebook's remain" in command("halt")
     account.tick()
     assert [order["status"] for order in account.orders.values()] == ["canceled", "accepted"]
     assert json.loads(command("halt", "--all", "--json"))["cancelled"] == ["theirs"]
@@ -153,7 +167,7 @@ def test_slippage_is_measured_by_symbol_and_recharges_a_backtest(world):
     assert run.recharge(costs).total_return.item() == pytest.approx(-0.5 * 0.002)
 
 
-def test_paper_is_set_beside_shadow_and_the_backtest(world):
+def test_paper_is_set_beside_shadow_and_the_backtest(world, capsys, monkeypatch):
     world.serve(A={"close": [20, 22, 24, 24, 24, 24]})
     world.promote({"A": 0.5}, cost_bps=0)
     world.account.plan = lambda order: [(1, 20.04)]
@@ -170,6 +184,37 @@ def test_paper_is_set_beside_shadow_and_the_backtest(world):
         "shadow": [100_000, 105_000],
         "backtest": [100_000, 105_000],
     }
+    figures = []
+    monkeypatch.setattr("tarebook.report.paper.display", figures.append)
+    for book in (shadow, world.path):
+        show_section(book)
+        shown = capsys.readouterr().out
+        assert "paper $104,900.00, shadow $105,000.00, backtest $105,000.00" in shown
+        assert [line.get_label() for line in figures.pop().axes[0].lines] == list(navs)
+
+
+def test_an_older_shadow_book_joins_paper_at_its_first_close(world, capsys):
+    world.serve(A={"close": [20, 24, 26.2, 26.2, 26.2, 26.2]})
+    world.promote({"A": 0.5}, cost_bps=0)
+    show_section(shadow := shadow_days(world, range(2)))
+    assert capsys.readouterr().out == ""
+    world.run(1)
+    shadow_days(world, [3])
+    world.run()
+    # Shadow had grown to 110,000, and its 2,500 A then gained 2.20 each.
+    assert compare(world.path, shadow).shadow.tolist() == pytest.approx([100_000, 105_000])
+
+
+def test_a_run_that_halts_still_publishes_its_report(world, monkeypatch):
+    published = []
+    monkeypatch.setattr("tarebook.cli.shadow.publish_daily", lambda _, book: published.append(book))
+    world.serve(A={"close": [20, 17, 17, 17, 17, 17]})
+    world.promote({"A": 0.9}, limits={"max_daily_loss": 0.1})
+    world.run(0)
+    world.open(1)
+    with pytest.raises(TarebookError, match="daily loss breaker"):
+        command("paper")
+    assert published == [world.path] and "HALTED" in read_status(world.path).attention[0]
 
 
 def test_a_whole_day_loads_no_llm_code_and_leaves_no_key_behind(world):

@@ -154,6 +154,15 @@ def test_orders_take_a_form_that_the_broker_accepts(world):
     assert (world.book.owed.unfilled, world.mode.mode) == (["D"], modes.ACTIVE)
 
 
+def test_a_rules_limits_are_kept_and_the_gates_refusals_are_shown(world):
+    first, then = [["A", 100, 20.019], ["B", 1000, 60]], [["A", -100, 19.991]]
+    world.promote(first, then, limits={"max_position": 0.2})
+    assert "B: +600.0000 shares cut, position limit." in world.run(0).notes
+    world.run(MONTH_END)
+    assert [order["limit_price"] for order in posts(world)] == [20.01, 50.25, 20.00]
+    assert world.account.held == pytest.approx({"B": 20_000 / 50.25})
+
+
 def test_an_opening_with_no_fill_is_a_failure_and_the_next_day_tries_again(world):
     world.promote({"A": 0.5})
     world.account.refuse = {"A"}

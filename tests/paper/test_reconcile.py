@@ -93,7 +93,7 @@ def test_a_dividend_is_explained_and_never_spent(world, paid, said):
     world.promote({"A": 0.5})
     world.run(0)
     world.account.cash += paid
-    assert world.run(1).notes == [said]
+    assert world.run(1).notes[:-1] == [said]
     assert world.book.cash == 50_000
 
 
@@ -119,7 +119,7 @@ def test_a_mismatch_that_arises_during_a_run_halts_after_it(world):
         world.run()
     assert (world.mode.mode, world.book.positions) == (modes.HALTED, {"A": 2500})
     world.rearm()
-    assert "The account holds 1 A" in world.run(1).notes[-1]
+    assert "The account holds 1 A" in world.run(1).notes[-2]
 
 
 def test_a_lost_journal_hides_no_mismatch(world):

@@ -17,8 +17,11 @@ from tests import markets
 DAYS = ("2025-03-27", "2025-03-28", "2025-03-31", "2025-04-01", "2025-04-02", "2025-04-03")
 HISTORY = 30
 RULE = """
+import tarebook as tb
+
 def planned(view, weights):
-    return weights.get(str(view.today)[:10], weights["default"])
+    today = weights.get(str(view.today)[:10], weights["default"])
+    return [tb.Order(*order) for order in today] if isinstance(today, list) else today
 """
 
 

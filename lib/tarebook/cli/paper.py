@@ -1,6 +1,7 @@
 """`tarebook paper`, `promote`, `halt` and `rearm`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 
 from tarebook.cli.app import JsonOption, OfflineOption, SpecArgument, app, show
 from tarebook.errors import TarebookError
-from tarebook.workspace.folders import find_workspace, require_workspace
+from tarebook.workspace.folders import Workspace, require_workspace
 
 if TYPE_CHECKING:
     from tarebook.book.order_states import Ticket
@@ -29,36 +30,38 @@ def paper(
     as_json: JsonOption = False,
 ) -> None:
     """Trade the promoted spec on Alpaca's paper account."""
-    from tarebook.cli.shadow import publish_daily
     from tarebook.paper import day, preview
     from tarebook.paper.alpaca import Alpaca
-    from tarebook.shadow.store import PAPER, book_path
-    from tarebook.workspace.modes import Mode, current_mode, last_promoted
+    from tarebook.shadow.runner import RECORDED
+    from tarebook.workspace.modes import current_mode
 
     if offline:
         raise TarebookError("`tarebook paper` reads the broker first, so it cannot run --offline.")
-    broker = Alpaca(QUICK_RETRY_SECONDS) if check else Alpaca()
-    workspace = find_workspace() if check else require_workspace()
-    mode, outcome = current_mode(workspace) if workspace else Mode(), day.Outcome()
-    if workspace and not check:
-        if dry_run and (name := spec or mode.spec):
-            outcome = preview.dry_run(workspace, broker, name)
-        elif dry_run:
+    if check:
+        _check(Alpaca(QUICK_RETRY_SECONDS), as_json)
+        return
+    broker, workspace = Alpaca(), require_workspace()
+    mode = current_mode(workspace)
+    if dry_run:
+        if not (spec or mode.spec):
             raise TarebookError("No spec is promoted. Name one: `tarebook paper SPEC --dry-run`.")
-        elif spec and Path(spec).stem != mode.spec:
-            raise TarebookError(f"{spec} is not promoted. Run `tarebook promote`, or a --dry-run.")
-        else:
-            outcome = day.run_paper(workspace, broker, lambda text: print(text, file=sys.stderr))
-    account, lines = _account(broker)
-    orders = [ticket._asdict() for ticket in outcome.tickets]
-    result = {"day": outcome.day, "orders": orders, "notes": outcome.notes, "account": account}
-    _show(mode, result, [*outcome.notes, *map(_order, outcome.tickets), *lines], as_json)
-    if workspace and outcome.day and report:
+        outcome = preview.dry_run(workspace, broker, spec or mode.spec)
+    elif spec and Path(spec).stem != mode.spec:
+        raise TarebookError(f"{spec} is not promoted. Run `tarebook promote`, or a --dry-run.")
+    else:
         try:
-            page = publish_daily(workspace, book_path(workspace, last_promoted(workspace), PAPER))
+            outcome = day.run_paper(workspace, broker)
         except TarebookError as error:
-            raise TarebookError(f"The day is booked, but has no report. {error}") from None
-        print(f"Report: {page}", file=sys.stderr)
+            # Otherwise yesterday's page would go on saying that nothing needs attention.
+            if report and RECORDED in getattr(error, "__notes__", ()):
+                with suppress(TarebookError):
+                    _publish(workspace)
+            raise
+    orders = [ticket._asdict() for ticket in outcome.tickets]
+    result = {"day": outcome.day, "orders": orders, "notes": outcome.notes}
+    _show(mode, result, [*outcome.notes, *map(_order, outcome.tickets)], as_json)
+    if outcome.day and report:
+        _publish(workspace)
 
 
 @app.command()
@@ -87,25 +90,16 @@ def halt(
     # First, and with no network: whatever fails below, a running day sees this and stops.
     mode = modes.halt(require_workspace(), reason.strip() or "Stopped by `tarebook halt`")
     print("Halted.", file=sys.stderr)
-    from tarebook.paper.alpaca import Alpaca
-    from tarebook.paper.broker import ID_PREFIX
-
-    cancelled, problem = [], "It was run --offline." * offline
     try:
-        if not offline:
-            orders = (broker := Alpaca(QUICK_RETRY_SECONDS)).orders()
-            for order in (x for x in orders if everything or x.client_id.startswith(ID_PREFIX)):
-                broker.cancel(order)
-                cancelled.append(order.client_id)
-            lines = [f"Open orders: {len(orders)}. Asked the broker to cancel {len(cancelled)}."]
-            lines += ["The rest are not tarebook's: --all cancels them."] * (
-                len(orders) > len(cancelled)
-            )
+        if offline:
+            raise TarebookError("It was run --offline.")
+        cancelled, others = _cancel(everything)
+        said = f"Asked the broker to cancel {len(cancelled)} open orders."
+        said += f" {others} that are not tarebook's remain: --all cancels them." * bool(others)
     except TarebookError as error:
-        problem = str(error)
-    if problem:
-        lines = [f"Any open order may still fill until `tarebook halt` reaches Alpaca. {problem}"]
-    _show(mode, {"cancelled": cancelled, "problem": problem or None}, lines, as_json)
+        cancelled = None
+        said = f"Any open order may still fill until `tarebook halt` reaches Alpaca. {error}"
+    _show(mode, {"cancelled": cancelled, "notes": [said]}, [said], as_json)
 
 
 @app.command()
@@ -124,14 +118,39 @@ def _show(mode: "Mode", result: dict[str, Any], lines: list[str], as_json: bool)
     show(mode._asdict() | result, "\n".join([*mode.lines, *lines]), as_json=as_json)
 
 
-def _account(broker: "Broker") -> tuple[dict[str, Any], list[str]]:
+def _check(broker: "Broker", as_json: bool) -> None:
     account, open_orders = broker.account(), len(broker.orders())
     held = ", ".join(f"{shares:g} {name}" for name, shares in account.positions.items())
-    lines = [
+    text = (
         f"Paper account {account.number}{' (blocked)' * account.blocked}: ${account.cash:,.2f} in "
         f"cash, {held or 'no positions'}; open orders: {open_orders}."
-    ]
-    return account._asdict() | {"open_orders": open_orders}, lines
+    )
+    show(account._asdict() | {"open_orders": open_orders}, text, as_json=as_json)
+
+
+def _cancel(everything: bool) -> tuple[list[str], int]:
+    """The ids of the orders that the broker was asked to cancel, and how many others are open."""
+    from tarebook.paper.alpaca import Alpaca
+    from tarebook.paper.broker import ID_PREFIX
+
+    broker = Alpaca(QUICK_RETRY_SECONDS)
+    orders = broker.orders()
+    chosen = [order for order in orders if everything or order.client_id.startswith(ID_PREFIX)]
+    for order in chosen:
+        broker.cancel(order)
+    return [order.client_id for order in chosen], len(orders) - len(chosen)
+
+
+def _publish(workspace: Workspace) -> None:
+    from tarebook.cli.shadow import publish_daily
+    from tarebook.shadow.store import PAPER, book_path
+    from tarebook.workspace.modes import last_promoted
+
+    try:
+        page = publish_daily(workspace, book_path(workspace, last_promoted(workspace), PAPER))
+    except TarebookError as error:
+        raise TarebookError(f"The book is saved, but its report is not. {error}") from None
+    print(f"Report: {page}", file=sys.stderr)
 
 
 def _order(ticket: "Ticket") -> str:

@@ -1,6 +1,7 @@
 """One paper day: read the broker, reconcile, decide, sell, buy, book, and reconcile again."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -45,18 +46,14 @@ class Outcome:
     tickets: list[Ticket] = field(default_factory=list)
 
 
-def run_paper(
-    workspace: Workspace, broker: Broker, progress: Callable[[str], None] = lambda _: None
-) -> Outcome:
+def run_paper(workspace: Workspace, broker: Broker) -> Outcome:
     """Finish any day that was cut short, then trade today if it is due and the mode is ACTIVE."""
     outcome = Outcome()
     if name := modes.last_promoted(workspace):
         book = store.book_path(workspace, name, store.PAPER)
         with _alone(workspace), open_store(journal_path(book), migrations) as db:
-            _Run(workspace, broker, book, Journal(db), outcome, progress).run()
-    mode = modes.current_mode(workspace)
-    if mode.mode == modes.HALTED:
-        raise TarebookError("\n".join([*outcome.notes, *mode.lines]))
+            _Run(workspace, broker, book, Journal(db), outcome).run()
+    _raise_if_halted(workspace, outcome)
     return outcome
 
 
@@ -81,7 +78,6 @@ class _Run:
     path: Path
     journal: Journal
     outcome: Outcome
-    progress: Callable[[str], None]
 
     def run(self) -> None:
         if day := self.journal.unfinished():
@@ -150,7 +146,7 @@ class _Run:
                 account = broker.account(day.inputs.symbols)
                 new = day.sells(broker, account) if selling else day.buys(broker, account, tickets)
                 journal.intend(date, new)
-                self.progress(f"{'Selling' if selling else 'Buying'}: following {len(new)} orders.")
+                print(f"Following {len(new)} {'sells' if selling else 'buys'}.", file=sys.stderr)
                 tickets = follower.work(journal.tickets(date))
         self.outcome.tickets += tickets
         return tickets
@@ -186,6 +182,9 @@ class _Run:
             self.journal.finish()
             self._require_match(inputs.day, "after", check, last)
         self.journal.finish()
+        self._say(f"Booked {inputs.day}: NAV ${book.nav:,.2f}, with ${book.cash:,.2f} in cash.")
+        # Here, so that it is recorded in the book and reaches the webhook.
+        _raise_if_halted(self.workspace, self.outcome)
 
     def _runner(self) -> Runner:
         plan = load_plan(self.path.stem)
@@ -254,6 +253,11 @@ def _alone(workspace: Workspace) -> Iterator[None]:
             yield
     except Timeout:
         raise TarebookError("Another `tarebook paper` is running. This one sent nothing.") from None
+
+
+def _raise_if_halted(workspace: Workspace, outcome: Outcome) -> None:
+    if (mode := modes.current_mode(workspace)).mode == modes.HALTED:
+        raise TarebookError("\n".join([*mode.lines, *outcome.notes]))
 
 
 def _midnight(day: str) -> datetime:

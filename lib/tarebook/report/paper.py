@@ -27,7 +27,7 @@ def show_section(book: Path | str) -> None:
     navs = compare(paper, Path(book) if kind == store.FORWARD else store.book_path(workspace, name))
     page.heading("Paper against shadow against backtest")
     if len(navs):
-        last = navs.ffill().iloc[-1]
+        last = navs.iloc[-1].dropna()
         said = ", ".join(f"{label} ${nav:,.2f}" for label, nav in last.items())
         page.say(f"At the close of {navs.index[-1]:%Y-%m-%d}: {said}.")
     if len(navs) > 1:
