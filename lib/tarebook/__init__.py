@@ -22,6 +22,7 @@ _HOMES = {
     "rank_ic": "harness.rank_ic",
     "read_costs": "data.cost_tables",
     "realised_costs": "paper.compare",
+    "study": "data.studies",
     "sweep": "harness.sweep",
     "top": "sleeves.weights",
     "walk_forward": "harness.walk_forward",

@@ -6,7 +6,7 @@ import pytest
 import tarebook as tb
 from tarebook.book.breakers import DAILY_LOSS, DRAWDOWN
 from tarebook.book.gate import REPLAY_ACCOUNT, Context, Limits, Universe, evaluate
-from tarebook.book.orders import Orders
+from tarebook.book.orders import DUST, Orders
 from tarebook.errors import TarebookError
 from tests.markets import wide
 from tests.rules import scripted, trades
@@ -111,12 +111,20 @@ def test_a_refused_sell_does_not_pay_for_buys():
     assert result == ([10, 10, -20], {"order size limit": [-20], "leverage": [10, 10]})
 
 
+@pytest.mark.parametrize("limit", ["max_position", "max_order", "max_sector"])
+def test_an_order_is_over_a_limit_only_by_more_than_rounding(limit):
+    options = {"limits": {limit: 0.3}, "universe": Universe(sector=np.arange(3))}
+    # The book is $1,000 and a share $10, so dust is 100 times DUST in shares.
+    assert gate([30 + 50 * DUST, 0, 0], **options)[1] == {}
+    assert len(gate([30 + 200 * DUST, 0, 0], **options)[1]) == 1
+
+
 def test_trimming_keeps_whole_shares_whole():
     result = gate([40, 0, 0], limits={"max_position": 0.255}, whole_shares=True)
     assert result == ([25, 0, 0], {"position limit": [15]})
 
 
-@pytest.mark.parametrize("value", [25, -0.1, np.nan])
+@pytest.mark.parametrize("value", [25, 1.01, -0.1, np.nan])
 def test_a_limit_is_a_fraction(value):
     with pytest.raises(TarebookError, match=r"max_position.*0\.25 for 25%"):
         Limits(max_position=value)
@@ -181,6 +189,11 @@ def test_a_loss_of_exactly_the_limit_does_not_trip():
 def test_drawdown_counts_from_the_peak_and_rearms_with_a_new_one():
     closes = [100, 100, 120, 113, 107, 107, 104, 100, 96, 93]
     assert with_breaker(closes, [5, 6, 8, 9], max_drawdown=0.1) == [(5, DRAWDOWN), (9, DRAWDOWN)]
+
+
+def test_one_days_loss_is_measured_from_the_day_before():
+    assert with_breaker([100, 100, 97, 94, 91, 91], [5], max_daily_loss=0.05) == []
+    assert with_breaker([100, 100, 110, 104, 104], [4], max_daily_loss=0.05) == [(4, DAILY_LOSS)]
 
 
 def test_drawdown_counts_from_the_seed():

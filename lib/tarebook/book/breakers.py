@@ -13,7 +13,7 @@ DRAWDOWN = "drawdown breaker"
 class Breaker(NamedTuple):
     """`tripped` names the breaker. It has `served` once it has held back a rebalance."""
 
-    peak: float = 0.0
+    peak: float
     tripped: str = ""
     served: bool = False
 
@@ -24,8 +24,8 @@ def watch(breaker: Breaker, navs: np.ndarray, limits: Limits) -> Breaker:
         return breaker
     before, after = navs[:-1], navs[1:]
     peaks = np.maximum.accumulate(np.maximum(after, breaker.peak))
-    lost = after < before * (1 - (1 if limits.max_daily_loss is None else limits.max_daily_loss))
-    sunk = after < peaks * (1 - (1 if limits.max_drawdown is None else limits.max_drawdown))
+    lost = after < before * _floor(limits.max_daily_loss)
+    sunk = after < peaks * _floor(limits.max_drawdown)
     trips = np.flatnonzero(lost | sunk)
     if not len(trips):
         return Breaker(float(peaks[-1]))
@@ -38,3 +38,7 @@ def at_rebalance(breaker: Breaker, last_close: float, nav: float, limits: Limits
         breaker = Breaker(peak=nav)
     breaker = watch(breaker, np.array([last_close, nav]), limits)
     return breaker._replace(served=bool(breaker.tripped))
+
+
+def _floor(limit: float | None) -> float:
+    return -np.inf if limit is None else 1 - limit

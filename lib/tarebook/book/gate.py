@@ -80,8 +80,8 @@ def evaluate(
     if not context.account.startswith(PAPER_PREFIXES):
         nothing = np.zeros(len(orders.column))
         return reduce_to(orders, nothing, "not a paper account", refused, lots), refused
-    if not isfinite(orders.quantity.dot(orders.price + orders.cost_rate) + context.nav):
-        finite = np.isfinite(orders.quantity * (orders.price + orders.cost_rate) + context.nav)
+    if not (isfinite(orders.quantity.dot(orders.price)) and isfinite(context.nav)):
+        finite = np.isfinite(orders.quantity) & np.isfinite(orders.price) & isfinite(context.nav)
         allowed = np.where(finite, orders.quantity, 0.0)
         orders = reduce_to(orders, allowed, "size is not finite", refused, lots)
     if universe.members is not None:
@@ -94,7 +94,11 @@ def evaluate(
     for reason, check, limit in limits.checks:
         within = check(orders, context, limit * context.nav, universe)
         if within is not None:
-            orders = reduce_to(orders, within, reason, refused, lots)
+            # An order that sits on a limit to within rounding is not over it.
+            over = abs(orders.quantity - within) * orders.price > DUST * context.nav
+            orders = reduce_to(
+                orders, np.where(over, within, orders.quantity), reason, refused, lots
+            )
     # Last, since a refused sell leaves less to buy with.
     paid_for = affordable(orders, context.cash, context.nav)
     if paid_for is not None:
@@ -105,34 +109,29 @@ def evaluate(
 def _order_size(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
     if book.opening:
         return None
-    over = abs(orders.quantity * orders.price) > most + DUST * book.nav
-    return np.where(over, np.copysign(most / orders.price, orders.quantity), orders.quantity)
+    return np.copysign(np.minimum(abs(orders.quantity), most / orders.price), orders.quantity)
 
 
 def _position(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
-    room = np.maximum(most - book.shares[orders.column] * orders.price, 0)
-    over = orders.quantity * orders.price > room + DUST * book.nav
-    return np.where(over, room / orders.price, orders.quantity)
+    room = most / orders.price - book.shares[orders.column]
+    return np.minimum(orders.quantity, np.maximum(room, 0))
 
 
 def _turnover(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
     one_way = abs(orders.quantity).dot(orders.price) / 2
-    if book.opening or one_way <= most + DUST * book.nav:
-        return None
-    return orders.quantity * (most / one_way)
+    return None if book.opening or one_way <= most else orders.quantity * (most / one_way)
 
 
 def _sector(orders: Orders, book: Context, most: float, universe: Universe) -> np.ndarray | None:
     if universe.sector is None:
         raise TarebookError("max_sector needs each symbol's sector. Use a universe that has them.")
-    value, sector = orders.quantity * orders.price, universe.sector[orders.column]
+    sector, buys = universe.sector[orders.column], np.maximum(orders.quantity, 0)
+    sells = orders.quantity - buys
     held = np.bincount(universe.sector, book.shares * book.price)
-    buys = np.bincount(sector, np.maximum(value, 0), len(held))
-    excess = held + np.bincount(sector, value, len(held)) - most
-    over = (excess > DUST * book.nav) & (buys > 0)
-    factor = np.ones(len(held))
-    factor[over] = np.maximum(1 - excess[over] / buys[over], 0)
-    return np.where(value > 0, orders.quantity * factor[sector], orders.quantity)
+    room = np.maximum(most - held - np.bincount(sector, sells * orders.price, len(held)), 0)
+    wanted = np.bincount(sector, buys * orders.price, len(held))
+    factor = np.divide(room, wanted, out=np.ones(len(held)), where=wanted > room)
+    return sells + buys * factor[sector]
 
 
 def _cash_floor(orders: Orders, book: Context, least: float, _: Universe) -> np.ndarray | None:

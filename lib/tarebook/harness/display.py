@@ -40,6 +40,10 @@ def formatted(measures: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, [str(name).replace("_", " ") for name in measures.columns]).T
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def heading(run: "Run") -> str:
     settings, dates = run.settings, run.nav.index
     every = f"every {settings.every}" if isinstance(settings.every, str) else "on set dates"
@@ -67,7 +71,7 @@ def notes(run: "Run") -> list[str]:
     for label, cuts in (("Refused by the gate", run.refusals), ("Left unfilled", run.unfilled)):
         for reason, orders in cuts.groupby("reason"):
             lines.append(
-                f"{label} ({reason}): ${orders.value.sum():,.0f} in {len(orders):,} orders, "
+                f"{label} ({reason}): ${orders.value.sum():,.0f} in {counted(len(orders), 'order')}, "
                 f"first on {orders.date.min():%Y-%m-%d}."
             )
     for gone in run.actions[run.actions.kind == "delisting"].itertuples():
@@ -79,10 +83,12 @@ def notes(run: "Run") -> list[str]:
         names = run.stale.symbol.unique()
         lines.append(
             f"Stale marks: {', '.join(names[:10])}{' and more' * (len(names) > 10)} had no price "
-            f"on {run.stale.date.nunique():,} days while held, and was carried at its last."
+            f"on {counted(run.stale.date.nunique(), 'day')} while held, and was carried at its last."
         )
     for remark, rows in pd.DataFrame(run.record.remarks, columns=["row", "text"]).groupby("text"):
-        lines.append(f"{remark}: {len(rows):,} times, first on {market.dates[rows.row.min()]}.")
+        lines.append(
+            f"{remark}: {counted(len(rows), 'time')}, first on {market.dates[rows.row.min()]}."
+        )
     return lines
 
 

@@ -56,9 +56,10 @@ class Market:
 
     def __repr__(self) -> str:
         label = "SIMULATED data, " if self.simulated else ""
+        count = len(self.symbols)
         snapshot = f", snapshot {self.snapshot}" if self.snapshot else ""
         return (
-            f"{label}{self.source}{snapshot}: {len(self.symbols):,} symbols, "
+            f"{label}{self.source}{snapshot}: {count:,} symbol{'s' * (count > 1)}, "
             f"{len(self.dates):,} days from {self.dates[0]} to {self.dates[-1]}"
         )
 
