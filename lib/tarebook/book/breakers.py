@@ -13,7 +13,7 @@ DRAWDOWN = "drawdown breaker"
 class Breaker(NamedTuple):
     """`tripped` names the breaker. It has `served` once it has held back a rebalance."""
 
-    peak: float
+    peak: float = 0.0
     tripped: str = ""
     served: bool = False
 
