@@ -18,8 +18,6 @@ class Sources(Server):
         self.agents = set()
 
     def point(self, monkeypatch, folder):
-        for name in ("EDGAR_BASE_URL", "EDGAR_DATA_URL", "FRED_API_URL"):
-            monkeypatch.setenv(name, self.url)
         for name in ("EDGAR_LOCAL_DATA_DIR", "EDGAR_CACHE_DIR"):
             monkeypatch.setenv(name, str(folder))
         monkeypatch.setenv("EDGAR_IDENTITY", IDENTITY)
@@ -28,6 +26,9 @@ class Sources(Server):
 
         # edgartools ignores no_proxy, so this server is its proxy and gets whatever it sends.
         configure_http(proxy=self.url)
+        # After that import, or edgartools would cache one test's pages for the next.
+        for name in ("EDGAR_BASE_URL", "EDGAR_DATA_URL", "FRED_API_URL"):
+            monkeypatch.setenv(name, self.url)
 
     def company(self, symbol, cik, name="Acme Widgets Inc.", facts=None):
         self.pages["/files/company_tickers.json"][symbol] = {
