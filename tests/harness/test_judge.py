@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,12 @@ from scipy import stats
 import tarebook as tb
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness import counting
-from tarebook.harness.judge import DRAWS, MAX_DRAWS, MIN_DRAWS
+from tarebook.harness.judge import DRAWS, MAX_DRAWS, MIN_DRAWS, resample_own
+from tarebook.harness.returns_table import MAX_ANNUAL_MOVE
 from tarebook.harness.statistics import confidence_set
-from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS
+from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled
 from tarebook.harness.statistics.sharpe import Sharpe
+from tarebook.harness.statistics.stepm import stepm_p_values
 from tarebook.harness.verdict import MIN_DAYS, POWER, SIZE
 from tarebook.market.market import Finding
 from tests.markets import random_walks, trading_days
@@ -55,12 +58,7 @@ def judge_among(market, monkeypatch):
 
     def judge(t, *blocks):
         returns, benchmark = world([t])
-
-        class Result:
-            pass
-
-        result = Result()
-        result.market, result.returns, result.benchmark_returns = market, returns.v0, benchmark
+        result = SimpleNamespace(market=market, returns=returns.v0, benchmark_returns=benchmark)
         monkeypatch.setattr(counting, "other_trials", lambda _: (b for x in blocks for b in x))
         return tb.judge(result)
 
@@ -106,7 +104,7 @@ def test_the_figures_are_those_of_normal_theory():
     assert verdict.sharpe_gap == pytest.approx(gap)
     # Jobson and Korkie's error, for ratios near zero.
     reach = 1.96 * (2 * (1 - returns.v0.corr(benchmark)) * 252 / 5_000) ** 0.5
-    assert verdict.sharpe_gap_interval == pytest.approx([gap - reach, gap + reach], abs=0.02)
+    assert verdict.sharpe_gap_interval == pytest.approx([gap - reach, gap + reach], abs=0.012)
 
 
 def test_a_lead_that_passes_alone_fails_as_the_best_of_many():
@@ -160,10 +158,6 @@ def test_a_verdict_is_the_same_in_another_process_and_moves_with_the_seed():
 
 @given(st.floats(-3, 5), st.lists(st.floats(-9, 9), min_size=1, max_size=6), st.integers(1, 9))
 def test_one_more_trial_never_lowers_a_p_value(t, others, seed):
-    from tarebook.harness.judge import resample_own
-    from tarebook.harness.statistics.bootstrap import Resampled
-    from tarebook.harness.statistics.stepm import stepm_p_values
-
     family, _ = resample_own(leads([t, *others], 300, seed), MIN_DRAWS)
     p_values = [
         stepm_p_values(Resampled(family.t[:count], family.null_t[:, :count]))[0]
@@ -310,6 +304,7 @@ BAD_TABLE = {
     "'v0' .* like prices": lambda r, b: (100 * (1 + r).cumprod(), b),
     "benchmark runs .* like prices": lambda r, b: (r, 1 + b),
     "running totals": lambda r, b: (r.cumsum() / 10, b),
+    "from 0.002 to 0.003 ": lambda r, b: (r.assign(v0=np.linspace(0.002, 0.003, 300)), b),
     "or percent": lambda r, b: (r * 100, b),
     "from -1.01 ": lambda r, b: (at(r, 5, -1.01), b),
     "duplicate columns named 'v0'": lambda r, b: (r[["v0", "v0"]], b),
@@ -389,3 +384,59 @@ def test_any_table_gets_a_verdict_or_a_clear_error(days, edits):
         return
     assert verdict.label == "too little data" and 0 < verdict.p_value <= 1
     json.dumps(verdict.to_dict(), allow_nan=False)
+
+
+def test_the_block_length_follows_the_best_variant_alone():
+    calm, loud = leads([3, 2]).T
+    persistent = pd.Series(calm).rolling(20, min_periods=1).mean().to_numpy()
+    assert resample_own(np.column_stack([loud * 9, persistent]))[1].block > 30
+    assert resample_own(np.column_stack([-persistent, loud]))[1].block == 10
+
+
+def test_calibration_takes_the_p_value_that_the_verdict_does():
+    returns, benchmark = world([1.0, 0.5])
+    own, _ = resample_own(leads([1.0, 0.5]))
+    assert tb.judge(returns, benchmark).p_values.tolist() == stepm_p_values(own).tolist()
+
+
+def test_the_minimum_of_different_days_is_enough_to_test():
+    returns, benchmark = world([40])
+    brief = returns.v0.where(np.arange(1_000) < MIN_ACTIVE_DAYS, benchmark)
+    assert np.isfinite(tb.judge(brief, benchmark).active_interval).all()
+
+
+def test_the_interval_leans_towards_rare_losses():
+    _, benchmark = world([0])
+    verdict = tb.judge(
+        benchmark + leads([0])[:, 0] / 9 - 0.05 * (np.arange(1_000) % 97 == 0), benchmark
+    )
+    low, high = np.subtract(verdict.active_interval, verdict.active_return)
+    assert -low > 1.1 * high > 0
+
+
+def test_the_paragraph_and_details_give_the_figures():
+    figures = {"active_return": -0.012, "active_interval": (-0.03, 0.004), "p_value": 0.9}
+    verdict = replace(tb.judge(*world([0])), **figures, detectable_edge=0.05, pbo=np.nan)
+    assert verdict.paragraph == (
+        "No evidence. Over 1,000 days, v0 returned 1.20% a year less than the benchmark (95% "
+        "interval -3.00% to +0.40%). With 1 trial counted, luck alone would do as well 90.0% of "
+        "the time; the pass mark is 5% or less. This record would probably have shown an edge of "
+        "5.0% a year, and could well miss a smaller one."
+    )
+    assert replace(verdict, active_interval=(-0.03, -0.01)).paragraph.endswith("be bad luck.")
+    assert replace(verdict, p_value=SIZE).paragraph.endswith("5% or less.")
+    assert "cannot count" in replace(verdict, p_value=SIZE, contaminated=True).paragraph
+    assert verdict.details.iloc[[0, 2, 7]].tolist() == ["0.900", "1 of 1", "n/a"]
+    assert verdict.notes == ["It counts only the returns given here, not whatever else was tried."]
+    assert "v1, the best of 2 variants, returned" in tb.judge(*world([0, 1])).paragraph
+    plain = verdict.to_dict()
+    assert (plain["active_interval"], plain["pbo"], plain["days"]) == ([-0.03, 0.004], None, 1_000)
+    assert not {"returns", "benchmark_returns", "p_values"} & plain.keys()
+
+
+def test_wild_but_real_returns_are_not_taken_for_prices():
+    returns, benchmark = world([0], 300)
+    wild = returns * 0.9 * MAX_ANNUAL_MOVE / 252**0.5 / returns.abs().mean()
+    assert tb.judge(at(wild, 299, -1.0), benchmark).days == 300
+    with pytest.raises(DataError, match="like prices"):
+        tb.judge(wild.clip(-0.7) * 1.2, benchmark)

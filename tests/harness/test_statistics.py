@@ -56,6 +56,8 @@ def test_sixty_days_need_a_sharpe_of_about_three_and_a_half():
     assert Sharpe(3.3709 / sqrt(252), 60).probabilistic() < 0.95
     assert Sharpe(3.45 / sqrt(252), 60).probabilistic() > 0.95
     assert Sharpe(0.0, 60).min_track_record() == inf
+    # By hand: 1 + (1 + 0.1 ** 2 / 2) x (1.644854 / 0.1) ** 2.
+    assert Sharpe(0.1, 60).min_track_record() == pytest.approx(272.907, abs=1e-3)
 
 
 def test_moments_are_measured_with_raw_kurtosis():
@@ -72,10 +74,14 @@ def test_moments_are_measured_with_raw_kurtosis():
 
 def test_a_draw_holds_every_day_equally_often_in_blocks_of_the_asked_length():
     counts = draw_days(300, 10, 3_000, 0).counts
-    assert (counts.sum(axis=1) == 300).all()
+    assert (counts.sum(axis=1) == 300).all() and not counts.flags.writeable
     assert abs(counts.mean(axis=0) - 1).max() < 0.08
     # A block goes on to the next day nine times in ten.
     assert bootstrap.autocorrelation(counts.T.astype(float)).mean() == pytest.approx(0.89, abs=0.02)
+
+
+def test_one_long_block_holds_each_day_once():
+    assert (draw_days(30, 10**6, 5, 0).counts == 1).all()
 
 
 def test_blocks_grow_with_persistence_but_leave_at_least_four():
@@ -97,6 +103,12 @@ def test_each_draw_is_scaled_by_its_own_standard_deviation(monkeypatch):
         slow = (drawn.mean(axis=0) - active.mean(axis=0)) / drawn.std(axis=0) * sqrt(200)
         assert null_t == pytest.approx(slow * (1 + 3 * 5 / 200), abs=1e-4)
         assert ratio == pytest.approx(drawn[:, 0].mean() / drawn[:, 0].std())
+
+
+def test_tiny_returns_are_treated_like_large_ones():
+    returns, counts = noise(200, 1).cumsum(axis=0), draw_days(200, 5, 20, 0).counts
+    for measure in (bootstrap.autocorrelation, lambda x: resampled_ratios(x[:, 0], counts)):
+        assert measure(returns * 1e-8) == pytest.approx(measure(returns))
 
 
 def test_a_column_is_tested_from_the_minimum_of_active_days():
@@ -130,6 +142,7 @@ def test_spa_drops_the_luck_of_plain_losers_only():
     assert spa_p_value(Resampled(np.array([2, -1.96]), null_t), 1_000) == 0.5
     assert spa_p_value(Resampled(np.array([2, -1.97]), null_t), 1_000) == 0.25
     assert spa_p_value(Resampled(np.array([-9.0, -9]), null_t), 1_000) == 1
+    assert spa_p_value(Resampled(np.array([0.5]), np.array([[0.7], [0], [0]])), 1_000) == 0.5
 
 
 def test_the_confidence_set_is_the_one_that_plain_elimination_gives():
@@ -171,7 +184,7 @@ def test_noise_is_overfitted_half_of_the_time(variants):
 
 
 def test_a_real_winner_is_not_overfitted_and_one_variant_has_no_answer():
-    assert overfitting_probability(noise(960, 3) + np.array([1, 0, 0])) == 0
+    assert overfitting_probability(noise(32, 2) + np.array([9, 0])) == 0
     assert np.isnan(overfitting_probability(noise(960, 1)))
     assert np.isnan(overfitting_probability(noise(31, 3)))
 
