@@ -7,6 +7,7 @@ from tarebook.errors import RuleError, TarebookError
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
+from tarebook.shadow.store import read_inputs
 from tests.shadow.books import HALVES, dump, flat, frame, move, query, states, without, write
 
 # From 500 A and 1,000 B, A's rise to 120 makes the month end sell 41.667 A for 100 B.
@@ -220,3 +221,12 @@ def test_what_the_data_checks_find_on_a_day_needs_attention_that_day(rehearsed):
     table = move(flat(), "A", "2025-01-29", 37)
     assert "A: the price jumps" in rehearsed(table, "2025-01-28", "2025-01-29").attention[0]
     assert rehearsed(table, "2025-01-30").attention == []
+
+
+def test_after_missed_days_a_rule_is_given_yesterdays_weights(rehearsed, book):
+    write("rules.py", "def keep(view, held):\n    return held if held.any() else [0.5, 0.5]")
+    spec = 'cost_bps = 0\n[[sleeve]]\nrule = "rules.py:keep"'
+    table = move(move(flat(), "A", "2025-01-30", 60, split=2), "B", "2025-01-31", 49, dividend=1)
+    rehearsed(table, "2025-01-28", spec=spec)
+    rehearsed(table, "2025-01-31", spec=spec)
+    assert next(read_inputs(book, "2025-01-31")).targets == approx({"A": 6 / 11, "B": 5 / 11})

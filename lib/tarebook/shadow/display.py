@@ -21,7 +21,8 @@ def standing(status: Status) -> list[str]:
         return ["No run has succeeded yet, so the book is not seeded."]
     lines = [
         f"NAV ${status.nav:,.2f} on {status.last_day}, of which ${status.cash:,.2f} is cash; "
-        f"seeded with ${status.seed:,.2f} on {status.first_day}. Days run: {status.days:,}.",
+        f"seeded with ${status.seed:,.2f} on {status.first_day}. "
+        f"Days run: {status.days:,}; missed: {status.missed_days:,}.",
         f"Data: {status.data}",
     ]
     if len(status.closes):

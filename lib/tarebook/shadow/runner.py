@@ -19,7 +19,7 @@ from tarebook.shadow.corrections import corrections
 from tarebook.shadow.cycle import Result, advance
 from tarebook.shadow.records import Adjustment, Inputs, Origin, State
 from tarebook.shadow.source import Source
-from tarebook.workspace.frozen import pins
+from tarebook.workspace.frozen import changes, pins, read_frozen
 from tarebook.workspace.store import StoreError, open_store, transaction
 
 RECORDED = "This failure is recorded in the book."
@@ -41,7 +41,10 @@ class Runner:
     def __init__(self, path: Path, plan: Plan, kind: str, seed: float | None = None) -> None:
         self.path, self.plan, self.kind = Path(path), plan, kind
         self.seed = float(plan.settings.seed if seed is None else seed)
-        self.origin = Origin(str(plan.file.path.resolve()), pins(plan).digest)
+        code, record = pins(plan), None if kind == store.REHEARSAL else read_frozen(plan.file)
+        # The record's own digest outlives a release that adds a key to specs.
+        code = record.pins if record and not changes(record.pins, code) else code
+        self.origin = Origin(str(plan.file.path.resolve()), code.digest)
         self._audited = False
         self._backtests: dict[str, Source] = {}
         # A source never changes, so once the book agrees with it there is nothing to correct.

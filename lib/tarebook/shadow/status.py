@@ -52,6 +52,7 @@ class Status:
         self.expected_nav, self.data = last.get("expected_nav"), last.get("source", "")
         self.simulated = self.data.startswith("SIMULATED")
         self.days = self.runs.date[self.runs.outcome == store.OK].nunique()
+        self.missed_days = int((self.runs.outcome == store.MISSED).sum())
         self.fills = _frame(db, "SELECT * FROM fills")
         self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
         self.closes = _closes(db)
@@ -79,12 +80,11 @@ class Status:
         return table.assign(weight=table.value / (self.nav or 1)).set_index("symbol")
 
     def as_dict(self) -> dict[str, Any]:
-        plain = "name kind data seed first_day last_day days nav expected_nav cash"
+        plain = "name kind data seed first_day last_day days missed_days nav expected_nav cash"
         close = [{"date": day.date(), **row} for day, row in self.closes[-1:].iterrows()]
         return {
             "book": str(self.path),
             **{key: getattr(self, key) for key in plain.split()},
-            "missed_days": int((self.runs.outcome == store.MISSED).sum()),
             "last_close": close[0] if close else None,
             "positions": self.positions.shares.to_dict(),
             "rebalances": self.rebalances,
