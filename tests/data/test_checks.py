@@ -53,7 +53,14 @@ def repeated_dividend(days_later):
     return table
 
 
+def invented_dividend():
+    table = stock()
+    table.loc[60, "dividend"] = table.close[60] * 0.1
+    return table
+
+
 PROVED = {
+    "a small typo, by adj_close": damaged(50, "close", 1.08),
     "100x close, by its bar": damaged(slice(50, 52), "close", 100, ["adj_close"]),
     "100x last close, by its bar": damaged(DAYS - 1, "close", 0.01),
     "100x bars, by adj_close": damaged(slice(50, 59), BAR, 100),
@@ -80,6 +87,7 @@ UNPROVED = {
     "misdated split": (misdated_split(["adj_close"]), "split"),
     "unlisted split, by the NAV": (unlisted_split(["adj_close"]), "split"),
     "a step in the close": (damaged(slice(59), [*BAR, "dividend"], 1.59), "contradiction"),
+    "a dividend never paid": (invented_dividend(), "contradiction"),
     "a step in adj_close": (damaged(slice(59), "adj_close", 0.6, ["dividend"]), "contradiction"),
 }
 
@@ -114,7 +122,7 @@ def test_an_accepted_fault_is_traded_as_it_stands(workspace, name):
     add_lines(workspace, market, 1)
     accepted = tb.load(table)
     assert np.array_equal(accepted.close, market.close)
-    assert np.abs(np.log(earned(accepted))).max() > 0.3
+    assert np.abs(earned(accepted) - true_growth()).max() > 0.09
     assert "accepts the data as true" in found(accepted, "corrected")[0].message
 
 

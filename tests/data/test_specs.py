@@ -100,6 +100,12 @@ def test_a_symbol_that_a_spec_lists_must_be_there(write):
         load_market(load_plan(write("specs/mine.toml", sleeves)), PRICES)
 
 
+def test_a_sleeve_with_no_prices_at_all_is_refused(write):
+    sleeves = f'{SLEEVE}share = 0.5\nsymbols = ["A"]{SLEEVE}share = 0.5\nuniverse = "funds"'
+    with pytest.raises(DataError, match="any name of sleeve 2"):
+        load_market(load_plan(write("specs/mine.toml", sleeves)), PRICES[["A"]])
+
+
 def test_membership_binds_only_the_sleeve_whose_universe_has_it(write):
     sleeves = f'universe = "index"{SLEEVE}share = 0.5{SLEEVE}share = 0.5\nsymbols = ["C"]'
     plan = load_plan(write("specs/mine.toml", sleeves))

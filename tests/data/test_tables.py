@@ -99,6 +99,7 @@ def test_a_workbook_with_two_tables_is_refused():
         ("date,close,Close\n2021-03-01,1,2\n", "needs one close column and has 2"),
         ("date,open,high,low\n2021-03-01,1,2,1\n", "needs one close column and has 0"),
         ("date,remark\n2021-03-01,hello\n", "no column of numbers"),
+        ("Price,Close,Open\nTicker,A,B\nDate,,\n2021-03-01,1,2\n", "needs one close column"),
         (HEADER, "no rows"),
         ("", "empty"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -120,9 +121,10 @@ def _wide(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[Histor
 
 def _long(table: pd.DataFrame, dates: np.ndarray, where: str, name: str) -> Iterator[History]:
     present = [column for column in (*COLUMNS, "symbol") if column in table.columns]
-    require(table, present, where)
+    require(table, present if "adj_close" in present else ["close", *present], where)
     values = {column: _values(table[column], where) for column in present if column != "symbol"}
-    values.setdefault("close", values.get("adj_close", np.empty(0)))
+    if "close" not in values:
+        values["close"] = values["adj_close"]
     codes, symbols = np.zeros(len(table), int), [name]
     if "symbol" in table:
         codes, symbols = symbol_codes(table["symbol"], where)
@@ -156,12 +158,13 @@ def spelling(symbol: str) -> str:
 
 
 def _values(column: pd.Series, where: str) -> np.ndarray:
-    if column.name == "split" and not pd.api.types.is_numeric_dtype(column):
+    if column.name == "split" and column.dtype == "str":
         # A split may be written "3:2" or "3/2".
-        parts = column.astype(str).str.extract(r"^([^:/]*|\D*)(?:[:/]([\d. ]+))?$")
-        new, old = parts[0].fillna(column).rename("split"), parts[1].rename("split")
-        new.attrs = column.attrs
-        return numbers(new, where) / np.nan_to_num(numbers(old, where), nan=1.0)
+        ratios = column.str.fullmatch(r"\d+[:/][1-9]\d*")
+        written = column[ratios].str.replace(":", "/")
+        values = np.array(numbers(column.mask(ratios), where))
+        values[ratios] = [float(Fraction(ratio)) for ratio in written]
+        return values
     return numbers(column, where)
 
 

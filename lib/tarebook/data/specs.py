@@ -1,8 +1,11 @@
 """Look up what a spec names: its rules, universes, cost table and prices."""
 
 from dataclasses import fields
+from itertools import compress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tarebook.data.corrections import find_corrections
 from tarebook.data.cost_tables import read_costs
@@ -88,4 +91,12 @@ def load_market(plan: Plan, data: Any = None, *, offline: bool = False) -> Marke
         corrections=find_corrections(file.path.parent),
         offline=offline,
     )
+    unpriced = set(compress(market.symbols, np.isnan(np.fmax.reduce(market.close))))
+    for number, sleeve in enumerate(plan.sleeves, 1):
+        # Its share would sit in cash, and pass for the rule's decision.
+        if sleeve.symbols and unpriced.issuperset(sleeve.symbols):
+            raise DataError(
+                f"{market.source} has no prices for any name of sleeve {number} in {file.path}. "
+                "Use data that covers every sleeve."
+            )
     return with_scores(market, series_read(spec))

@@ -38,7 +38,7 @@ def check(history: History) -> None:
         )
         history.flag("corrected", "counted twice", text, spun_off)
     unpaid &= split <= 1
-    huge = (unpaid & (share > HUGE_YIELD)) | (np.isnan(close) & (share >= 1))
+    huge = (unpaid & (share > HUGE_YIELD)) | (history.values["dividend"][rows] >= before)
     for row, size_of in zip(rows[huge], share[huge], strict=True):
         text = (
             f"the dividend on {history.dates[row]} is {size_of:.0%} of the price, "

@@ -67,9 +67,11 @@ def _reversals(history: History, growth: np.ndarray) -> Iterator[tuple[int, int,
     for first, end in pairwise(history.doubted(size(growth) > JUMP)):
         factor, net = np.sqrt(growth[first] / growth[end]), size(growth[first] * growth[end])
         simple = round_ratio(factor, ROUND)
-        brief = end - first <= NEAR_DAYS and net < ORDINARY_MOVE and _is_ordinary(growth, first)
+        is_round = simple is not None and net < ORDINARY_MOVE
+        is_spike = size(factor) > SPIKE and net < ORDINARY_MOVE**2
+        brief = (is_round or is_spike) and end - first <= NEAR_DAYS and _is_ordinary(growth, first)
         wild = size(factor) >= WILD and net < CONTRADICTION
-        if first > undone and (wild or (brief and (simple or size(factor) > SPIKE))):
+        if first > undone and (wild or brief):
             undone = end
             yield first, end, simple or factor
 

@@ -4,11 +4,14 @@ import numpy as np
 
 from tarebook.data.checks.bars import CONTRADICTION
 from tarebook.data.checks.moves import rescale, round_ratio, scale_before
-from tarebook.data.history import BAR, History, size
+from tarebook.data.history import BAR, Fix, History, size
 
 # Vendors' returns differ by up to this for no reason worth a word.
 DISAGREEMENT = 1.02
+FALSE_GAIN = 1.05
 EXACT = 1.005
+# What rounding can do to a small adjusted price.
+CENT = 0.01
 # Growth a day beyond which adj_close holds dividends that the table does not list.
 DAILY_DRIFT = 1e-5
 
@@ -16,31 +19,40 @@ DAILY_DRIFT = 1e-5
 def check(history: History) -> None:
     if history.witness is None:
         return
-    growth, second = history.growth(), history.growth(history.witness)
-    gap = growth / second
+    earned, shown = history.growth(), history.growth(history.witness)
+    gap = earned / shown
     rows = history.doubted(size(gap) > DISAGREEMENT)
     if len(rows):
         # Yahoo takes a dividend off the close before, where a holder adds it to the close after.
-        bare = history.growth(history.close) * history.action("split")
-        yahoo_gap = bare[rows] / np.maximum(1 - growth[rows] + bare[rows], 1e-9) / second[rows]
+        bare = (history.growth(history.close) * history.action("split"))[rows]
+        yahoo_gap = bare / np.maximum(1 - earned[rows] + bare, 1e-9) / shown[rows]
         rows = rows[size(yahoo_gap) > DISAGREEMENT]
-    by_split = size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT
-    wilder = size(growth[rows]) > size(second[rows])
-    false = wilder & ((size(gap[rows]) > CONTRADICTION) | by_split)
+    # A close leaves out distributions, so it takes more for it to contradict adj_close.
+    limit = FALSE_GAIN if history.traded_column == "close" else CONTRADICTION
+    by_split = rows[size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT]
+    waiting = list(
+        np.union1d(by_split, rows[size(gap[rows]) > limit + CENT / history.witness[rows]])
+    )
+    false = []
+    while waiting:
+        steps = [waiting.pop(0)]
+        if waiting and size(gap[steps[0]] * gap[waiting[0]]) < DISAGREEMENT:
+            steps.append(waiting.pop(0))
+        # Of two columns that disagree, the wilder is the wrong one.
+        if size(earned[steps]).prod() > size(shown[steps]).prod():
+            false += steps
+            row = steps[0]
+            if len(steps) > 1:
+                _mend_run(history, np.arange(*steps), gap[row])
+            else:
+                _mend_step(history, row, earned[row], shown[row], by_split=row in by_split)
     if history.traded_column == "close":
         text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
-        history.flag("warning", "adj_close", text, rows[~false])
+        history.flag("warning", "adj_close", text, rows[~np.isin(rows, false)])
         drift = 1 / np.nanprod(np.delete(gap, rows))
         if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
             text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
             history.flag("warning", "dividends", text)
-    waiting, splits = list(rows[false]), rows[by_split]
-    while waiting:
-        row = waiting.pop(0)
-        if waiting and size(gap[row] * gap[waiting[0]]) < DISAGREEMENT:
-            _mend_run(history, np.arange(row, waiting.pop(0)), gap[row])
-        else:
-            _mend_step(history, row, growth[row], second[row], by_split=row in splits)
 
 
 def _other(history: History) -> str:
@@ -59,13 +71,14 @@ def _mend_run(history: History, rows: np.ndarray, gap: float) -> None:
 def _mend_step(history: History, row: int, earned: float, shown: float, *, by_split: bool) -> None:
     """A gap that never closes is proved only if it is a split's size."""
     gap, split, other = earned / shown, history.action("split")[row], _other(history)
+    paid = history.action("dividend")[row] > 0 and gap > 1
     if by_split:
         factor = size(split) ** np.sign(gap - 1)
         history.scale([*BAR, "dividend"], factor, slice(row))
         history.scale(["volume"], 1 / factor, slice(row))
         text = f"the split on {{days}} was applied twice or not at all, as {other} shows. "
         history.flag("corrected", "split", text + "Earlier prices were rescaled.", row)
-    elif other == "adj_close" and (simple := round_ratio(gap, EXACT)):
+    elif other == "adj_close" and not paid and (simple := round_ratio(gap, EXACT)):
         history.put("split", row, split / simple)
         text = f"adj_close shows an unlisted split of {1 / simple:.4g} on {{days}}. It was added."
         history.flag("corrected", "split", text, row)
@@ -75,4 +88,5 @@ def _mend_step(history: History, row: int, earned: float, shown: float, *, by_sp
             f"but {other} shows {shown - 1:+.1%}."
         )
         column = "unadjusted" if other == "adj_close" else "adj_close"
-        history.fault("contradiction", text, row, row, scale_before(history, row, gap, column))
+        fix = Fix(row, row, "dividend", "0") if paid else scale_before(history, row, gap, column)
+        history.fault("contradiction", text, row, row, fix)
