@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from tarebook.data import quotes
+from tarebook.data.scores import Series, save_opinions
 from tarebook.shadow import runner
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.status import read_status
@@ -377,3 +378,21 @@ def test_a_recorded_failure_is_reported_too(cycle, command, yahoo, book, monkeyp
     cycle("01-29", code=1)
     assert command("shadow").code == 1
     assert published == [book]
+
+
+def test_a_score_stored_later_about_an_earlier_day_changes_no_decision(
+    cycle, freeze, set_clock, workspace, replays
+):
+    def store(day, **scores):
+        blank = dict.fromkeys(["confidence", "action", "reason", "cost_usd", "detail"])
+        common = {"series": "fusion", "day": day, "status": "ok", **blank}
+        rows = [{"symbol": name, "score": score, **common} for name, score in scores.items()]
+        save_opinions(workspace, [Series("fusion")], rows)
+
+    set_clock("2025-01-28 14:30")
+    store("2025-01-24", A=0.5, B=0.1)
+    rule = '"score_pick"\nparams = { scores = "fusion", top = 1 }'
+    freeze(SPEC.replace('"equal_weight"', rule))
+    assert cycle("01-28")["positions"] == {"A": 1000}
+    set_clock("2025-01-28 18:00")
+    store("2025-01-27", A=0.1, B=0.9)
