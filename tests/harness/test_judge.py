@@ -237,6 +237,11 @@ def test_contaminated_scores_cannot_earn_beats_and_stamps_are_shown(market):
     assert "<li>Before the &lt;cutoff&gt;.</li>" in spoiled._repr_html_()
 
 
+def test_the_sample_and_a_lone_close_are_owned_up_to(market):
+    assert "survivors" in tb.judge(tb.backtest("momentum", tb.load("sample", end="1992"))).notes[0]
+    assert "dividends" in tb.judge(tb.backtest("momentum", market)).notes[0].lower()
+
+
 def test_the_sharpe_gap_is_above_the_markets_cash_rate(market):
     run = tb.backtest(
         hold, replace(market, cash_rate=np.full(1_001, 0.05)), params={"symbol": "S000"}
@@ -431,6 +436,7 @@ def test_the_paragraph_and_details_give_the_figures():
     assert "v1, the best of 2 variants, returned" in tb.judge(*world([0, 1])).paragraph
     plain = verdict.to_dict()
     assert (plain["active_interval"], plain["pbo"], plain["days"]) == ([-0.03, 0.004], None, 1_000)
+    assert verdict != tb.judge(*world([0])) and len({verdict, verdict}) == 1
     assert not {"returns", "benchmark_returns", "p_values"} & plain.keys()
 
 

@@ -20,7 +20,8 @@ from tarebook.market.market import Market
 
 DRAWS = 1_000
 MIN_DRAWS, MAX_DRAWS = 100, 20_000
-STAMPS = ("contaminated", "holdout")
+# The kinds of finding about the data that a verdict repeats.
+STAMPS = ("contaminated", "holdout", "sample", "dividends")
 
 
 def judge(

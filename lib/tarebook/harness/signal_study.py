@@ -95,7 +95,8 @@ class SignalStudy:
         """What a reader must know before trusting the table."""
         unfilled = self.runs.table.unfilled.set_axis(list(self.scores))
         lines = [*self.verdict.notes, *self.skipped.values()]
-        if unfilled.any():
+        # Without a volume cap, what goes unfilled is little but the cash that costs took.
+        if "volume" in self.runs.market.fields and unfilled.any():
             lines.append(
                 "Some orders lacked a price, volume or cash. The most left unfilled over a whole "
                 f"run was ${unfilled.max():,.0f}, for {unfilled.idxmax()}."
