@@ -327,8 +327,11 @@ def test_no_book_starts_unfrozen_offline_or_without_history(cycle, command, free
     assert "loose is not frozen" in command("shadow", "loose").err
     freeze(SPEC.replace("equal_weight", "trend"))
     assert "too little history" in cycle("01-28", code=1)["error"]
+    write("research/rules.py", "def never(view):\n    return None")
+    freeze(SPEC.replace("equal_weight", "rules.py:never"))
+    assert "made no decision" in cycle("01-28", code=1)["error"]
     assert "needs live quotes" in command("shadow", "--offline").err
-    assert read_status(book).runs.outcome.tolist() == ["failed"]
+    assert read_status(book).runs.outcome.tolist() == ["failed", "failed"]
 
 
 def test_rehearsed_and_forward_days_never_mix(cycle, command, book):
@@ -385,7 +388,7 @@ def test_a_score_stored_later_about_an_earlier_day_changes_no_decision(
 ):
     def store(day, **scores):
         blank = dict.fromkeys(["confidence", "action", "reason", "cost_usd", "detail"])
-        common = {"series": "fusion", "day": day, "status": "ok", **blank}
+        common = {"series": "fusion", "day": day, "status": "scored", **blank}
         rows = [{"symbol": name, "score": score, **common} for name, score in scores.items()]
         save_opinions(workspace, [Series("fusion")], rows)
 

@@ -123,6 +123,8 @@ class Live(Source):
         super().decide(state, inputs)
         if state is None and WARMING_UP in inputs.notes:
             raise DataError(f"{WARMING_UP} No book was started on {self.history!r}.")
+        if state is None and inputs.targets is None and inputs.orders is None:
+            raise DataError("The rules made no decision, so no book was started. Try another day.")
 
     def _prices(self, state: State | None, day: str, seed: float, late: list[Adjustment]) -> Inputs:
         inputs = super()._prices(state, day, seed, late)
