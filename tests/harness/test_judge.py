@@ -446,3 +446,13 @@ def test_wild_but_real_returns_are_not_taken_for_prices():
     assert tb.judge(at(wild, 299, -1.0), benchmark).days == 300
     with pytest.raises(DataError, match="like prices"):
         tb.judge(wild.clip(-0.7) * 1.2, benchmark)
+
+
+def test_the_sharpe_gap_interval_is_the_middle_of_its_draws():
+    returns, benchmark = world([1.0], 300)
+    pair = np.column_stack([returns.v0, benchmark])
+    counts = resample_own(pair[:, :1] - pair[:, 1:])[1].counts.astype(int)
+    drawn = [pair.repeat(days, axis=0) for days in counts]
+    gaps = [np.subtract(*(x.mean(axis=0) / x.std(axis=0))) * 252**0.5 for x in drawn]
+    interval = tb.judge(returns, benchmark).sharpe_gap_interval
+    assert interval == pytest.approx(np.percentile(gaps, [2.5, 97.5]))
