@@ -44,7 +44,7 @@ def compare(paper_book: Path, shadow_book: Path) -> pd.DataFrame:
     if len(table) and shadow_book.exists() and (shadow := read_status(shadow_book)).seed:
         navs = shadow.closes.nav
         # The backtest opens at the first day's close, so an older book joins it there.
-        start = navs.get(table.index[0]) if shadow.first_day < paper.first_day else shadow.seed
+        start = navs.get(table.index[0]) if shadow.dates[0] < paper.dates[0] else shadow.seed
         if start:
             table.insert(1, "shadow", navs * paper.seed / start)
     return table
