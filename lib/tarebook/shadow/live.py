@@ -6,7 +6,6 @@ from datetime import date
 from math import isnan
 
 import numpy as np
-from pydantic import NonNegativeFloat
 
 from tarebook.data import clock, pulls, quotes, snapshots, specs
 from tarebook.errors import DataError
@@ -17,10 +16,8 @@ from tarebook.market.market import Market
 from tarebook.shadow.cycle import by_name, in_order
 from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
 from tarebook.shadow.source import WARMING_UP, Source
-from tarebook.workspace.files import Strict, read_toml
-from tarebook.workspace.folders import require_workspace
+from tarebook.workspace.events import how_to_confirm, how_to_delist, read_events
 
-EVENTS_FILE = "events.toml"
 # A move within this share of 3 for 2, or of any whole ratio from 2, looks like a split.
 SPLIT_LIKENESS = 0.05
 # A suspect stays one until its price is back within this factor of its last good mark.
@@ -30,13 +27,6 @@ REAL_MOVE_DAYS = 30
 
 class StaleData(DataError):
     """History or quotes that are too old to act on."""
-
-
-class Events(Strict):
-    """What only the user can tell a forward book: cash paid a share, and the day of a move."""
-
-    delisted: dict[str, NonNegativeFloat] = {}  # noqa: RUF012
-    real_moves: dict[str, date] = {}  # noqa: RUF012
 
 
 def open_live(plan: Plan, day: str) -> "Live":
@@ -71,11 +61,6 @@ def open_history(plan: Plan) -> tuple[Market, Mapping[str, tuple[float, float]]]
     snapshots.cite(pull.snapshot)
     market = specs.load_market(plan, pull.snapshot, offline=True)
     return with_outages(market, read_events().delisted), pull.today
-
-
-def read_events() -> Events:
-    path = require_workspace().research / EVENTS_FILE
-    return read_toml(path, Events) if path.exists() else Events()
 
 
 def with_outages(market: Market, delisted: Iterable[str]) -> Market:
@@ -155,10 +140,7 @@ class Live(Source):
         out = missing[-1] & (wanted | np.isin(self.symbols, list(held)))
         inputs.outages = sorted({self.symbols[x] for x in out.nonzero()[0]} - set(inputs.delisted))
         for name in inputs.outages:
-            inputs.notes.append(
-                f"{name} has no close for yesterday. If it was delisted, add "
-                f'delisted."{name}" = CASH_A_SHARE to research/{EVENTS_FILE}.'
-            )
+            inputs.notes.append(f"{name} has no close for yesterday. {how_to_delist(name)}")
 
     def _set_aside_splits(self, state: State | None, inputs: Inputs) -> None:
         """Neither trade nor mark a price that has moved as an unannounced split would move it."""
@@ -197,8 +179,8 @@ class Live(Source):
             inputs.quotes[name] = inputs.quotes[name]._replace(problem="looks like a split")
             inputs.notes.append(
                 f"{name} went from {carried[-1]:g} to {marks[-1, column]:g}, which looks like an "
-                "unannounced split, so it is neither traded nor marked. If the move is real, add "
-                f'real_moves."{name}" = {inputs.day} to research/{EVENTS_FILE}.'
+                "unannounced split, so it is neither traded nor marked. "
+                + how_to_confirm(name, inputs.day)
             )
 
 
