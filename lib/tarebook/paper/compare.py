@@ -42,9 +42,9 @@ def compare(paper_book: Path, shadow_book: Path) -> pd.DataFrame:
     closes = paper.closes
     table = pd.DataFrame({"paper": closes.nav, "backtest": closes.expected_nav})
     if len(table) and shadow_book.exists() and (shadow := read_status(shadow_book)).seed:
-        navs = shadow.closes.nav
+        navs, older = shadow.closes.nav, str(shadow.first_day) < str(paper.first_day)
         # The backtest opens at the first day's close, so an older book joins it there.
-        start = navs.get(table.index[0]) if shadow.dates[0] < paper.dates[0] else shadow.seed
+        start = navs.get(table.index[0]) if older else shadow.seed
         if start:
             table.insert(1, "shadow", navs * paper.seed / start)
     return table
