@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -338,6 +339,48 @@ def test_a_month_runs_from_its_first_instant_to_the_next_ones(month):
 def test_nothing_is_left_of_no_cap_or_an_overspent_one():
     left = [usage.Budget("2027-04", cap, 0.5, 1).left_usd for cap in (None, 0.25, 2)]
     assert left == [0, 0, 1.5]
+
+
+def test_the_cheapest_paid_model_is_neither_a_free_one_nor_one_with_no_key(
+    workspace, provider, monkeypatch
+):
+    keyless = "openrouter:openai/gpt-5-mini"
+    configure(workspace, [PAID], cap=1, extra=f'other = ["{FREE}", "{keyless}", "{LOCAL}"]')
+    monkeypatch.delenv("OPENROUTER_API_KEY")
+    pay(provider, usage.HAIKU_ONLY_SHARE)
+    assert pay(provider, 0.01, "More").link == PAID
+
+
+def test_a_free_request_in_flight_holds_no_money(workspace, provider, rows):
+    configure(workspace, [LOCAL])
+    seen = []
+    provider.answer = lambda request: seen.extend(rows()) or "Fine."
+    llm.ask("Hello")
+    assert [(row["cost_usd"], row["worst_usd"]) for row in seen] == [(0, 0)]
+
+
+def test_one_failure_in_the_minute_does_not_give_up_on_a_link(workspace, provider, clock):
+    text = f'[requests_per_minute]\nlocal = 2\n[chains]\ndefault = ["{LOCAL}"]'
+    (workspace.research / "llm.toml").write_text(text)
+    provider.queue(Scripted(status=500))
+    for n in range(3):
+        with suppress(llm.NoReply):
+            llm.ask(f"Call {n}")
+    assert (len(provider.requests), len(clock.slept)) == (3, 1)
+
+
+def test_a_missing_extra_costs_nothing(workspace, provider, monkeypatch):
+    configure(workspace, [PAID], cap=1)
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    with pytest.raises(llm.NoReply, match=r"(?s)\$0.0000 spent.*tarebook\[llm\]"):
+        llm.ask("Hello")
+
+
+def test_a_model_listed_with_only_an_input_rate_has_no_price(workspace, provider):
+    configure(workspace, ["google:gemini-embedding-001"], cap=1)
+    file = workspace.research / "llm.toml"
+    file.write_text(file.read_text().replace("tier = true", "tier = false"))
+    assert "price is unknown" in refusal("Hello")
 
 
 def test_a_damaged_store_stops_the_call(workspace, provider):
