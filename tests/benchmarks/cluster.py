@@ -9,8 +9,8 @@ import sys
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Timer
-from time import perf_counter
+from threading import Thread
+from time import perf_counter, sleep
 
 from distributed import Client, LocalCluster
 
@@ -42,6 +42,12 @@ def timed(label, work):
     return result, seconds
 
 
+def kill_at(process, ledger, size):
+    while not ledger.exists() or ledger.stat().st_size < size:
+        sleep(0.1)
+    os.kill(process, signal.SIGKILL)
+
+
 def main(variants):
     market = tb.load(random_walks(5_000, 100))
     grid = {"lookback": range(42, 42 + variants // 50), "top": range(1, 51)}
@@ -56,7 +62,8 @@ def main(variants):
         serial, alone = sweep("One process", 1)
         run, _ = timed("  one more backtest", lambda: tb.backtest("momentum", market))
         verdict, _ = timed("  its verdict", lambda: tb.judge(run))
-        print(f"  {verdict.trials:,} trials in {current_ledger().path.stat().st_size / 1e6:.0f} MB")
+        size = current_ledger().path.stat().st_size
+        print(f"  {verdict.trials:,} trials in {size / 1e6:.0f} MB")
     with new_workspace():
         returns, seconds = sweep("This machine's cores", None)
         assert returns.equals(serial)
@@ -71,8 +78,9 @@ def main(variants):
             assert returns.equals(serial)
             print(f"  speed-up {alone / seconds:.2f}")
         victim = min(client.run(os.getpid).values())
-        Timer(seconds / 2, os.kill, (victim, signal.SIGKILL)).start()
         with new_workspace():
+            halfway = (victim, current_ledger().path, size / 2)
+            Thread(target=kill_at, args=halfway, daemon=True).start()
             returns, seconds = sweep("Two workers, one killed midway", cluster.scheduler_address)
             assert victim not in client.run(os.getpid).values()
             assert returns.equals(serial)
