@@ -4,7 +4,6 @@ import pytest
 from typer.testing import CliRunner
 
 from tarebook.cli.main import app
-from tarebook.data import snapshots
 from tarebook.data.cost_tables import read_costs
 from tests.data.test_spreads import QUOTES, bounce
 from tests.markets import long
@@ -77,6 +76,24 @@ def test_only_a_universe_may_have_names_that_yahoo_lacks(served, workspace):
     assert "ADX: Yahoo has no such" in str(data("pull", "--spec", "funds").exception)
 
 
+def test_funds_that_yahoo_has_dropped_stop_neither_a_pull_nor_a_run(served, workspace):
+    (workspace.research / "universes" / "funds.toml").write_text(
+        '[nav_tickers]\nADX = "XADEX"\nA = "XAX"\nGONE = "XGONEX"\nSTUB = "XSTUBX"\n'
+    )
+    stub = served.answer("GET", "/v8/finance/chart/A", {}, {}, b"")[1]
+    stub["chart"]["result"][0] = {
+        "meta": stub["chart"]["result"][0]["meta"],
+        "indicators": {"quote": [{}], "adjclose": [{}]},
+    }
+    served.replies["STUB"] = stub
+    ran = data("pull")
+    assert ran.exit_code == 0, ran.exception
+    assert ran.stdout.endswith("Yahoo does not have them: GONE, STUB, XAX.\n")
+    ran = CliRunner().invoke(app, ["backtest", "funds"])
+    assert ran.exit_code == 0, ran.exception
+    assert "STUB has no prices" in ran.stdout
+
+
 def test_offline_pull_asks_nothing(served):
     assert "nothing is stored" in str(data("pull", "A", "--offline").exception)
     assert served.requests == []
@@ -87,11 +104,11 @@ def test_offline_pull_asks_nothing(served):
     assert served.requests == []
 
 
-def test_a_delisting_is_recorded(served):
+def test_a_delisting_is_recorded(served, workspace):
     result("pull")
     del served.tables["A"]
-    name = result("pull", "--delisted", "a")["snapshot"]
-    assert snapshots.read_header(name).entries["A"].status.delisted
+    assert 'add delisted."A"' in str(data("pull").exception)
+    (workspace.research / "events.toml").write_text("delisted.A = 10")
     assert result("pull")["failures"] == {}
 
 

@@ -73,6 +73,7 @@ PROVED = {
     "100x dividend": damaged(PAID_ROW, "dividend", 100),
     "dividend repeated after": repeated_dividend(1),
     "dividend repeated before": repeated_dividend(-2),
+    "dividend repeated, alone": repeated_dividend(1).drop(columns="adj_close"),
     "100x open": damaged(50, "open", 100),
     "100x high": damaged(50, "high", 100),
 }
@@ -154,7 +155,7 @@ def test_a_fault_stops_only_its_symbol_and_its_days():
         {"close": [100, 60, 60], "split": [1, 2, 1]},
         {"close": [100, np.nan, 50], "split": [1, 2, 1]},
         {"close": [1.16, 1.16, 18.08], "split": [1, 1, 0.05]},
-        {"close": [10, 10, 10], "dividend": [0, 1, 1]},
+        {"close": [10, 9, 8], "dividend": [0, 1, 1]},
         {"close": [10, 10, 6], "dividend": [0, 0, 4]},
         {"close": [10, 5, 10], "nav": [10, 10, 10]},
     ],
@@ -189,7 +190,7 @@ def test_a_crash_only_warns():
         (
             "counted twice",
             {"close": 100, "dividend": [0, 1, 1, 1]},
-            {"close": 100, "dividend": [0, 1, 1, 0]},
+            {"close": [100, 99, 98, 98], "dividend": [0, 1, 1, 0]},
         ),
         (
             "false dividend",
@@ -241,6 +242,21 @@ def test_a_huge_dividend_that_the_price_never_paid_stops_the_run(workspace):
     table = wide(close=[100, 100, 100], dividend=[0, 0, 100 * HUGE_YIELD + 1])
     add_lines(workspace, tb.load(table), 0)
     assert earned(tb.load(table)) == pytest.approx([1])
+
+
+@pytest.mark.parametrize(
+    ("dividend", "paid"),
+    [([0, 1, 1, 0], [1]), ([0, 1, 0, 0, 0, 0, 1], [1, 1]), ([0, 1, 1.5], [1, 1.5])],
+)
+def test_only_the_same_amount_within_days_is_a_repeat(dividend, paid):
+    assert tb.load(wide(close=100, dividend=dividend)).actions.cash.tolist() == paid
+
+
+def test_a_repeat_that_adj_close_has_and_the_close_lacks_stops_the_run(workspace):
+    table = wide(close=[100, 100, 96, 96], dividend=[0, 0, 4, 4], adj_close=[92, 92, 92, 96])
+    assert kinds(tb.load(table), "fault") == ["counted twice"]
+    add_lines(workspace, tb.load(table), 0)
+    assert earned(tb.load(table)) == pytest.approx([1, 1])
 
 
 def test_a_spin_off_entered_as_both_split_and_dividend_is_earned_once():

@@ -132,7 +132,7 @@ def test_todays_action_is_what_tomorrows_history_will_say(yahoo, set_clock):
     assert (pulled.today, actions.ratio.tolist(), actions.cash.tolist()) == ({}, [2], [2])
 
 
-def test_a_delisting_takes_the_users_word_or_yahoos_own_history(yahoo, evening):
+def test_a_delisting_takes_the_users_word_or_yahoos_own_history(yahoo, evening, workspace):
     prices = 10 + np.arange(20) / 100
     yahoo.serve(long(A={"close": prices}, B={"close": prices[:3]}, ENDED={"close": prices[:3]}))
     evening(3 + DELISTED_AFTER_DAYS - 1)
@@ -144,8 +144,30 @@ def test_a_delisting_takes_the_users_word_or_yahoos_own_history(yahoo, evening):
     symbols = ["A", "B", "ENDED"]
     assert pull(symbols).failures == {"B": feed.NOT_FOUND}
     assert findings(tb.load("yahoo", symbols=symbols)) == [("warning", "B"), ("fault", "B")]
-    assert pull(["B"], delisted=["B"]).failures == pull(symbols).failures == {}
+    (workspace.research / "events.toml").write_text("delisted.B = 10")
     assert findings(tb.load("yahoo", symbols=symbols)) == []
+    assert pull(symbols).failures == {}
+    (workspace.research / "events.toml").unlink()
+    assert 'add delisted."B"' in tb.load("yahoo", symbols=symbols).findings[1].message
+
+
+def test_workspaces_that_share_a_home_keep_each_others_snapshots(
+    yahoo, evening, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TAREBOOK_HOME", str(tmp_path / "shared" / "home"))
+    for root in ("one", "two", "three"):
+        (tmp_path / root / "reports").mkdir(parents=True)
+    evening(1)
+    names = []
+    for price, root in enumerate(["one", "one", "two", "three"], 1):
+        monkeypatch.chdir(tmp_path / root)
+        yahoo.serve(long(A={"close": [price]}))
+        names.append(pull(["A"]).snapshot)
+    cited, loose, moved, _ = names
+    (tmp_path / "one" / "reports" / "study.md").write_text(cited)
+    (tmp_path / "two").rename(tmp_path / "elsewhere")
+    assert shelf.prune(keep=0) == [loose]
+    assert [tb.load(name).close.item() for name in (cited, moved)] == [1, 3]
 
 
 def test_yahoo_is_asked_once_a_close_and_only_for_what_is_due(yahoo, set_clock):

@@ -11,6 +11,7 @@ import tarebook as tb
 from tarebook.data import tables
 from tarebook.data.tables import days, numbers, read_table, times
 from tarebook.errors import DataError
+from tests.markets import eventful
 
 CLEAN = "date,symbol,close\n2021-03-12,NA,1200.5\n2021-03-15,NA,1201.25\n2021-03-15,TRUE,3.125\n"
 EXPECTED = {"NA": [1200.5, 1201.25], "TRUE": [np.nan, 3.125]}
@@ -51,6 +52,16 @@ SPELLINGS = {
     "unix": CLEAN.replace("2021-03-12", "1615559400").replace("2021-03-15", "1615815000000"),
     "wide": "Prices\nDay,NA,TRUE,Remarks\n2021-03-12,1200.5,n/a,fine\n2021-03-15,1201.25,3.125,\n",
     "wide, counted": ",date,NA,TRUE\n0,2021-03-12,1200.5,\n1,2021-03-15,1201.25,3.125\n",
+    "wide, counted, any heading": ",index,NA,TRUE\n0,2021-03-12,1200.5,\n"
+    "1,2021-03-15,1201.25,3.125\n",
+    "counted from far on": ",symbol,time,close\n44000,NA,2021-03-12,1200.5\n"
+    "44001,NA,2021-03-15,1201.25\n44002,TRUE,2021-03-15,3.125\n",
+    "wide, set in": ",,,NA,TRUE\n,,2021-03-12,1200.5,#N/A N/A\n,,2021-03-15,1201.25,3.125\n",
+    "full width": CLEAN.replace("12", "\uff11\uff12"),
+    "run together": CLEAN.replace("2021-03-12", "12mar2021").replace("2021-03-15", "15MAR2021"),
+    "serials with times": CLEAN.replace("2021-03-12", "44267.6667").replace(
+        "2021-03-15", "44270.9"
+    ),
     "yfinance": "Price,Close,Close\nTicker,NA,TRUE\nDate,,\n2021-03-12,1200.5,\n"
     "2021-03-15,1201.25,3.125\n",
 }
@@ -73,6 +84,28 @@ def test_excel_parquet_and_gzip_read_as_the_clean_file():
         assert_clean(tb.load(name))
 
 
+@pytest.mark.parametrize("two_levels", [False, True])
+def test_a_wide_table_is_found_anywhere_on_its_sheet(two_levels):
+    frame = tb.load(saved(CLEAN)).table().rename_axis(None)
+    if two_levels:
+        frame = pd.concat({"Close": frame, "Open": frame}, axis=1).rename_axis("Date")
+    frame.to_excel("prices.xlsx", startrow=3, startcol=2)
+    assert_clean(tb.load("prices.xlsx"))
+
+
+def test_numbers_saved_by_pandas_come_back_bit_for_bit():
+    frame = eventful(60, 3)
+    for options in ({}, {"sep": ";", "decimal": ","}):
+        frame.to_csv("prices.csv", **options)
+        assert tb.load("prices.csv").fingerprint == tb.load(frame).fingerprint
+
+
+@pytest.mark.parametrize("ticker", ["TIME", "TIC", "VOL", "NAME"])
+def test_a_ticker_that_could_name_a_field_stays_a_ticker(ticker):
+    frame = pd.DataFrame({"A": [1.5], ticker: [2.5]}, pd.to_datetime(["2021-03-01"]))
+    assert tb.load(saved(frame.to_csv())).symbols == tb.load(frame).symbols == ("A", ticker)
+
+
 def test_a_workbook_with_two_tables_is_refused():
     with pd.ExcelWriter("prices.xlsx") as book:
         for name in "AB":
@@ -91,7 +124,10 @@ def test_a_workbook_with_two_tables_is_refused():
         ("date,A\n2021-03-01,1\n,2\n", "row 3.*has no date"),
         ("date;A\n2021-03-01;1,234\n", "row 2.*decimal or a thousands comma"),
         ("date,A\n2021-03-01,1.5\n2021-03-02,about 2\n", "row 3, column A: 'about 2' is not"),
-        ("date,A\n2021-03-01,1.5\n2021-03-02,\uff12\n", "row 3.*is not a number"),
+        ("date,A\n2021-03-01,1.5\n2021-03-02,\u0662\n", "row 3.*is not a number"),
+        ("date,A,B\n2021-03-01,1.5,#REF!\n", "row 2, column B: '#REF!' is not"),
+        ("date;A\n2021-03-01;995\n2021-03-02;1.010\n", "row 3.*decimal or a thousands point"),
+        ("\n2021-03-01,1.5,7\n2021-03-02,1.6,8\n", "row 2 has values, and no headings"),
         ("date,A\n2021-03-01,999.5\n2021-03-02,1,000.5\n", "row 3 has a value under no heading"),
         (CLEAN + "2021-03-12,NA,1200.6\n", "NA: rows 2 and 5 .* 2021-03-12.*Delete"),
         (CLEAN + "2021-03-16,,1\n", "row 5, has no symbol"),
@@ -157,6 +193,7 @@ def test_times_keep_their_zone_or_their_lack_of_one():
     zoned = times(pd.Series(["2024-01-02 10:00-05:00", "2024-01-02T16:00:00Z"]), "here")
     assert zoned.tolist() == [pd.Timestamp(f"2024-01-02 {hour}:00Z") for hour in (15, 16)]
     assert times(pd.Series(["1704207600"]), "here")[0] == zoned[0]
+    assert times(pd.Series([45293.375]), "here")[0] == pd.Timestamp("2024-01-02 09:00")
     assert times(pd.Series(zoned), "here").equals(zoned)
     assert times(pd.Series(["13/01/2024 4:30 PM"]), "here")[0] == pd.Timestamp("2024-01-13 16:30")
     with pytest.raises(DataError, match=r"row 1.*no time zone"):

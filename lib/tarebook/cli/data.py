@@ -21,28 +21,23 @@ SpecsOption = Annotated[list[str] | None, typer.Option("--spec", help="Take this
 def pull(
     symbols: Symbols = None,
     specs: SpecsOption = None,
-    delisted: Annotated[
-        list[str] | None,
-        typer.Option(help="Record that this symbol's stored history is all of it."),
-    ] = None,
     afresh: Annotated[bool, typer.Option("--afresh", help="Ignore stored history.")] = False,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Fetch Yahoo's history into a snapshot, and list revisions."""
     from tarebook.data import pulls, yahoo
+    from tarebook.workspace.events import how_to_delist
 
-    ended = [symbol.upper() for symbol in delisted or ()]
-    wanted, required, nav_tickers = _wanted([*(symbols or ()), *ended], specs)
+    wanted, required, nav_tickers = _wanted(symbols, specs)
     only = () if offline else None
-    pulled = pulls.pull(wanted, nav_tickers, only=only, delisted=ended, afresh=afresh)
+    pulled = pulls.pull(wanted, nav_tickers, only=only, afresh=afresh)
     absent = [symbol for symbol in wanted if symbol not in pulled.last_day]
     failures = dict.fromkeys(absent, "nothing is stored") if offline else pulled.failures
-    unknown = [
-        symbol
-        for symbol in absent
-        if failures.get(symbol) == yahoo.NOT_FOUND and symbol not in required and pulled.snapshot
-    ]
+    gone = [ticker for ticker, why in failures.items() if why in yahoo.GONE]
+    stored = [ticker for ticker in gone if ticker in pulled.last_day]
+    # A universe's names and NAV tickers outlive their listings.
+    unknown = [ticker for ticker in gone if pulled.snapshot and ticker not in (*stored, *required)]
     revised = [revision.message for revision in pulled.revisions]
     lines = ["No snapshot was made."]
     if pulled.snapshot:
@@ -55,7 +50,7 @@ def pull(
     if reasons := {ticker: why for ticker, why in failures.items() if ticker not in unknown}:
         advice = "Any stored history was kept. Check the symbols, or pull again later."
         lines = ["Some symbols were not fetched.", *pulls.describe_failures(reasons), advice]
-        raise TarebookError("\n".join(lines))
+        raise TarebookError("\n".join([*lines, *map(how_to_delist, stored)]))
 
 
 @data.command("snapshots")

@@ -34,7 +34,8 @@ def splits_are_applied(sheet: Sheet, declared: str | None) -> bool:
                 telling[applied].append(f"{history.symbol} on {history.dates[row]}")
             elif "adj_close" in history.values:
                 gap = growth[seen] / history.growth(history.values["adj_close"])[seen]
-                slight += [size(gap) < size(gap * split[row])] if gap > 0 else []
+                if gap > 0:
+                    slight.append(size(gap) < size(gap * split[row]))
     counts = len(telling[True]), len(telling[False])
     if min(counts) > MAX_DISSENT * sum(counts):
         raise DataError(

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 
 from tarebook.errors import DataError
 
-MISSING = ("", ".", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")  # noqa: RUF001
+DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
+# Bloomberg writes "#N/A N/A".
+MISSING = ("", ".", *DASHES, "na", "n/a", "#n/a", "#n/an/a", "nan", "null", "none")
 MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
 EXCEL_DAY_ZERO = pd.Timestamp("1899-12-30")
 # A number whose decimal mark is D, with its thousands perhaps grouped by G.
@@ -19,6 +21,8 @@ _NUMBERS = {
     ".": _NUMBER.replace("D", r"\.").replace("G", ","),
     ",": _NUMBER.replace("D", ",").replace("G", r"\."),
 }
+_EXCEL_SERIAL = r"[1-6][0-9]{4}(\.[0-9]*)?"
+_WITH_MONTH_NAME = r"([A-Za-z]+,? )?(\d+\W*[A-Za-z]{3,}\W*|[A-Za-z]{3,}\W*\d+\W+)\d+"
 _CLOCK = r"[T ,]+\d{1,2}:\d\d.*"
 
 
@@ -27,6 +31,8 @@ def numbers(column: pd.Series, where: str) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
     text, usual = column.astype(str), column.attrs.get("decimal")
+    if usual is None and "decimal" in column.attrs:
+        _refuse_points_among_integers(column, text, where)
     if usual != ",":
         try:
             return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
@@ -46,6 +52,13 @@ def numbers(column: pd.Series, where: str) -> np.ndarray:
     return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False) * scale
 
 
+def _refuse_points_among_integers(column: pd.Series, text: pd.Series, where: str) -> None:
+    """In a file that does not show its decimal mark, 1.010 after 995 may be a thousand and ten."""
+    grouped, short = text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}"), text.str.fullmatch(r"\d{3}")
+    if grouped.any() and short.any() and (grouped | short | text.isna()).all():
+        _refuse(column, grouped, where, "could have a decimal or a thousands point", "1234.5")
+
+
 def numeric_columns(table: pd.DataFrame, where: str) -> dict[str, np.ndarray]:
     """Each column as numbers, by its name. A column of remarks, with no digit, is left out."""
     found = {}
@@ -55,7 +68,8 @@ def numeric_columns(table: pd.DataFrame, where: str) -> dict[str, np.ndarray]:
         try:
             found[name] = numbers(column, where)
         except DataError:
-            if column.astype(str).str.contains(r"\d").any():
+            # A spreadsheet's #REF! stands where a number should.
+            if column.astype(str).str.contains(r"\d|^#").any():
                 raise
     if not found:
         raise DataError(f"{where} has no column of numbers beside its dates.")
@@ -70,7 +84,7 @@ def decimal_mark(text: pd.Series) -> str | None:
 
 
 def _bare(text: pd.Series) -> pd.Series:
-    text = text.str.lower().str.replace("[\\s\u00a0\u202f$€£¥%'\u2019]", "", regex=True)
+    text = text.str.normalize("NFKC").str.lower().str.replace("[\\s$€£¥%'\u2019]", "", regex=True)
     text = text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
     return text.mask(text.isin(MISSING))
 
@@ -84,7 +98,7 @@ def days(column: pd.Series, where: str) -> np.ndarray:
     if column.dtype.kind == "M":
         return pd.DatetimeIndex(column).tz_localize(None).to_numpy().astype("datetime64[D]")
     codes, written = pd.factorize(column)
-    text = pd.Series([str(cell).strip() for cell in written], dtype=str)
+    text = pd.Series([str(cell).strip() for cell in written], dtype=str).str.normalize("NFKC")
     text = text.str.replace(_CLOCK, "", regex=True).str.replace(r"^(\d+)\.0*$", r"\1", regex=True)
     found = _plain_dates(text)
     unordered = text[text.str.fullmatch(r"\d{1,2}([-/.] ?)\d{1,2}[-/.] ?(\d\d|\d{4})")]
@@ -112,12 +126,10 @@ def _plain_dates(text: pd.Series) -> pd.Series:
         r"\d{4}-?\d\d": lambda cells: (
             parsed(cells.str.replace("-", ""), "%Y%m") + pd.offsets.MonthEnd(0)
         ),
-        r"[1-6]\d{4}": lambda cells: EXCEL_DAY_ZERO + pd.to_timedelta(cells.astype(int), "D"),
+        _EXCEL_SERIAL: _from_serials,
         r"\d{9,10}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="s"),
         r"\d{12,13}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="ms"),
-        r"(\pL+,? )?(\d+\W*\pL{3,}|\pL{3,}\W*\d+)\W+\d+".replace(r"\pL", "[A-Za-z]"): (
-            lambda cells: parsed(cells, "mixed")
-        ),
+        _WITH_MONTH_NAME: lambda cells: parsed(cells, "mixed"),
     }
     found = pd.Series(pd.NaT, text.index, "datetime64[us]")
     for pattern, reader in readers.items():
@@ -127,6 +139,11 @@ def _plain_dates(text: pd.Series) -> pd.Series:
         if fits.all():
             break
     return found
+
+
+def _from_serials(text: pd.Series) -> pd.Series:
+    """Excel counts days, and keeps the time as their fraction."""
+    return (EXCEL_DAY_ZERO + pd.to_timedelta(text.astype(float), "D")).dt.round("ms")
 
 
 def _readings(text: pd.Series) -> list[pd.Series]:
@@ -156,6 +173,8 @@ def times(column: pd.Series, where: str) -> pd.DatetimeIndex:
     if column.dtype.kind == "M" and column.notna().all():
         return pd.DatetimeIndex(column)
     text = column.astype(str).str.strip()
+    if text.str.fullmatch(_EXCEL_SERIAL).all():
+        return pd.DatetimeIndex(_from_serials(text))
     clock = text.str.extract(f"({_CLOCK})", expand=False).fillna("00:00").str.lstrip("T ,")
     if text.str.fullmatch(r"\d{9,13}").all() and len(text):
         unit = "ms" if text.str.len().max() > 10 else "s"

@@ -69,8 +69,14 @@ def read_corrections(path: str | Path | None) -> dict[str, list[Correction]]:
         )
         # A line pasted twice must not multiply twice.
         same = found.setdefault(spelling(row["symbol"].strip()), [])
-        same += [] if any(repr(entry[1:7]) == repr(other[1:7]) for other in same) else [entry]
+        if _effect(entry) not in map(_effect, same):
+            same.append(entry)
     return found
+
+
+def _effect(entry: Correction) -> str:
+    """As text, in which NaN equals NaN."""
+    return repr(entry._replace(line=0, reason=""))
 
 
 def correct(history: History, corrections: list[Correction]) -> None:

@@ -14,7 +14,7 @@ BAR = ("open", "high", "low", "close")
 # What a row holds when nothing happened.
 NO_ACTION = {"dividend": 0.0, "capital_gain": 0.0, "split": 1.0}
 CORRECTIONS_FILE = "research/corrections.csv"
-DAYS_LISTED = 5
+MAX_LISTED = 5
 
 Severity = Literal["note", "warning", "corrected", "fault"]
 
@@ -103,7 +103,8 @@ class History:
         """Record a finding, unless `rows` is empty. "{days}" in the text lists their dates."""
         if rows is None:
             self.flags.append(Flag(severity, kind, text, None, None))
-        elif len(dates := self.dates[np.atleast_1d(rows)]):
+        elif np.size(rows):
+            dates = self.dates[np.atleast_1d(rows)]
             text = text.replace("{days}", listed(dates))
             self.flags.append(Flag(severity, kind, text, dates[0], dates[-1]))
 
@@ -158,5 +159,5 @@ def size(ratio: Any) -> Any:
 
 def listed(items: Any) -> str:
     """The first few, and how many more there are."""
-    more = len(items) - DAYS_LISTED
-    return ", ".join(map(str, items[:DAYS_LISTED])) + (f" and {more:,} more" if more > 0 else "")
+    more = len(items) - MAX_LISTED
+    return ", ".join(map(str, items[:MAX_LISTED])) + (f" and {more:,} more" if more > 0 else "")

@@ -1,5 +1,6 @@
 """Find each symbol's rows in a table, whether it is long, wide or has two levels of columns."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -31,6 +32,8 @@ _SPELLINGS = {
 ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases}
 _PRICES = {"close", "adj_close"}
 UNNAMED = "asset"
+# What an index with no name is called in a file, and once pandas has read it back.
+UNNAMED_KEYS = ("", "unnamed_0")
 MAX_SYMBOLS = 20_000
 MAX_VALUES = 300_000_000
 
@@ -82,8 +85,12 @@ def split_dates(table: pd.DataFrame, where: str) -> tuple[np.ndarray, pd.DataFra
         table = table.rename_axis(order).reset_index()
     elif key(table.index.name) in SYMBOL_NAMES:
         table = table.reset_index()
+    if _starts_with_row_numbers(table):
+        table = table.iloc[:, 1:]
     keys = [key(label) for label in _levels(table)[0]]
-    named = [keys.index(name) for name in DATE_NAMES if name in keys]
+    # An index saved with no name holds the dates, even beside the ticker TIME.
+    preferred = (*(name for name in DATE_NAMES if name != "time"), *UNNAMED_KEYS, "time")
+    named = [keys.index(name) for name in preferred if name in keys]
     counted = pd.api.types.is_integer_dtype(table.index) and key(table.index.name) not in DATE_NAMES
     if "date" not in keys and not counted:
         return days(table.index.to_series(name="date"), where), table
@@ -92,6 +99,15 @@ def split_dates(table: pd.DataFrame, where: str) -> tuple[np.ndarray, pd.DataFra
         raise DataError(f"{where} has no dates. Put them in its index, or in a date column.")
     rest = table.drop(columns=table.columns[at])
     return days(table.iloc[:, at], where), rest
+
+
+def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
+    first, *others = map(key, table.columns)
+    if first not in UNNAMED_KEYS or not others:
+        return False
+    # With no other column for dates, five digits may be Excel's date, and six a month.
+    digits = r"\d+" if set(others) & set(DATE_NAMES) else r"\d{1,4}"
+    return bool(re.fullmatch(digits, str(table.iloc[0, 0])))
 
 
 def _levels(table: pd.DataFrame) -> list[pd.Index]:
@@ -110,11 +126,12 @@ def _two_levels(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[
 
 
 def _wide(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[History]:
-    keys = set(keyed(table[:0], ALIASES).columns)
-    if keys & {"symbol", "volume"} or keys >= {"open", "high", "low"} or not keys:
+    # Aliases are left alone, as TIC and VOL may be tickers.
+    keys = set(map(key, table.columns))
+    if keys & {"symbol", "ticker", "volume"} or keys >= {"open", "high", "low"} or not keys:
         require(table.rename(columns=key), ["close"], where)
     # A saved row number is not a symbol.
-    table = table.drop(columns=[name for name in ("", "Unnamed: 0") if name in table.columns])
+    table = table.loc[:, [key(label) not in UNNAMED_KEYS for label in table.columns]]
     for symbol, close in numeric_columns(table, where).items():
         yield _in_order(History(symbol, dates, {"close": close}), table.index, where)
 

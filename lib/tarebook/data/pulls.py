@@ -15,6 +15,7 @@ from tarebook.data.snapshots import History, Status
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.market.market import Finding
+from tarebook.workspace.events import how_to_delist, read_events
 
 NOT_FETCHED = "not fetched"
 NOT_PULLED = "it was left out of later pulls"
@@ -44,7 +45,6 @@ def pull(
     *,
     now: datetime | None = None,
     only: Iterable[str] | None = None,
-    delisted: Iterable[str] = (),
     afresh: bool = False,
 ) -> Pull:
     """Fetch the symbols, or `only` some of them, and snapshot them all.
@@ -52,7 +52,7 @@ def pull(
     One that fails keeps its stored history. A kill or a full disk leaves the last snapshot in use.
     """
     wanted, now, result = sorted(set(symbols)), now or clock.now(), Pull()
-    asked, delisted = wanted if only is None else sorted(set(only)), set(delisted)
+    asked = wanted if only is None else sorted(set(only))
     yahoo.require_tickers(wanted)
     with shelf.lock():
         newest = shelf.read_newest()
@@ -71,9 +71,8 @@ def pull(
         for symbol, history in histories.items():
             if through[symbol] < latest and not history.status.failure:
                 history = _with_status(history, failure=NOT_PULLED)
-            if symbol in delisted or history.status.delisted:
-                history = _with_status(history, delisted=True)
-                result.failures.pop(symbol, None)
+            if symbol in result.failures and _is_delisted(symbol, history.status):
+                del result.failures[symbol]
             if len(history.bars):
                 result.last_day[symbol] = as_day(history.bars["close"].last_valid_index())
             elif afresh:
@@ -100,13 +99,14 @@ def open_prices(
     table, entries = snapshots.read(source, wanted)
     lacking = {symbol: entry.status.failure for symbol, entry in entries.items() if not entry.rows}
     # Past members of an index are often unknown to Yahoo. Any other hole would pass for one.
-    if table.empty or set(lacking.values()) - {yahoo.NOT_FOUND}:
+    if table.empty or set(lacking.values()).difference(yahoo.GONE):
         raise _no_prices(lacking or dict.fromkeys(wanted or (), f"it is not in {source}"))
     findings = [
         finding
         for symbol, entry in entries.items()
         for finding in _findings(symbol, entry.status, table)
     ]
+    shelf.note_use(source)
     table["symbol"] = table["symbol"].cat.remove_categories(list(lacking))
     return table if table["nav"].notna().any() else table.drop(columns="nav"), source, findings
 
@@ -116,15 +116,13 @@ def _current(symbols: list[str], nav_tickers: Mapping[str, str], offline: bool) 
     newest = shelf.read_newest()
     names = {newest[symbol].snapshot for symbol in symbols if symbol in newest}
     entries = {name: snapshots.read_header(name).entries for name in names}
-    last_close = "" if offline else _last_close(clock.now())
+    last_close = _last_close(clock.now())
     absent, due = [], []
     for symbol in symbols:
         status = entries[newest[symbol].snapshot][symbol].status if symbol in newest else None
         if status is None or nav_tickers.get(symbol, status.nav_ticker) != status.nav_ticker:
             absent.append(symbol)
-        elif newest[symbol].through < last_close or not (
-            offline or status.delisted or _is_final(status.failure or status.nav_failure)
-        ):
+        elif not offline and (newest[symbol].through < last_close or _may_recover(symbol, status)):
             due.append(symbol)
     if offline and absent:
         raise _no_prices(dict.fromkeys(absent, "it has not been pulled, and this run is offline"))
@@ -148,9 +146,9 @@ def _refreshed(
             result.failures[symbol] = CUT_SHORT
     if symbol in result.failures:
         result.failures.pop(nav_ticker or "", None)
-        if old.bars.empty and old.status.failure == yahoo.NOT_FOUND:
+        if old.bars.empty and old.status.failure in yahoo.GONE:
             # An outage does not turn a name that Yahoo never had into a hole in the data.
-            result.failures[symbol] = yahoo.NOT_FOUND
+            result.failures[symbol] = old.status.failure
         return _with_status(old, failure=result.failures[symbol])
     if today != yahoo.Action():
         result.today[symbol] = today
@@ -178,7 +176,16 @@ def _with_status(history: History, **changes: Any) -> History:
 
 def _is_final(failure: str | None) -> bool:
     """Whether asking again before the next close would get the same answer."""
-    return failure in (None, yahoo.NOT_FOUND)
+    return failure is None or failure in yahoo.GONE
+
+
+def _may_recover(symbol: str, status: Status) -> bool:
+    return not (_is_final(status.failure or status.nav_failure) or _is_delisted(symbol, status))
+
+
+def _is_delisted(symbol: str, status: Status) -> bool:
+    """By Yahoo's own history, or on the user's word."""
+    return status.delisted or symbol in read_events().delisted
 
 
 def _cut_short(old: pd.Series, new: pd.Series) -> bool:
@@ -192,7 +199,7 @@ def _findings(symbol: str, status: Status, table: pd.DataFrame) -> Iterable[Find
     if status.nav_failure:
         message = f"The NAVs of {symbol} ({status.nav_ticker}) are not fresh: {status.nav_failure}."
         yield Finding("warning", "NAV not fetched", message, symbol)
-    if not status.failure or status.delisted:
+    if not status.failure or _is_delisted(symbol, status):
         return
     priced = table["date"][(table["symbol"] == symbol) & table["close"].notna()]
     if priced.empty:
@@ -205,8 +212,8 @@ def _findings(symbol: str, status: Status, table: pd.DataFrame) -> Iterable[Find
     if len(later) >= DELISTED_AFTER_DAYS:
         message = (
             f"{symbol} has not been fetched since {last:%Y-%m-%d}, and a backtest would sell it as "
-            "delisted. Run `tarebook data pull` again, or end the run on that day. If it really "
-            f"was delisted, run `tarebook data pull --delisted {symbol}`."
+            "delisted. Run `tarebook data pull` again, or end the run on that day. "
+            + how_to_delist(symbol)
         )
         yield Finding("fault", NOT_FETCHED, message, symbol, later[DELISTED_AFTER_DAYS - 1])
 

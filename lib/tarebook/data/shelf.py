@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from filelock import BaseFileLock, FileLock
@@ -59,8 +60,23 @@ def put(
             f"Cannot save a snapshot in {snapshots.folder()}: {cause}. The last good one is still "
             "in use. If the disk is full, `tarebook data prune` may free some of it."
         ) from None
+    note_use(name)
     prune()
     return name
+
+
+def note_use(name: str) -> None:
+    """Workspaces may share a TAREBOOK_HOME, so each signs for what it may go on to cite."""
+    root = snapshots.owner().root
+    path = snapshots.path_of(name).with_suffix(".users")
+    if snapshots.folder().parent != root / ".tarebook" and root not in _users(path):
+        # Nothing can be pruned from a folder that cannot be written.
+        with suppress(OSError), path.open("a", encoding="utf-8") as file:
+            print(root, file=file)
+
+
+def _users(path: Path) -> list[Path]:
+    return list(map(Path, path.read_text("utf-8").splitlines())) if path.exists() else []
 
 
 def names() -> list[str]:
@@ -73,11 +89,20 @@ def citations() -> dict[str, str]:
     """For each snapshot that must stay, one reason why."""
     reasons = {newest.snapshot: "the newest" for newest in read_newest().values()}
     reasons |= {path.stem: "a book" for path in snapshots.folder().glob("*.cited")}
-    root = snapshots.owner().root
-    for path in sorted(path for folder in FOLDERS for path in (root / folder).rglob("*")):
+    here = snapshots.owner().root
+    # The workspace in which the home lies does not sign, so that it is free to move.
+    roots = {here, snapshots.folder().resolve().parent.parent}
+    for path in snapshots.folder().glob("*.users"):
+        for root in _users(path):
+            roots.add(root)
+            if not root.is_dir():
+                reasons[path.stem] = f"{root}, which cannot be searched"
+    files = (path for root in roots for folder in FOLDERS for path in (root / folder).rglob("*"))
+    for path in sorted(files):
         if path.suffix in CITING_SUFFIXES and path.is_file():
+            shown = path.relative_to(here) if path.is_relative_to(here) else path
             for name in re.findall(snapshots.NAME.encode(), path.read_bytes()):
-                reasons[name.decode()] = path.relative_to(root).as_posix()
+                reasons[name.decode()] = shown.as_posix()
     return reasons
 
 
@@ -117,5 +142,6 @@ def prune(keep: int = KEPT_UNCITED) -> list[str]:
                 kept |= headers[name].parents
             else:
                 snapshots.path_of(name).unlink()
+                snapshots.path_of(name).with_suffix(".users").unlink(missing_ok=True)
                 doomed.append(name)
         return doomed

@@ -31,7 +31,10 @@ ROW_GROUP = 100_000
 
 
 class Status(NamedTuple):
-    """What is known of a symbol besides its rows. A failure is the reason its last fetch failed."""
+    """What is known of a symbol besides its rows. A failure is the reason its last fetch failed.
+
+    `delisted` means that Yahoo's own history of it has ended.
+    """
 
     nav_ticker: str | None = None
     failure: str | None = None

@@ -24,7 +24,8 @@ SUFFIXES = (".csv", ".tsv", ".csv.gz", *PARQUET, *EXCEL)
 # In order of preference: a file with semicolons may also have a comma in every number.
 SEPARATORS = "\t;|,"
 HEAD_ROWS = 100
-_VALUE = re.compile(r"[-+$]?[\d.,]*[.,]\d+%?|\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
+_DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
+_VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")
 
 
 def key(name: Any) -> str:
@@ -135,16 +136,22 @@ def _read_text(path: Path) -> pd.DataFrame:
 
 
 def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str]) -> pd.DataFrame:
-    head = [[cell.strip() for cell in row] for row in cells[:HEAD_ROWS].fillna("").to_numpy()]
-    if names and not any(key(cell) in hints for row in head for cell in row):
+    if names and not any(key(cell) in hints for row in _head(cells) for cell in row):
         return cells.reindex(columns=range(len(names))).astype(str).set_axis(names, axis=1)
-    if not head:
+    if cells.empty:
         raise ValueError("it is empty")
+    # A table may start some columns in.
+    while cells.iloc[:, 0].isna().all():
+        cells = cells.iloc[:, 1:].set_axis(range(cells.shape[1] - 1), axis=1)
+    head = _head(cells)
     at = _header_row(head, hints)
-    columns: Any = head[at]
-    if at >= 2 and key(columns[0]) in hints and not any(columns[1:]):
-        # pandas saves two levels of columns above a row that names only the index.
-        columns = pd.MultiIndex.from_arrays([[columns[0], *row[1:]] for row in head[at - 2 : at]])
+    columns = pd.Index(head[at])
+    if _DATE.fullmatch(columns[0]):
+        raise ValueError(f"row {cells.index[at]} has values, and no headings above it. Add them")
+    if _names_only_the_index(head, at, hints):
+        # Excel merges the cells of a label that repeats.
+        levels = [pd.Series([columns[0], *row[1:]]) for row in head[at - 2 : at]]
+        columns = pd.MultiIndex.from_arrays([levels[0].replace("", None).ffill(), levels[1]])
     body = cells[at + 1 :]
     # Files that were joined end to end repeat their header.
     repeats = body[body[0] == cells.iloc[at, 0]].fillna("") == cells.iloc[at].fillna("")
@@ -152,7 +159,7 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
         body = body.drop(repeats.index[repeats.all(axis=1)])
     while len(body) and _is_footer(body.iloc[-1]):
         body = body[:-1]
-    unnamed = np.array([not "".join(name) for name in columns])
+    unnamed = np.array(columns.get_level_values(-1) == "")
     for column in np.flatnonzero(unnamed):
         filled = body[column].astype(str).str.contains(r"\d" if column else ".")
         if column and filled.any():
@@ -168,14 +175,23 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
     return table
 
 
+def _head(cells: pd.DataFrame) -> list[list[str]]:
+    return [[cell.strip() for cell in row] for row in cells[:HEAD_ROWS].fillna("").to_numpy()]
+
+
+def _names_only_the_index(head: list[list[str]], at: int, hints: Collection[str]) -> bool:
+    """pandas saves such a row under two levels of columns."""
+    return at >= 2 and key(head[at][0]) in hints and not any(head[at][1:])
+
+
 def _header_row(head: list[list[str]], hints: Collection[str]) -> int:
     """The first full row that holds a hint, or else the last row of words above the values."""
     filled = [1 + sum(map(bool, row[1:])) for row in head]
     usual = sorted(filled)[len(filled) // 2]
     full = [at for at, count in enumerate(filled) if count >= usual]
     words = [at for at in full if not any(map(_VALUE.fullmatch, head[at]))]
-    for at in range(2, len(head)):
-        if key(head[at][0]) in hints and filled[at] == 1 and {at - 2, at - 1} <= set(words):
+    for at in range(len(head)):
+        if _names_only_the_index(head, at, hints) and at - 1 in words and filled[at - 2] > 1:
             return at
     for at in words + full:
         if any(key(cell) in hints for cell in head[at]):

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -30,6 +30,9 @@ NOT_FOUND = "Yahoo has no such symbol"
 RATE_LIMITED = "Yahoo refused with HTTP 429, too many requests"
 NO_ANSWER = "Yahoo could not be reached"
 UNREADABLE = "Yahoo's reply had no daily prices"
+NO_BARS = "Yahoo lists the symbol but has no prices for it"
+# What Yahoo says of a name that no longer trades.
+GONE = (NOT_FOUND, NO_BARS)
 NOT_ASKED = "Yahoo was not asked, as the symbols before it had all failed"
 
 PER_SHARE = ["open", "high", "low", "close", "dividend", "capital_gain"]
@@ -78,11 +81,12 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
             return NOT_ASKED
         outcome = _ask(ticker, period)
         for wait in RETRY_WAITS_SECONDS:
-            if _answered(outcome):
+            if isinstance(outcome, Reply) or outcome == NOT_FOUND:
                 break
             time.sleep(wait)
             outcome = _ask(ticker, period)
-        failed_in_a_row = 0 if _answered(outcome) else failed_in_a_row + 1
+        answered = isinstance(outcome, Reply) or outcome in GONE
+        failed_in_a_row = 0 if answered else failed_in_a_row + 1
         return outcome
 
     with _raising(), ThreadPoolExecutor(THREADS) as pool:
@@ -139,10 +143,6 @@ def restatement(earlier: pd.Series, unsplit: pd.Series, ratio: float) -> float:
     return ratio if abs(gap - np.log(ratio)) < abs(gap) else 1.0
 
 
-def _answered(outcome: Reply | str) -> bool:
-    return isinstance(outcome, Reply) or outcome == NOT_FOUND
-
-
 def _ask(ticker: str, period: str) -> Reply | str:
     import yfinance
     from yfinance import exceptions
@@ -167,7 +167,13 @@ def _ask(ticker: str, period: str) -> Reply | str:
     except exceptions.YFRateLimitError:
         return RATE_LIMITED
     except exceptions.YFPricesMissingError as error:
-        return NOT_FOUND if "No data found" in str(error.yahoo_reason) else UNREADABLE
+        if re.search("No data found|Data doesn't exist", str(error.yahoo_reason)):
+            return NOT_FOUND
+        # Of some delisted names, Yahoo keeps the description and drops the bars.
+        with suppress(Exception):
+            if asked.history_metadata["symbol"]:
+                return NO_BARS
+        return UNREADABLE
     except Exception as error:
         # A reply of an unforeseen shape fails anywhere inside yfinance, with any error.
         unreachable = isinstance(error, OSError) and not isinstance(error, ValueError)

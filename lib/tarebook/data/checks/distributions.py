@@ -6,12 +6,14 @@ from tarebook.data.checks.bars import SLIP
 from tarebook.data.history import Fix, History, size
 
 # As shares of the price before. An ordinary day's move hides a smaller payment than LARGE.
+CLEAR_YIELD = 0.02
 LARGE_YIELD = 0.05
 HUGE_YIELD = 0.25
 VISIBLE_YIELD = 0.001
 # How nearly adj_close must imply an amount to prove it.
 PROOF = 1.05
-REPEAT_DAYS = 3
+# Three trading days, with a weekend among them. A weekly payer's gap is longer.
+REPEAT_DAYS = np.timedelta64(5, "D")
 
 
 def check(history: History) -> None:
@@ -27,7 +29,8 @@ def check(history: History) -> None:
     if history.witness is not None:
         implied = 1 - (1 - fall) / history.growth(history.witness)[rows]
         _check_against_adjusted(history, rows, share, implied)
-        share = history.values["dividend"][rows] / before
+    _check_repeats(history, rows, share, fall)
+    share = history.values["dividend"][rows] / before
     unpaid = (share > LARGE_YIELD) & (fall < share / 2)
     spun_off = rows[unpaid & (split > 1)]
     if len(spun_off):
@@ -47,8 +50,24 @@ def check(history: History) -> None:
         history.fault("false dividend", text, row, row, Fix(row, row, "dividend", "0"))
     text = "the price does not fall by the large dividend on {days}."
     history.flag("warning", "false dividend", text, rows[unpaid & ~huge])
-    text = "the dividend on {days} repeats the one just before it, and may be counted twice."
-    history.flag("warning", "counted twice", text, rows[_repeats(history, rows)])
+
+
+def _check_repeats(history: History, rows: np.ndarray, share: np.ndarray, fall: np.ndarray) -> None:
+    """The same amount twice within days is one payment, unless a price column shows both."""
+    for second in np.flatnonzero(_repeats(history, rows)):
+        pair = [second - 1, second]
+        misfit = np.abs(fall[pair] / share[pair] - 1)
+        row = rows[pair[misfit.argmax()]] if share[second] > CLEAR_YIELD else rows[second]
+        text = f"the dividend on {history.dates[row]} repeats one within days of it"
+        if misfit.max() < 1 / 3 or (history.witness is not None and share[second] <= CLEAR_YIELD):
+            history.flag("warning", "counted twice", f"{text}. A price column allows both.", row)
+        elif history.witness is None:
+            history.put("dividend", row, 0.0)
+            text += ", and the price does not fall by both. It is paid once."
+            history.flag("corrected", "counted twice", text, row)
+        else:
+            text += ". adj_close has both, but the close does not fall by both."
+            history.fault("counted twice", text, row, row, Fix(row, row, "dividend", "0"))
 
 
 def _paid_rows(history: History, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +81,7 @@ def _paid_rows(history: History, name: str) -> tuple[np.ndarray, np.ndarray]:
 def _repeats(history: History, rows: np.ndarray) -> np.ndarray:
     """Which payments equal the one a day or two before. Some funds do pay every day."""
     paid = history.values["dividend"][rows]
-    soon = np.concatenate([[False], rows[1:] - rows[:-1] <= REPEAT_DAYS, [False]])
+    soon = np.concatenate([[False], np.diff(history.dates[rows]) <= REPEAT_DAYS, [False]])
     alone = soon[1:-1] & ~soon[:-2] & ~soon[2:]
     return np.append(False, alone & (paid[1:] == paid[:-1]) & (paid[1:] > 0))
 
@@ -105,9 +124,8 @@ def _add_capital_gains(history: History) -> None:
     quiet = np.abs(quiet[~np.isnan(quiet)] - 1)
     noise = 2 * np.median(quiet) if len(quiet) else 0.0
     # 0 if the price fell by the dividend alone, and 1 if by both.
-    fell = (before - history.close[rows] * history.action("split")[rows] - dividend[rows]) / gain[
-        rows
-    ]
+    after = history.close[rows] * history.action("split")[rows]
+    fell = (before - after - dividend[rows]) / gain[rows]
     visible = gain[rows] / before > 2 * noise
     apart = visible & (np.abs(fell - 1) < 1 / 3)
     within = ~apart & ((visible & (np.abs(fell) < 1 / 3)) | (dividend[rows] == gain[rows]))

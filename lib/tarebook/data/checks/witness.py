@@ -22,11 +22,27 @@ def check(history: History) -> None:
     earned, shown = history.growth(), history.growth(history.witness)
     gap = earned / shown
     rows = history.doubted(size(gap) > DISAGREEMENT)
+    mended = []
     if len(rows):
         # Yahoo takes a dividend off the close before, where a holder adds it to the close after.
         bare = (history.growth(history.close) * history.action("split"))[rows]
         yahoo_gap = bare / np.maximum(1 - earned[rows] + bare, 1e-9) / shown[rows]
         rows = rows[size(yahoo_gap) > DISAGREEMENT]
+        mended = _mend(history, rows, earned, shown)
+    if history.traded_column == "close":
+        text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
+        history.flag("warning", "adj_close", text, [row for row in rows if row not in mended])
+        gap[rows] = 1.0
+        drift = 1 / np.nanprod(gap)
+        if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
+            text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
+            history.flag("warning", "dividends", text)
+
+
+def _mend(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndarray) -> list[int]:
+    """Correct or stop on those of the disagreeing `rows` that would book a false gain or loss."""
+    assert history.witness is not None
+    gap = earned / shown
     # A close leaves out distributions, so it takes more for it to contradict adj_close.
     limit = FALSE_GAIN if history.traded_column == "close" else CONTRADICTION
     by_split = rows[size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT]
@@ -46,13 +62,7 @@ def check(history: History) -> None:
                 _mend_run(history, np.arange(*steps), gap[row])
             else:
                 _mend_step(history, row, earned[row], shown[row], by_split=row in by_split)
-    if history.traded_column == "close":
-        text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
-        history.flag("warning", "adj_close", text, rows[~np.isin(rows, false)])
-        drift = 1 / np.nanprod(np.delete(gap, rows))
-        if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
-            text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
-            history.flag("warning", "dividends", text)
+    return false
 
 
 def _other(history: History) -> str:
