@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 import pytest
+from pytest import approx
 
 from tarebook.cli import shadow
 from tarebook.errors import TarebookError
 from tarebook.shadow.criteria import MEANING
 from tarebook.shadow.store import book_path
-from tests.shadow.books import HALVES, flat, query, write
+from tarebook.workspace.trials import current_ledger
+from tests.shadow.books import HALVES, flat, move, query, write
 
 REHEARSE = "shadow spec.toml --data prices.csv --book book"
 
@@ -73,8 +75,59 @@ def test_a_workspaces_books_are_found_and_reported(command, workspace, files, mo
     query(book_path(workspace, "one", "rehearsal"), "DELETE FROM fills")
     damaged = command("status")
     assert (damaged.code, "one.sqlite does not add up" in damaged.err) == (1, True)
+    assert command("status", "--json").json["nav"] is None
     assert MEANING in damaged.out
     assert "NAV $99,965.01 on 2025-01-31" in damaged.out
+
+
+def test_an_unreadable_book_hides_no_difference_and_is_no_match(command, workspace, files):
+    files("research/specs/one.toml")
+    command("shadow", "--data", "prices.csv", "--on", "2025-01-28", "--no-report")
+    write(book_path(workspace, "broken"), "This is no database. " * 10)
+    unread = command("replay")
+    assert (unread.code, "matches" in unread.out, "broken" in unread.err) == (2, True, True)
+    query(book_path(workspace, "one", "rehearsal"), "UPDATE fills SET price = price * 1.000001")
+    assert command("replay").code == 1
+    assert command("replay", "--book", "absent", "--json").json["exit_code"] == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("research/workspace.toml", "holdout = 2025-02-03"),
+        ("spec.toml", f"{HALVES}[study]\nholdout = 2025-02-03"),
+    ],
+)
+def test_a_rehearsal_of_held_out_days_is_a_recorded_look(command, workspace, files, path, text):
+    def looks_after(through):
+        done = command(*REHEARSE.split(), "--on", "2025-01-28", "--through", through)
+        assert done.code == 0
+        times, _ = current_ledger().looks(["A"], False, "2025-02-03")
+        return len(times), "The holdout, from 2025-02-03, is open" in done.err
+
+    files()
+    write(path, text)
+    assert looks_after("2025-02-02") == (0, False)
+    assert looks_after("2025-02-03") == (1, True)
+    assert looks_after("2025-02-03") == (1, False)
+
+
+def test_what_the_gate_refused_stays_in_every_summary(command, files):
+    files()
+    write("spec.toml", f"cost_bps = 0\n{HALVES}[limits]\nmax_position = 0.4")
+    rehearse = (*REHEARSE.split(), "--on", "2025-01-28", "--through", "2025-02-04")
+    # By hand: $10,000 too much of each of two names, at two rebalances.
+    assert command(*rehearse, "--json").json["not_traded"] == {"position limit": approx(40_000)}
+    assert "first day: $40,000.00 (position limit)" in command(*rehearse).out
+
+
+def test_a_fault_stops_only_a_rehearsal_that_reaches_it(command, files):
+    files()
+    move(flat(), "A", "2025-03-03", 100, dividend=500).to_csv("prices.csv", index=False)
+    rehearse = (*REHEARSE.split(), "--on", "2025-01-28", "--through")
+    assert command(*rehearse, "2025-03-03").code == 1
+    assert command(*rehearse, "2025-02-28").code == 0
+    assert command("replay", "--book", "book", "--decide").code == 0
 
 
 def test_a_report_that_fails_is_an_error_of_its_own(command, workspace, files, monkeypatch):

@@ -2,22 +2,21 @@
 
 import os
 import random
-import resource
 import signal
 import sqlite3
-import sys
 import time
 from contextlib import closing
 
 import pytest
 
-from tarebook.cli.main import main
 from tarebook.shadow import runner, store
 from tarebook.shadow.checks import BookError
 from tarebook.shadow.replay import replay
 from tarebook.workspace import store as stores
 from tests.markets import eventful
+from tests.shadow import children
 from tests.shadow.books import HALVES, dump, flat, frame, query, write
+from tests.shadow.children import wait
 
 KILLS = int(os.environ.get("SHADOW_KILLS", 12))
 OTHERS = max(KILLS // 4, 3)
@@ -25,23 +24,7 @@ REHEARSAL = "shadow spec.toml --data prices.parquet --on 2019-01-28 --through 20
 
 
 def start(book, most_bytes=None):
-    """The real command in a child that is forked, so that its life is all work and no imports."""
-    if child := os.fork():
-        return child
-    code = 99
-    try:
-        if most_bytes:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
-        sys.argv = ["tarebook", *REHEARSAL.split(), str(book)]
-        main()
-    except SystemExit as stop:
-        code = int(bool(stop.code))
-    finally:
-        os._exit(code)
-
-
-def wait(child):
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return children.start(f"{REHEARSAL} {book}", most_bytes)
 
 
 @pytest.fixture

@@ -1,23 +1,34 @@
 """The forward cycle, through the real yfinance and alpaca-py against loopback stand-ins."""
 
 import json
+import os
+import random
+import select
+import shutil
+import signal
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from tarebook.data import quotes
 from tarebook.data.scores import Series, save_opinions
+from tarebook.data.specs import load_plan, needs
 from tarebook.shadow import runner
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import book_path, read_inputs
+from tarebook.workspace.starter import init_workspace
 from tests.shadow.books import HALVES, dump, flat, move, query, states, without, write
+from tests.shadow.children import start, wait
 from tests.stand_ins.server import Server
 
 SPEC = 'symbols = ["A", "B"]\nshadow = true\ncost_bps = 0\n' + HALVES + "[exit]\nmin_days = 4\n"
 FLAT = flat(260, "2025-01-02")
+FORWARD_KILLS = int(os.environ.get("SHADOW_KILLS", 12)) // 2
 RISEN = move(FLAT, "A", "2025-01-30", 120)
 
 
@@ -357,6 +368,67 @@ def test_a_forward_day_loads_no_llm_code_and_publishes_its_report(cycle, set_clo
     assert not loaded & {"tarebook.llm", "tarebook.agents", "anthropic", "openai", "google.genai"}
     page = (workspace.reports / "daily-halves.html").read_text()
     assert "Nothing needs attention in the forward book halves, as of 2025-01-28." in page
+
+
+def test_a_book_that_can_no_longer_pass_says_so_and_can_be_restarted(cycle, command, book, request):
+    assert cycle("01-28")["beyond_repair"] == ["a fill on 2025-01-28 had no bid and ask"]
+    assert "`tarebook shadow halves --restart`" in command("status").out
+    assert cycle("03-03")["beyond_repair"][1] == "the rebalance due on 2025-01-31 did not fire"
+    assert "Name its spec" in command("shadow", "--restart").err
+    alpaca_data, old = request.getfixturevalue("alpaca_data"), dump(book)
+    alpaca_data.quote("A", 99.9, 100.1)
+    alpaca_data.quote("B", 49.95, 50.05)
+    for _ in range(2):
+        new = command("shadow", "halves", "--restart", "--no-report", "--json").json
+        assert (new["days"], new["first_day"], new["beyond_repair"]) == (1, "2025-03-03", [])
+    assert dump(book.parent / "earlier/halves-1.sqlite") == old
+    assert len(command("status", "--json").json["books"]) == 1
+    assert "no book at" in command("shadow", "halves", "--restart", "--book", "absent").err
+    command("shadow", "halves", "--data", "prices.parquet", "--on", "2025-01-27", "--book", "past")
+    assert "not a forward book" in command("shadow", "halves", "--restart", "--book", "past").err
+
+
+def test_a_forward_cycle_killed_at_random_moments(cycle, yahoo, set_clock, workspace, book):
+    """Each trial starts from one saved day, and is killed while it pulls, trades or commits."""
+    yahoo.serve(move(RISEN, "B", "2025-01-31", 24, split=2, dividend=2))
+    cycle("01-29")
+    shutil.copytree(workspace.home, "saved")
+    set_clock("2025-01-31 15:30")
+    arguments, rng = "shadow --no-report", random.Random(3)
+    began = time.monotonic()
+    assert wait(start(arguments)) == 0
+    longest, undisturbed = time.monotonic() - began, dump(book)
+    for _ in range(FORWARD_KILLS):
+        shutil.rmtree(workspace.home)
+        shutil.copytree("saved", workspace.home)
+        child = start(arguments)
+        select.select([], [], [], rng.uniform(0, longest))
+        os.kill(child, signal.SIGKILL)
+        wait(child)
+        assert wait(start(arguments)) == 0
+        assert dump(book) == undisturbed
+
+
+def test_the_shipped_spec_runs_forward_without_one_fund_and_one_nav(
+    command, yahoo, set_clock, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(init_workspace(tmp_path / "new").root)
+    monkeypatch.setattr("tarebook.harness.freeze.require_repeatable", lambda *_: None)
+    symbols, nav_tickers = needs(load_plan("shadow"))
+    table = flat(290, "2024-01-02", **{name: 20 for name in symbols if name != "PZC"})
+    rng, day = np.random.default_rng(0), table.groupby("symbol").cumcount()
+    table = table.assign(close=20 + day / 100, nav=rng.uniform(24, 25, len(table)))
+    yahoo.serve(table, {name: it for name, it in nav_tickers.items() if name != "TY"})
+    set_clock("2025-01-30 15:30")
+    assert command("freeze", "shadow").code == 0
+    first = command("shadow", "--no-report", "--json").json
+    # Every price rises, so trend holds all twelve assets, beside five funds.
+    assert (len(first["positions"]), first["cash"]) == (17, approx(0, abs=1e-6))
+    assert (first["attention"], "PZC" in first["data"]) == (
+        ["TY had a stale NAV and was not bought."],
+        True,
+    )
+    assert command("replay", "--decide").code == 0
 
 
 def test_a_spin_off_posted_twice_today_books_no_gain(cycle, yahoo):

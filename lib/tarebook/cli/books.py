@@ -1,6 +1,8 @@
 """`tarebook status` and `tarebook replay`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +14,14 @@ from tarebook.cli.shadow import BookOption
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import find_workspace, require_workspace
 
-_NO_BOOK: dict = {"days": 0, "nav": None, "expected_nav": None, "criteria": []}
+_NO_BOOK: dict = {
+    "days": 0,
+    "nav": None,
+    "expected_nav": None,
+    "criteria": [],
+    "criteria_met": False,
+    "attention": [],
+}
 
 
 @app.command()
@@ -24,16 +33,19 @@ def status(book: BookOption = None, as_json: JsonOption = False) -> None:
 
     workspace = find_workspace()
     mode = current_mode(workspace) if workspace else Mode()
-    books, errors = [], []
-    for path in _books(book):
-        try:
+    paths, books = _books(book), []
+    errors: list[str] = []
+    for path in paths:
+        with _noting(errors):
             books.append(read_status(path))
-        except TarebookError as error:
-            errors.append(str(error))
     each = [entry.as_dict() for entry in books]
-    result = {"mode": mode.mode, "override": mode.override, **(each or [_NO_BOOK])[0]}
-    empty = ["There is no book yet. `tarebook shadow` starts one."] * (not books and not errors)
-    text = "\n\n".join(["\n".join(mode.lines), *map(as_text, books), *empty])
+    # Another book's figures must not stand in for those of a first one that is damaged.
+    first = each[0] if books and books[0].path == paths[0] else _NO_BOOK
+    result = {"mode": mode.mode, "override": mode.override, **first}
+    parts = (
+        map(as_text, books) if paths else ["There is no book yet. `tarebook shadow` starts one."]
+    )
+    text = "\n\n".join(["\n".join(mode.lines), *parts])
     show(result | {"books": each, "errors": errors}, text, as_json=as_json)
     if errors:
         raise TarebookError("\n".join(errors))
@@ -51,12 +63,12 @@ def replay(
     """Rebuild recorded days. Exits 0 if they match, 1 if they differ, 2 if none is recorded."""
     from tarebook.shadow import replay as replays
 
-    try:
-        found = {path: replays.replay(path, date, date, decide) for path in _books(book)}
-    except (TarebookError, OSError) as error:
-        # Exit 1 is kept for a book that differs.
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(replays.NOTHING_RECORDED) from None
+    found = {}
+    errors: list[str] = []
+    with _noting(errors):
+        for path in _books(book):
+            with _noting(errors):
+                found[path] = replays.replay(path, date, date, decide)
     total, lines = replays.Replay(), []
     for path, each in found.items():
         total.days += each.days
@@ -66,10 +78,25 @@ def replay(
             verdict = "DIFFERS" if each.differences else "matches"
             lines.append(f"{path} {verdict}. Days replayed: {each.days:,}.")
             lines += [f"  {line}" for line in each.differences + each.notes]
-    text = "\n".join(lines) or f"No run is recorded{f' for {date}' if date else ''}."
+    if not lines:
+        lines = [f"No run was replayed for {date}." if date else "No run was replayed."]
+    # Exit 1 is kept for a book that differs, and 0 is not given while one went unread.
+    code = replays.NOTHING_RECORDED if errors and not total.differences else total.exit_code
     books = {str(path): each.exit_code for path, each in found.items()}
-    show({**asdict(total), "exit_code": total.exit_code, "books": books}, text, as_json=as_json)
-    raise typer.Exit(total.exit_code)
+    result = {**asdict(total), "exit_code": code, "books": books, "errors": errors}
+    show(result, "\n".join(lines), as_json=as_json)
+    for error in dict.fromkeys(errors):
+        print(f"Error: {error}", file=sys.stderr)
+    raise typer.Exit(code)
+
+
+@contextmanager
+def _noting(errors: list[str]) -> Iterator[None]:
+    """One book's trouble must not hide the others."""
+    try:
+        yield
+    except (TarebookError, OSError) as error:
+        errors.append(str(error))
 
 
 def _books(book: Path | None) -> list[Path]:

@@ -23,6 +23,9 @@ def shadow(
     report: Annotated[
         bool | None, typer.Option(help="Publish the daily report. Off for --on with --book.")
     ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Put the forward book aside, and start a new one.")
+    ] = False,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -35,6 +38,8 @@ def shadow(
 
     if on is None and (data is not None or through is not None):
         raise TarebookError("--data and --through belong to a rehearsal. Add --on YYYY-MM-DD.")
+    if restart and (spec is None or on is not None):
+        raise TarebookError("--restart is for one forward book. Name its spec, and drop --on.")
     if book is None and find_workspace() is None:
         raise TarebookError("Outside a workspace, name the book's file with --book FILE.")
     names = [spec] if spec else enrolled(require_workspace())
@@ -52,6 +57,8 @@ def shadow(
         try:
             plan = load_plan(name)
             path = book or store.book_path(require_workspace(), plan.file.name, kind)
+            if restart:
+                print(f"The old book is kept as {forward.retire(plan, path)}.", file=sys.stderr)
             if on is None:
                 outcome = forward.run_today(plan, path, offline=offline)
             else:
@@ -131,8 +138,10 @@ def enrolled(workspace: Workspace) -> list[str]:
     found = []
     for path in sorted((workspace.research / "specs").glob("*.toml")):
         try:
-            found += [str(path)] * read_spec(path).spec.shadow
+            wanted = read_spec(path).spec.shadow
         except TarebookError as error:
-            found += [str(path)] * book_path(workspace, path.stem).exists()
+            wanted = book_path(workspace, path.stem).exists()
             print(f"Warning: {error}", file=sys.stderr)
+        if wanted:
+            found.append(str(path))
     return found

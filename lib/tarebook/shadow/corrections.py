@@ -85,15 +85,19 @@ def _restated_prices(state: State, market: Market, row: int) -> list[Adjustment]
 def _holding(fills: list[tuple[str, float]], actions: list[Action]) -> np.ndarray:
     """The shares and the income that one symbol's fills and actions lead to."""
     shares = income = 0.0
-    events = [(date, 0, -ratio, cash) for date, _, ratio, cash in actions]
-    for _, is_fill, first, second in sorted(events + [(date, 1, 0, q) for date, q in fills]):
-        if is_fill:
-            shares += second
-        else:
-            shares, income = shares * -first, income + shares * second
+    # The sort is stable, so a day goes: distribution or split, delisting, fills.
+    ordered = sorted(actions, key=lambda action: action.ratio == 0)
+    events = [(date, ratio, cash, 0.0) for date, _, ratio, cash in ordered]
+    events += [(date, 1.0, 0.0, quantity) for date, quantity in fills]
+    for _, ratio, cash, bought in sorted(events, key=lambda event: event[0]):
+        shares, income = shares * ratio + bought, income + shares * cash
     return np.array([shares, income])
 
 
 def _words(action: Action) -> str:
-    parts = [f"a split of {action.ratio:g} for 1"] * (action.ratio != 1)
-    return " and ".join(parts + [f"${action.cash:g} a share"] * bool(action.cash)) or "nothing"
+    parts = []
+    if action.ratio != 1:
+        parts.append(f"a split of {action.ratio:g} for 1")
+    if action.cash:
+        parts.append(f"${action.cash:g} a share")
+    return " and ".join(parts) or "nothing"

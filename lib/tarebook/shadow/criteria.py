@@ -66,6 +66,17 @@ def unhandled_failures(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[(runs.outcome == CRASHED) | ((runs.outcome == FAILED) & ~recovered)]
 
 
+def beyond_repair(runs: pd.DataFrame, rebalances: dict[str, str]) -> list[str]:
+    """The first case of each thing that keeps a criterion unmet however long the book runs."""
+    unfired = (day for day, fate in rebalances.items() if fate in (PARTIAL, LAPSED))
+    cases = {
+        "a fill on {} had no bid and ask": runs.date[runs.traded_value > runs.quoted_value],
+        "the run of {} crashed": runs.date[runs.outcome == CRASHED],
+        "the rebalance due on {} did not fire": list(unfired),
+    }
+    return [words.format(min(days)) for words, days in cases.items() if len(days)]
+
+
 def score(
     goal: ExitCriteria,
     runs: pd.DataFrame,

@@ -4,7 +4,7 @@ import pandas as pd
 
 from tarebook.shadow.criteria import CAUSES, MEANING
 from tarebook.shadow.status import Status
-from tarebook.shadow.store import REHEARSAL
+from tarebook.shadow.store import FORWARD, REHEARSAL
 
 REHEARSED = "This is a rehearsal on past days, none of which counts towards the exit criteria."
 
@@ -33,7 +33,18 @@ def standing(status: Status) -> list[str]:
             f"At the close of {status.closes.index[-1]:%Y-%m-%d}: ${last.nav:,.2f} against an "
             f"expected ${last.expected_nav:,.2f}, a gap of {last.gap:+,.2f} ({causes}).",
         )
-    return lines + [REHEARSED] * (status.kind == REHEARSAL)
+    if status.not_traded:
+        amounts = ", ".join(f"${usd:,.2f} ({why})" for why, usd in status.not_traded.items())
+        lines.append(f"Not traded since the first day: {amounts}.")
+    if status.kind == REHEARSAL:
+        lines.append(REHEARSED)
+    if status.kind == FORWARD and status.beyond_repair:
+        lines.append(
+            f"This book cannot meet its exit criteria, as {' and '.join(status.beyond_repair)}. "
+            f"To count afresh, run `tarebook shadow {status.name} --restart`; bids and asks need "
+            "Alpaca's keys."
+        )
+    return lines
 
 
 def criteria_table(status: Status) -> pd.DataFrame:
@@ -49,9 +60,10 @@ def positions_table(status: Status) -> pd.DataFrame:
 
 
 def last_fills_table(status: Status) -> pd.DataFrame:
-    """The newest day's fills."""
+    """The newest day's fills, under its date."""
     fills = status.fills
-    return _formatted(fills[fills.date == fills.date.max()].reset_index(drop=True))
+    newest = fills[fills.date == fills.date.max()].drop(columns="date")
+    return _formatted(newest.set_index("symbol").rename_axis(f"traded {fills.date.max()}"))
 
 
 def summary(status: Status) -> str:

@@ -26,9 +26,12 @@ def extend(
     state = store.last_state(db, f"{prefix}states")
     (first,) = db.execute("SELECT date FROM seed").fetchone()
     days = backtest.history.calendar.between(state.day if state else first, inputs.day)
+    if state:
+        days = days[1:]
+    if not inputs.closed:
+        days = days[:-1]
     # A recorded value never changes, so it waits for prices that can be trusted.
-    end = 0 if inputs.outages else len(days) - (not inputs.closed)
-    for day in days[bool(state) : end].astype(str).tolist():
+    for day in [] if inputs.outages else days.astype(str).tolist():
         late = corrections(db, prefix, state, backtest) if state and correct else []
         served = backtest.serve(state, day, inputs.seed, late)
         result = advance(state, served)

@@ -1,5 +1,6 @@
 """Today's cycle for a frozen spec."""
 
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ from tarebook.harness.plan import Plan
 from tarebook.shadow import hours
 from tarebook.shadow.live import open_live
 from tarebook.shadow.runner import Runner, recording_failure
-from tarebook.shadow.store import FORWARD
+from tarebook.shadow.store import FORWARD, is_blank, read_book
 from tarebook.workspace.frozen import require_frozen
 
 RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"
@@ -40,6 +41,20 @@ def run_today(plan: Plan, book: Path, *, offline: bool = False) -> str:
         if state and state.day >= day:
             return ALREADY_RUN
         return RAN if runner.run(open_live(plan, day), day) else ALREADY_RUN
+
+
+def retire(plan: Plan, book: Path) -> Path:
+    """Move a forward book, whole, into earlier/ beside it. The next cycle seeds a new one."""
+    require_frozen(plan)
+    if not book.is_file() or is_blank(book):
+        raise TarebookError(f"There is no book at {book} to restart.")
+    with read_book(book) as db:
+        if db.execute("SELECT 1 FROM book WHERE kind != ?", [FORWARD]).fetchone():
+            raise TarebookError(f"{book} is not a forward book. It was left untouched.")
+    folder = book.parent / "earlier"
+    folder.mkdir(exist_ok=True)
+    names = (folder / f"{book.stem}-{number}{book.suffix}" for number in count(1))
+    return book.rename(next(path for path in names if not path.exists()))
 
 
 def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:

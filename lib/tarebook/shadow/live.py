@@ -175,7 +175,8 @@ class Live(Source):
             inputs.suspects.append(name)
             inputs.unquoted.append(name)
             # Once the move is in the history, a rule would read it as a crash.
-            inputs.outages += [name] * bool(far[-2, column])
+            if far[-2, column]:
+                inputs.outages.append(name)
             inputs.quotes[name] = inputs.quotes[name]._replace(problem="looks like a split")
             inputs.notes.append(
                 f"{name} went from {carried[-1]:g} to {marks[-1, column]:g}, which looks like an "

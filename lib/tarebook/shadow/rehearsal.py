@@ -1,13 +1,18 @@
 """The daily cycle on past days, each filled as the backtest fills it."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 from tarebook.calendar import DateLike, as_day
 from tarebook.data.specs import load_market
 from tarebook.errors import TarebookError
+from tarebook.harness.counting import name_of
+from tarebook.harness.holdout import guard
 from tarebook.harness.plan import Plan
 from tarebook.harness.progress import progress
+from tarebook.harness.tape import Tape
+from tarebook.market.market import Market
 from tarebook.shadow.runner import Runner, recording_failure
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import REHEARSAL, read_book
@@ -35,6 +40,10 @@ def rehearse(
         )
     if not days:
         raise TarebookError(f"There is no trading day from {first} to {last} in {market!r}.")
+    # A fault on a later day is no reason to refuse these.
+    faults = [x.date for x in market.findings if x.severity == "fault" and x.date is not None]
+    if faults and min(faults) > last:
+        market = market.until(min(faults) - 1)
     source = Source(plan, market, _address(data))
     runner, ran = Runner(book, plan, REHEARSAL), []
     if state := runner.state():
@@ -46,10 +55,21 @@ def rehearse(
                 "gets no trades afterwards. Start later, or give a new file with --book."
             )
         days = [day for day in days if day > state.day]
+    if days:
+        _record_look(plan, market.until(days[-1]))
     for day in progress((day for day in days), len(days), "Rehearsing"):
         with recording_failure(runner, day):
-            ran += [day] if runner.run(source, day) else []
+            if runner.run(source, day):
+                ran.append(day)
     return ran
+
+
+def _record_look(plan: Plan, seen: Market) -> None:
+    """A rehearsal shows how the rules did, so one that reaches the holdout opens it."""
+    tape, holdout = Tape(seen, plan.settings), plan.file.spec.study.holdout
+    tape, opened = guard(tape, name_of(plan.sleeves), holdout, opening=True)
+    if opened:
+        print(f"This rehearsal is a look. {tape.market.findings[-1].message}", file=sys.stderr)
 
 
 def _address(data: Any) -> str | None:

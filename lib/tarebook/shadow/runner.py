@@ -110,9 +110,12 @@ class Runner:
             self._audited = True
         seeded = db.execute("SELECT code, seed FROM seed").fetchone()
         if seeded and seeded[0] != self.origin.code:
-            raise (WrongBook if self.kind == store.REHEARSAL else TarebookError)(
+            anew = "--restart" if self.kind == store.FORWARD else "that file moved away"
+            # A forward book records the refusal. A rehearsal's file is likelier a slip of --book.
+            mistake = WrongBook if self.kind == store.REHEARSAL else TarebookError
+            raise mistake(
                 f"{self.path} was started with another spec, or before this spec or its rules "
-                "changed. Undo the change, or move that file away to start a new book."
+                f"changed. Undo the change, or start a new book with {anew}."
             )
         self.seed = seeded[1] if seeded else self.seed
         return store.last_state(db)

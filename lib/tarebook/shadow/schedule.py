@@ -104,10 +104,11 @@ def _guarded(job: Job, workspace: Workspace) -> str:
 
 
 def _script(job: Job, workspace: Workspace) -> str:
-    moved = f"TAREBOOK_HOME={shlex.quote(str(workspace.home))} " * ("TAREBOOK_HOME" in os.environ)
     command = shlex.join([sys.executable, "-m", "tarebook", *job.arguments])
+    if "TAREBOOK_HOME" in os.environ:
+        command = f"TAREBOOK_HOME={shlex.quote(str(workspace.home))} {command}"
     keys = f"set -a; [ -f ~/{KEYS_FILE} ] && . ~/{KEYS_FILE}"
-    script = f"{keys}; cd {shlex.quote(str(workspace.root))} && {moved}{command}"
+    script = f"{keys}; cd {shlex.quote(str(workspace.root))} && {command}"
     if not script.isprintable():
         raise TarebookError(f"No scheduler can hold the line break in {script!r}.")
     return script

@@ -1,7 +1,7 @@
 """How a book stands: its NAV against the expected one, its criteria, and what needs attention."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ MAX_FAILURES = 3
 _RUNS = """
     SELECT run.date, outcome, coalesce(rebalance, '') AS rebalance, coalesce(due, '') AS due,
         coalesce(message, '') AS message, coalesce(unfilled, '') AS unfilled,
-        traded_value, quoted_value, slippage
+        coalesce(traded_value, 0) AS traded_value, coalesce(quoted_value, 0) AS quoted_value,
+        coalesce(slippage, 0) AS slippage
     FROM cycle_inputs run LEFT JOIN snapshots ON cycle = id ORDER BY id"""
 _LAST_RUN = """
     SELECT snapshots.date, nav, cash, source, expected_nav, inputs, cuts
@@ -55,7 +56,7 @@ class Status:
         self.missed_days = int((self.runs.outcome == store.MISSED).sum())
         self.fills = _frame(db, "SELECT * FROM fills")
         self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
-        self.closes = _closes(db)
+        self.closes, self.not_traded = _closes(db), _not_traded(db)
         owed = self.state and self.state.owed
         self.rebalances = criteria.rebalance_log(self.runs, owed.due if owed else None)
         failures = criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples()
@@ -66,11 +67,15 @@ class Status:
                 self._add_idle_days(get_calendar(seeded["calendar"]), seeded["every"])
             inputs = Inputs.model_validate_json(last["inputs"])
             self.attention += _notes(self.state, inputs, self.rebalances)
-            self.attention += _cuts(self.state, json.loads(last["cuts"]))
+            self.attention += [
+                f"Not traded, {reason}: ${sum(lost.values()):,.2f} of {', '.join(lost)}."
+                for reason, lost in _lost(self.state, last["cuts"]).items()
+            ]
         goal = ExitCriteria.model_validate_json(seeded.get("criteria", "{}"))
         counted = self.runs if counts else self.runs[:0]
         self.criteria = criteria.score(goal, counted, self.seed or 1, self.closes, self.rebalances)
         self.criteria_met = all(entry.state == criteria.MET for entry in self.criteria)
+        self.beyond_repair = criteria.beyond_repair(counted, self.rebalances if counts else {})
 
     @property
     def positions(self) -> pd.DataFrame:
@@ -90,6 +95,8 @@ class Status:
             "rebalances": self.rebalances,
             "criteria": [criterion._asdict() for criterion in self.criteria],
             "criteria_met": self.criteria_met,
+            "beyond_repair": self.beyond_repair,
+            "not_traded": self.not_traded,
             "attention": self.attention,
         }
 
@@ -127,7 +134,7 @@ def _closes(db: Database) -> pd.DataFrame:
 
 def _notes(state: State, inputs: Inputs, rebalances: dict[str, str]) -> list[str]:
     """What the last run left for the user to look at."""
-    notes = list(inputs.notes)
+    notes = [note.rstrip(".") + "." for note in inputs.notes]
     if missed := inputs.dates[:-1]:
         notes.append(f"Days missed before this run: {len(missed)}, from {missed[0]}.")
     day, fate = max(rebalances.items())
@@ -144,13 +151,23 @@ def _notes(state: State, inputs: Inputs, rebalances: dict[str, str]) -> list[str
     return notes
 
 
-def _cuts(state: State, cuts: list[tuple[str, float, str]]) -> Iterator[str]:
-    for reason in dict.fromkeys(cut[2] for cut in cuts):
-        lost = {
-            name: abs(shares) * state.marks[name] for name, shares, why in cuts if why == reason
-        }
-        if reason != CASH_SHORT or sum(lost.values()) > ROUTINE_SHORTFALL * state.nav:
-            yield f"Not traded, {reason}: ${sum(lost.values()):,.2f} of {', '.join(lost)}."
+def _lost(state: State, cuts: str) -> dict[str, dict[str, float]]:
+    """The dollars that one run did not trade, by reason and symbol."""
+    lost: dict[str, dict[str, float]] = {}
+    for name, shares, reason in json.loads(cuts):
+        lost.setdefault(reason, {})[name] = abs(shares) * state.marks.get(name, 0.0)
+    if sum(lost.get(CASH_SHORT, {}).values()) <= ROUTINE_SHORTFALL * state.nav:
+        lost.pop(CASH_SHORT, None)
+    return lost
+
+
+def _not_traded(db: Database) -> dict[str, float]:
+    """The dollars refused or left unfilled over the book's life, by reason."""
+    totals: dict[str, float] = defaultdict(float)
+    for state, cuts in db.execute("SELECT state, cuts FROM snapshots WHERE cuts != '[]'"):
+        for reason, lost in _lost(State.model_validate_json(state), cuts).items():
+            totals[reason] += sum(lost.values())
+    return dict(totals)
 
 
 def _differ(one: dict[str, float], other: dict[str, float]) -> bool:
