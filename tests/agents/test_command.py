@@ -4,6 +4,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
+import tarebook as tb
 from tarebook.agents.analysts import ANALYSTS
 from tarebook.cli.main import app
 from tarebook.errors import TarebookError
@@ -146,3 +147,25 @@ def test_a_models_scores_backtest_freeze_shadow_and_replay_with_no_llm_import(
     provider.answer = lambda request: reply("sell", -1)
     command(*technical, "A", "--on", "2021-05-12")
     command("replay", "--book", "b.db")
+
+
+def test_each_prompt_is_one_trial_whether_or_not_it_is_backtested(command, provider, workspace):
+    configure(workspace, [PAID], cap=5.0)
+    provider.answer = citing_the_first
+    weekly = ("analyze", *DATA, "--every", "week", "--json", "--role")
+    command(*weekly, "technical", *RANGE, "--offline", code=1)
+    assert command("trials", "--json") == []
+    for wording in ("First.", "Second.", "Third."):
+        (workspace.research / "prompts" / "technical.md").write_text(wording)
+        name = list(command(*weekly, "technical", *RANGE)["series"])[-1]
+    command(*weekly, "technical", "--on", "2021-06-02")
+    assert [(x["first_day"], x["last_day"]) for x in command("trials", "--json")] == [
+        *[("2021-05-06", "2021-05-27")] * 2,
+        ("2021-05-06", "2021-06-02"),
+    ]
+    market = tb.with_scores(tb.load("prices.csv"), name)
+    assert tb.judge(tb.backtest("score_pick", market, params={"scores": name})).trials == 3
+    assert len(command("trials", "--json")) == 3
+    assert "which count too: 2." in command("trials").stdout
+    assert tb.judge(tb.backtest("equal_weight", market, end="2021-05-05")).trials == 1
+    assert tb.judge(tb.backtest("equal_weight", tb.load(prices("XY", "2021-06-04")))).trials == 1

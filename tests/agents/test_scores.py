@@ -22,6 +22,7 @@ from tarebook.data.scores import (
     with_scores,
 )
 from tarebook.errors import DataError
+from tarebook.workspace.trials import current_ledger
 from tests.markets import random_walks, wide
 
 KEYLESS = Series("fusion")
@@ -168,3 +169,19 @@ def test_the_models_bills_come_out_of_its_return(workspace, world, cost_usd, bea
     assert (row["verdict"] == "beats") == beats
     assert row["model cost"] == pytest.approx(2600 * cost_usd)
     assert row["keyless baseline"] == table.loc["fusion", "net return"]
+
+
+def test_prompts_that_were_only_read_raise_the_bar_as_independent_tries(workspace, world):
+    market, foresight, noise = world
+    plant(workspace, KEYLESS, 0.9 * noise + 0.1 * foresight * 3)
+    params = {"scores": "fusion", "top": 3}
+    run = tb.backtest("score_pick", with_scores(market, "fusion"), params=params, every="day")
+    alone = tb.judge(run, draws=5000)
+    for number in range(9):
+        current_ledger().record_series(
+            f"#{number}", market.symbols, False, "2000-01-01", "2009-01-01"
+        )
+    among_ten = tb.judge(run, draws=5000)
+    assert (alone.label, among_ten.label, among_ten.trials) == ("beats", "no evidence", 10)
+    # Sidak's correction for ten independent tries.
+    assert among_ten.p_value == pytest.approx(1 - (1 - alone.p_value) ** 10, rel=0.25)

@@ -31,6 +31,8 @@ from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.workspace.agent_settings import read_agent_settings
 from tarebook.workspace.folders import Workspace
+from tarebook.workspace.trial_ledger import Ledger
+from tarebook.workspace.trials import LEDGER_FILE
 
 KEYLESS = (*ANALYSTS, "fusion")
 SIMULATED = "simulated"
@@ -165,7 +167,15 @@ class Analysis:
                         else:
                             where = {"series": name, "symbol": case.symbol, "day": case.day}
                             rows.append(where | opinion.as_row())
+                self._enter_trials(batch[0].day, batch[-1].day)
                 save_opinions(self.workspace, self.series, rows)
+
+    def _enter_trials(self, first: str, last: str) -> None:
+        """Whoever can read a prompt's scores can choose by them, so it counts from its first."""
+        ledger, market = Ledger(self.workspace.home / LEDGER_FILE), self.market
+        for one in self.series:
+            if one.model and one.role != "probe" and self.tallies[one.name].answers:
+                ledger.record_series(one.name, market.symbols, market.simulated, first, last)
 
     def _cases(self, days: Sequence[date]) -> Iterator[Case]:
         feed = Feed(self.market)

@@ -57,7 +57,7 @@ def trials(
     last: Annotated[int, typer.Option(min=1, help="How many to print. --json has all.")] = 50,
     as_json: JsonOption = False,
 ) -> None:
-    """List the backtests and sweep variants that verdicts count."""
+    """List the backtests, sweep variants and prompts that verdicts count."""
     import pandas as pd
 
     from tarebook.workspace.folders import require_workspace
@@ -82,5 +82,10 @@ def trials(
     ]
     count = f"{len(listed):,} trial{'s' * (len(listed) != 1)} in this workspace"
     text = f"{count}{f'; these are the last {last:,}' * (len(listed) > last)}."
+    untested = ledger.untested_series() if ledger else []
+    if untested:
+        series = pd.DataFrame(untested[-last:]).to_string(index=False)
+        text += f"\n\nPrompts and models with no backtest, which count too: {len(untested):,}."
+        text += f"\n{series}"
     table = f"{pd.DataFrame(rows).to_string(index=False)}\n\n" if rows else ""
-    show(listed, table + text, as_json=as_json)
+    show(listed + untested, table + text, as_json=as_json)

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from tarebook.workspace.trials import current_ledger
 if TYPE_CHECKING:
     from tarebook.workspace.trial_ledger import Ground, Trial
 
-MAX_SHOWN_CHARACTERS = 60
+# Long enough for the name of a model's series, by which the ledger knows that it was backtested.
+MAX_SHOWN_CHARACTERS = 200
 # All that is kept of a variant: its daily returns, and a few measures that they do not tell.
 Outcome = tuple[np.ndarray, dict[str, float]]
 
@@ -34,7 +36,24 @@ def other_trials(result: Any) -> Iterator[np.ndarray] | None:
     if (ledger := current_ledger()) is None:
         return None
     own = {_checksum(column) for column in np.atleast_2d(result.returns.to_numpy().T)}
-    return ledger.active_returns(ground_of(result), own)
+    ground = ground_of(result)
+    untested = _luck_of(ledger.untested_series(ground), ground.days)
+    return chain(ledger.active_returns(ground, own), untested)
+
+
+def _luck_of(series: list[dict[str, str]], days: np.ndarray) -> Iterator[np.ndarray]:
+    """Scores can be read and dropped with no backtest, and so with no returns to count.
+
+    Each such series counts as noise with no lead on its own dates: one more independent try.
+    """
+    dice = np.random.default_rng(0)
+    for one in series:
+        scored = (days >= np.datetime64(one["first_day"])) & (
+            days <= np.datetime64(one["last_day"])
+        )
+        noise = dice.standard_normal(len(days)) * scored
+        noise -= scored * noise.sum() / max(scored.sum(), 1)
+        yield noise[:, None]
 
 
 def record_run(run: Run, code: str, *, opened: bool) -> None:

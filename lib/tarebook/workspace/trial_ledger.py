@@ -39,6 +39,14 @@ def m001_tables(db: Database) -> None:
     db.execute("CREATE INDEX trials_by_ground ON trials (ground, opened)")
 
 
+@MIGRATIONS()
+def m002_series(db: Database) -> None:
+    db.execute(
+        f"CREATE TABLE series (name TEXT, symbols TEXT, simulated INTEGER, first_day TEXT, "
+        f"last_day TEXT, recorded_at TEXT {_NOW}, PRIMARY KEY (name, symbols))"
+    )
+
+
 class Ground(NamedTuple):
     """What trials that share data, dates and a benchmark have in common."""
 
@@ -131,6 +139,35 @@ class Ledger:
                     there
                 ]
             yield active.T
+
+    def record_series(
+        self, name: str, symbols: Iterable[str], simulated: bool, first: str, last: str
+    ) -> None:
+        """Note that a prompt and model were tried, or widen the dates on which they were."""
+        with self._writing() as db:
+            db.execute(
+                "INSERT INTO series (name, symbols, simulated, first_day, last_day) "
+                "VALUES (:name, :symbols, :simulated, :first, :last) ON CONFLICT DO UPDATE "
+                "SET first_day = min(first_day, :first), last_day = max(last_day, :last)",
+                _about(symbols, simulated) | {"name": name, "first": first, "last": last},
+            )
+
+    def untested_series(self, ground: Ground | None = None) -> list[dict[str, str]]:
+        """The prompts and models that no backtest stands for: all, or those on `ground`."""
+        near, where = "TRUE", {}
+        if ground is not None:
+            near = f"{_SHARES_A_SYMBOL} AND first_day <= :last AND last_day >= :first"
+            where = _about(ground.symbols, ground.simulated)
+            where |= {"first": str(ground.days[0]), "last": str(ground.days[-1])}
+        # The opening quote and the prompts' hash, which ends a name, make the match exact.
+        tested = f"SELECT 1 FROM {_BY_GROUND} WHERE {near} AND instr(params, '\"' || series.name)"
+        rows = self._rows(
+            "SELECT name, min(recorded_at), min(first_day), max(last_day) FROM series "
+            f"WHERE {near} AND NOT EXISTS ({tested}) GROUP BY name ORDER BY min(rowid)",
+            where,
+        )
+        names = ("series", "recorded_at", "first_day", "last_day")
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def listing(self) -> list[dict[str, Any]]:
         """Every trial, oldest first, without its returns."""
