@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tarebook as tb
 from tarebook.data import evidence, news
 from tarebook.data.gather import MAX_FAILURES
 from tarebook.errors import DataError
-from tests.agents.worlds import gather, known, texts, views
+from tests.agents.worlds import gather, known, prices, texts, views
 from tests.stand_ins.evidence import FRED_KEY, IDENTITY, form4, form13f
 
 DAY, FOREVER = "2021-06-01", "9"
-APPLE = "037833100"
+APPLE, AMAZON = "037833100", "023135106"
 
 
 def titles(archive, symbol="A"):
@@ -84,6 +85,7 @@ def test_yahoo_news_is_archived_by_its_last_edit(workspace, settings, yahoo):
     yahoo.routes["/"] = lambda query, body: (200, reply) if body else (200, "")
     settings(yahoo=True)
     assert titles(gather(workspace, ["A"], DAY).archive()) == [("2021-06-02T10:00:00Z", "Live")]
+    assert sys.modules["yfinance"].config.debug.hide_exceptions
 
 
 def feed(*items):
@@ -139,7 +141,7 @@ def test_a_missing_key_or_extra_is_named(workspace, settings, monkeypatch):
     settings('feeds = ["unused"]')
     monkeypatch.setitem(sys.modules, "feedparser", None)
     notes = "\n".join(gather(workspace, ["A"], DAY).notes)
-    assert all(name in notes for name in ("FRED_API_KEY", "EDGAR_IDENTITY", "tarebook[agents]"))
+    assert all(name in notes for name in ("FRED_API_KEY", "EDGAR_IDENTITY", ".[agents]"))
 
 
 def test_fred_pages_are_followed_and_vintages_replace_a_file(workspace, settings, sources):
@@ -201,3 +203,61 @@ def test_filings_are_read_once_and_only_open_market_trades_count(workspace, sett
     gatherer = gather(workspace, ["AAPL"], "2021-06-02")
     assert not any(path.endswith("000000.txt") for path, _ in sources.requests)
     assert found("holding") == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "original", "expected"),
+    [
+        ([("P", 10, 3), ("P", 20, 4)], "2021-05-03", "1 bought $110 and 0 sold $0"),  # repeated
+        ([("P", 100, 3)], "2021-05-03", "1 bought $380 and 0 sold $0"),  # a size corrected
+        ([("P", 7, 5)], "2021-05-03", "1 bought $145 and 0 sold $0"),  # a line added
+        ([("S", 10, 3), ("S", 20, 4)], "2021-05-03", "0 bought $0 and 1 sold $110"),
+        ([("A", 20, 4)], "2021-05-03", "1 bought $30 and 0 sold $0"),  # it was a grant
+        ([("S", 999, 9)], "2020-05-03", "1 bought $110 and 0 sold $0"),  # last year's trade
+    ],
+)
+def test_an_amended_form_4_counts_once_and_from_its_own_date(
+    workspace, sources, lines, original, expected
+):
+    sources.company("A", 1)
+    sources.file(1, "4", "2021-05-03", form4(1, 8, ("P", 10, 3), ("P", 20, 4)))
+    amends = f"<dateOfOriginalSubmission>{original}</dateOfOriginalSubmission><issuer>"
+    sources.file(1, "4/A", "2021-05-20", form4(1, 8, *lines).replace("<issuer>", amends))
+    archive = gather(workspace, ["A"], DAY).archive()
+    assert "1 bought $110 and 0 sold $0" in texts(views(archive, "2021-05-20")["smart_money"])[0]
+    assert expected in texts(views(archive, "2021-05-21")["smart_money"])[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "period", "position", "change"),
+    [
+        ("RESTATEMENT", "2021-03-31", (APPLE, 100, 5000, ""), 0),
+        ("RESTATEMENT", "2021-03-31", (AMAZON, 1, 50, ""), -1),
+        ("RESTATEMENT", "2020-12-31", (APPLE, 5, 250, ""), 0.5),
+        ("NEW HOLDINGS", "2021-03-31", (APPLE, 190, 9500, ""), 0.5),
+        ("NEW HOLDINGS", "2021-03-31", (AMAZON, 1, 50, ""), -0.9),
+        ("RESTATEMENT", "2019-03-31", (APPLE, 1, 50, ""), -0.9),
+    ],
+)
+def test_an_amended_13f_replaces_or_adds_from_its_own_date(
+    workspace, settings, sources, kind, period, position, change
+):
+    sources.file(7, "13F-HR", "2021-02-12", form13f((APPLE, 100, 5000, "")), "2020-12-31")
+    sources.file(7, "13F-HR", "2021-05-14", form13f((APPLE, 10, 500, "")), "2021-03-31")
+    amendment = f"<amendmentType>{kind}</amendmentType>{form13f(position)}"
+    sources.file(7, "13F-HR/A", "2021-05-20", amendment, period)
+    settings("managers = [7]")
+    archive = gather(workspace, ["AAPL"], DAY).archive()
+    market = tb.load(prices(["AAPL"], DAY) * 0 + 50)
+    found = [views(archive, day, market)["smart_money"].score for day in ("2021-05-20", DAY)]
+    assert found == pytest.approx([-0.9, change])
+
+
+@pytest.mark.parametrize("periods", [("2020-09-30", "2021-03-31"), ("2019-03-31", "2019-06-30")])
+def test_only_recent_and_adjacent_quarters_are_compared(workspace, settings, sources, periods):
+    for shares, period in enumerate(periods, 1):
+        sources.file(7, "13F-HR/A", "2021-05-14", form13f((APPLE, shares, 50 * shares, "")), period)
+    settings("managers = [7]")
+    archive = gather(workspace, ["AAPL"], DAY).archive()
+    market = tb.load(prices(["AAPL"], DAY, days=700) * 0 + 50)
+    assert views(archive, DAY, market)["smart_money"].status == "abstained"

@@ -52,6 +52,6 @@ def _shipped_names() -> dict[str, str]:
     try:
         from edgar.reference.data.common import read_parquet_from_package
     except ImportError:
-        raise TarebookError("Models need an extra: pip install 'tarebook[agents]'.") from None
+        raise TarebookError("Models need an extra: pip install '.[agents]' in a clone.") from None
     table = read_parquet_from_package("company_tickers.parquet")
     return dict(zip(table["ticker"].astype(str).map(bare), table["name"], strict=True))

@@ -32,6 +32,10 @@ CONCEPTS = {
     "equity": ("StockholdersEquity", "Equity"),
 }
 OPEN_MARKET = {"P": 1, "S": -1}
+# The `unit` of an amended line that is no open-market trade, and may withdraw one.
+OFF_MARKET = "off market"
+# The `unit` of a 13F amendment that adds to its quarter's report. Any other replaces it.
+NEW_HOLDINGS = "NEW HOLDINGS"
 
 
 class Filing(NamedTuple):
@@ -70,7 +74,7 @@ def company_facts(symbol: str, cik: int) -> list[Record]:
 
 
 def list_filings(cik: int, form: str, first: str, last: str) -> Iterator[Filing]:
-    """A filer's filings of one form, from the recent page and each older one that can have any."""
+    """A filer's filings of one form and its amendments, from each page that can have any."""
     index = _get("DATA", f"submissions/CIK{cik:010d}.json").json()["filings"]
     older = [
         _get("DATA", f"submissions/{page['name']}").json()
@@ -80,7 +84,7 @@ def list_filings(cik: int, form: str, first: str, last: str) -> Iterator[Filing]
     for page in (index["recent"], *older):
         columns = (page[key] for key in ("form", "accessionNumber", "filingDate", "reportDate"))
         for filing in (Filing(cik, *row) for row in zip(*columns, strict=True)):
-            if filing.form == form and first <= filing.filed <= last:
+            if filing.form in (form, f"{form}/A") and first <= filing.filed <= last:
                 yield filing
 
 
@@ -90,12 +94,18 @@ def submission(filing: Filing) -> str:
 
 
 def insider_trades(symbol: str, filing: Filing, text: str) -> list[Record]:
-    """Open-market buys and sells, in signed shares. Grants, gifts and exercises are no opinion."""
+    """Open-market buys and sells, in signed shares. Grants, gifts and exercises are no opinion.
+
+    An amendment's lines are all kept, with the date of the filing that it amends as `start`.
+    """
     # edgartools' own Form 4 reader would make a further request for each owner.
     form = ElementTree.fromstring(_document(text, "ownershipDocument"))
     if int(form.findtext("issuer/issuerCik", "0")) != filing.cik:
         return []  # The company filed it as an owner of another.
     owner = form.findtext("reportingOwner/reportingOwnerId/rptOwnerCik", "").strip()
+    amends = ""
+    if filing.form.endswith("/A"):
+        amends = form.findtext("dateOfOriginalSubmission", "").strip()[:10] or filing.filed
     records = []
     for line, trade in enumerate(form.iter("nonDerivativeTransaction")):
         sign = OPEN_MARKET.get(trade.findtext(".//transactionCode", "").strip())
@@ -103,11 +113,10 @@ def insider_trades(symbol: str, filing: Filing, text: str) -> list[Record]:
             trade.findtext(f".//transaction{field}/value", "").strip()
             for field in ("Shares", "PricePerShare", "Date")
         )
-        if sign and shares:
+        if shares and (sign or amends):
             where = ("trade", symbol, end_of(filing.filed), owner, f"{filing.accession}:{line}")
-            records.append(
-                Record(*where, day[:10], "", "", sign * float(shares), float(price or 0))
-            )
+            unit, signed = "" if sign else OFF_MARKET, (sign or 1) * float(shares)
+            records.append(Record(*where, day[:10], amends, unit, signed, float(price or 0)))
     return records
 
 
@@ -121,7 +130,8 @@ def holdings(filing: Filing, text: str) -> list[Record]:
     table = table[(table.PutCall == "") & (table.Type == "Shares") & (table.SharesPrnAmount > 0)]
     totals = table.groupby("Ticker")[["SharesPrnAmount", "Value"]].sum()
     about = (end_of(filing.filed), str(filing.cik), filing.accession, filing.period)
-    return [Record("report", "", *about)] + [
+    adds = re.search(rf"amendmentType>\s*{NEW_HOLDINGS}", text)
+    return [Record("report", "", *about, unit=NEW_HOLDINGS if adds else "")] + [
         Record("holding", bare(ticker), *about, value=float(shares), price=value / shares)
         for ticker, shares, value in totals.itertuples()
     ]

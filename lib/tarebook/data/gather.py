@@ -82,7 +82,7 @@ class Gatherer:
                 save_records(self.path, fetch(), name)
                 failures = 0
             except ImportError:
-                self.notes.append(f"{name} needs an extra: pip install 'tarebook[agents]'.")
+                self.notes.append(f"{name} needs an extra: pip install '.[agents]' in a clone.")
                 return
             except Exception as cause:  # Each library has failures of its own.
                 kind = type(cause).__name__

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from tarebook.data import tables
+from tarebook.data import tables, yahoo
 from tarebook.data.evidence import NEW_YORK, Record, download, end_of, moment
 from tarebook.errors import DataError
 
@@ -24,9 +24,10 @@ COLUMNS = {
 def yahoo_news(symbol: str) -> list[Record]:
     import yfinance
 
-    yfinance.config.debug.hide_exceptions = False
+    with yahoo._raising():
+        stories = yfinance.Ticker(symbol).get_news(YAHOO_HEADLINES)
     records = []
-    for story in yfinance.Ticker(symbol).get_news(YAHOO_HEADLINES):
+    for story in stories:
         content = story["content"]
         # A running story keeps its first date while its title changes, so the later time counts.
         times = [content[key] for key in ("pubDate", "displayTime") if content.get(key)]
