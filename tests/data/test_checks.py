@@ -3,7 +3,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.data.checks.bars import STALE_DAYS, ZERO_VOLUME_DAYS
-from tarebook.data.checks.distributions import HUGE_YIELD
+from tarebook.data.checks.distributions import HUGE_YIELD, OVERSTATED_RUN
 from tarebook.data.checks.moves import JUMP
 from tarebook.data.history import BAR, CORRECTIONS_FILE
 from tarebook.errors import DataError
@@ -19,7 +19,7 @@ from tests.data.loading import (
     stock,
     true_growth,
 )
-from tests.markets import long, wide
+from tests.markets import long, random_walks, wide
 
 BAR = list(BAR)
 ALL = [*BAR, "adj_close"]
@@ -87,6 +87,7 @@ UNPROVED = {
     "split twice, alone": (damaged(BEFORE, [*BAR, "dividend"], 1 / 3, ["adj_close"]), "split"),
     "misdated split": (misdated_split(["adj_close"]), "split"),
     "unlisted split, by the NAV": (unlisted_split(["adj_close"]), "split"),
+    "a split of the wrong size": (damaged(SPLIT_ROW, "split", 2, ["adj_close"], False), "split"),
     "a step in the close": (damaged(slice(59), [*BAR, "dividend"], 1.59), "contradiction"),
     "a dividend never paid": (invented_dividend(), "contradiction"),
     "a step in adj_close": (damaged(slice(59), "adj_close", 0.6, ["dividend"]), "contradiction"),
@@ -257,6 +258,49 @@ def test_a_repeat_that_adj_close_has_and_the_close_lacks_stops_the_run(workspace
     assert kinds(tb.load(table), "fault") == ["counted twice"]
     add_lines(workspace, tb.load(table), 0)
     assert earned(tb.load(table)) == pytest.approx([1, 1])
+
+
+def payer(times=1.0):
+    """Six dividends of 1%, each listed `times` too large. A holder earns nothing."""
+    paid = np.arange(DAYS) % 12 == 11
+    close = 100 * 0.99 ** paid.cumsum()
+    return wide(close=close, adj_close=50.0, dividend=paid * close / 99 * times)
+
+
+@pytest.mark.parametrize("times", [1.5, 4, 30])
+def test_dividends_that_adj_close_keeps_showing_smaller_stop_the_run(workspace, times):
+    table = payer(np.where(np.arange(DAYS) < 12 * OVERSTATED_RUN, times, 1))
+    assert kinds(tb.load(table), "fault") == ["false dividend"]
+    add_lines(workspace, tb.load(table), 0)
+    assert earned(tb.load(table)) == pytest.approx(1, abs=1e-5)
+
+
+def test_prices_rounded_to_cents_prove_nothing_against_a_small_dividend():
+    paid = np.arange(DAYS) % 12 == 11
+    close = 100 * 0.99 ** paid.cumsum()
+    # adj_close loses a cent, or 0.5%, on each ex-date, so it shows half of each dividend.
+    adjusted = (2 - paid.cumsum() / 100).round(2)
+    market = tb.load(wide(close=close, adj_close=adjusted, dividend=paid * close / 99))
+    assert kinds(market, "fault") == kinds(market, "corrected") == []
+
+
+def test_closes_that_never_fall_on_ex_dates_may_hold_the_dividends():
+    walk = random_walks(500, 1, seed=1).iloc[:, 0].to_numpy()
+    paid = np.arange(500) % 10 == 9
+    for close, expected in ((walk, ["counted twice"]), (walk * 0.97 ** paid.cumsum(), [])):
+        market = tb.load(wide(close=close, dividend=paid * close * 0.03))
+        assert kinds(market, "warning") == expected
+
+
+def test_a_few_dividends_on_which_vendors_differ_stop_nothing():
+    table = payer(np.where(np.arange(DAYS) < 12 * (OVERSTATED_RUN - 1), 1.5, 1))
+    assert not found(tb.load(table), "fault")
+
+
+def test_dividends_beside_a_close_that_is_adj_close_but_for_rounding_need_a_basis():
+    table = payer().assign(close=50.001 + np.arange(DAYS) % 2 / 1e4)
+    assert kinds(tb.load(table), "fault") == ["counted twice"]
+    assert earned(tb.load(table, prices="total_return")) == pytest.approx(1)
 
 
 def test_a_spin_off_entered_as_both_split_and_dividend_is_earned_once():

@@ -9,6 +9,7 @@ import requests
 import yfinance
 
 from tarebook.data import yahoo as feed
+from tarebook.data.basis import TELLING_SPLIT
 from tarebook.errors import DataError
 from tarebook.harness import progress
 from tests.markets import long
@@ -81,7 +82,7 @@ def test_a_split_today_leaves_yesterday_as_traded(yahoo, set_clock, restated, ra
 
 
 def test_a_small_split_is_taken_as_restated_though_the_price_fell_as_far(yahoo, set_clock):
-    yahoo.serve(long(A={"close": [100, 64], "split": [1, feed.PLAIN_SPLIT]}))
+    yahoo.serve(long(A={"close": [100, 64], "split": [1, TELLING_SPLIT]}))
     assert finished("A", set_clock("2021-03-02 15:30"))[0]["close"].tolist() == [100]
 
 

@@ -53,7 +53,7 @@ def assemble(
     # As Market.select does, a choice of symbols keeps only the days that they cover.
     whole = len(chosen) == len(found)
     spans = [history.dates[[0, -1] if whole else history.priced[[0, -1]]] for history in priced]
-    offsets = [int(dates.searchsorted(history.dates[:1]).sum()) for history in chosen]
+    offsets = [int(dates.searchsorted(it.dates[0])) if len(it.dates) else 0 for it in chosen]
     market = Market(
         dates,
         tuple(history.symbol for history in chosen),
@@ -114,7 +114,8 @@ def _calendar(code: str, histories: list[History], where: str) -> Calendar:
 def _field(name: str, histories: list[History], offsets: list[int], days: int) -> np.ndarray:
     table = np.empty((days, len(histories)))
     # Writing a column at a time would miss the cache on every cell.
-    for first in range(0, len(histories), width := 64):
+    width = 64
+    for first in range(0, len(histories), width):
         block = np.full((min(width, len(histories) - first), days), np.nan)
         for row, history, offset in zip(block, histories[first:], offsets[first:], strict=False):
             row[offset : offset + len(history.dates)] = history.values.get(name, np.nan)

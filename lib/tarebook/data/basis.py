@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tarebook.data.history import BAR, History, listed, size
+from tarebook.data.history import BAR, History, listed, rounding, size
 from tarebook.data.layouts import Sheet
 from tarebook.errors import DataError
 
@@ -11,6 +11,9 @@ AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN = BASES = ("as_traded", "split_adjusted"
 TELLING_SPLIT = 5 / 4
 # Up to this share of a file's splits may disagree with the rest. The checks then take them up.
 MAX_DISSENT = 0.2
+# As a share of the price, the least that counts as adj_close showing a dividend.
+VISIBLE_YIELD = 0.001
+MOSTLY = 0.8
 PRICES = (*BAR, "nav")
 
 
@@ -83,11 +86,20 @@ def convert(history: History, sheet: Sheet, declared: str | None, *, applied: bo
 def _witness(
     history: History, adjusted: np.ndarray | None, written: np.ndarray, declared: str | None
 ) -> np.ndarray | None:
-    """An adj_close that only copies the close proves nothing, and puts dividends in doubt."""
-    if adjusted is None or not np.array_equal(adjusted, written, equal_nan=True):
-        return adjusted
+    """An adj_close that only follows the close proves nothing, and puts dividends in doubt."""
+    if adjusted is None:
+        return None
+    paid = np.flatnonzero(history.action("dividend")[1:] > 0) + 1
+    if not np.array_equal(adjusted, written, equal_nan=True):
+        before, after = history.close[paid - 1], history.close[paid] * history.action("split")[paid]
+        shown = np.abs(adjusted[paid] / adjusted[paid - 1] * before / after - 1)
+        share = history.action("dividend")[paid] / before
+        unshown = (shown < np.minimum(share / 10, VISIBLE_YIELD)) & (
+            share > rounding(adjusted[paid])
+        )
+        if unshown.sum() <= MOSTLY * len(paid):
+            return adjusted
     if declared is None:
-        paid = np.flatnonzero(history.action("dividend")[1:] > 0) + 1
         history.flag("fault", "counted twice", _COPIED_CLOSE, paid)
     return None
 
@@ -114,7 +126,7 @@ _LONE_CLOSE = (
     f'If the closes include them, declare prices="{TOTAL_RETURN}".'
 )
 _COPIED_CLOSE = (
-    "there are dividends on {days}, but adj_close equals close throughout, so they may be counted "
+    "there are dividends on {days}, but adj_close moves as the close does, so they may be counted "
     f'twice. Declare prices="{TOTAL_RETURN}" if the closes include them, or else "{AS_TRADED}" '
     f'or "{SPLIT_ADJUSTED}".'
 )

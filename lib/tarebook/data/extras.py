@@ -21,7 +21,7 @@ STALE_RATE_DAYS = 45
 Spells = Mapping[str, tuple[tuple[str, str], ...]]
 
 
-def noted(market: Market, severity: Any, kind: str, message: str, **changes: Any) -> Market:
+def _noted(market: Market, severity: Any, kind: str, message: str, **changes: Any) -> Market:
     return replace(market, findings=(*market.findings, Finding(severity, kind, message)), **changes)
 
 
@@ -46,7 +46,7 @@ def with_score(market: Market, name: str, source: Any) -> Market:
             f"The score {name} is dated on the first of each month. If those are the periods "
             "measured and not the days of release, a rule sees each value before it was known."
         )
-        market = noted(market, "warning", "score dates", message)
+        market = _noted(market, "warning", "score dates", message)
     return replace(market, scores={**market.scores, name: values})
 
 
@@ -70,7 +70,7 @@ def with_cash_rate(market: Market, source: Any) -> Market:
             f"The cash rate runs only from {first} to {last}. Cash earns nothing before that, "
             "and the last rate after it."
         )
-        market = noted(market, "note", "cash rate", message)
+        market = _noted(market, "note", "cash rate", message)
     return replace(market, cash_rate=np.nan_to_num(known))
 
 
@@ -82,9 +82,7 @@ def with_members(market: Market, spells: Spells) -> Market:
     for symbol, spans in spells.items():
         within = np.zeros(len(market.dates), bool)
         for first, last in np.array(spans, "datetime64[D]").reshape(-1, 2):
-            within[market.dates.searchsorted(first) : market.dates.searchsorted(last, "right")] = (
-                True
-            )
+            within |= (first <= market.dates) & (market.dates <= last)
         if symbol in columns:
             members[:, columns[symbol]] = within
         if within.any():
@@ -98,7 +96,7 @@ def with_members(market: Market, spells: Spells) -> Market:
         f"{market.dates[-1]}, {len(unpriced):,} have no prices"
     )
     message += f" ({listed(unpriced)}), so some survivorship remains." if unpriced else "."
-    return noted(market, "note", "membership", message, members=members)
+    return _noted(market, "note", "membership", message, members=members)
 
 
 def with_unpriced(market: Market, symbols: list[str]) -> Market:
@@ -111,7 +109,7 @@ def with_unpriced(market: Market, symbols: list[str]) -> Market:
         f"{len(symbols):,} of the universe's names have no prices in {market.source} and are "
         f"left out: {listed(symbols)}."
     )
-    return noted(
+    return _noted(
         market,
         "note",
         "universe",

@@ -15,6 +15,7 @@ BAR = ("open", "high", "low", "close")
 NO_ACTION = {"dividend": 0.0, "capital_gain": 0.0, "split": 1.0}
 CORRECTIONS_FILE = "research/corrections.csv"
 MAX_LISTED = 5
+CENT = 0.01
 
 Severity = Literal["note", "warning", "corrected", "fault"]
 
@@ -69,15 +70,17 @@ class History:
 
     def growth(self, prices: np.ndarray | None = None) -> np.ndarray:
         """What a dollar held since the close before is worth at each close; or as `prices` say."""
-        worth, paid = (self.close if prices is None else prices), self.values.get("dividend")
-        if prices is None and (split := self.values.get("split")) is not None:
-            shares = split.cumprod()
-            worth, paid = worth * shares, None if paid is None else paid * shares / split
+        worth, paid = prices, None
+        if worth is None:
+            worth, paid = self.close, self.values.get("dividend")
+            if (split := self.values.get("split")) is not None:
+                shares = split.cumprod()
+                worth, paid = worth * shares, None if paid is None else paid * shares / split
         gaps = np.isnan(self.close).any()
         rows = self.priced if gaps else slice(None)
         worth = worth[rows]
         after = worth[1:]
-        if prices is None and paid is not None:
+        if paid is not None:
             after = after + (np.diff(paid.cumsum()[rows]) if gaps else paid[1:])
         growth = np.full(len(self.dates), np.nan)
         growth[self.priced[1:] if gaps else slice(1, None)] = after / worth[:-1]
@@ -155,6 +158,16 @@ class History:
 def size(ratio: Any) -> Any:
     """How far a ratio is from 1, either way: a halving and a doubling are both 2."""
     return np.maximum(ratio, 1 / ratio)
+
+
+def rounding(adjusted: np.ndarray) -> np.ndarray:
+    """How far off a yield read from these prices can be, where they are in whole cents."""
+    return np.where(adjusted.round(2) == adjusted, 2 * CENT / adjusted, 0.0)
+
+
+def runs(marked: np.ndarray) -> np.ndarray:
+    """Where each run of True starts, and where the next False is."""
+    return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
 
 
 def listed(items: Any) -> str:

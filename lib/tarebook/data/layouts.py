@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -164,7 +165,7 @@ def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
             f"{where}, row {column.index[codes.argmin()]}, has no symbol. If it is a ticker "
             "such as NA, pass tb.load the file's path, as pandas reads that as missing."
         )
-    names = [str(symbol).strip() for symbol in written]
+    names = [normalize("NFKC", str(symbol)).strip() for symbol in written]
     merged = pd.factorize(pd.Index([spelling(name) for name in names]))[0]
     return merged[codes], [names[at] for at in np.unique(merged, return_index=True)[1]]
 

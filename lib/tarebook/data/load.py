@@ -71,7 +71,8 @@ def load(
     if spells.keys() & market.symbols:
         market = extras.with_members(market, spells)
     known = {**market.sectors, **universe.sectors}
-    known |= {} if sectors is None else read_sectors(sectors, market.symbols)
+    if sectors is not None:
+        known |= read_sectors(sectors, market.symbols)
     known = {symbol: known[symbol] for symbol in market.symbols if symbol in known}
     findings = tuple(dict.fromkeys(market.findings))
     return replace(
@@ -85,6 +86,6 @@ def _selected(market: Market, wanted: tuple[str, ...] | None, universe: Universe
     absent = [symbol for symbol in wanted or universe.symbols if symbol not in present]
     if required := [symbol for symbol in absent if symbol not in optional]:
         raise DataError(f"{market.source} has no prices for {listed(required)}.")
-    if absent and len(absent) < len(wanted or [*absent, *present]):
+    if absent and (wanted is None or len(absent) < len(wanted)):
         market = extras.with_unpriced(market, absent)
     return market if wanted is None else market.select(wanted)

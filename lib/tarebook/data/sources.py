@@ -72,8 +72,10 @@ def _symbol_of(path: Path, wanted: Iterable[str]) -> str:
     # BRK_B is not BRK, but "SPY ETF Price History" is SPY.
     guesses = [stem] if stem.isupper() else [stem, *capitals[:1], words[0]]
     spelled = {symbol.lower(): symbol for symbol in wanted}
-    named = [spelled[guess.lower()] for guess in guesses if guess.lower() in spelled]
-    return (named or (capitals if len(capitals) == 1 and not stem.isupper() else [stem]))[0]
+    for guess in map(str.lower, guesses):
+        if guess in spelled:
+            return spelled[guess]
+    return capitals[0] if len(capitals) == 1 and not stem.isupper() else stem
 
 
 def _read_folder(folder: Path, symbols: tuple[str, ...]) -> list[Sheet]:

@@ -128,15 +128,20 @@ def from_bars(market: Market) -> pd.DataFrame:
 
 def notes(table: pd.DataFrame, ignored: dict[str, int], lacking: list[str]) -> list[str]:
     """What a reader of a measured table should know."""
-    counts = ", ".join(f"{count:,} {reason}" for reason, count in ignored.items())
-    lines = {
-        f"Ignored quotes: {counts}.": ignored,
-        f"Not measured, for want of usable data: {', '.join(lacking)}.": lacking,
-        f"cost_bps is the half-spread plus {SLIPPAGE_BPS:g} bps of assumed slippage.": len(table),
-        "Daily bars cannot resolve a half-spread under some 20 bps, so these estimates overstate "
-        "the cost of liquid names. Quotes measure it.": (table["method"] == "estimated").any(),
-    }
-    return [line for line, applies in lines.items() if applies]
+    lines = []
+    if ignored:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in ignored.items())
+        lines.append(f"Ignored quotes: {counts}.")
+    if lacking:
+        lines.append(f"Not measured, for want of usable data: {', '.join(lacking)}.")
+    if len(table):
+        lines.append(f"cost_bps is the half-spread plus {SLIPPAGE_BPS:g} bps of assumed slippage.")
+    if (table["method"] == "estimated").any():
+        lines.append(
+            "Daily bars cannot resolve a half-spread under some 20 bps, so these estimates "
+            "overstate the cost of liquid names. Quotes measure it."
+        )
+    return lines
 
 
 def _cost_table(halves: pd.Series, counts: pd.Series, method: str) -> pd.DataFrame:

@@ -91,11 +91,9 @@ def _read_parquet(path: Path) -> pd.DataFrame:
             table = file.read().to_pandas(date_as_object=False, split_blocks=True)
     except pa.ArrowException as cause:
         raise ValueError(cause) from None
-    return (
-        table.set_axis(range(1, len(table) + 1))
-        if isinstance(table.index, pd.RangeIndex)
-        else table
-    )
+    if isinstance(table.index, pd.RangeIndex):
+        table.index = pd.RangeIndex(1, len(table) + 1)
+    return table
 
 
 def _read_excel(path: Path) -> pd.DataFrame:
@@ -152,13 +150,7 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
         # Excel merges the cells of a label that repeats.
         levels = [pd.Series([columns[0], *row[1:]]) for row in head[at - 2 : at]]
         columns = pd.MultiIndex.from_arrays([levels[0].replace("", None).ffill(), levels[1]])
-    body = cells[at + 1 :]
-    # Files that were joined end to end repeat their header.
-    repeats = body[body[0] == cells.iloc[at, 0]].fillna("") == cells.iloc[at].fillna("")
-    if len(repeats):
-        body = body.drop(repeats.index[repeats.all(axis=1)])
-    while len(body) and _is_footer(body.iloc[-1]):
-        body = body[:-1]
+    body = _rows_under(cells, at)
     unnamed = np.array(columns.get_level_values(-1) == "")
     for column in np.flatnonzero(unnamed):
         filled = body[column].astype(str).str.contains(r"\d" if column else ".")
@@ -173,6 +165,17 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
     sample = pd.Series([cell for row in head[at + 1 :] for cell in row[:50]], dtype=str)
     table.attrs = {"decimal": decimal_mark(sample) or ("." if commas_split else None)}
     return table
+
+
+def _rows_under(cells: pd.DataFrame, header_row: int) -> pd.DataFrame:
+    body, header = cells[header_row + 1 :], cells.iloc[header_row]
+    # Files that were joined end to end repeat their header.
+    repeats = body[body[0] == header[0]].fillna("") == header.fillna("")
+    if len(repeats):
+        body = body.drop(repeats.index[repeats.all(axis=1)])
+    while len(body) and _is_footer(body.iloc[-1]):
+        body = body[:-1]
+    return body
 
 
 def _head(cells: pd.DataFrame) -> list[list[str]]:

@@ -40,12 +40,13 @@ def read_universe(name: str | Path, near: Path | None = None) -> Universe:
     from tarebook.workspace.universe_file import UniverseFile
 
     workspace = find_workspace(near) or find_workspace()
-    folders = [near or Path(), *([workspace.research / "universes"] if workspace else [])]
-    places = [folder / str(name) for folder in folders if str(name).endswith(".toml")]
-    places += [folder / f"{name}.toml" for folder in folders[1:]]
+    folder = (workspace.research if workspace else Path("research")) / "universes"
+    places = [folder / f"{name}.toml"]
+    if str(name).endswith(".toml"):
+        places = [(near or Path()) / name, folder / name]
     path = next((place for place in places if place.is_file()), None)
     if path is None:
-        known = sorted(file.stem for folder in folders[1:] for file in folder.glob("*.toml"))
+        known = sorted(file.stem for file in folder.glob("*.toml"))
         raise DataError(
             f"There is no universe {name}. research/universes has: {', '.join(known) or 'none'}."
         )

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tarebook.data.basis import TELLING_SPLIT
+from tarebook.data.history import size
 from tarebook.errors import DataError
 from tarebook.harness.progress import progress
 
@@ -23,8 +25,6 @@ GIVE_UP_AFTER = 8
 MAX_TICKERS = 5_000
 # The closing auction's price reaches the day's bar some minutes after the bell.
 SETTLING = timedelta(minutes=15)
-# Past 5:4 either way, prices alone show whether a split has been applied to them.
-PLAIN_SPLIT = 1.25
 
 NOT_FOUND = "Yahoo has no such symbol"
 RATE_LIMITED = "Yahoo refused with HTTP 429, too many requests"
@@ -137,7 +137,7 @@ def restatement(earlier: pd.Series, unsplit: pd.Series, ratio: float) -> float:
     `unsplit` ends with a price that is known to be in shares from before the split.
     """
     earlier, unsplit = earlier.dropna(), unsplit.dropna()
-    if earlier.empty or unsplit.empty or max(ratio, 1 / ratio) <= PLAIN_SPLIT:
+    if earlier.empty or unsplit.empty or size(ratio) <= TELLING_SPLIT:
         return ratio
     gap = np.log(unsplit.iloc[-1] / earlier.iloc[-1])
     return ratio if abs(gap - np.log(ratio)) < abs(gap) else 1.0

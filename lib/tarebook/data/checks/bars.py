@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tarebook.data.history import BAR, NO_ACTION, Fix, History, size
+from tarebook.data.history import BAR, NO_ACTION, Fix, History, runs, size
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 
@@ -118,7 +118,7 @@ def check_runs(history: History) -> None:
 def _flag_runs(history: History, marked: np.ndarray, shortest: int, kind: str) -> None:
     if np.count_nonzero(marked) < shortest:
         return
-    first, end = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
+    first, end = runs(marked)
     # A run of equal pairs has one more day than it has pairs.
     lengths = end - first + len(history.dates) - len(marked)
     what = "the close does not move" if kind == "stale price" else "the volume is zero"

@@ -2,16 +2,20 @@
 
 import numpy as np
 
+from tarebook.data.basis import TOTAL_RETURN, VISIBLE_YIELD
 from tarebook.data.checks.bars import SLIP
-from tarebook.data.history import Fix, History, size
+from tarebook.data.history import Fix, History, rounding, runs, size
 
 # As shares of the price before. An ordinary day's move hides a smaller payment than LARGE.
 CLEAR_YIELD = 0.02
 LARGE_YIELD = 0.05
 HUGE_YIELD = 0.25
-VISIBLE_YIELD = 0.001
 # How nearly adj_close must imply an amount to prove it.
 PROOF = 1.05
+# What it takes to tell that closes do not fall on ex-dates.
+MANY_PAYMENTS, STANDARD_ERRORS = 12, 4.0
+# So many payments in a row, each so many times what adj_close shows, are no vendor's slip.
+OVERSTATED_RUN, OVERSTATED = 3, 1.4
 # Three trading days, with a weekend among them. A weekly payer's gap is longer.
 REPEAT_DAYS = np.timedelta64(5, "D")
 
@@ -28,9 +32,36 @@ def check(history: History) -> None:
     share, fall = history.values["dividend"][rows] / before, 1 - close * split / before
     if history.witness is not None:
         implied = 1 - (1 - fall) / history.growth(history.witness)[rows]
-        _check_against_adjusted(history, rows, share, implied)
+        slack = rounding(history.witness[rows])
+        _check_against_adjusted(history, rows, share, implied, slack)
+        _check_overstated(history, rows, history.values["dividend"][rows] / before, implied, slack)
     _check_repeats(history, rows, share, fall)
     share = history.values["dividend"][rows] / before
+    if history.witness is None:
+        _check_usual_fall(history, share, fall)
+    still = rows.searchsorted(history.doubted(rows))
+    _check_against_close(history, rows[still], share[still], fall[still])
+
+
+def _check_usual_fall(history: History, share: np.ndarray, fall: np.ndarray) -> None:
+    """One ex-date's fall is lost in noise, but many are not. A fund at a fixed price has none."""
+    ordinary = ~np.isnan(fall) & (share <= HUGE_YIELD)
+    share, fall = share[ordinary], fall[ordinary]
+    if len(fall) < MANY_PAYMENTS or fall.sum() > share.sum() / 3:
+        return
+    if (share - fall).mean() > STANDARD_ERRORS * fall.std() / np.sqrt(len(fall)):
+        text = (
+            "the close does not fall on ex-dates, so it may include the dividends, which are then "
+            f'counted twice. If so, declare prices="{TOTAL_RETURN}".'
+        )
+        history.flag("warning", "counted twice", text)
+
+
+def _check_against_close(
+    history: History, rows: np.ndarray, share: np.ndarray, fall: np.ndarray
+) -> None:
+    """`share` is each dividend, and `fall` that day's fall, as shares of the close before."""
+    split = history.action("split")[rows]
     unpaid = (share > LARGE_YIELD) & (fall < share / 2)
     spun_off = rows[unpaid & (split > 1)]
     if len(spun_off):
@@ -41,7 +72,7 @@ def check(history: History) -> None:
         )
         history.flag("corrected", "counted twice", text, spun_off)
     unpaid &= split <= 1
-    huge = (unpaid & (share > HUGE_YIELD)) | (history.values["dividend"][rows] >= before)
+    huge = (unpaid & (share > HUGE_YIELD)) | (share >= 1)
     for row, size_of in zip(rows[huge], share[huge], strict=True):
         text = (
             f"the dividend on {history.dates[row]} is {size_of:.0%} of the price, "
@@ -87,10 +118,10 @@ def _repeats(history: History, rows: np.ndarray) -> np.ndarray:
 
 
 def _check_against_adjusted(
-    history: History, rows: np.ndarray, share: np.ndarray, implied: np.ndarray
+    history: History, rows: np.ndarray, share: np.ndarray, implied: np.ndarray, slack: np.ndarray
 ) -> None:
-    """`implied` is the yield that adj_close shows on each of the rows."""
-    shown = implied > VISIBLE_YIELD
+    """`implied` is the yield that adj_close shows on each of the rows, give or take `slack`."""
+    shown = implied > np.maximum(slack, VISIBLE_YIELD)
     for times in (2.0, SLIP):
         wrong = rows[shown & (size(share / times / np.where(shown, implied, 1)) < PROOF)]
         if len(wrong):
@@ -108,6 +139,22 @@ def _check_against_adjusted(
                 "the dividend on {days} is listed twice but is in adj_close once. It is paid once."
             )
             history.flag("corrected", "counted twice", text, row)
+
+
+def _check_overstated(
+    history: History, rows: np.ndarray, share: np.ndarray, implied: np.ndarray, slack: np.ndarray
+) -> None:
+    """As when the closes are split-adjusted and the dividends are not."""
+    times = share / np.where(implied > VISIBLE_YIELD, implied, np.nan)
+    for first, end in zip(*runs((times > OVERSTATED) & (share - implied > slack)), strict=True):
+        if end - first >= OVERSTATED_RUN:
+            usual, since, until = np.median(times[first:end]), rows[first], rows[end - 1]
+            text = (
+                f"the dividends from {history.dates[since]} to {history.dates[until]} are "
+                f"about {usual:.3g} times what adj_close shows."
+            )
+            fix = Fix(since, until, "dividend", f"x{1 / usual:.4g}")
+            history.fault("false dividend", text, since, until, fix)
 
 
 def _add_capital_gains(history: History) -> None:

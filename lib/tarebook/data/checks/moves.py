@@ -38,8 +38,12 @@ def check(history: History) -> None:
 def round_ratio(ratio: float, within: float) -> float | None:
     """The ratio such as 3:2 or 1:10 that `ratio` nearly is, if any."""
     large = float(size(ratio))
-    simple = float(Fraction(large).limit_denominator(4 if large < 1.7 else 2 if large < 3 else 1))
-    return (simple if ratio > 1 else 1 / simple) if size(large / simple) < within else None
+    # Small splits are made in quarters and thirds, then halves, and large ones in whole numbers.
+    finest = 4 if large < 1.7 else 2 if large < 3 else 1
+    simple = float(Fraction(large).limit_denominator(finest))
+    if size(large / simple) >= within:
+        return None
+    return simple if ratio > 1 else 1 / simple
 
 
 def scale_before(history: History, row: int, factor: float, column: str = "prices") -> Fix:
@@ -126,14 +130,16 @@ def _check_splits(history: History, growth: np.ndarray) -> None:
         for row in history.doubted(priced[max(at - NEAR_DAYS, 0) : at + NEAR_DAYS + 1]):
             moved = size(growth[row])
             alike = size(moved / ratio) < ratio**0.2
-            on_the_day = row in priced[at : at + 1] and moved > np.sqrt(ratio)
+            on_the_day = row in priced[at : at + 1] and moved > min(np.sqrt(ratio), SPIKE)
             if moved > CONTRADICTION and (alike or on_the_day):
                 text = (
                     f"a holder would earn {growth[row] - 1:+.0%} on {history.dates[row]}, so the "
                     f"split of {split[listed]:.4g} on {history.dates[listed]} was applied twice or "
                     "not at all. If that is so of the whole file, declare its basis with prices=."
                 )
-                factor = ratio ** np.sign(growth[row] - 1) if alike else growth[row]
+                factor = round_ratio(growth[row], ORDINARY_MOVE) or growth[row]
+                if alike:
+                    factor = ratio ** np.sign(growth[row] - 1)
                 history.fault("split", text, row, row, scale_before(history, row, factor))
 
 

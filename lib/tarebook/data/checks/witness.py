@@ -4,14 +4,12 @@ import numpy as np
 
 from tarebook.data.checks.bars import CONTRADICTION
 from tarebook.data.checks.moves import rescale, round_ratio, scale_before
-from tarebook.data.history import BAR, Fix, History, size
+from tarebook.data.history import BAR, CENT, Fix, History, size
 
 # Vendors' returns differ by up to this for no reason worth a word.
 DISAGREEMENT = 1.02
 FALSE_GAIN = 1.05
 EXACT = 1.005
-# What rounding can do to a small adjusted price.
-CENT = 0.01
 # Growth a day beyond which adj_close holds dividends that the table does not list.
 DAILY_DRIFT = 1e-5
 
@@ -46,9 +44,8 @@ def _mend(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndar
     # A close leaves out distributions, so it takes more for it to contradict adj_close.
     limit = FALSE_GAIN if history.traded_column == "close" else CONTRADICTION
     by_split = rows[size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT]
-    waiting = list(
-        np.union1d(by_split, rows[size(gap[rows]) > limit + CENT / history.witness[rows]])
-    )
+    beyond_rounding = rows[size(gap[rows]) > limit + CENT / history.witness[rows]]
+    waiting = list(np.union1d(by_split, beyond_rounding))
     false = []
     while waiting:
         steps = [waiting.pop(0)]
