@@ -24,7 +24,7 @@ COLUMNS = {
 def yahoo_news(symbol: str) -> list[Record]:
     import yfinance
 
-    with yahoo._raising():
+    with yahoo.raising():
         stories = yfinance.Ticker(symbol).get_news(YAHOO_HEADLINES)
     records = []
     for story in stories:

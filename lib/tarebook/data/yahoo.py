@@ -89,7 +89,7 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
         failed_in_a_row = 0 if answered else failed_in_a_row + 1
         return outcome
 
-    with _raising(), ThreadPoolExecutor(THREADS) as pool:
+    with raising(), ThreadPoolExecutor(THREADS) as pool:
         arriving = progress(
             (outcome for outcome in pool.map(attempt, wanted)), len(wanted), "Yahoo"
         )
@@ -181,7 +181,7 @@ def _ask(ticker: str, period: str) -> Reply | str:
 
 
 @contextmanager
-def _raising() -> Iterator[None]:
+def raising() -> Iterator[None]:
     """Make yfinance raise what it would log and hide. Its settings are the whole process's."""
     import yfinance
 
