@@ -55,7 +55,7 @@ def test_an_account_that_is_not_paper_is_refused_after_one_read(account):
 
 def test_a_missing_extra_is_named(account, monkeypatch):
     monkeypatch.setitem(sys.modules, "alpaca", None)
-    with pytest.raises(TarebookError, match=r"tarebook\[paper\]"):
+    with pytest.raises(TarebookError, match=r"\.\[paper\]"):
         Alpaca()
 
 

@@ -121,7 +121,7 @@ def test_halt_cancels_our_orders_and_others_only_when_asked(workspace, account):
     account.plan = lambda order: []
     for name in ("tarebook-1", "theirs"):
         account.place(ORDER | {"client_order_id": name})
-    assert "cancel 1 open orders. 1 that are not tarebook's remain" in command("halt")
+    assert "asked to cancel: 1. Left open, as not tarebook's: 1." in command("halt")
     account.tick()
     assert [order["status"] for order in account.orders.values()] == ["canceled", "accepted"]
     assert json.loads(command("halt", "--all", "--json"))["cancelled"] == ["theirs"]
@@ -203,6 +203,47 @@ def test_an_older_shadow_book_joins_paper_at_its_first_close(world, capsys):
     world.run()
     # Shadow had grown to 110,000, and its 2,500 A then gained 2.20 each.
     assert compare(world.path, shadow).shadow.tolist() == pytest.approx([100_000, 105_000])
+
+
+def test_a_younger_shadow_book_joins_paper_where_it_stands(world):
+    world.serve(A={"close": [20, 24, 26.4, 26.4, 26.4, 26.4]})
+    world.promote({"A": 0.5}, cost_bps=0)
+    world.run(0)
+    shadow = shadow_days(world, [1, 3])
+    world.run()
+    # Paper had grown to 110,000. Shadow then gained 10% on half of its book.
+    assert compare(world.path, shadow).shadow[1:].tolist() == pytest.approx([110_000, 115_500])
+
+
+@pytest.mark.parametrize(
+    ("trouble", "said", "recorded"),
+    [
+        ("broker", "No usable reply", True),
+        ("keys", "Only one is set", True),
+        ("changed", "has changed since", True),
+        ("unreadable", "TOML", False),
+    ],
+)
+def test_a_failure_before_the_day_begins_is_made_known(world, monkeypatch, trouble, said, recorded):
+    published, told = [], []
+    monkeypatch.setattr("tarebook.cli.shadow.publish_daily", lambda _, book: published.append(book))
+    for module in ("shadow.runner", "paper.failures"):
+        monkeypatch.setattr(f"tarebook.{module}.notify", told.append)
+    world.promote({"A": 0.5})
+    world.run(0)
+    world.open(1)
+    spec = world.workspace.research / "specs" / "plan.toml"
+    if trouble == "broker":
+        world.account.fault = lambda *_: "reset"
+    elif trouble == "keys":
+        monkeypatch.delenv("APCA_API_KEY_ID")
+    else:
+        spec.write_text(("cost_bps = 9\n" if trouble == "changed" else "[") + spec.read_text())
+    with pytest.raises(TarebookError, match=said):
+        command("paper")
+    assert [said in text for text in told] == [True]
+    assert any(said in note for note in read_status(world.path).attention) == recorded
+    assert published == ([world.path] if recorded else [])
 
 
 def test_a_run_that_halts_still_publishes_its_report(world, monkeypatch):

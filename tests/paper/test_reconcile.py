@@ -59,7 +59,7 @@ def test_positions_and_cash_that_are_not_ours_are_reported_and_left_alone(world)
 def test_a_small_account_seeds_a_small_book(world):
     world.account.cash = Decimal(4_000)
     world.promote({"A": 0.5})
-    world.run()
+    assert "The seed is $4,000.00, all of the account's cash" in world.run().notes[0]
     assert (world.book.nav, world.account.held) == (4_000, {"A": 100})
 
 

@@ -9,11 +9,12 @@ import typer
 
 from tarebook.cli.app import JsonOption, OfflineOption, SpecArgument, app, show
 from tarebook.errors import TarebookError
-from tarebook.workspace.folders import Workspace, require_workspace
+from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
 
 if TYPE_CHECKING:
     from tarebook.book.order_states import Ticket
     from tarebook.paper.broker import Broker
+    from tarebook.paper.day import Outcome
     from tarebook.workspace.modes import Mode
 
 # Someone is waiting at the keyboard, so one quick retry is all.
@@ -30,38 +31,32 @@ def paper(
     as_json: JsonOption = False,
 ) -> None:
     """Trade the promoted spec on Alpaca's paper account."""
-    from tarebook.paper import day, preview
+    from tarebook.paper import preview
     from tarebook.paper.alpaca import Alpaca
-    from tarebook.shadow.runner import RECORDED
-    from tarebook.workspace.modes import current_mode
+    from tarebook.workspace.modes import Mode, current_mode
 
     if offline:
         raise TarebookError("`tarebook paper` reads the broker first, so it cannot run --offline.")
     if check:
         _check(Alpaca(QUICK_RETRY_SECONDS), as_json)
         return
-    broker, workspace = Alpaca(), require_workspace()
-    mode = current_mode(workspace)
+    # Outside a workspace, missing keys are still the first thing to say.
+    workspace = find_workspace()
+    mode = current_mode(workspace) if workspace else Mode()
     if dry_run:
+        broker = Alpaca()
         if not (spec or mode.spec):
             raise TarebookError("No spec is promoted. Name one: `tarebook paper SPEC --dry-run`.")
-        outcome = preview.dry_run(workspace, broker, spec or mode.spec)
+        outcome = preview.dry_run(require_workspace(), broker, spec or mode.spec)
     elif spec and Path(spec).stem != mode.spec:
         raise TarebookError(f"{spec} is not promoted. Run `tarebook promote`, or a --dry-run.")
     else:
-        try:
-            outcome = day.run_paper(workspace, broker)
-        except TarebookError as error:
-            # Otherwise yesterday's page would go on saying that nothing needs attention.
-            if report and RECORDED in getattr(error, "__notes__", ()):
-                with suppress(TarebookError):
-                    _publish(workspace)
-            raise
+        outcome = _trade(workspace, report)
     orders = [ticket._asdict() for ticket in outcome.tickets]
     result = {"day": outcome.day, "orders": orders, "notes": outcome.notes}
     _show(mode, result, [*outcome.notes, *map(_order, outcome.tickets)], as_json)
     if outcome.day and report:
-        _publish(workspace)
+        _publish()
 
 
 @app.command()
@@ -94,8 +89,9 @@ def halt(
         if offline:
             raise TarebookError("It was run --offline.")
         cancelled, others = _cancel(everything)
-        said = f"Asked the broker to cancel {len(cancelled)} open orders."
-        said += f" {others} that are not tarebook's remain: --all cancels them." * bool(others)
+        said = f"Open orders that the broker was asked to cancel: {len(cancelled)}."
+        if others:
+            said += f" Left open, as not tarebook's: {others}. --all cancels those too."
     except TarebookError as error:
         cancelled = None
         said = f"Any open order may still fill until `tarebook halt` reaches Alpaca. {error}"
@@ -114,6 +110,24 @@ def rearm(
     _show(modes.rearm(require_workspace(), reason.strip(), indexed=indexed), {}, [], as_json)
 
 
+def _trade(workspace: Workspace | None, report: bool) -> "Outcome":
+    from tarebook.paper.alpaca import Alpaca
+    from tarebook.paper.day import run_paper
+    from tarebook.paper.failures import reporting_failure
+    from tarebook.shadow.runner import is_recorded
+
+    try:
+        with reporting_failure(workspace):
+            broker = Alpaca()
+        return run_paper(require_workspace(), broker)
+    except TarebookError as error:
+        # Otherwise yesterday's page would go on saying that nothing needs attention.
+        if report and is_recorded(error):
+            with suppress(TarebookError):
+                _publish()
+        raise
+
+
 def _show(mode: "Mode", result: dict[str, Any], lines: list[str], as_json: bool) -> None:
     show(mode._asdict() | result, "\n".join([*mode.lines, *lines]), as_json=as_json)
 
@@ -121,8 +135,9 @@ def _show(mode: "Mode", result: dict[str, Any], lines: list[str], as_json: bool)
 def _check(broker: "Broker", as_json: bool) -> None:
     account, open_orders = broker.account(), len(broker.orders())
     held = ", ".join(f"{shares:g} {name}" for name, shares in account.positions.items())
+    name = f"{account.number} (blocked)" if account.blocked else account.number
     text = (
-        f"Paper account {account.number}{' (blocked)' * account.blocked}: ${account.cash:,.2f} in "
+        f"Paper account {name}: ${account.cash:,.2f} in "
         f"cash, {held or 'no positions'}; open orders: {open_orders}."
     )
     show(account._asdict() | {"open_orders": open_orders}, text, as_json=as_json)
@@ -141,11 +156,12 @@ def _cancel(everything: bool) -> tuple[list[str], int]:
     return [order.client_id for order in chosen], len(orders) - len(chosen)
 
 
-def _publish(workspace: Workspace) -> None:
+def _publish() -> None:
     from tarebook.cli.shadow import publish_daily
     from tarebook.shadow.store import PAPER, book_path
     from tarebook.workspace.modes import last_promoted
 
+    workspace = require_workspace()
     try:
         page = publish_daily(workspace, book_path(workspace, last_promoted(workspace), PAPER))
     except TarebookError as error:
@@ -156,10 +172,7 @@ def _publish(workspace: Workspace) -> None:
 def _order(ticket: "Ticket") -> str:
     side, shares = "sell" if ticket.quantity < 0 else "buy ", abs(ticket.quantity)
     limit = f"limit {ticket.limit:g}" if ticket.limit else "market"
-    fill = (
-        f" {abs(ticket.filled):,.4f} at {ticket.value / ticket.filled:,.4f}"
-        if ticket.filled
-        else ""
-    )
-    note = f" ({ticket.note})" * bool(ticket.note)
-    return f"  {side} {shares:>12,.4f} {ticket.symbol:<6} {limit}: {ticket.state}{fill}{note}"
+    line = f"  {side} {shares:>12,.4f} {ticket.symbol:<6} {limit}: {ticket.state}"
+    if ticket.filled:
+        line += f" {abs(ticket.filled):,.4f} at {ticket.value / ticket.filled:,.4f}"
+    return f"{line} ({ticket.note})" if ticket.note else line

@@ -33,7 +33,7 @@ def shadow(
     from tarebook.data.specs import load_plan
     from tarebook.shadow import display, forward, store
     from tarebook.shadow.rehearsal import rehearse
-    from tarebook.shadow.runner import RECORDED, notify
+    from tarebook.shadow.runner import is_recorded, notify
     from tarebook.shadow.status import read_status
 
     if on is None and (data is not None or through is not None):
@@ -78,7 +78,7 @@ def shadow(
             result["error"] = str(error)
             if plan is None and on is None:
                 notify(f"tarebook: {result['name']} could not be loaded. {error}")
-            elif getattr(error, "__notes__", None) == [RECORDED]:
+            elif is_recorded(error):
                 to_report.append(path)
     if report or (report is None and find_workspace() and not (book and on)):
         for path in to_report:

@@ -62,7 +62,9 @@ class Alpaca:
         try:
             from alpaca import trading
         except ImportError:
-            raise TarebookError("Paper trading needs `pip install 'tarebook[paper]'`.") from None
+            raise TarebookError(
+                "Paper trading needs an extra: pip install '.[paper]' in a clone."
+            ) from None
         self._sdk, self._waits = trading, tuple(waits)
         self._client: Any = trading.TradingClient(
             *self._keys, raw_data=True, url_override=self._url

@@ -37,14 +37,16 @@ def realised_costs(spec: str) -> pd.Series:
 
 
 def compare(paper_book: Path, shadow_book: Path) -> pd.DataFrame:
-    """NAV at official closes. Shadow is rescaled to start from paper's seed."""
+    """NAV at official closes. Shadow is rescaled to start level with paper."""
     paper = read_status(paper_book)
     closes = paper.closes
     table = pd.DataFrame({"paper": closes.nav, "backtest": closes.expected_nav})
     if len(table) and shadow_book.exists() and (shadow := read_status(shadow_book)).seed:
-        navs, older = shadow.closes.nav, str(shadow.first_day) < str(paper.first_day)
-        # The backtest opens at the first day's close, so an older book joins it there.
-        start = navs.get(table.index[0]) if older else shadow.seed
-        if start:
-            table.insert(1, "shadow", navs * paper.seed / start)
+        navs = shadow.closes.nav
+        if shadow.first_day == paper.first_day:
+            table.insert(1, "shadow", navs * paper.seed / shadow.seed)
+        elif len(both := table.index.intersection(navs.index)):
+            # The backtest opens at the first day's close, so an older book joins it there.
+            level = paper.seed if navs.index[0] < table.index[0] else table.paper[both[0]]
+            table.insert(1, "shadow", navs * level / navs[both[0]])
     return table

@@ -18,6 +18,7 @@ from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.paper import follow
 from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError
+from tarebook.paper.failures import reporting_failure
 from tarebook.paper.journal import Journal, journal_path, migrations
 from tarebook.paper.reconcile import Check, reconcile, reconcile_day
 from tarebook.paper.tickets import Day
@@ -51,7 +52,11 @@ def run_paper(workspace: Workspace, broker: Broker) -> Outcome:
     outcome = Outcome()
     if name := modes.last_promoted(workspace):
         book = store.book_path(workspace, name, store.PAPER)
-        with _alone(workspace), open_store(journal_path(book), migrations) as db:
+        with (
+            _alone(workspace),
+            reporting_failure(workspace),
+            open_store(journal_path(book), migrations) as db,
+        ):
             _Run(workspace, broker, book, Journal(db), outcome).run()
     _raise_if_halted(workspace, outcome)
     return outcome
@@ -65,6 +70,10 @@ def prepare(runner: Runner, source: Source, today: str, account: Account) -> Day
         runner.seed = min(runner.seed, account.cash)
     before, inputs = runner.preview(source, today)
     inputs.account = account.number
+    if before is None and inputs.seed < (wanted := runner.plan.settings.seed):
+        inputs.notes.append(
+            f"The seed is ${inputs.seed:,.2f}, all of the account's cash, and not ${wanted:,.2f}."
+        )
     # A trip halts before its day is booked, so to be here the user has rearmed.
     inputs.rearm = bool(before and before.breaker.tripped)
     close = source.history.calendar.close_time(today)
@@ -199,7 +208,8 @@ class _Run:
     def _stop(self, day: Day) -> str:
         if modes.current_mode(self.workspace).mode != modes.ACTIVE:
             return "halted"
-        return "too late in the day" * (clock.now() >= day.closes_at - LAST_ORDER_BEFORE_CLOSE)
+        late = clock.now() >= day.closes_at - LAST_ORDER_BEFORE_CLOSE
+        return "too late in the day" if late else ""
 
     def _require_account(self, account: Account, number: str) -> None:
         if account.number != number:

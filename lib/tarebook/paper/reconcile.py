@@ -75,7 +75,7 @@ def reconcile(
         expected = ours + last.foreign.get(symbol, 0.0) * ratio
         if (ours or symbol in traded) and not _same(theirs, expected):
             unsplit = _same(theirs * ratio, expected)
-            why = f", as it has not applied the {ratio:g}-for-1 split" * unsplit
+            why = f", as it has not applied the {ratio:g}-for-1 split" if unsplit else ""
             check.mismatches.append(
                 f"The broker holds {theirs:,.12g} {symbol}, not {expected:,.12g}{why}."
             )
@@ -112,6 +112,8 @@ def accept(book: State, check: Check, last: Check) -> tuple[Check, list[Adjustme
     cash = max(min(proceeds, check.outside_cash), -book.cash)
     foreign = {symbol: extra - lost.get(symbol, 0) for symbol, extra in check.foreign.items()}
     entries = [Adjustment(symbol, shares, 0.0, ACCEPTED) for symbol, shares in lost.items()]
+    if cash:
+        entries.append(Adjustment("", 0.0, cash, ACCEPTED))
     accepted = Check(
         account=check.account,
         outside_cash=check.outside_cash - cash,
@@ -119,7 +121,7 @@ def accept(book: State, check: Check, last: Check) -> tuple[Check, list[Adjustme
         unpaid=check.unpaid,
         notes=[*check.notes, *(f"Accepted by rearm: {line}" for line in check.mismatches)],
     )
-    return accepted, entries + [Adjustment("", 0.0, cash, ACCEPTED)] * bool(cash)
+    return accepted, entries
 
 
 def foreign_lines(check: Check) -> list[str]:

@@ -87,10 +87,11 @@ class Day(BaseModel):
             result.terms.universe,
         )
         allowed = np.bincount(passed.column, passed.quantity, len(price))[column].tolist()
-        return [
-            self._ticket(broker, order.symbol, left, limit, CUT * (short and left < order.quantity))
-            for order, left, limit in zip(orders, allowed, limits, strict=True)
-        ]
+        tickets = []
+        for order, left, limit in zip(orders, allowed, limits, strict=True):
+            note = CUT if short and left < order.quantity else ""
+            tickets.append(self._ticket(broker, order.symbol, left, limit, note))
+        return tickets
 
     def filled(self, tickets: list[Ticket]) -> records.Inputs:
         """The inputs with the broker's answer in them, ready to book and to replay."""

@@ -202,6 +202,10 @@ def recording_failure(runner: Runner, day: str) -> Iterator[None]:
         raise
 
 
+def is_recorded(error: Exception) -> bool:
+    return RECORDED in getattr(error, "__notes__", ())
+
+
 def notify(text: str) -> None:
     """Post to the webhook, if one is set. Its address is a secret, so no message shows it."""
     if address := os.environ.get(WEBHOOK):

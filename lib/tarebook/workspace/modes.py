@@ -43,8 +43,10 @@ class Mode(NamedTuple):
             ACTIVE: f"{self.spec} trades the paper account",
             HALTED: f"{self.reason.rstrip('.')}. No paper order is sent until `tarebook rearm`",
         }
-        override = [f"{self.spec} was promoted by override: {self.override}"]
-        return [f"Mode {self.mode}: {said[self.mode]}.", *override * bool(self.override)]
+        lines = [f"Mode {self.mode}: {said[self.mode]}."]
+        if self.override:
+            lines.append(f"{self.spec} was promoted by override: {self.override}")
+        return lines
 
 
 def mode_log(workspace: Workspace) -> list[Mode]:
