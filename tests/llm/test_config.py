@@ -125,6 +125,10 @@ def test_a_key_goes_only_to_its_own_server(monkeypatch):
     assert "OPENAI_BASE_URL" in Config().link(LOCAL).missing
     monkeypatch.setenv("OPENAI_API_KEY", "for-another-server")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:1/v1")
+    link = Config(chains={"other": [LOCAL]}).link("openrouter:a:free")
+    assert (link.url, link.key) == (OPENROUTER_URL, "")
+    # Only the configuration is read: nothing is sent.
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost.example.com/v1")
     link = Config().link("openrouter:a:free")
     assert (link.url, link.key) == (OPENROUTER_URL, "")
     monkeypatch.setenv("OPENAI_BASE_URL", OPENROUTER_URL)
@@ -144,3 +148,17 @@ def test_a_malformed_url_fails_its_link_alone(workspace, provider, monkeypatch, 
     configure(workspace, [LOCAL, PAID], cap=1)
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     assert [one.outcome for one in llm.ask("Hello").failures] == ["refused"]
+
+
+@pytest.mark.parametrize("key", ["OPENAI_API_KEY", "OPENROUTER_API_KEY"])
+def test_openrouter_follows_its_sdks_usual_address_on_this_machine(
+    workspace, provider, monkeypatch, key
+):
+    monkeypatch.delenv("OPENROUTER_BASE_URL")
+    monkeypatch.delenv("OPENROUTER_API_KEY")
+    monkeypatch.setenv(key, "a-key")
+    configure(workspace, ["openrouter:a:free"])
+    # Checked first, so that a fault here sends nothing to another host.
+    assert llm.links()[0].url == provider.environment["OPENAI_BASE_URL"]
+    assert llm.ask("Hello").link == "openrouter:a:free"
+    assert [request.model for request in provider.requests] == ["a:free"]

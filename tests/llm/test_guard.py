@@ -372,7 +372,7 @@ def test_one_failure_in_the_minute_does_not_give_up_on_a_link(workspace, provide
 def test_a_missing_extra_costs_nothing(workspace, provider, monkeypatch):
     configure(workspace, [PAID], cap=1)
     monkeypatch.setitem(sys.modules, "genai_prices", None)
-    with pytest.raises(llm.NoReply, match=r"(?s)\$0.0000 spent.*tarebook\[llm\]"):
+    with pytest.raises(llm.NoReply, match=r"(?s)\$0.0000 spent.*\.\[llm\]"):
         llm.ask("Hello")
 
 

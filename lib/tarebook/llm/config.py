@@ -23,6 +23,15 @@ KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY",),
     "local": ("OPENAI_API_KEY",),
 }
+URL_VARIABLES = {
+    "google": "GOOGLE_GEMINI_BASE_URL",
+    "openrouter": "OPENROUTER_BASE_URL",
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "local": "OPENAI_BASE_URL",
+}
+# OpenAI's SDK wants a key even for a server that has none.
+NO_KEY = {"local": "none"}
+LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/|$)")
 FREE_REQUESTS_PER_MINUTE = {"google": 15, "openrouter": 20}
 # Local servers take placeholders such as "none", which are words and no secret.
 SHORTEST_SECRET = 8
@@ -85,12 +94,14 @@ class Config(Strict):
         return [self.link(name) for name in names]
 
     def every_link(self) -> list[Link]:
-        names = dict.fromkeys(name for chain in self.chains.values() for name in chain)
-        return [self.link(name) for name in names]
+        return [self.link(name) for name in self._chained()]
+
+    def _chained(self) -> list[str]:
+        return list(dict.fromkeys(name for chain in self.chains.values() for name in chain))
 
     def link(self, name: str) -> Link:
         provider, _, model = _link_name(name).partition(":")
-        url, key = _endpoint(provider)
+        url, key = self._endpoint(provider)
         free = {
             "google": self.google_free_tier,
             "openrouter": model.endswith(":free"),
@@ -112,6 +123,26 @@ class Config(Strict):
         known = self.cutoffs.get(name), self.prices.get(name)
         return Link(name, provider, model, free, missing, *known, rate, url, key)
 
+    def _endpoint(self, provider: str) -> tuple[str | None, str]:
+        """A base URL and the key that belongs to it. A key never goes to another's remote URL."""
+        keys = (os.environ.get(name, "").strip() for name in KEY_VARIABLES[provider])
+        key = next(filter(None, keys), "")
+        if provider != "openrouter":
+            return os.environ.get(URL_VARIABLES[provider]) or None, key or NO_KEY.get(provider, "")
+        url = os.environ.get(URL_VARIABLES[provider])
+        if not url and self._openai_url_is_for_openrouter():
+            return os.environ["OPENAI_BASE_URL"], key or os.environ.get(
+                "OPENAI_API_KEY", ""
+            ).strip()
+        return url or OPENROUTER_URL, key
+
+    def _openai_url_is_for_openrouter(self) -> bool:
+        """OpenRouter has no SDK but OpenAI's, whose address a `local` link claims first."""
+        url = os.environ.get("OPENAI_BASE_URL", "")
+        named = [*self._chained(), *self.prices, *self.cutoffs]
+        claimed = any(name.startswith("local:") for name in named)
+        return url.rstrip("/") == OPENROUTER_URL or (bool(LOOPBACK.match(url)) and not claimed)
+
 
 def load_config(workspace: Workspace) -> Config:
     path = workspace.root / FILE
@@ -130,21 +161,6 @@ def without_keys(text: str) -> str:
             if len(key := os.environ.get(name, "").strip()) >= SHORTEST_SECRET:
                 text = text.replace(key, f"[{name}]")
     return text
-
-
-def _endpoint(provider: str) -> tuple[str | None, str]:
-    """A base URL and the key that belongs to it. A key never goes to another's URL."""
-    keys = (os.environ.get(name, "").strip() for name in KEY_VARIABLES[provider])
-    key = next(filter(None, keys), "")
-    openai_url = os.environ.get("OPENAI_BASE_URL")
-    if provider == "local":
-        return openai_url, key or "none"
-    if provider == "openrouter":
-        if not key and (openai_url or "").rstrip("/") == OPENROUTER_URL:
-            return _endpoint("local")
-        return os.environ.get("OPENROUTER_BASE_URL") or OPENROUTER_URL, key
-    variable = "GOOGLE_GEMINI_BASE_URL" if provider == "google" else "ANTHROPIC_BASE_URL"
-    return os.environ.get(variable) or None, key
 
 
 def _is_private(url: str | None) -> bool:

@@ -45,7 +45,7 @@ class Guard:
         except (Refused, prices.NoPrice) as why:
             return Attempt("refused", str(why), cost_usd=0.0, link=link.name)
         except ImportError:
-            why_not = "install the llm extra: pip install 'tarebook[llm]'"
+            why_not = "install the llm extra: pip install '.[llm]' in a clone"
             return Attempt("refused", why_not, cost_usd=0.0, link=link.name)
         began = perf_counter()
         answer = _within(self.config.timeout_seconds, send)
