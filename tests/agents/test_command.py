@@ -7,7 +7,9 @@ from typer.testing import CliRunner
 import tarebook as tb
 from tarebook.agents.analysts import ANALYSTS
 from tarebook.cli.main import app
+from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
+from tarebook.workspace.frozen import pins
 from tests.agents.worlds import citing_the_first, prices, reply
 from tests.stand_ins.llm import PAID, configure
 
@@ -169,3 +171,49 @@ def test_each_prompt_is_one_trial_whether_or_not_it_is_backtested(command, provi
     assert "which count too: 2." in command("trials").stdout
     assert tb.judge(tb.backtest("equal_weight", market, end="2021-05-05")).trials == 1
     assert tb.judge(tb.backtest("equal_weight", tb.load(prices("XY", "2021-06-04")))).trials == 1
+
+
+def test_an_estimate_needs_no_cap_and_never_calls_an_unknown_price_zero(
+    command, provider, workspace
+):
+    def likely(model):
+        return command("analyze", *DATA, "--model", model, "--estimate", "--json")["likely_usd"]
+
+    configure(workspace, [PAID], cap=5.0)
+    with_cap = likely(PAID)
+    assert likely("anthropic:unpriced") is None
+    told = command("analyze", *DATA, "--model", "anthropic:unpriced", "--estimate")
+    assert "price is unknown" in told.stdout
+    configure(workspace, [PAID])
+    assert likely(PAID) == with_cap > 0
+
+
+def test_the_default_model_is_the_first_that_can_be_asked(
+    command, provider, workspace, monkeypatch
+):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    configure(workspace, ["google:keyless", "anthropic:unpriced", PAID], cap=5.0)
+    provider.answer = citing_the_first
+    made = command("analyze", *DATA, "--model", "default", "--json")
+    assert list(made["series"])[-1].startswith(f"fusion@{PAID}#")
+
+
+def test_a_veto_of_ones_own_rule_is_wrapped_and_then_frozen_with_it(command, workspace):
+    command("analyze", *DATA, *RANGE)
+    code = (
+        "from tarebook.sleeves.scored import score_veto\n"
+        "def mine(view):\n    return {'A': 0.5}\n"
+        "def vetoed(view, scores):\n    return score_veto(view, scores, mine)\n"
+    )
+    (rules := workspace.research / "own.py").write_text(code)
+    head = 'data = "prices.csv"\n[[sleeve]]\n'
+    spec = workspace.research / "specs" / "veto.toml"
+    spec.write_text(
+        f'{head}rule = "score_veto"\nparams = {{scores = "fusion", rule = "own.py:mine"}}'
+    )
+    with pytest.raises(TarebookError, match="names only built-in rules"):
+        command("backtest", "veto")
+    spec.write_text(f'{head}rule = "own.py:vetoed"\nparams = {{scores = "fusion"}}')
+    before = pins(load_plan("veto"))
+    rules.write_text(code.replace("0.5", "0.25"))
+    assert pins(load_plan("veto")) != before

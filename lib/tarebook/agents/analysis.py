@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
 from itertools import groupby, islice
+from math import isnan
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -50,6 +51,8 @@ class Cost(NamedTuple):
 
     def __str__(self) -> str:
         dollars = f"${self.likely_usd:.4f} likely, ${self.worst_usd:.4f} at worst"
+        if isnan(self.likely_usd):
+            dollars = "the price is unknown, so add it under [prices] in research/llm.toml"
         return f"About {self.calls:,} new model calls: {dollars}."
 
 

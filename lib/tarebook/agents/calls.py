@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from hashlib import sha256
+from math import nan
 from threading import Condition, Lock
 from typing import Any
 
@@ -91,10 +92,12 @@ class DryRun:
             return schema.model_validate(_FILLER), 0.0
 
     def totals(self) -> tuple[int, float, float]:
-        """New calls, and their likely and worst cost in dollars."""
+        """New calls, and their likely and worst cost in dollars: NaN if a price is unknown."""
         quotes = [
             llm.estimate(prompts, TASK, self.max_tokens, schema=schema, link=model)
             for (model, schema), prompts in self.prompts.items()
         ]
+        if any(quote.link is None for quote in quotes):
+            return len(self._seen), nan, nan
         likely, worst = sum(q.likely_usd for q in quotes), sum(q.worst_usd for q in quotes)
         return len(self._seen), likely, worst

@@ -31,8 +31,8 @@ def chosen_series(
         chain = llm.links(TASK)
         if not chain:
             raise TarebookError("Give --model PROVIDER:MODEL, or a chain in research/llm.toml.")
-        # Always the first link: falling back would mix two models in one series.
-        model = chain[0].name
+        # One link for the whole run: falling back would mix two models in one series.
+        model = llm.estimate(["Which link can be asked?"], TASK).link or chain[0].name
     for role in roles:
         if role not in PROMPTS:
             raise TarebookError(f"There is no role {role!r}. Choose from {', '.join(PROMPTS)}.")

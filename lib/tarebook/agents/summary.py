@@ -32,6 +32,11 @@ def views_table(opinions: Mapping[str, Opinion]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("series")
 
 
+def wrappable(name: str) -> str:
+    """A series' name with room to break, so that it cannot push a table's figures off the page."""
+    return name.replace("@", " @").replace("#", " #")
+
+
 def evidence_lines(opinions: Mapping[str, Opinion]) -> list[str]:
     items = dict.fromkeys(item for one in opinions.values() for item in one.evidence)
     return [f"{item.id} ({item.public}) {item.text}" for item in items]
@@ -55,7 +60,8 @@ def dossier(
     day, found = rows[0]["day"], {row["series"]: Opinion.from_row(row) for row in rows}
     series = [one for name, one in stored_series(workspace).items() if name in found]
     opinions = {one.name: found[one.name] for one in series if one.role != "probe"}
-    return day, opinions, list(_contamination(workspace, series, [day]))
+    answered = [one for one in series if found[one.name].status == "scored"]
+    return day, opinions, list(_contamination(workspace, answered, [day]))
 
 
 def as_data(analysis: Analysis) -> dict[str, Any]:
@@ -78,7 +84,8 @@ def as_data(analysis: Analysis) -> dict[str, Any]:
 def notes(analysis: Analysis) -> Iterator[str]:
     for series in analysis.series:
         yield from _series_notes(series, analysis.tallies[series.name])
-    yield from _contamination(analysis.workspace, analysis.series, list(map(str, analysis.days)))
+    answered = [one for one in analysis.series if analysis.tallies[one.name].answers]
+    yield from _contamination(analysis.workspace, answered, list(map(str, analysis.days)))
     if unlisted := [name for name in analysis.market.symbols if name not in analysis.latest]:
         yield f"Not listed on these dates, so not analysed: {', '.join(unlisted)}."
 

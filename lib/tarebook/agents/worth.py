@@ -29,6 +29,7 @@ from tarebook.harness.judge import judge
 from tarebook.harness.rank_ic import MIN_SYMBOLS, rank_ic
 from tarebook.harness.run import Run
 from tarebook.harness.statistics.newey_west import mean_error
+from tarebook.harness.verdict import BEATS
 from tarebook.market.market import Market
 from tarebook.sleeves.scored import score_pick
 from tarebook.workspace.folders import Workspace
@@ -148,11 +149,11 @@ def net_results(
     for name, (one, own, baseline) in runs.items():
         spend = _spend(workspace, one).reindex(own.nav.index[:-1].strftime("%Y-%m-%d")).fillna(0)
         net = own.returns - (spend.to_numpy() / own.nav.to_numpy()[:-1])
-        label, after_bills = judge(own).label, judge(net, own.benchmark_returns, market=own.market)
+        after_bills = judge(net, own.benchmark_returns, market=own.market)
         # It must pass both with every trial counted and with the model's bills paid.
-        label = label if after_bills.label == "beats" else after_bills.label
+        label = judge(own).label if after_bills.label == BEATS else after_bills.label
         rows[name] = {
-            "verdict": label + " (contaminated)" * after_bills.contaminated,
+            "verdict": f"{label} (contaminated)" if after_bills.contaminated else label,
             "days": len(net),
             "net return": (1 + net).prod() - 1,
             "keyless baseline": (1 + baseline.returns).prod() - 1 if baseline else np.nan,
@@ -166,11 +167,12 @@ def net_results(
 
 def conclusion(gaps: list[Gap], results: pd.DataFrame) -> str:
     if not gaps:
-        return "No model has scored these symbols yet, so only the keyless rules are weighed."
+        verdicts = "; ".join(f"{name}, {label}" for name, label in results.verdict.items())
+        return f"No model has ranked these symbols yet. The keyless rules' verdicts: {verdicts}."
     if not any(gap.dates for gap in gaps):
         return "Too early to say: no model has a score on a clean date with a return after it."
     ahead = [gap for gap in gaps if gap.low > 0]
-    paying = [gap.series for gap in ahead if results.verdict.get(gap.series + CLEAN) == "beats"]
+    paying = [gap.series for gap in ahead if results.verdict.get(gap.series + CLEAN) == BEATS]
     best = max((gap for gap in gaps if gap.dates), key=lambda gap: gap.mean).as_text()
     return (
         f"{'Yes: ' + ', '.join(paying) if paying else 'No evidence that they do'}. "

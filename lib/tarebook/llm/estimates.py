@@ -21,7 +21,7 @@ LIKELY_SHARE_OF_MAX_TOKENS = 0.5
 class Estimate:
     calls: int
     recorded: int
-    link: str | None  # the first that can be asked
+    link: str | None  # the pinned one, or the first that can be asked; None if it has no price
     likely_usd: float  # if that link answers every call
     worst_usd: float  # if every paid link bills every call in full
     left_usd: float
@@ -46,7 +46,8 @@ def estimate(
         left = usage.budget(db, config.monthly_cap_usd, at).left_usd
     likely, worst = {}, 0.0
     for one in chain:
-        if not one.missing:
+        # A pinned link is priced before its key or cap is set, as that is when people ask.
+        if link or not one.missing:
             with suppress(prices.NoPrice, ImportError):
                 worst += sum(prices.worst_usd(one, request, at) for request in new)
                 likely[one.name] = sum(prices.cost_usd(one, _likely(r), at) for r in new)

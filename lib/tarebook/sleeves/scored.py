@@ -41,6 +41,12 @@ def score_veto(
     """
     from tarebook.sleeves.rules import built_in  # Not above, as that module lists this rule.
 
+    if isinstance(rule, str) and ":" in rule:
+        # Named in a string, its code would be out of sight of the hash that freezing pins.
+        raise RuleError(
+            f"a veto names only built-in rules. To veto {rule}, write a rule beside it that "
+            "returns score_veto(view, scores, YOUR_RULE), as docs/agents.md shows"
+        )
     fresh, _ = _fresh(view, scores, max_age)
     answer = (built_in(rule) if isinstance(rule, str) else rule)(view, **params or {})
     picks = read_decision(answer, {symbol: column for column, symbol in enumerate(view.symbols)})
