@@ -39,9 +39,19 @@ def test_a_weeks_returns_and_each_sleeves_part_by_hand(workspace):
     assert book.returns.tolist() == pytest.approx([0.072, 0.072, (0.10 - 0.04) / 3])
     assert (book.replay.days, book.replay.differences, book.incidents) == (5, [], [])
     assert weekly.gather(workspace, WEEK).answer == (
-        "2021-W23: pair (rehearsal) returned +7.20%, against +7.20% expected and +2.00% for equal "
-        "weight. Incidents: 0."
+        "2021-W23: Yes. pair (rehearsal) returned +7.20%, against +7.20% expected and +2.00% for "
+        "equal weight. Incidents: 0."
     )
+
+
+@pytest.mark.parametrize(("gaps", "word"), [(0.99, "Yes"), (1.01, "Not"), (-1.01, "Not")])
+def test_a_week_far_from_the_expected_return_does_not_pass(workspace, gaps, word):
+    rehearsed(workspace)
+    report = weekly.gather(workspace, WEEK)
+    (book,) = report.books
+    book.after = book.after.copy()
+    book.after["nav"] += gaps * weekly.MAX_GAP * book.before.nav
+    assert report.answer.startswith(f"{WEEK}: {word}")
 
 
 def test_the_first_week_starts_at_the_seed_and_pays_the_opening_costs(workspace):
@@ -107,6 +117,7 @@ def test_a_forward_books_missed_days_failures_and_adjustments(workspace, monkeyp
     assert "moved by +$50.00: cost +$0.00, timing +$0.00" in report.facts
     assert "pair (forward): 0 of 5 exit criteria are met." in report.facts
     assert report.answer.endswith("Incidents: 4.")
+    assert "Not entirely." in report.answer
     assert only_book(workspace, "2021-W22").incidents == []
 
 
@@ -197,6 +208,7 @@ def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace
 
     plan, ledger, today = write_spec(workspace), current_ledger(), str(clock.now().date())
     plan.backtest(market := load_market(plan, None))
+    ledger.record_series("a prompt", ["A"], False, "2021-06-01", "2021-06-18")
     ledger.record_opening("first", ["A"], False, "2021-06-18")
     assert not conclude(verdict="no evidence", simulated=False).supported
     assert not conclude(verdict="beats", simulated=True).supported
@@ -205,7 +217,7 @@ def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace
         "pair (not frozen): Found. Data: made up. Seen before."
     ]
     assert research.activity[:2] == [
-        "Trials: 1 new this week, 1 by its end. Studies: 3.",
+        "Trials: 2 new this week, 2 by its end. Studies: 3.",
         f"{today}: Found.",
     ]
     assert research.activity[-1] == f"{today}: a holdout was opened for first."

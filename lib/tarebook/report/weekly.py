@@ -26,6 +26,8 @@ from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode, mode_log
 
 MAX_LINES = 40
+# The furthest that a week's return may be from the expected one, as the notebook states.
+MAX_GAP = 0.005
 EXAMPLE_SPEC = """hypothesis = "Momentum and trend, blended, beat holding all twenty stocks."
 every = "week"
 sleeve = [{ rule = "momentum", share = 0.6 }, { rule = "trend", share = 0.4 }]
@@ -45,10 +47,18 @@ class Weekly:
 
     @property
     def answer(self) -> str:
-        said = [f"{book.title} {_against(book.returns)}." for book in self.books if book.has_closes]
+        closed = [book for book in self.books if book.has_closes]
+        results = " ".join(f"{book.title} {_against(book.returns)}." for book in closed)
         trouble = sum(len(book.incidents + book.replay.differences) for book in self.books)
-        results = " ".join(said) or "No book has a close in this week."
-        return f"{self.week}: {results} Incidents: {trouble + len(self.faults):,}."
+        trouble += len(self.faults)
+        gaps = [abs(book.returns.nav - book.returns.expected_nav) for book in closed]
+        if not closed:
+            results = "No book has a close in this week."
+        elif trouble or not all(gap <= MAX_GAP for gap in gaps):
+            results = f"Not entirely. {results}"
+        else:
+            results = f"Yes. {results}"
+        return f"{self.week}: {results} Incidents: {trouble:,}."
 
     @property
     def unproven(self) -> list[Claim]:
@@ -148,7 +158,7 @@ def usd(dollars: float) -> str:
 
 def some(lines: list[str]) -> list[str]:
     more = len(lines) - MAX_LINES
-    return lines[:MAX_LINES] + [f"And {more:,} more."] * (more > 0)
+    return [*lines[:MAX_LINES], f"And {more:,} more."] if more > 0 else lines
 
 
 def _default_week(paths: list[Path]) -> Week:

@@ -38,9 +38,8 @@ class BookWeek:
 
     @property
     def title(self) -> str:
-        return (
-            f"{self.status.name} ({self.status.kind}{', SIMULATED data' * self.status.simulated})"
-        )
+        label = ", SIMULATED data" if self.status.simulated else ""
+        return f"{self.status.name} ({self.status.kind}{label})"
 
     @property
     def has_closes(self) -> bool:

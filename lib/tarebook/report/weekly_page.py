@@ -64,7 +64,8 @@ def show_commentary(commentary: Mapping[str, str] | None) -> None:
 def _show_book(book: BookWeek, week: Week) -> None:
     status = book.status
     page.heading(book.title)
-    page.bullets([*summary(book), *[f"Data: {status.data}."] * bool(status.data)])
+    source = [f"Data: {status.data.rstrip('.')}."] if status.data else []
+    page.bullets([*summary(book), *source])
     if book.has_closes:
         closes = status.closes[: week.last]
         navs = {"expected": closes.expected_nav, "the book (drawn over it)": closes.nav}

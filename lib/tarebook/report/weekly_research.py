@@ -76,6 +76,9 @@ def _activity(ledger: Ledger, week: Week) -> Iterator[str]:
             f"SELECT date(at), spec, result FROM studies {in_week}", span
         ).fetchall()
         openings = db.execute(f"SELECT date(at), rule FROM openings {in_week}", span).fetchall()
+    tried = [one["recorded_at"] for one in ledger.untested_series()]
+    new += sum(at in week for at in tried)
+    total += sum(at[:10] <= week.last for at in tried)
     yield f"Trials: {new:,.0f} new this week, {total:,} by its end. Studies: {len(studies):,}."
     for day, spec, result in studies:
         yield f"{day}: {json.loads(result)['answer'] if result else f'{spec} did not finish.'}"
