@@ -205,6 +205,16 @@ def test_an_older_shadow_book_joins_paper_at_its_first_close(world, capsys):
     assert compare(world.path, shadow).shadow.tolist() == pytest.approx([100_000, 105_000])
 
 
+def test_a_dividend_that_paper_was_not_paid_is_not_blamed_on_timing(world):
+    world.serve(B={"close": [50, 49, 49, 49, 49, 49], "dividend": [0, 1, 0, 0, 0, 0]})
+    world.promote({"B": 0.5}, cost_bps=0)
+    for day in range(3):
+        world.run(day)
+    # By hand: $1 on each of 1,000 shares.
+    causes = "timing +0.00, missed trades +0.00, data revisions +0.00, unpaid dividends -1,000.00"
+    assert f"a gap of -1,000.00 (cost +0.00, {causes})" in command("status")
+
+
 def test_a_younger_shadow_book_joins_paper_where_it_stands(world):
     world.serve(A={"close": [20, 24, 26.4, 26.4, 26.4, 26.4]})
     world.promote({"A": 0.5}, cost_bps=0)

@@ -41,7 +41,7 @@ def gap_figure(dates: np.ndarray, causes: Mapping[str, ArrayLike], title: str) -
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
     _tick_days(axes, dates)
-    figure.legend(frameon=False, loc="outside lower center", ncols=len(causes) + 1)
+    figure.legend(frameon=False, loc="outside lower center", ncols=len(causes) + 1, columnspacing=1)
     return figure
 
 

@@ -13,6 +13,8 @@ from tarebook.workspace.exit_criteria import ExitCriteria
 MET, NOT_MET, TOO_EARLY, NOT_MEASURED = "met", "not met", "too early", "not measured"
 FIRED, LATE, OWED, PARTIAL, LAPSED = "fired", "fired late", "owed", "partial", "missed"
 CAUSES = ("cost", "timing", "missed_trades", "data_revisions")
+# A fifth cause, in paper books alone.
+UNPAID = "unpaid_dividends"
 MEANING = "Meeting the exit criteria proves the operation, not an edge."
 
 
@@ -26,14 +28,15 @@ class Criterion(NamedTuple):
 def split_gap(book: pd.DataFrame, expected: pd.DataFrame, revised: set[str]) -> pd.DataFrame:
     """Both NAVs at each official close, and the gap so far in dollars, by cause.
 
-    Costs, fill prices and corrections are counted directly. The rest comes from holding
-    different shares, and goes to the reason for that: a rebalance that only one of the two made,
-    one on a `revised` day, for which they had different targets, or else sizing at other prices.
+    Costs, fill prices, corrections and dividends that only the backtest was paid (its `unpaid`)
+    are counted directly. The rest comes from holding different shares, and goes to the reason for
+    that: a rebalance that only one of the two made, one on a `revised` day, for which they had
+    different targets, or else sizing at other prices.
     """
     book, expected = book.align(expected, join="inner", axis=0)
     numbers = ["nav", "cost", "timing", "corrected"]
     gap = (book[numbers] - expected[numbers]).astype(float)
-    drift = np.diff(gap.nav + gap.cost - gap.timing - gap.corrected, prepend=0)
+    drift = np.diff(gap.nav + gap.cost - gap.timing - gap.corrected + expected.unpaid, prepend=0)
     missed = (book.traded_on != expected.traded_on).shift(fill_value=False)
     restated = book.traded_on.isin(revised).shift(fill_value=False) & ~missed
     return pd.DataFrame(
@@ -45,6 +48,7 @@ def split_gap(book: pd.DataFrame, expected: pd.DataFrame, revised: set[str]) -> 
             "timing": gap.timing + (drift * ~(missed | restated)).cumsum(),
             "missed_trades": (drift * missed).cumsum(),
             "data_revisions": gap.corrected + (drift * restated).cumsum(),
+            UNPAID: 0 - expected.unpaid,
         },
         dtype=float,
     ).set_axis(pd.DatetimeIndex(book.index, name="date"))

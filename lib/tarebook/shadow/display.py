@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from tarebook.shadow.criteria import CAUSES, MEANING
+from tarebook.shadow.criteria import MEANING
 from tarebook.shadow.status import Status
 from tarebook.shadow.store import FORWARD, REHEARSAL
 
@@ -27,7 +27,7 @@ def standing(status: Status) -> list[str]:
     ]
     if len(status.closes):
         last = status.closes.iloc[-1].round(2) + 0.0
-        causes = ", ".join(f"{name.replace('_', ' ')} {last[name]:+,.2f}" for name in CAUSES)
+        causes = ", ".join(f"{name.replace('_', ' ')} {last[name]:+,.2f}" for name in status.causes)
         lines.insert(
             1,
             f"At the close of {status.closes.index[-1]:%Y-%m-%d}: ${last.nav:,.2f} against an "

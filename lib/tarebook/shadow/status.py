@@ -33,6 +33,9 @@ _RUNS = """
 _LAST_RUN = """
     SELECT snapshots.date, nav, cash, source, expected_nav, inputs, cuts
     FROM cycle_inputs JOIN snapshots ON cycle = id ORDER BY id DESC LIMIT 1"""
+_DIVIDENDS = """
+    SELECT date, total(cash) FROM expected_actions
+    WHERE reason IN ('distribution', 'split') GROUP BY date"""
 _TARGETS = """
     SELECT run.date, run.targets, expected.targets
     FROM expected_states expected JOIN cycle_inputs run USING (date)
@@ -56,7 +59,8 @@ class Status:
         self.missed_days = int((self.runs.outcome == store.MISSED).sum())
         self.fills = _frame(db, "SELECT * FROM fills")
         self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
-        self.closes, self.not_traded = _closes(db), _not_traded(db)
+        self.closes, self.not_traded = _closes(db, self.kind), _not_traded(db)
+        self.causes = [x for x in (*criteria.CAUSES, criteria.UNPAID) if x in self.closes]
         owed = self.state and self.state.owed
         self.rebalances = criteria.rebalance_log(self.runs, owed.due if owed else None)
         failures = criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples()
@@ -122,13 +126,17 @@ def read_status(path: Path | str) -> Status:
         return Status(path, db)
 
 
-def _closes(db: Database) -> pd.DataFrame:
+def _closes(db: Database, kind: str) -> pd.DataFrame:
     revised = {day for day, *pair in db.execute(_TARGETS) if _differ(*map(json.loads, pair))}
     book, expected, equal = (
         _frame(db, f"SELECT * FROM {prefix}closes").set_index("date")
         for prefix in ("", store.EXPECTED, store.EQUAL)
     )
+    dividends = dict(db.execute(_DIVIDENDS).fetchall()) if kind == store.PAPER else {}
+    expected["unpaid"] = np.cumsum([dividends.get(day, 0.0) for day in expected.index])
     closes = criteria.split_gap(book, expected, revised)
+    if kind != store.PAPER:
+        closes = closes.drop(columns=criteria.UNPAID)
     return closes.assign(equal_weight_nav=equal.nav[: len(closes)].to_numpy(float))
 
 
