@@ -2,7 +2,6 @@ import json
 import pickle
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
 from typing import Literal
 
 import pytest
@@ -227,10 +226,10 @@ def test_with_no_chain_the_error_says_what_to_write(workspace):
         llm.ask("Well?")
 
 
-def test_links_tell_their_cutoff_and_whether_they_can_be_asked(workspace, provider):
+def test_links_tell_whether_they_are_free_and_can_be_asked(workspace, provider):
     configure(workspace, [FREE, PAID], extra=f'[cutoffs]\n"{PAID}" = 2026-01-31')
-    known = [(link.free, link.cutoff, bool(link.missing)) for link in llm.links("any")]
-    assert known == [(True, None, False), (False, date(2026, 1, 31), True)]
+    known = [(link.free, bool(link.missing)) for link in llm.links("any")]
+    assert known == [(True, False), (False, True)]
 
 
 def test_an_estimate_prices_only_what_is_not_on_record(workspace, provider):

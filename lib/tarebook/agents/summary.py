@@ -12,6 +12,7 @@ from tarebook.agents.opinions import Opinion
 from tarebook.calendar import as_day
 from tarebook.data.scores import Series, read_opinions, remembered_through, stored_series
 from tarebook.errors import TarebookError
+from tarebook.harness.display import counted
 from tarebook.workspace.folders import Workspace
 
 # With more symbols than this, only the counts are printed.
@@ -97,7 +98,7 @@ def _contamination(workspace: Workspace, every: list[Series], days: list[str]) -
             known = not remembered.startswith("9999")
             why = f"is {remembered}" if known else "is not under [cutoffs] in research/llm.toml"
             yield (
-                f"Contaminated on {count:,} of {len(days):,} dates: the training cutoff "
+                f"Contaminated on {count:,} of {counted(len(days), 'date')}: the training cutoff "
                 f'of {series.model} {why}. Those scores cannot earn "beats".'
             )
 
@@ -134,7 +135,8 @@ def as_text(analysis: Analysis, remarks: list[str]) -> str:
             for name, tally in analysis.tallies.items()
             if not name.startswith("probe")
         }
-        heading = f"{len(analysis.latest):,} symbols, {len(days):,} dates, {days[0]} to {days[-1]}"
+        size = f"{counted(len(analysis.latest), 'symbol')}, {counted(len(days), 'date')}"
+        heading = f"{size}, {days[0]} to {days[-1]}"
         lines += ["", heading, *_aligned(pd.DataFrame(counts).T.rename_axis("series"))]
     lines += ["", *(f"- {remark}" for remark in remarks)]
     # A headline or reply must not be able to drive the terminal.

@@ -120,6 +120,7 @@ def read_scores(
 ) -> pd.DataFrame:
     """A series' scores from `first` to `last`, without its abstentions and failures."""
     with _open(workspace) as db:
+        # The first condition looks idle, but lets SQLite use the partial index.
         return pd.read_sql(
             f"SELECT {columns} FROM opinions "
             "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day BETWEEN ? AND ?",

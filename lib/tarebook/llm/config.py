@@ -73,7 +73,6 @@ class Link:
     model: str
     free: bool
     missing: str  # why it cannot be asked, if so
-    cutoff: date | None
     price: Price | None
     per_minute: int | None
     url: str | None = field(repr=False)
@@ -86,7 +85,7 @@ class Config(Strict):
     timeout_seconds: float = Field(default=120.0, gt=0, le=1800)
     chains: dict[str, Chain] = Field(default_factory=dict)
     prices: dict[LinkName, Price] = Field(default_factory=dict)
-    cutoffs: dict[LinkName, date] = Field(default_factory=dict)
+    cutoffs: dict[LinkName, date] = Field(default_factory=dict)  # read by data/scores.py
     requests_per_minute: dict[Provider, PositiveInt] = Field(default_factory=dict)
 
     def chain(self, task: str, pinned: str | None = None) -> list[Link]:
@@ -120,8 +119,7 @@ class Config(Strict):
                 missing += " (if your key is on the free tier, set google_free_tier = true)"
         usual_rate = FREE_REQUESTS_PER_MINUTE.get(provider) if free else None
         rate = self.requests_per_minute.get(cast(Provider, provider), usual_rate)
-        known = self.cutoffs.get(name), self.prices.get(name)
-        return Link(name, provider, model, free, missing, *known, rate, url, key)
+        return Link(name, provider, model, free, missing, self.prices.get(name), rate, url, key)
 
     def _endpoint(self, provider: str) -> tuple[str | None, str]:
         """A base URL and the key that belongs to it. A key never goes to another's remote URL."""
