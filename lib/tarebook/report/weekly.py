@@ -119,7 +119,7 @@ def summary(book: BookWeek) -> list[str]:
             f"Since it was seeded it {_against(book.after[NAVS] / status.seed - 1)}. "
             f"NAV: ${book.after.nav:,.2f}.",
         ]
-        if status.last_day > end and Week.parse(status.last_day) == Week.parse(end):
+        if (last := status.last_day) and last > end and Week.parse(last) == Week.parse(end):
             lines.append(f"The close of {status.last_day} will be added by the book's next run.")
     trades = "Trades: none."
     if traded := (fills.quantity.abs() * fills.price).sum():
