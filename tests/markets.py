@@ -28,12 +28,12 @@ def random_walks(days, symbols, seed=0, start="2001-01-02"):
     return pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), trading_days(days, start), names)
 
 
-def eventful(days=300, symbols=5, seed=0, start="2019-01-02", gaps=True):
+def eventful(days=300, symbols=5, seed=0, start="2019-01-02", gaps=True, splits=0.004):
     """A long as-traded table with dividends, splits, NAVs, volume and, by default, gaps."""
     rng = np.random.default_rng(seed)
     parts = []
     for number, (name, walk) in enumerate(random_walks(days, symbols, seed, start).items()):
-        split = np.where(rng.random(days) < 0.004, rng.choice([2, 3, 0.25], days), 1.0)
+        split = np.where(rng.random(days) < splits, rng.choice([2, 3, 0.25], days), 1.0)
         paid = np.where((rng.random(days) < 0.02) & (split == 1), 0.005, 0.0)
         close = walk.to_numpy() * np.cumprod((1 - paid) / split)
         opened = close * np.exp(rng.normal(0, 0.004, days))

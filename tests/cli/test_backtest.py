@@ -30,7 +30,9 @@ def test_a_backtest_as_json(files, tarebook):
 
 def test_a_backtest_as_text(files, tarebook):
     text = tarebook("backtest", "spec.toml", "--data", "prices.csv").stdout
-    assert all(part in text for part in ("$108,000", "equal weight", "position limit", "Dividends"))
+    assert all(
+        part in text for part in ("$108,000", "equal weight", "position limit", "dividends may")
+    )
 
 
 @pytest.mark.parametrize(

@@ -60,3 +60,15 @@ def test_only_a_long_gap_after_listing_is_a_delisting(gap):
     _, actions = carry_forward(close, Actions.from_tables(np.c_[[0]], np.c_[[1]]))
     expected = [[12 + gap], [0], [0], [7]] if gap == DELISTED_AFTER_DAYS else [[]] * 4
     assert_array_equal(actions, expected)
+
+
+def test_a_split_on_the_day_of_delisting_loses_the_holder_nothing():
+    close = np.c_[[8] + [NAN] * DELISTED_AFTER_DAYS]
+    split = np.c_[[1] * DELISTED_AFTER_DAYS + [2]]
+    marks, actions = carry_forward(close, Actions.from_tables(0 * split, split))
+    assert (marks[-1, 0], actions.ratio.tolist(), actions.cash.tolist()) == (4, [2, 0], [0, 8])
+
+
+def test_a_dividend_before_the_first_price_leaves_marks_positive():
+    actions = Actions.from_tables(np.c_[[0, 5, 0]], np.c_[[1, 1, 1]])
+    assert carry_forward(np.c_[[NAN, NAN, 9]], actions)[0].min() > 0

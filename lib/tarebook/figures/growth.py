@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DayLocator
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
@@ -13,6 +13,8 @@ from tarebook.figures.style import BASELINE, Picture, new_figure, plain
 LOG_SCALE_RANGE = 4
 # Over a wider one than this, only powers of ten fit as ticks.
 ROUND_TICKS_RANGE = 300
+# With fewer days than this, matplotlib would tick the hours.
+FEW_DAYS = 7
 
 
 def growth_figure(
@@ -42,5 +44,6 @@ def growth_figure(
     top.legend(frameon=False, loc="best" if len(dates) < 500 else "upper left")
     bottom.set_ylabel("Drawdown")
     bottom.yaxis.set_major_formatter(PercentFormatter(1))
-    bottom.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
+    locator = DayLocator() if len(dates) < FEW_DAYS else AutoDateLocator()
+    bottom.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
     return figure

@@ -1,5 +1,6 @@
 """Splits, distributions and delistings, and what they do to carried and adjusted prices."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -47,32 +48,40 @@ def carry_forward(close: np.ndarray, actions: Actions) -> tuple[np.ndarray, Acti
     if not missing.any():
         return close, actions
     marks = close.copy()
-    for column in np.flatnonzero(missing.any(axis=0)):
-        marks[: np.append(missing[:, column], False).argmin(), column] = UNLISTED_MARK
-    # Transposed, so that each gap's start and end come out as a pair.
-    edges = np.diff(np.isnan(marks.T), prepend=False, append=False).nonzero()
+    marks[0, missing[0]] = UNLISTED_MARK
     in_gaps = actions.take(missing[actions.row, actions.column])
-    delistings = []
-    for column, first, end in zip(edges[0][::2], edges[1][::2], edges[1][1::2], strict=True):
-        marks[first:end, column] = marks[first - 1, column]
-        for at in np.flatnonzero(in_gaps.column == column):
-            if first <= in_gaps.row[at] < end:
-                later = marks[in_gaps.row[at] : end, column]
-                later[:] = ex_price(later, in_gaps.ratio[at], in_gaps.cash[at])
-        if end - first >= DELISTED_AFTER_DAYS:
-            row = first + DELISTED_AFTER_DAYS - 1
-            # That day's own action is paid beside it, to the same shares.
-            same_day = in_gaps.ratio[(in_gaps.row == row) & (in_gaps.column == column)]
-            delistings.append((row, column, 0.0, marks[row, column] * same_day.prod()))
-    if delistings:
-        added = zip(actions, zip(*delistings, strict=True), strict=True)
-        actions = Actions(*(np.concatenate(pair) for pair in added))
-        actions = actions.take(np.argsort(actions.row, kind="stable"))
-    return marks, actions
+    # What comes before a symbol's first price has no price to change.
+    listed = [not missing[:row, column].all() for row, column in zip(*in_gaps[:2], strict=True)]
+    in_gaps = in_gaps.take(np.array(listed, bool))
+    eventful = set(in_gaps.row.tolist())
+    for row in (np.flatnonzero(missing[1:].any(axis=1)) + 1).tolist():
+        np.copyto(marks[row], marks[row - 1], where=missing[row])
+        if row in eventful:
+            _, column, ratio, cash = in_gaps.take(in_gaps.row == row)
+            marks[row, column] = ex_price(marks[row, column], ratio, cash)
+    gone = _delistings(missing, marks, in_gaps)
+    actions = Actions(*map(np.concatenate, zip(actions, gone, strict=True)))
+    return marks, actions.take(np.argsort(actions.row, kind="stable"))
+
+
+def _delistings(missing: np.ndarray, marks: np.ndarray, in_gaps: Actions) -> Actions:
+    last_priced = ~missing[:-DELISTED_AFTER_DAYS]
+    for later in range(1, DELISTED_AFTER_DAYS + 1):
+        last_priced &= missing[later : later + len(last_priced)]
+    row, column = np.divmod(np.flatnonzero(last_priced), missing.shape[1])
+    row += DELISTED_AFTER_DAYS
+    cash = marks[row, column]
+    # The cash goes to yesterday's shares, so a split on this very day is undone in it.
+    for at, symbol, ratio, _ in zip(*in_gaps, strict=True):
+        cash[(row == at) & (column == symbol)] *= ratio
+    return Actions(row, column, np.zeros(len(row)), cash)
 
 
 def compound(actions: Actions, multiplier: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The running product of a multiplier for each action. Row t depends on no later row."""
     factor = np.ones(shape)
     np.multiply.at(factor, (actions.row, actions.column), multiplier)
-    return np.multiply.accumulate(factor, out=factor)
+    # Row by row is several times faster than accumulating down the columns.
+    for before, row in pairwise(factor):
+        row *= before
+    return factor
