@@ -48,7 +48,9 @@ def market_data() -> Iterator[Any]:
         from alpaca.common.exceptions import APIError
         from alpaca.data.historical import StockHistoricalDataClient
     except ImportError:
-        raise DataError("Alpaca's quotes need an extra: `pip install 'tarebook[paper]'`.") from None
+        raise DataError(
+            "Alpaca's quotes need an extra: pip install '.[paper]' in a clone."
+        ) from None
     url = os.environ.get(DATA_URL_VARIABLE, "").rstrip("/").removesuffix("/v2") or None
     key, secret = keys() or (None, None)
     client = StockHistoricalDataClient(key, secret, raw_data=True, url_override=url)

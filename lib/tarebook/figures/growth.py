@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DayLocator
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from tarebook.figures.style import BASELINE, Picture, new_figure, plain
+from tarebook.figures.style import BASELINE, Picture, new_figure, plain, tick_dates
 
 # Over a wider range than this, a linear axis hides the early years.
 LOG_SCALE_RANGE = 4
 # Over a wider one than this, only powers of ten fit as ticks.
 ROUND_TICKS_RANGE = 300
-# With fewer days than this, matplotlib would tick the hours.
-FEW_DAYS = 7
 
 
 def growth_figure(
@@ -44,6 +41,5 @@ def growth_figure(
     top.legend(frameon=False, loc="best" if len(dates) < 500 else "upper left")
     bottom.set_ylabel("Drawdown")
     bottom.yaxis.set_major_formatter(PercentFormatter(1))
-    locator = DayLocator() if len(dates) < FEW_DAYS else AutoDateLocator()
-    bottom.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    tick_dates(bottom, dates)
     return figure

@@ -1,11 +1,14 @@
 """The one style that every figure shares."""
 
 from base64 import b64encode
+from collections.abc import Sized
 from html import escape
 from io import BytesIO
 from textwrap import fill
 from typing import Any
 
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DayLocator
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -13,6 +16,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 BASELINE = {"color": "#444444", "linestyle": "--", "linewidth": 1.1}
 WIDTH_INCHES = 8.0
 TITLE_CHARACTERS = 76
+# With fewer days than this, matplotlib would tick the hours.
+FEW_DAYS = 7
 
 
 class Picture(Figure):
@@ -40,6 +45,11 @@ def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture
         panel.grid(color="#E6E6E6")
         panel.set_axisbelow(True)
     return figure, axes
+
+
+def tick_dates(axes: Axes, dates: Sized) -> None:
+    locator = DayLocator() if len(dates) < FEW_DAYS else AutoDateLocator()
+    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
 
 
 def plain(label: str) -> str:

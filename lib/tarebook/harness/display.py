@@ -1,5 +1,6 @@
 """A run as a person reads it: a table, notes and a figure."""
 
+from collections.abc import Iterable
 from html import escape
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from tarebook.book.sizing import CASH_SHORT
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.market.market import Market
@@ -29,6 +31,8 @@ MEASURES = {
     "benchmark_growth": ("Equal weight's growth a year", "{:.2%}"),
 }
 WARNINGS_SHOWN = 5
+# MathJax would otherwise read the text between two dollar signs as a formula.
+NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 def formatted(measures: pd.DataFrame) -> pd.DataFrame:
@@ -74,6 +78,8 @@ def notes(run: "Run") -> list[str]:
                 f"{label} ({reason}): ${orders.value.sum():,.0f} in {counted(len(orders), 'order')}, "
                 f"first on {orders.date.min():%Y-%m-%d}."
             )
+    if (run.unfilled.reason == CASH_SHORT).any():
+        lines.append("Cash runs short whenever a fully invested book has to pay its costs.")
     for gone in run.actions[run.actions.kind == "delisting"].itertuples():
         lines.append(
             f"{gone.symbol} was treated as delisted on {gone.date:%Y-%m-%d}, after "
@@ -122,11 +128,13 @@ def text(run: "Run") -> str:
 
 
 def html(run: "Run") -> str:
+    return card(heading(run), figure(run), formatted(run.summary).to_html(border=0), run.notes)
+
+
+def card(lead: str, picture: "Picture", table_html: str, notes: Iterable[str]) -> str:
+    """How a result shows in Jupyter. `lead` and `notes` stay text."""
     from tarebook.figures.style import as_html
 
-    items = "".join(f"<li>{escape(note)}</li>" for note in run.notes)
-    return (
-        # MathJax would otherwise read the text between two dollar signs as a formula.
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(heading(run))}</b></p>'
-        f"{as_html(figure(run))}{formatted(run.summary).to_html(border=0)}<ul>{items}</ul></div>"
-    )
+    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    body = f"<p>{escape(lead)}</p>{as_html(picture)}{table_html}<ul>{items}</ul>"
+    return f'<div class="{NO_MATH}">{body}</div>'

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import pandas as pd
 from tarebook.calendar import DateLike
 from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.counting import Outcome, metrics_of_lead, name_of, outcome_of, shown
-from tarebook.harness.display import data_notes
+from tarebook.harness.display import card, data_notes
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
@@ -100,11 +99,7 @@ class Sweep:
         return "\n".join([self._heading(), "", self._best().to_string(), "", *notes])
 
     def _repr_html_(self) -> str:
-        from tarebook.figures.style import as_html
-
-        items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        body = f"{as_html(self.figure())}{self._best().to_html(border=0)}<ul>{items}</ul>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return card(self._heading(), self.figure(), self._best().to_html(border=0), self.notes)
 
     def _heading(self) -> str:
         days, count = self.returns.index, self.returns.shape[1]

@@ -1,12 +1,12 @@
 """What `tb.judge` found, and how it reads."""
 
 from dataclasses import dataclass, field, fields
-from html import escape
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from tarebook.harness.display import card
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS
 from tarebook.harness.statistics.confidence_set import MAX_VARIANTS
 
@@ -162,14 +162,9 @@ class Verdict:
         return "\n".join([self.paragraph, "", self.details.to_string(), "", *notes])
 
     def _repr_html_(self) -> str:
-        from tarebook.figures.style import as_html
-
-        items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(self.paragraph)}</p>'
-            f"{as_html(self.figure())}<ul>{items}</ul><details><summary>The statistics</summary>"
-            f"{self.details.to_frame().to_html(border=0, header=False)}</details></div>"
-        )
+        table = self.details.to_frame().to_html(border=0, header=False)
+        folded = f"<details><summary>The statistics</summary>{table}</details>"
+        return card(self.paragraph, self.figure(), folded, self.notes)
 
 
 def _show(value: float, form: str) -> str:

@@ -146,7 +146,9 @@ def _cluster(client: Any, name: str, job: bytes) -> Iterator[Executor]:
     try:
         from distributed import Client, KilledWorker, WorkerPlugin
     except ImportError:
-        raise TarebookError("A cluster needs `pip install 'tarebook[cluster]'`.") from None
+        raise TarebookError(
+            "A cluster needs an extra: pip install '.[cluster]' in a clone."
+        ) from None
 
     version = engine_version()
 

@@ -7,11 +7,9 @@ from html import escape
 import pandas as pd
 from IPython.display import display
 
-from tarebook.harness.display import data_notes
+from tarebook.harness.display import NO_MATH, data_notes
 from tarebook.market.market import Market
 
-# MathJax would otherwise read the text between two dollar signs as a formula.
-_NO_MATH = "tex2jax_ignore mathjax_ignore"
 ANSWER_KEY = "tarebook_answer"
 # A table with longer cells than this is set flush left.
 PROSE_CELL_CHARACTERS = 30
@@ -70,7 +68,7 @@ def as_markdown(text: str) -> str:
 def _show(text: str, html: str, markdown: str, metadata: dict[str, str] | None = None) -> None:
     forms = {
         "text/plain": text,
-        "text/html": f'<div class="{_NO_MATH}">{html}</div>',
+        "text/html": f'<div class="{NO_MATH}">{html}</div>',
         "text/markdown": markdown,
     }
     display(forms, raw=True, metadata=metadata)
