@@ -99,7 +99,7 @@ def test_a_normal_day_at_yahoos_last_price(cycle, freeze, yahoo, book, replays):
     yahoo.last.clear()
     close = cycle("01-29")["last_close"]
     assert (close["date"], close["expected_nav"]) == ("2025-01-28", approx(100_000 / 1.001))
-    assert [close[cause] for cause in CAUSES] == approx([0, 625 * 20 / 1.001, 0, 0], abs=1e-6)
+    assert [close[cause] for cause in CAUSES] == approx([0, 625 * 20 / 1.001, 0, 0, 0], abs=1e-6)
 
 
 def test_bids_and_asks_are_paid_and_measured(cycle, alpaca_data, yahoo, book, replays):
@@ -315,7 +315,7 @@ def test_targets_that_differ_on_restated_data_are_a_data_revision(cycle, freeze,
     revised = move(move(FLAT, "B", "2025-02-03", 51), "A", "2025-02-05", 101)
     yahoo.serve(revised)
     close = cycle("02-06")["last_close"]
-    assert [close[cause] for cause in CAUSES] == approx([0, 0, 0, -1000])
+    assert [close[cause] for cause in CAUSES] == approx([0, 0, 0, -1000, 0])
 
 
 def test_a_changed_spec_refuses_and_the_other_specs_still_trade(cycle, freeze, book, webhook):

@@ -12,9 +12,9 @@ from tarebook.workspace.exit_criteria import ExitCriteria
 
 MET, NOT_MET, TOO_EARLY, NOT_MEASURED = "met", "not met", "too early", "not measured"
 FIRED, LATE, OWED, PARTIAL, LAPSED = "fired", "fired late", "owed", "partial", "missed"
-CAUSES = ("cost", "timing", "missed_trades", "data_revisions")
-# A fifth cause, in paper books alone.
+# This cause is zero in all but a paper book.
 UNPAID = "unpaid_dividends"
+CAUSES = ("cost", "timing", "missed_trades", "data_revisions", UNPAID)
 MEANING = "Meeting the exit criteria proves the operation, not an edge."
 
 

@@ -60,7 +60,9 @@ class Status:
         self.fills = _frame(db, "SELECT * FROM fills")
         self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
         self.closes, self.not_traded = _closes(db, self.kind), _not_traded(db)
-        self.causes = [x for x in (*criteria.CAUSES, criteria.UNPAID) if x in self.closes]
+        self.causes = [
+            x for x in criteria.CAUSES if x != criteria.UNPAID or self.kind == store.PAPER
+        ]
         owed = self.state and self.state.owed
         self.rebalances = criteria.rebalance_log(self.runs, owed.due if owed else None)
         failures = criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples()
@@ -135,8 +137,6 @@ def _closes(db: Database, kind: str) -> pd.DataFrame:
     dividends = dict(db.execute(_DIVIDENDS).fetchall()) if kind == store.PAPER else {}
     expected["unpaid"] = np.cumsum([dividends.get(day, 0.0) for day in expected.index])
     closes = criteria.split_gap(book, expected, revised)
-    if kind != store.PAPER:
-        closes = closes.drop(columns=criteria.UNPAID)
     return closes.assign(equal_weight_nav=equal.nav[: len(closes)].to_numpy(float))
 
 
