@@ -75,8 +75,8 @@ def notes(run: "Run") -> list[str]:
     for label, cuts in (("Refused by the gate", run.refusals), ("Left unfilled", run.unfilled)):
         for reason, orders in cuts.groupby("reason"):
             lines.append(
-                f"{label} ({reason}): ${orders.value.sum():,.0f} in {counted(len(orders), 'order')}, "
-                f"first on {orders.date.min():%Y-%m-%d}."
+                f"{label} ({reason}): ${orders.value.sum():,.0f} in "
+                f"{counted(len(orders), 'order')}, first on {orders.date.min():%Y-%m-%d}."
             )
     if (run.unfilled.reason == CASH_SHORT).any():
         lines.append("Cash runs short whenever a fully invested book has to pay its costs.")
@@ -89,7 +89,7 @@ def notes(run: "Run") -> list[str]:
         names = run.stale.symbol.unique()
         lines.append(
             f"Stale marks: {', '.join(names[:10])}{' and more' * (len(names) > 10)} had no price "
-            f"on {counted(run.stale.date.nunique(), 'day')} while held, and was carried at its last."
+            f"on {counted(run.stale.date.nunique(), 'day')} while held; the last one was used."
         )
     for remark, rows in pd.DataFrame(run.record.remarks, columns=["row", "text"]).groupby("text"):
         lines.append(
