@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 from tarebook.cli.demo import NOTEBOOKS
+from tarebook.data.specs import load_plan
+from tarebook.workspace.frozen import NO_STUDY, require_frozen
+from tarebook.workspace.starter import init_workspace
 
 
 def test_a_wheel_runs_the_demo_from_anywhere(repository, tmp_path):
@@ -29,3 +32,10 @@ def test_a_wheel_runs_the_demo_from_anywhere(repository, tmp_path):
     assert all(f'href="{name}.html"' in index for name in NOTEBOOKS)
     assert "equal weight" in Path("desk/reports/backtest.html").read_text()
     python("-m", "tarebook", "replay", "--book", done["book"])
+
+
+def test_the_shipped_shadow_spec_is_frozen_on_todays_rules(tmp_path):
+    init_workspace(tmp_path)
+    plan = load_plan("shadow")
+    assert require_frozen(plan).verdict == NO_STUDY
+    assert [sleeve.name for sleeve in plan.sleeves] == ["cef_discount", "trend"]

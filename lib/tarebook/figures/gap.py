@@ -3,16 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DayLocator
 from matplotlib.ticker import StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from tarebook.figures.growth import growth_figure
-from tarebook.figures.style import BASELINE, Picture, new_figure
-
-# Over fewer days than this, automatic ticks fall on hours.
-FEW_DAYS = 7
+from tarebook.figures.style import BASELINE, Picture, new_figure, tick_dates
 
 
 def book_figure(
@@ -24,7 +19,6 @@ def book_figure(
     for axes in (top, bottom):
         axes.lines[0].set(linewidth=3 * axes.lines[1].get_linewidth(), alpha=0.6)
     top.legend(frameon=False)
-    _tick_days(bottom, dates)
     return figure
 
 
@@ -39,12 +33,6 @@ def gap_figure(dates: np.ndarray, causes: Mapping[str, ArrayLike], title: str) -
     low, high = axes.get_ylim()
     axes.set(ylabel="Book less expected, dollars", ylim=(min(low, -10), max(high, 10)))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
-    _tick_days(axes, dates)
+    tick_dates(axes, dates)
     figure.legend(frameon=False, loc="outside lower center", ncols=len(causes) + 1, columnspacing=1)
     return figure
-
-
-def _tick_days(axes: Axes, dates: np.ndarray) -> None:
-    if dates[-1] - dates[0] < np.timedelta64(FEW_DAYS, "D"):
-        axes.xaxis.set_major_locator(DayLocator())

@@ -50,7 +50,7 @@ def execute(path: Path, parameters: Mapping[str, Any], folder: Path) -> Notebook
             kernel_name="python3",
             cwd=folder,
             progress_bar=False,
-            extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+            extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
         )
     except papermill.PapermillExecutionError as failure:
         raise TarebookError(
