@@ -28,7 +28,7 @@ def cost_rates(cost_bps: CostBps, symbols: Sequence[str]) -> np.ndarray:
             'Add one for each, or a "default" entry.'
         )
     try:
-        bps = np.array([table.get(symbol, table.get("default")) for symbol in symbols], float)
+        bps = np.array([float(table.get(symbol, table.get("default"))) for symbol in symbols])
     except (TypeError, ValueError):
         raise TarebookError("cost_bps must be a number, or a table of them by symbol.") from None
     wrong = ~((bps >= 0) & (bps < BPS_PER_UNIT))

@@ -60,6 +60,7 @@ def trials(
     """List the backtests, sweep variants and prompts that verdicts count."""
     import pandas as pd
 
+    from tarebook.harness.display import counted
     from tarebook.workspace.folders import require_workspace
     from tarebook.workspace.trials import current_ledger
 
@@ -75,13 +76,13 @@ def trials(
             "parameters": ", ".join(f"{name}={x}" for name, x in trial["params"].items()),
             "data": f"{trial['fingerprint'][:8]}, {len(trial['symbols']):,} symbols",
             "from": trial["first_day"],
-            "to": trial["last_day"] + " (holdout open)" * trial["opened"],
+            "to": trial["last_day"] + (" (holdout open)" if trial["opened"] else ""),
             "lead a year": f"{trial['active_return']:+.2%}",
         }
         for trial in listed[-last:]
     ]
-    count = f"{len(listed):,} trial{'s' * (len(listed) != 1)} in this workspace"
-    text = f"{count}{f'; these are the last {last:,}' * (len(listed) > last)}."
+    shortened = f"; these are the last {last:,}" if len(listed) > last else ""
+    text = f"{counted(len(listed), 'trial')} in this workspace{shortened}."
     untested = ledger.untested_series() if ledger else []
     if untested:
         series = pd.DataFrame(untested[-last:]).to_string(index=False)

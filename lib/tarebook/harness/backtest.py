@@ -54,21 +54,31 @@ def prepare(
     """What `simulate` needs, from what a user passed."""
     if not isinstance(market, Market):
         raise TarebookError(f"market is a {type(market).__name__}. Pass it through tb.load first.")
+    if not isinstance(params, Mapping):
+        raise TarebookError(f'params is {params!r}. Name each one, as in {{"top": 5}}.')
     settings = Settings.from_keywords(keywords)
     market = market.between(None, settings.end)
     if isinstance(rule, pd.DataFrame):
-        table = WeightsTable(rule, market, repeat=keywords.get("every", "day") != "day")
+        repeat = "every" in keywords and str(settings.every) != "day"
+        table = WeightsTable(rule, market, repeat=repeat, start=settings.start)
         if "every" not in keywords:
             # The benchmark then trades on the table's days too.
             settings = replace(settings, every=table.days + 1)
         rule = table
     if isinstance(rule, str) or callable(rule):
-        sleeves = [Sleeve(built_in(rule) if isinstance(rule, str) else rule, params=params)]
+        sleeves = [Sleeve(_function(rule), params=params)]
     else:
         given: Any = rule if isinstance(rule, Sequence) else [rule]
         if not all(isinstance(sleeve, Sleeve) for sleeve in given):
             raise RuleError("A rule is a function, a built-in's name, a table or a list of Sleeve.")
-        sleeves = [replace(sleeve, params={**sleeve.params, **params}) for sleeve in given]
+        sleeves = [
+            replace(sleeve, rule=_function(sleeve.rule), params={**sleeve.params, **params})
+            for sleeve in given
+        ]
     if sleeves and all(sleeve.symbols for sleeve in sleeves):
         market = market.select(name for sleeve in sleeves for name in sleeve.symbols or ())
     return sleeves, Tape(market, settings)
+
+
+def _function(rule: Callable[..., Any] | str) -> Callable[..., Any]:
+    return built_in(rule) if isinstance(rule, str) else rule

@@ -6,6 +6,7 @@ import numpy as np
 
 from tarebook.calendar import DateLike, as_day
 from tarebook.errors import TarebookError
+from tarebook.harness.display import counted
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Finding, Market
 from tarebook.workspace.folders import find_workspace
@@ -60,7 +61,7 @@ def stamps(market: Market, day: np.datetime64, *, opened: bool) -> list[str]:
         )
     if trials:
         lines.append(
-            f"{trials:,} trial{'s' * (trials > 1)} on these symbols saw days from {day} on without "
+            f"{counted(trials, 'trial')} on these symbols saw days from {day} on without "
             "opening the holdout, so those days are not unseen."
         )
     return lines

@@ -1,8 +1,9 @@
 """How a run trades: its schedule, dates, costs, fills and limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,17 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.every, Iterable):
+            raise TarebookError(f'every is {self.every}. Give "day", "week", "month" or dates.')
+        if not isinstance(self.limits, Limits):
+            raise TarebookError(f'limits is {self.limits}. Name each: {{"max_position": 0.25}}.')
         if self.fill not in FILLS:
             raise TarebookError(f"fill={self.fill!r} is not one of {', '.join(FILLS)}.")
-        if not (isfinite(self.seed) and self.seed > 0):
+        if not (isinstance(self.seed, Real) and isfinite(self.seed) and float(self.seed) > 0):
             raise TarebookError(f"seed is the starting cash and must be above 0, not {self.seed}.")
-        if self.volume_cap is not None and not 0 < self.volume_cap <= 1:
-            raise TarebookError(f"volume_cap is {self.volume_cap}. Give a fraction, or None.")
+        cap = self.volume_cap
+        if cap is not None and not (isinstance(cap, Real) and 0 < float(cap) <= 1):
+            raise TarebookError(f"volume_cap is {cap}. Give a fraction, or None.")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":

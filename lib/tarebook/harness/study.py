@@ -13,6 +13,7 @@ import pandas as pd
 
 from tarebook.errors import TarebookError
 from tarebook.harness import holdout, robustness
+from tarebook.harness.display import counted
 from tarebook.harness.judge import judge
 from tarebook.harness.plan import Plan
 from tarebook.harness.run import Run
@@ -84,11 +85,13 @@ class Study:
             leads.append(f"{walked.active_return:+.2%} walking forward (p = {walked.p_value:.3f})")
         if self.held_out:
             leads.append(f"{self.held_out['active_return']:+.2%} in the holdout")
+        simulated = "SIMULATED data. " if own.simulated else ""
+        stamped = " The report is stamped." if self.stamps else ""
         return (
-            f"{'SIMULATED data. ' * own.simulated}{self.label.capitalize()}: {self.name} "
-            f"{'meets' if self.passed else 'misses'} its pass mark, with {own.trials:,} "
-            f"trial{'s' * (own.trials > 1)} counted. Its lead over equal weight after costs was "
-            f"{', '.join(leads)}.{' The report is stamped.' * bool(self.stamps)}"
+            f"{simulated}{self.label.capitalize()}: {self.name} "
+            f"{'meets' if self.passed else 'misses'} its pass mark, with "
+            f"{counted(own.trials, 'trial')} counted. Its lead over equal weight after costs was "
+            f"{', '.join(leads)}.{stamped}"
         )
 
     @cached_property

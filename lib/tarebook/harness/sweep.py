@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import DateLike
+from tarebook.errors import RuleError
 from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.counting import Outcome, metrics_of_lead, name_of, outcome_of, shown
-from tarebook.harness.display import card, data_notes
+from tarebook.harness.display import card, counted, data_notes
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from tarebook.figures.style import Picture
 
 ROWS_SHOWN = 10
+# Another machine's rounding may move a day's return by less than this.
+ROUNDING = 1e-9
 FORMATS = {
     "growth": "{:.2%}",
     "sharpe": "{:.2f}",
@@ -86,7 +89,13 @@ class Sweep:
 
     def run(self, label: str) -> Run:
         """One variant in full, with its fills. It is run again, as a sweep keeps only returns."""
-        return self.grid.run(label, self.tape, self.equal_weight.record.first_row)
+        run = self.grid.run(label, self.tape, self.equal_weight.record.first_row)
+        if not np.allclose(run.returns, self.returns[label], rtol=0, atol=ROUNDING):
+            raise RuleError(
+                f"{label} no longer gives the returns that it gave in the sweep. Something that "
+                "the rule reads has changed, or it draws unseeded random numbers. Sweep again."
+            )
+        return run
 
     def figure(self) -> "Picture":
         from tarebook.figures.studies import variants_figure
@@ -102,8 +111,7 @@ class Sweep:
         return card(self._heading(), self.figure(), self._best().to_html(border=0), self.notes)
 
     def _heading(self) -> str:
-        days, count = self.returns.index, self.returns.shape[1]
-        variants = f"{count:,} variant{'s' * (count > 1)}"
+        days, variants = self.returns.index, counted(self.returns.shape[1], "variant")
         return f"{variants} of {self.name}, {days[0]:%Y-%m-%d} to {days[-1]:%Y-%m-%d}"
 
     def _best(self) -> pd.DataFrame:

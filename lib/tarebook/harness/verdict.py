@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tarebook.harness.display import card
+from tarebook.harness.display import card, counted
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS
 from tarebook.harness.statistics.confidence_set import MAX_VARIANTS
 
@@ -19,6 +19,8 @@ SIZE = 0.05
 # How often a `detectable_edge` would be found.
 POWER = 0.8
 MIN_DAYS = 252
+# A table with no more rows than this a year is not daily.
+WEEKS_PER_YEAR = 53
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,15 +82,17 @@ class Verdict:
     def paragraph(self) -> str:
         """The verdict for a reader who is no statistician."""
         best = f", the best of {self.variants:,} variants," if self.variants > 1 else ""
+        simulated = "SIMULATED data. " if self.simulated else ""
+        unit = "day" if self.days_per_year > WEEKS_PER_YEAR else "period"
         found = (
-            f"{'SIMULATED data. ' * self.simulated}{self.label.capitalize()}. Over {self.days:,} "
-            f"days, {self.name}{best} returned {abs(self.active_return):.2%} a year "
+            f"{simulated}{self.label.capitalize()}. Over {counted(self.days, unit)}, "
+            f"{self.name}{best} returned {abs(self.active_return):.2%} a year "
             f"{'less' if self.active_return < 0 else 'more'} than {self.against}"
         )
         if self.label == TOO_LITTLE_DATA:
-            return f"{found}. A verdict needs at least {MIN_DAYS} days."
+            return f"{found}. A verdict needs at least {MIN_DAYS} {unit}s."
         if not isfinite(self.detectable_edge):
-            return f"{found}. The two differ on under {MIN_ACTIVE_DAYS} days: too few to test."
+            return f"{found}. The two differ on under {MIN_ACTIVE_DAYS} {unit}s: too few to test."
         found += f" (95% interval {_span(self.active_interval, '+.2%')})."
         if self.label == WORSE:
             return f"{found} That is too far behind to be bad luck."

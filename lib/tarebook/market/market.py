@@ -1,6 +1,7 @@
 """A loaded market: day-by-symbol arrays of as-traded prices, and what is known about them."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -147,8 +148,9 @@ class Market:
 
     def between(self, first: DateLike | None, last: DateLike | None) -> "Market":
         """Only the days from `first` to `last`, both included. None leaves that end open."""
+        last = None if last is None else _last_day(last)
         start = 0 if first is None else int(self.dates.searchsorted(as_day(first)))
-        end = len(self.dates) if last is None else self.dates.searchsorted(as_day(last), "right")
+        end = len(self.dates) if last is None else self.dates.searchsorted(last, "right")
         if start >= end:
             raise DataError(f"No day lies from {first or 'the start'} to {last} in {self!r}.")
         if end - start == len(self.dates):
@@ -174,3 +176,12 @@ class Market:
     def until(self, last: DateLike) -> "Market":
         """The market as it stood at the close of `last`."""
         return self.between(None, last)
+
+
+def _last_day(last: DateLike) -> np.datetime64:
+    """A year or a month on its own, such as "2020" or "2020-06", runs to its end, as in pandas."""
+    period = re.fullmatch(r"\d{4}(-\d\d?)?", str(last))
+    if period is None:
+        return as_day(last)
+    following = as_day(period[0]).astype("datetime64[M]" if period[1] else "datetime64[Y]") + 1
+    return following.astype("datetime64[D]") - 1

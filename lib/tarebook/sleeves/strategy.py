@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ class Sleeve:
 
     @property
     def name(self) -> str:
-        return getattr(self.rule, "__name__", type(self.rule).__name__)
+        rule = self.rule.func if isinstance(self.rule, partial) else self.rule
+        return getattr(rule, "__name__", type(rule).__name__)
 
     def benchmark(self) -> "Sleeve":
         """The same names and share, in equal weight."""

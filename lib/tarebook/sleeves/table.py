@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from tarebook.calendar import DateLike, as_day
 from tarebook.errors import RuleError
 from tarebook.market.market import Market
 from tarebook.market.view import MarketView
@@ -12,12 +13,14 @@ class WeightsTable:
     """A row dated d is what was known at d's close, so it trades on the next trading day.
 
     An empty row is no decision. On a day without a row, the table gives its newest one if it
-    is to `repeat`, and otherwise no decision.
+    is to `repeat`, and otherwise no decision. A run from `start` opens on the newest row before it.
     """
 
     __name__ = "weights table"
 
-    def __init__(self, table: pd.DataFrame, market: Market, *, repeat: bool) -> None:
+    def __init__(
+        self, table: pd.DataFrame, market: Market, *, repeat: bool, start: DateLike | None = None
+    ) -> None:
         table = table.set_index("date") if "date" in table else table
         if pd.api.types.is_numeric_dtype(table.index):
             raise RuleError("A table of weights needs dates as its index, and a column a symbol.")
@@ -35,8 +38,9 @@ class WeightsTable:
         dated = table.index.to_numpy("datetime64[D]")
         kept = dated <= market.dates[-1]
         # A row dated on a weekend or holiday is seen with the close before it.
-        rows = np.maximum(market.dates.searchsorted(dated[kept], "right") - 1, 0)
-        self.days = market.dates[rows]
+        rows = market.dates.searchsorted(dated[kept], "right") - 1
+        first_fill = 0 if start is None else int(market.dates.searchsorted(as_day(start)))
+        self.days = market.dates[np.maximum(rows, max(first_fill - 1, 0))]
         self.weights = table.reindex(columns=list(market.symbols), fill_value=0).to_numpy()[kept]
         self.repeat = repeat
 
