@@ -25,5 +25,6 @@ def test_a_pages_examples_run_in_a_new_workspace(name, tmp_path):
 def test_a_page_is_listed_in_the_readme_and_its_links_lead_somewhere(name):
     page = PAGES[name]
     assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"].read_text("utf-8")
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -76,5 +76,5 @@ def test_without_the_extra_spend_works_and_a_call_names_the_extra(workspace, pro
     code += "; from tarebook.cli.main import main; main()"
     command = [sys.executable, "-c", code, "spend", "--check"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.stdout.count("tarebook[llm]") == 3
+    assert done.stdout.count(".[llm]") == 3
     assert "Tier: normal" in done.stdout

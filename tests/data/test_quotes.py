@@ -134,5 +134,5 @@ def test_half_a_key_is_a_mistake(monkeypatch):
 
 def test_a_missing_extra_is_named(alpaca_data, monkeypatch):
     monkeypatch.setitem(sys.modules, "alpaca.data.historical", None)
-    with pytest.raises(DataError, match=r"tarebook\[paper\]"):
+    with pytest.raises(DataError, match=r"\.\[paper\]"):
         live_quotes(["A"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -37,6 +38,19 @@ def test_top_picks_the_best_and_never_nan(scores, count, weights):
 def test_top_refuses_what_it_cannot_rank(scores, count):
     with pytest.raises(RuleError, match="top needs"):
         tb.top(scores, count)
+
+
+def test_top_keeps_the_labels_of_a_series_in_any_order():
+    scores = pd.Series({"B": 2, "A": 1})
+    run = tb.backtest(lambda view: tb.top(scores, 1), tb.load(wide(A=[1, 1], B=[1, 1])))
+    assert run.fills.symbol.tolist() == ["B"]
+
+
+def test_an_unlabelled_series_of_weights_is_read_in_symbol_order():
+    def rule(view):
+        return tb.top(pd.DataFrame(view.history(1)).mean(), 1)
+
+    assert tb.backtest(rule, tb.load(wide(A=[1, 1], B=[2, 2]))).fills.symbol.tolist() == ["B"]
 
 
 def test_equal_weight_holds_a_name_in_a_gap_but_not_one_that_is_gone_or_yet_to_come():

@@ -38,8 +38,8 @@ def data(study: Study, note: str = "") -> None:
     page.about(market)
     if not market.simulated:
         page.say(
-            f'For the like from Yahoo, run "tarebook study {study.name} --data yahoo". It takes '
-            "every symbol that the spec names, as Yahoo has it today, so the figures will differ."
+            "For the like from Yahoo, name the symbols or a universe in the spec and run "
+            f'"tarebook study {study.name} --data yahoo". Yahoo revises, so figures will differ.'
         )
 
 

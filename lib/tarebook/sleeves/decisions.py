@@ -51,7 +51,8 @@ def read_decision(answer: Any, columns: Mapping[str, int]) -> Decision:
 
 
 def _as_array(answer: Any, columns: Mapping[str, int]) -> np.ndarray:
-    if isinstance(answer, pd.Series):
+    # A Series that was never given labels is an array.
+    if isinstance(answer, pd.Series) and not answer.index.equals(pd.RangeIndex(len(columns))):
         if not answer.index.is_unique:
             raise RuleError(f"named {answer.index[answer.index.duplicated()][0]} twice")
         symbols, values = answer.index.tolist(), answer.to_numpy(float)

@@ -1,18 +1,23 @@
 """Helpers with which a rule turns scores into weights."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from tarebook.errors import RuleError
 
 
-def top(scores: ArrayLike, count: int) -> np.ndarray:
+def top(scores: ArrayLike, count: int) -> Any:
     """Equal weights on the `count` highest scores, or on all that are known if there are fewer.
 
     NaN is never picked. Names tied for the last place share it, so their order cannot matter.
+    Scores in a Series give weights in one, by the same labels, and others give an array.
     """
+    if isinstance(scores, pd.Series):
+        return pd.Series(top(scores.to_numpy(float), count), scores.index)
     scores = np.asarray(scores, dtype=float)
     if count < 1 or count != int(count) or scores.ndim != 1:
         raise RuleError(
