@@ -97,3 +97,11 @@ def test_a_verdict_does_not_call_months_days(market):
     paragraph = tb.judge(monthly.S000, monthly.S001).paragraph
     assert "Over 12 periods" in paragraph
     assert paragraph.endswith("at least 252 periods.")
+
+
+def test_a_runs_notes_do_not_give_away_a_jump_in_the_holdout():
+    market = tb.load("sample", symbols=["AMD"])
+    assert "2016-04-22" in repr(tb.backtest("equal_weight", market))
+    shown = repr(tb.backtest("equal_weight", market, holdout="2015-01-02"))
+    assert "2016-04-22" not in shown
+    assert "1992-06-18" in shown

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tarebook.figures.style import BASELINE, Picture, new_figure, plain, tick_dates
 
 # Over a wider range than this, a linear axis hides the early years.
-LOG_SCALE_RANGE = 4
+LOG_SCALE_RANGE = 8
 # Over a wider one than this, only powers of ten fit as ticks.
 ROUND_TICKS_RANGE = 300
 

@@ -1,5 +1,6 @@
 """Keep the held-out days from a run, and put every look at them on record."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -42,8 +43,18 @@ def guard(tape: Tape, rule: str, own: DateLike | None, opening: bool) -> tuple[T
         )
     else:
         market, note = market.until(day - 1), f"The holdout hides the days from {day} on."
+        market = replace(market, findings=tuple(_without_later(x, day) for x in market.findings))
     market = replace(market, findings=(*market.findings, Finding("note", "holdout", note)))
     return Tape(market, tape.settings), opening
+
+
+def _without_later(finding: Finding, day: np.datetime64) -> Finding:
+    """A warning lists a symbol's jumps together, which would give away the held-out ones."""
+    named = re.findall(r"\d{4}-\d\d-\d\d", finding.message)
+    if finding.severity != "warning" or not finding.symbol or max(named, default="") < str(day):
+        return finding
+    shown = f"{finding.symbol}: the checks warn of {finding.kind!r}, first on {finding.date}."
+    return replace(finding, message=shown)
 
 
 def stamps(market: Market, day: np.datetime64, *, opened: bool) -> list[str]:

@@ -57,16 +57,21 @@ class Market:
 
     def __repr__(self) -> str:
         label = "SIMULATED data, " if self.simulated else ""
-        count = len(self.symbols)
+        count = self._symbols_priced
         snapshot = f", snapshot {self.snapshot}" if self.snapshot else ""
         return (
-            f"{label}{self.source}{snapshot}: {count:,} symbol{'s' * (count > 1)}, "
+            f"{label}{self.source}{snapshot}: {count:,} symbol{'s' * (count != 1)}, "
             f"{len(self.dates):,} days from {self.dates[0]} to {self.dates[-1]}"
         )
 
     @property
     def close(self) -> np.ndarray:
         return self.fields["close"]
+
+    @cached_property
+    def _symbols_priced(self) -> int:
+        """A universe's names may have a column and no price."""
+        return int((~np.isnan(self.close).all(axis=0)).sum())
 
     @cached_property
     def index(self) -> pd.DatetimeIndex:
