@@ -138,3 +138,18 @@ def test_mistakes_are_named(call, message):
 
 def test_the_first_day_can_be_reached():
     assert NYSE.previous_day(NYSE.days[1]) == NYSE.days[0]
+
+
+def test_dates_more_than_a_long_weekend_apart_are_not_daily():
+    assert (
+        Calendar.from_dates(NYSE.between("2024-01-08", "2024-01-16")[[0, 4]]).days_per_year == 252
+    )
+    dates = np.array(["2024-01-05", "2024-01-10"], "datetime64[D]")
+    assert Calendar.from_dates(dates).days_per_year == 73
+    assert NYSE.days_per_year == len(NYSE.between("2019-01-01", "2019-12-31"))
+
+
+def test_an_exchange_known_only_for_some_years_has_just_those():
+    shanghai = get_calendar("XSHG")
+    assert shanghai.is_trading_day("2020-01-02")
+    assert not shanghai.is_trading_day("2059-01-02")

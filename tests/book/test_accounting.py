@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import tarebook as tb
+from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.book.ledger import DEFAULT_SEED
+from tarebook.book.orders import DUST
 from tarebook.book.sizing import CASH_SHORT, DEFAULT_VOLUME_CAP, NO_PRICE, VOLUME_CAP
 from tarebook.errors import TarebookError
 from tarebook.harness.tape import VOLUME_WINDOW
@@ -191,3 +193,25 @@ def test_a_run_whose_orders_all_go_unfilled_is_an_error():
 def test_a_run_too_poor_for_one_whole_share_is_an_error():
     with pytest.raises(TarebookError, match=r"unfilled.* A on 2021-03-02"):
         scripted(wide(A=[5_000, 5_000]), {"A": 1}, whole_shares=True)
+
+
+def test_a_buy_of_under_a_dollar_shrinks_with_the_rest():
+    run = scripted(wide(A=[1] * 2, B=[1] * 2), {"A": 0.9995, "B": 0.0005}, cost_bps=2_500)
+    assert run.fills.quantity.tolist() == pytest.approx([999.5 * 0.8, 0.5 * 0.8])
+
+
+@pytest.mark.parametrize(("share_of_dust", "fills"), [(0.5, 1), (2, 2)])
+def test_only_a_change_smaller_than_rounding_error_is_no_order(share_of_dust, fills):
+    run = scripted(wide(A=[100] * 3), {"A": 0.5}, {"A": 0.5 + share_of_dust * DUST})
+    assert len(run.fills) == fills
+
+
+def test_a_split_on_the_last_of_several_quiet_days_changes_the_book():
+    run = scripted(long(A={"close": [100, 100, 100, 50], "split": [1, 1, 1, 2]}), {"A": 1})
+    assert run.record.book.shares.tolist() == [20]
+
+
+@pytest.mark.parametrize("bps", [-1, BPS_PER_UNIT])
+def test_one_impossible_cost_in_a_table_is_named(bps):
+    with pytest.raises(TarebookError, match="The cost of B"):
+        scripted(wide(A=[1, 1], B=[1, 1]), cost_bps={"A": 1, "B": bps})

@@ -6,7 +6,10 @@ import pytest
 import tarebook as tb
 from tarebook.book.breakers import DAILY_LOSS, DRAWDOWN
 from tarebook.book.gate import REPLAY_ACCOUNT, Context, Limits, Universe, evaluate
+from tarebook.book.ledger import Book, Days
 from tarebook.book.orders import DUST, Orders
+from tarebook.book.sizing import Quotes
+from tarebook.book.step import Terms, step
 from tarebook.errors import TarebookError
 from tests.markets import wide
 from tests.rules import scripted, trades
@@ -204,3 +207,19 @@ def test_a_loss_after_the_open_on_a_rebalance_day_trips_too():
     table = wide(open=[10, 10, 9], close=[10, 9, 9]).assign(symbol="A").reset_index()
     run = scripted(table, {"A": 0.9}, {"A": 1}, fill="open", limits={"max_daily_loss": 0.05})
     assert run.refusals.reason.tolist() == [DAILY_LOSS]
+
+
+def test_a_breaker_trips_on_a_quiet_day_stepped_alone_and_trims_by_fractions():
+    terms = Terms(Limits(max_daily_loss=0.05, max_position=0.255))
+    book = Book.seeded(1_000, 1)
+    quotes = Quotes(np.array([10.0]), np.zeros(1))
+    book = step(book, Days(np.array([[10.0]])), np.ones(1), quotes, terms).book
+    assert book.shares.tolist() == [25.5]
+    assert (
+        step(book, Days(np.array([[7.0]])), None, quotes, terms).book.breaker.tripped == DAILY_LOSS
+    )
+
+
+def test_a_loss_spread_over_the_days_up_to_a_rebalance_is_not_one_days():
+    assert with_breaker([100, 100, 100, 97, 94], [4], max_daily_loss=0.05) == []
+    assert with_breaker([100, 100, 100, 110, 104], [4], max_daily_loss=0.05) == [(4, DAILY_LOSS)]

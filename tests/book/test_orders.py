@@ -1,7 +1,7 @@
 import pytest
 
 import tarebook as tb
-from tarebook.book.sizing import LIMIT_NOT_REACHED
+from tarebook.book.sizing import LIMIT_NOT_REACHED, UNDER_ONE_SHARE
 from tests.markets import long, wide
 from tests.rules import scripted, trades
 
@@ -66,3 +66,17 @@ def test_an_exit_that_is_off_by_rounding_leaves_nothing_and_is_no_short():
 def test_whole_shares_round_orders_towards_zero():
     run = scripted(wide(A=[10] * 3), [tb.Order("A", 5.9)], [tb.Order("A", -2.9)], whole_shares=True)
     assert trades(run.fills) == [("A", 5), ("A", -2)]
+
+
+@pytest.mark.parametrize(("ratio", "close", "limit"), [(2, 50, 99), (0.5, 200, 101)])
+def test_a_limit_is_restated_with_its_split(ratio, close, limit):
+    table = long(A={"close": [100, 100, close], "split": [1, 1, ratio]})
+    run = scripted(table, [tb.Order("A", 1)], [tb.Order("A", 2, limit)])
+    # The price is 100 in the old shares, so only the limit above that is reached.
+    assert trades(run.fills)[1:] == [("A", 2 * ratio)] * (limit > 100)
+
+
+def test_only_an_order_that_rounds_to_nothing_is_reported():
+    orders = [tb.Order("A", 1.5), tb.Order("B", 0.5), tb.Order("C", 0)]
+    run = scripted(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2), orders, whole_shares=True)
+    assert trades(run.unfilled, "symbol", "quantity", "reason") == [("B", 0.5, UNDER_ONE_SHARE)]

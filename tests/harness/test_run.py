@@ -168,3 +168,10 @@ def test_markup_in_a_name_shows_as_text():
 def test_a_wrong_setting_is_named(options, message):
     with pytest.raises(TarebookError, match=message):
         tb.backtest("equal_weight", tb.load(wide(A=[1, 1])), **options)
+
+
+def test_a_lead_of_cents_breaks_even_under_one_basis_point():
+    table = wide(A=[10, 10, 10.001, 10.001], B=[10] * 4)
+    run = scripted(table, {"A": 1}, None, {"B": 1}, every=[table.index[3]])
+    # By hand, as above: a lead of 0.5 bps is spent on a switch that pays the cost twice.
+    assert run.break_even_bps == pytest.approx(0.25, rel=1e-3)

@@ -72,3 +72,18 @@ def test_a_split_on_the_day_of_delisting_loses_the_holder_nothing():
 def test_a_dividend_before_the_first_price_leaves_marks_positive():
     actions = Actions.from_tables(np.c_[[0, 5, 0]], np.c_[[1, 1, 1]])
     assert carry_forward(np.c_[[NAN, NAN, 9]], actions)[0].min() > 0
+
+
+def test_one_symbols_gap_and_split_leave_its_neighbours_alone():
+    close = np.c_[[8] + [NAN] * DELISTED_AFTER_DAYS, [6] + [NAN] * DELISTED_AFTER_DAYS]
+    close = np.c_[close, np.arange(1, len(close) + 1)]
+    split = np.ones(close.shape)
+    split[3, 0] = split[-1, 1] = 2
+    marks, actions = carry_forward(close, Actions.from_tables(0 * split, split))
+    assert marks[-1].tolist() == [4, 3, len(close)]
+    assert actions.cash[actions.ratio == 0].tolist() == [4, 6]
+
+
+def test_prices_with_no_gap_are_not_copied():
+    market = tb.load(wide(A=[1, 2]))
+    assert market.carried[0] is market.close

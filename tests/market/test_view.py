@@ -177,3 +177,14 @@ def test_a_feed_cannot_go_back(first, second):
     feed.view(first)
     with pytest.raises(ValueError, match="cannot go back"):
         feed.view(second)
+
+
+def test_a_return_that_starts_after_a_split_is_not_touched_by_it():
+    assert_allclose(view_of(SPLIT_THEN_DIVIDEND, 3).ret(1), [0], atol=1e-15)
+
+
+def test_volume_needs_no_split_and_a_score_takes_none():
+    table = long(A={"close": [10, 10], "volume": [5, 7]})
+    assert view_of(table, 1).history(2, "volume").tolist() == [[5], [7]]
+    scores = {"mood": pd.Series(1.0, trading_days(4))}
+    assert view_of(SPLIT_THEN_DIVIDEND, 3, scores=scores).history(4, "mood").tolist() == [[1]] * 4
