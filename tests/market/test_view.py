@@ -188,3 +188,9 @@ def test_volume_needs_no_split_and_a_score_takes_none():
     assert view_of(table, 1).history(2, "volume").tolist() == [[5], [7]]
     scores = {"mood": pd.Series(1.0, trading_days(4))}
     assert view_of(SPLIT_THEN_DIVIDEND, 3, scores=scores).history(4, "mood").tolist() == [[1]] * 4
+
+
+def test_a_view_opened_on_a_splits_day_has_earlier_navs_and_volume_in_new_shares():
+    view = view_of(SPLIT_THEN_DIVIDEND, 2)
+    assert_array_equal(view.history(3, "nav").ravel(), [62.5, 65, NAN])
+    assert view.history(3, "volume").ravel().tolist() == [2e6, 2e6, 3e6]
