@@ -97,7 +97,7 @@ class Verdict:
         if self.label == WORSE:
             return f"{found} That is too far behind to be bad luck."
         luck = (
-            f"With {self.trials:,} trial{'s' * (self.trials > 1)} counted, luck alone would do as "
+            f"With {counted(self.trials, 'trial')} counted, luck alone would do as "
             f"well {self.p_value:.1%} of the time; the pass mark is {SIZE:.0%} or less."
         )
         if self.label == BEATS:
