@@ -7,6 +7,7 @@ from functools import cache
 
 from tarebook.data.filings import bare
 from tarebook.errors import TarebookError
+from tarebook.words import needs_extra
 
 COMPANY = "the company"
 _LEGAL = r"inc|corp|corporation|co|company|ltd|plc|holdings?|group|com|sa|nv|ag|lp|llc|the"
@@ -52,6 +53,6 @@ def _shipped_names() -> dict[str, str]:
     try:
         from edgar.reference.data.common import read_parquet_from_package
     except ImportError:
-        raise TarebookError("Models need an extra: pip install '.[agents]' in a clone.") from None
+        raise TarebookError(needs_extra("Asking a model", "agents")) from None
     table = read_parquet_from_package("company_tickers.parquet")
     return dict(zip(table["ticker"].astype(str).map(bare), table["name"], strict=True))

@@ -12,7 +12,7 @@ from tarebook.agents.opinions import Opinion
 from tarebook.calendar import as_day
 from tarebook.data.scores import Series, read_opinions, remembered_through, stored_series
 from tarebook.errors import TarebookError
-from tarebook.harness.display import counted
+from tarebook.words import counted
 from tarebook.workspace.folders import Workspace
 
 # With more symbols than this, only the counts are printed.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import TarebookError
+from tarebook.words import listed
 
 BPS_PER_UNIT = 10_000
 HALF_SPREAD_BPS = 1.5
@@ -24,7 +25,7 @@ def cost_rates(cost_bps: CostBps, symbols: Sequence[str]) -> np.ndarray:
     lacking = [symbol for symbol in symbols if symbol not in table]
     if lacking and "default" not in table:
         raise TarebookError(
-            f"The cost table has no entry for {', '.join(lacking[:10])}. "
+            f"The cost table has no entry for {listed(lacking)}. "
             'Add one for each, or a "default" entry.'
         )
     try:

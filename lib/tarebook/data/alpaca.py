@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tarebook.errors import DataError
+from tarebook.words import needs_extra
 
 KEY_VARIABLES = ("APCA_API_KEY_ID", "APCA_API_SECRET_KEY")
 DATA_URL_VARIABLE = "APCA_API_DATA_URL"
@@ -48,9 +49,7 @@ def market_data() -> Iterator[Any]:
         from alpaca.common.exceptions import APIError
         from alpaca.data.historical import StockHistoricalDataClient
     except ImportError:
-        raise DataError(
-            "Alpaca's quotes need an extra: pip install '.[paper]' in a clone."
-        ) from None
+        raise DataError(needs_extra("Alpaca's quote feed", "paper")) from None
     url = os.environ.get(DATA_URL_VARIABLE, "").rstrip("/").removesuffix("/v2") or None
     key, secret = keys() or (None, None)
     client = StockHistoricalDataClient(key, secret, raw_data=True, url_override=url)

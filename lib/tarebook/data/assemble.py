@@ -9,12 +9,13 @@ from tarebook.calendar import OWN_DATES, Calendar, DateLike, as_day, get_calenda
 from tarebook.data import basis, checks
 from tarebook.data.checks.bars import drop_impossible
 from tarebook.data.corrections import Correction, correct
-from tarebook.data.history import Flag, History, listed
+from tarebook.data.history import Flag, History
 from tarebook.data.layouts import Sheet, refuse_past_limits, spelling
 from tarebook.data.sources import Source
 from tarebook.errors import DataError
 from tarebook.market.actions import Actions
 from tarebook.market.market import FIELDS, Finding, Market
+from tarebook.words import listed
 
 # Rows that are usually further apart than a long weekend are not daily.
 MAX_DAILY_SPACING = 4

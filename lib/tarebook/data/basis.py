@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tarebook.data.history import BAR, History, listed, rounding, size
+from tarebook.data.history import BAR, History, rounding, size
 from tarebook.data.layouts import Sheet
 from tarebook.errors import DataError
+from tarebook.words import listed
 
 AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN = BASES = ("as_traded", "split_adjusted", "total_return")
 # A smaller split is lost in an ordinary day's move.

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import ParseError
 from tarebook.data import filings, macro, news
 from tarebook.data.evidence import Archive, Record, read_fetches, read_records, save_records
 from tarebook.harness.progress import progress
+from tarebook.words import needs_extra
 from tarebook.workspace.agent_settings import read_agent_settings
 from tarebook.workspace.folders import Workspace
 
@@ -82,7 +83,7 @@ class Gatherer:
                 save_records(self.path, fetch(), name)
                 failures = 0
             except ImportError:
-                self.notes.append(f"{name} needs an extra: pip install '.[agents]' in a clone.")
+                self.notes.append(needs_extra(name, "agents"))
                 return
             except Exception as cause:  # Each library has failures of its own.
                 kind = type(cause).__name__
@@ -93,7 +94,7 @@ class Gatherer:
                     return
 
     def _each(self, label: str) -> Iterator[str]:
-        return progress((symbol for symbol in self.symbols), len(self.symbols), label)
+        return progress(self.symbols, len(self.symbols), label)
 
     def _yahoo(self) -> Iterator[Fetch]:
         for symbol in self._each("Yahoo news") if self.settings.yahoo_news else ():

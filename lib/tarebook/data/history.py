@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tarebook.calendar import Calendar
+from tarebook.words import listed
 
 BAR = ("open", "high", "low", "close")
 # What a row holds when nothing happened.
 NO_ACTION = {"dividend": 0.0, "capital_gain": 0.0, "split": 1.0}
 CORRECTIONS_FILE = "research/corrections.csv"
-MAX_LISTED = 5
 CENT = 0.01
 
 Severity = Literal["note", "warning", "corrected", "fault"]
@@ -168,9 +168,3 @@ def rounding(adjusted: np.ndarray) -> np.ndarray:
 def runs(marked: np.ndarray) -> np.ndarray:
     """Where each run of True starts, and where the next False is."""
     return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
-
-
-def listed(items: Any) -> str:
-    """The first few, and how many more there are."""
-    more = len(items) - MAX_LISTED
-    return ", ".join(map(str, items[:MAX_LISTED])) + (f" and {more:,} more" if more > 0 else "")

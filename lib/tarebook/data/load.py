@@ -10,11 +10,11 @@ from tarebook.data import extras
 from tarebook.data.assemble import assemble
 from tarebook.data.basis import BASES
 from tarebook.data.corrections import find_corrections, read_corrections
-from tarebook.data.history import listed
 from tarebook.data.sources import open_source
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError
 from tarebook.market.market import Market
+from tarebook.words import listed
 
 
 def load(

@@ -85,7 +85,7 @@ def sample_alpaca(symbols: Iterable[str], days: int = SAMPLED_DAYS) -> pd.DataFr
     with alpaca.market_data() as client:
         rows = [
             (symbol, raw["bp"], raw["ap"], moment, pd.Timestamp(raw["t"]))
-            for symbol in progress((symbol for symbol in listed), len(listed), "Alpaca")
+            for symbol in progress(listed, len(listed), "Alpaca")
             for moment in moments
             for raw in _quotes_before(client, alpaca.to_alpaca(symbol), moment)
         ]

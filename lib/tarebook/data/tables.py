@@ -13,6 +13,7 @@ import pandas as pd
 
 from tarebook.data.cells import days, decimal_mark, numbers, times
 from tarebook.errors import DataError
+from tarebook.words import listed
 
 __all__ = ["days", "key", "keyed", "numbers", "read_table", "times"]
 
@@ -47,7 +48,7 @@ def require(frame: pd.DataFrame, names: Collection[str], where: str) -> None:
     for name in names:
         count = list(frame.columns).count(name)
         if count != 1:
-            found = ", ".join(map(str, frame.columns[:12]))
+            found = listed(frame.columns, 12)
             raise DataError(f"{where} needs one {name} column and has {count}. It has: {found}.")
 
 

@@ -90,9 +90,7 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
         return outcome
 
     with raising(), ThreadPoolExecutor(THREADS) as pool:
-        arriving = progress(
-            (outcome for outcome in pool.map(attempt, wanted)), len(wanted), "Yahoo"
-        )
+        arriving = progress(pool.map(attempt, wanted), len(wanted), "Yahoo")
         outcomes = dict(zip(wanted, arriving, strict=True))
     return (
         {ticker: reply for ticker, reply in outcomes.items() if isinstance(reply, Reply)},

@@ -5,6 +5,7 @@ from matplotlib.dates import date2num
 
 from tarebook.figures.style import COLOURS, Picture, new_figure, plain
 from tarebook.market.market import Market
+from tarebook.words import labelled
 
 MAX_ROWS = 40
 MARKS = {"fault": ("X", COLOURS[1]), "corrected": ("o", COLOURS[2]), "warning": ("^", COLOURS[4])}
@@ -17,9 +18,7 @@ def coverage_figure(market: Market) -> Picture:
     shown = set(list(dict.fromkeys([*flagged, *market.symbols]))[:MAX_ROWS])
     columns = {symbol: at for at, symbol in enumerate(market.symbols) if symbol in shown}
     rows = {symbol: row for row, symbol in enumerate(columns)}
-    title = (
-        f"{'SIMULATED data: ' * market.simulated}Days with a price, and each finding's first day"
-    )
+    title = labelled("Days with a price, and each finding's first day", market.simulated)
     figure, axes = new_figure(title, height=1.6 + 0.2 * len(rows))
     edges = date2num(np.append(market.dates, market.dates[-1] + 1))
     for symbol, column in columns.items():

@@ -12,7 +12,7 @@ def scores_figure(scores: Mapping[str, float | None], title: str) -> Picture:
         if score is None:
             axes.text(0.02, row, "no score", va="center", style="italic")
         else:
-            axes.barh(row, score, height=0.6, color=COLOURS["@" in name])
+            axes.barh(row, score, height=0.6, color=COLOURS[1] if "@" in name else COLOURS[0])
     axes.axvline(0, **BASELINE)
     axes.set_yticks(range(len(scores)), [plain(name) for name in scores])
     axes.set(xlim=(-1, 1), ylim=(len(scores) - 0.5, -0.5))

@@ -117,7 +117,7 @@ def as_trial(
     name, checksum = name_of(sleeves), _checksum(returns)
     key = digest((ground.key, name, [_chosen(sleeve) for sleeve in sleeves], checksum))
     params = {
-        f"{f'{number}.' * (len(sleeves) > 1)}{parameter}": shown(value)
+        f"{number}.{parameter}" if len(sleeves) > 1 else parameter: shown(value)
         for number, sleeve in enumerate(sleeves, 1)
         for parameter, value in sleeve.params.items()
     }

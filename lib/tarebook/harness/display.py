@@ -12,6 +12,7 @@ from tarebook.book.sizing import CASH_SHORT
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.market.market import Market
+from tarebook.words import counted, labelled, listed, with_notes
 
 if TYPE_CHECKING:
     from tarebook.figures.style import Picture
@@ -42,10 +43,6 @@ def formatted(measures: pd.DataFrame) -> pd.DataFrame:
         for name, values in measures.iterrows()
     }
     return pd.DataFrame(rows, [str(name).replace("_", " ") for name in measures.columns]).T
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def heading(run: "Run") -> str:
@@ -86,9 +83,8 @@ def notes(run: "Run") -> list[str]:
             f"{DELISTED_AFTER_DAYS} days with no price, and closed at its last one."
         )
     if not run.stale.empty:
-        names = run.stale.symbol.unique()
         lines.append(
-            f"Stale marks: {', '.join(names[:10])}{' and more' * (len(names) > 10)} had no price "
+            f"Stale marks: {listed(run.stale.symbol.unique(), 10)} had no price "
             f"on {counted(run.stale.date.nunique(), 'day')} while held; the last one was used."
         )
     for remark, rows in pd.DataFrame(run.record.remarks, columns=["row", "text"]).groupby("text"):
@@ -118,13 +114,12 @@ def survivorship(against_index: pd.DataFrame) -> str:
 def figure(run: "Run") -> "Picture":
     from tarebook.figures.growth import growth_figure
 
-    title = f"{'SIMULATED data: ' * run.market.simulated}{run.name} against equal weight"
+    title = labelled(f"{run.name} against equal weight", run.market.simulated)
     return growth_figure(run.nav.index.to_numpy(), {run.name: run.nav}, run.benchmark, title)
 
 
 def text(run: "Run") -> str:
-    table = formatted(run.summary).to_string()
-    return "\n".join([heading(run), "", table, "", *(f"- {note}" for note in run.notes)])
+    return with_notes(heading(run), formatted(run.summary).to_string(), notes=run.notes)
 
 
 def html(run: "Run") -> str:

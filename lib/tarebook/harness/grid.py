@@ -34,9 +34,10 @@ class Grid:
         self._taken = [{name for name in values if _takes(sleeve, name)} for sleeve in sleeves]
         for name in values:
             if not any(name in taken for taken in self._taken):
-                setting = name in {entry.name for entry in fields(Settings)}
-                why = " Variants share one benchmark, so sweep once for each of a setting's values."
-                raise TarebookError(f"No rule takes the grid's parameter {name!r}.{why * setting}")
+                why = f"No rule takes the grid's parameter {name!r}."
+                if name in {entry.name for entry in fields(Settings)}:
+                    why += " Variants share one benchmark, so sweep once for each of its values."
+                raise TarebookError(why)
         self.variants: dict[str, dict[str, Any]] = {}
         for choice in product(*(options.items() for options in self.values.values())):
             labels, chosen = zip(*choice, strict=True)

@@ -1,7 +1,7 @@
 """Say how far long work has got. Quick work says nothing."""
 
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from time import monotonic
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 
 def progress(
-    items: Generator[Item, None, None], total: int, label: str, before: int = 0
+    items: Iterable[Item], total: int, label: str, before: int = 0
 ) -> Generator[Item, None, None]:
     """The `total` items, shown as following `before` others that are already done."""
     show, pause = _display()
@@ -23,13 +23,16 @@ def progress(
     try:
         for done, item in enumerate(items, 1):
             if (now := monotonic()) >= due:
+                line = f"{label}: {before + done:,} of {before + total:,}"
                 # Early on, the cost of starting would swamp an estimate.
-                left = f", about {(now - began) * (total - done) / done:,.0f} s left"
-                show(f"{label}: {before + done:,} of {before + total:,}{left * (done > total / 5)}")
+                if done > total / 5:
+                    line += f", about {(now - began) * (total - done) / done:,.0f} s left"
+                show(line)
                 due, shown = now + pause, True
             yield item
     finally:
-        items.close()
+        if isinstance(items, Generator):
+            items.close()
         if shown:
             show("")
 

@@ -21,6 +21,7 @@ from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.sleeves.signals import DEFAULT_FRACTION, SIGNALS, signal, signal_named
 from tarebook.sleeves.signals.parts import MONTH, WEEK
+from tarebook.words import with_notes
 
 DECAY_MONTHS = (1, 2, 3, 6, 12)
 # Bartlett's weights over just the overlap would miss a third of the variance; this misses 8%.
@@ -112,8 +113,7 @@ class SignalStudy:
         return _named(judge(self.runs, level.pct_change(), against=index.symbols[0]))
 
     def __repr__(self) -> str:
-        notes = (f"- {note}" for note in self.notes)
-        return "\n".join([self.verdict.paragraph, "", self.shown.to_string(), "", *notes])
+        return with_notes(self.verdict.paragraph, self.shown.to_string(), notes=self.notes)
 
 
 def measure_signals(

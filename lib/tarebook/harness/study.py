@@ -13,7 +13,6 @@ import pandas as pd
 
 from tarebook.errors import TarebookError
 from tarebook.harness import holdout, robustness
-from tarebook.harness.display import counted
 from tarebook.harness.judge import judge
 from tarebook.harness.plan import Plan
 from tarebook.harness.run import Run
@@ -21,6 +20,7 @@ from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.verdict import BEATS, NO_EVIDENCE, Verdict
 from tarebook.harness.walk_forward import WalkForward, walk
 from tarebook.market.market import Market
+from tarebook.words import counted, with_notes
 from tarebook.workspace.frozen import pins
 from tarebook.workspace.spec import Spec
 from tarebook.workspace.trials import current_ledger
@@ -136,8 +136,7 @@ class Study:
             WithoutRules(file).dump(self)
 
     def __repr__(self) -> str:
-        stamps = (f"- {stamp}" for stamp in self.stamps)
-        return "\n".join([self.answer, "", self.checks.to_string(), "", *stamps]).rstrip()
+        return with_notes(self.answer, self.checks.to_string(), notes=self.stamps)
 
 
 def run_study(

@@ -13,7 +13,7 @@ from tarebook.calendar import DateLike
 from tarebook.errors import RuleError
 from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.counting import Outcome, metrics_of_lead, name_of, outcome_of, shown
-from tarebook.harness.display import card, counted, data_notes
+from tarebook.harness.display import card, data_notes
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
@@ -23,6 +23,7 @@ from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Strategy
+from tarebook.words import counted, labelled, with_notes
 
 if TYPE_CHECKING:
     from tarebook.figures.style import Picture
@@ -100,12 +101,11 @@ class Sweep:
     def figure(self) -> "Picture":
         from tarebook.figures.studies import variants_figure
 
-        title = f"{'SIMULATED data: ' * self.market.simulated}{self._heading()}"
+        title = labelled(self._heading(), self.market.simulated)
         return variants_figure(self.returns, self.benchmark_returns, title)
 
     def __repr__(self) -> str:
-        notes = (f"- {note}" for note in self.notes)
-        return "\n".join([self._heading(), "", self._best().to_string(), "", *notes])
+        return with_notes(self._heading(), self._best().to_string(), notes=self.notes)
 
     def _repr_html_(self) -> str:
         return card(self._heading(), self.figure(), self._best().to_html(border=0), self.notes)

@@ -12,6 +12,7 @@ from tarebook.harness.metrics import daily_rate
 from tarebook.harness.settings import Settings
 from tarebook.market.actions import Actions, ex_price
 from tarebook.market.market import Market
+from tarebook.words import listed
 
 VOLUME_WINDOW = 20
 
@@ -101,7 +102,7 @@ def _sectors(market: Market) -> np.ndarray:
     lacking = [symbol for symbol in market.symbols if symbol not in market.sectors]
     if lacking:
         raise DataError(
-            f"max_sector needs a sector for every symbol, and {', '.join(lacking[:10])} has none. "
+            f"max_sector needs a sector for every symbol, and {listed(lacking)} has none. "
             "Use a universe with sectors, or tb.load(..., sectors={...})."
         )
     return np.unique([market.sectors[name] for name in market.symbols], return_inverse=True)[1]

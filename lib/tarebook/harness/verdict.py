@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tarebook.harness.display import card, counted
+from tarebook.harness.display import card
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS
 from tarebook.harness.statistics.confidence_set import MAX_VARIANTS
+from tarebook.words import counted, labelled, with_notes
 
 if TYPE_CHECKING:
     from tarebook.figures.style import Picture
@@ -155,15 +156,12 @@ class Verdict:
     def figure(self) -> "Picture":
         from tarebook.figures.verdict import verdict_figure
 
-        title = f"{'SIMULATED data: ' * self.simulated}{self.name} against {self.against}"
+        title = labelled(f"{self.name} against {self.against}: {self.label}", self.simulated)
         lead = (self.returns - self.benchmark_returns).cumsum()
-        return verdict_figure(
-            lead, self.active_return, self.active_interval, self.pass_mark, f"{title}: {self.label}"
-        )
+        return verdict_figure(lead, self.active_return, self.active_interval, self.pass_mark, title)
 
     def __repr__(self) -> str:
-        notes = (f"- {note}" for note in self.notes)
-        return "\n".join([self.paragraph, "", self.details.to_string(), "", *notes])
+        return with_notes(self.paragraph, self.details.to_string(), notes=self.notes)
 
     def _repr_html_(self) -> str:
         table = self.details.to_frame().to_html(border=0, header=False)

@@ -19,6 +19,7 @@ import numpy as np
 import tarebook
 from tarebook.errors import TarebookError
 from tarebook.harness.progress import progress
+from tarebook.words import needs_extra
 from tarebook.workspace.identity import is_library
 
 # Starting processes takes about a second, so less work than this is done sooner without them.
@@ -46,8 +47,8 @@ def map_tasks(
     dask.distributed Client or a scheduler's address. `shared` is sent once to each worker.
     Progress shows under `label`, counting on from `before`.
     """
-    counted = isinstance(workers, int | np.integer) and workers >= 1
-    if not (counted or workers is None or isinstance(workers, str) or hasattr(workers, "scatter")):
+    is_count = isinstance(workers, int | np.integer) and workers >= 1
+    if not (is_count or workers is None or isinstance(workers, str) or hasattr(workers, "scatter")):
         raise TarebookError(
             f"workers={workers!r} is not a count from 1, a dask Client or a scheduler's address."
         )
@@ -72,7 +73,7 @@ def _results(function: Callable, shared: Any, items: Sequence, workers: Any) -> 
         began = perf_counter()
         result = function(shared, items[-left])
         seconds.append(perf_counter() - began)
-        left, spent = left - 1, spent + seconds[-1] * (len(seconds) > 1)
+        left, spent = left - 1, spent + (seconds[-1] if len(seconds) > 1 else 0)
         yield result
     if not left:
         return
@@ -146,9 +147,7 @@ def _cluster(client: Any, name: str, job: bytes) -> Iterator[Executor]:
     try:
         from distributed import Client, KilledWorker, WorkerPlugin
     except ImportError:
-        raise TarebookError(
-            "A cluster needs an extra: pip install '.[cluster]' in a clone."
-        ) from None
+        raise TarebookError(needs_extra("A cluster", "cluster")) from None
 
     version = engine_version()
 

@@ -50,7 +50,7 @@ def _figures(text: str) -> dict[object, str]:
     text = re.sub(r"\b(?:minus|negative) (?=[$\d])", "-", text)
     for value, word in enumerate(_SMALL, 1):
         # "One" is mostly a pronoun.
-        text = re.sub(rf"\b{word}\b" + r"(?= ?%)" * (value == 1), str(value), text)
+        text = re.sub(r"\bone\b(?= ?%)" if value == 1 else rf"\b{word}\b", str(value), text)
     text = re.sub(r"(\d[\d,.]*) dollars?\b", r"$\1", text)
     found: dict[object, str] = {}
     for match in _FIGURE.finditer(text):

@@ -17,6 +17,7 @@ from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, without_keys
 from tarebook.llm.messages import Attempt, Request, Tokens, encodable
 from tarebook.llm.usage import dollars
+from tarebook.words import needs_extra
 from tarebook.workspace.store import transaction
 
 # How long after it starts a request that we lost sight of may still be billed.
@@ -45,8 +46,7 @@ class Guard:
         except (Refused, prices.NoPrice) as why:
             return Attempt("refused", str(why), cost_usd=0.0, link=link.name)
         except ImportError:
-            why_not = "install the llm extra: pip install '.[llm]' in a clone"
-            return Attempt("refused", why_not, cost_usd=0.0, link=link.name)
+            return Attempt("refused", needs_extra("it", "llm"), cost_usd=0.0, link=link.name)
         began = perf_counter()
         answer = _within(self.config.timeout_seconds, send)
         latency = perf_counter() - began

@@ -13,6 +13,7 @@ import pandas as pd
 from tarebook.calendar import Calendar, DateLike, as_day
 from tarebook.errors import DataError
 from tarebook.market.actions import NO_ACTIONS, Actions, carry_forward, compound
+from tarebook.words import counted, listed
 
 PRICE_FIELDS = ("open", "high", "low", "close", "nav")
 FIELDS = (*PRICE_FIELDS, "volume")
@@ -57,10 +58,9 @@ class Market:
 
     def __repr__(self) -> str:
         label = "SIMULATED data, " if self.simulated else ""
-        count = self._symbols_priced
         snapshot = f", snapshot {self.snapshot}" if self.snapshot else ""
         return (
-            f"{label}{self.source}{snapshot}: {count:,} symbol{'s' * (count != 1)}, "
+            f"{label}{self.source}{snapshot}: {counted(self._symbols_priced, 'symbol')}, "
             f"{len(self.dates):,} days from {self.dates[0]} to {self.dates[-1]}"
         )
 
@@ -128,8 +128,8 @@ class Market:
         absent = [symbol for symbol, column in zip(wanted, columns, strict=True) if column < 0]
         if absent or not wanted:
             raise DataError(
-                f"{self.source} has no prices for {', '.join(absent) or 'an empty list'}. "
-                f"It has {', '.join(self.symbols[:20])}{' and more' * (len(self.symbols) > 20)}."
+                f"{self.source} has no prices for {listed(absent) or 'an empty list'}. "
+                f"It has {listed(self.symbols, 20)}."
             )
         moved_to = np.full(len(self.symbols), -1)
         moved_to[columns] = range(len(columns))

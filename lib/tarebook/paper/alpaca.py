@@ -13,6 +13,7 @@ from tarebook.book.order_states import State, Ticket, Update
 from tarebook.data.alpaca import keys, to_alpaca, with_timeout
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import RETRY_SECONDS, Account, BrokerError, Refused
+from tarebook.words import needs_extra
 
 PAPER_URL = "https://paper-api.alpaca.markets"
 # This machine is allowed so that a stand-in can be used. Its account must still be a paper one.
@@ -62,9 +63,7 @@ class Alpaca:
         try:
             from alpaca import trading
         except ImportError:
-            raise TarebookError(
-                "Paper trading needs an extra: pip install '.[paper]' in a clone."
-            ) from None
+            raise TarebookError(needs_extra("Paper trading", "paper")) from None
         self._sdk, self._waits = trading, tuple(waits)
         self._client: Any = trading.TradingClient(
             *self._keys, raw_data=True, url_override=self._url

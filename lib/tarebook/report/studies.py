@@ -13,6 +13,7 @@ from tarebook.harness.display import break_even, data_notes, formatted, heading
 from tarebook.harness.study import Study
 from tarebook.harness.sweep import FORMATS
 from tarebook.report import page
+from tarebook.words import labelled, listed
 
 SYMBOLS_SHOWN = 40
 NO_GRID = "The spec's [study] has no grid, so there are no parameters to vary."
@@ -33,8 +34,7 @@ def promise(study: Study) -> None:
 def data(study: Study, note: str = "") -> None:
     market = study.run.market
     priced = market.table().dropna(axis=1, how="all").columns
-    more = " and more" * (len(priced) > SYMBOLS_SHOWN)
-    page.say(f"{note} Symbols: {', '.join(priced[:SYMBOLS_SHOWN])}{more}.".strip())
+    page.say(f"{note} Symbols: {listed(priced, SYMBOLS_SHOWN)}.".strip())
     page.about(market)
     if not market.simulated:
         page.say(
@@ -111,7 +111,7 @@ def parameters(study: Study) -> None:
     across, *down = runs.table.columns[: len(runs.grid.values)]
     rows = runs.table[down[0]].astype(str) if down else pd.Series("", leads.index, name="")
     cells = leads.groupby([rows, runs.table[across].astype(str)], sort=False).mean()
-    averaged = ", averaged over the other parameters" * (len(down) > 1)
+    averaged = ", averaged over the other parameters" if len(down) > 1 else ""
     title = _title(study, f"The lead across the grid{averaged}")
     return display(figures.grid_figure(cells.unstack(sort=False), title))
 
@@ -160,4 +160,4 @@ def _table(frame: pd.DataFrame) -> None:
 
 
 def _title(study: Study, text: str) -> str:
-    return f"{'SIMULATED data: ' * study.run.market.simulated}{text}"
+    return labelled(text, study.run.market.simulated)

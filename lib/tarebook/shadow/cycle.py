@@ -169,7 +169,7 @@ class _Run:
     def _list_actions(self, done: Step) -> None:
         for action, held in zip(self.inputs.actions, done.entitled.tolist(), strict=True):
             reason = {0.0: DELISTING, 1.0: "distribution"}.get(action.ratio, "split")
-            paid = held * action.cash * (self.inputs.pays_income or not action.ratio)
+            paid = held * action.cash if self.inputs.pays_income or not action.ratio else 0.0
             entry = Adjustment(action.symbol, held * (action.ratio - 1), paid, reason, action)
             self.result.entries.append(entry)
 

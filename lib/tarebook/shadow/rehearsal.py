@@ -57,7 +57,7 @@ def rehearse(
         days = [day for day in days if day > state.day]
     if days:
         _record_look(plan, market.until(days[-1]))
-    for day in progress((day for day in days), len(days), "Rehearsing"):
+    for day in progress(days, len(days), "Rehearsing"):
         with recording_failure(runner, day):
             if runner.run(source, day):
                 ran.append(day)

@@ -51,7 +51,8 @@ def validated(content: Any, model: type[Model], where: str) -> Model:
             )
             unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
             why = "unknown key; check its spelling and table" if unknown else fault["msg"]
-            lines.append(f"  {key}{': ' * bool(key)}{why.removeprefix('Value error, ')}")
+            why = why.removeprefix("Value error, ")
+            lines.append(f"  {key}: {why}" if key else f"  {why}")
         raise TarebookError("\n".join([f"{where} is not valid:", *lines])) from None
 
 
