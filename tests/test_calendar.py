@@ -69,10 +69,10 @@ def test_b19_half_days_close_at_one():
     assert NYSE.last_closed_day(now) == as_day("2025-11-28")
     assert NYSE.next_day(now) == as_day("2025-12-01")
     for day, hour in (("2025-11-28", 18), ("2025-07-03", 17), ("2025-12-24", 18)):
-        assert NYSE.is_half_day(day)
+        assert np.datetime64(day) in NYSE.days[~NYSE.full]
         assert NYSE.close_time(day) == pd.Timestamp(f"{day} {hour}:00Z")
-    assert not NYSE.is_half_day("2025-11-26")
-    assert not NYSE.is_half_day("2025-11-27")
+    assert np.datetime64("2025-11-26") in NYSE.days[NYSE.full]
+    assert not NYSE.is_trading_day("2025-11-27")
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", "America/Los_Angeles"])
@@ -84,7 +84,7 @@ def test_b20_the_close_moves_with_new_york_daylight_time(zone):
     assert last_closed(7, 20, 30) == "2025-03-06"
     assert last_closed(7, 21, 0) == "2025-03-07"
     assert last_closed(10, 20, 30) == "2025-03-10"
-    assert NYSE.open_time("2025-03-10") == pd.Timestamp("2025-03-10 13:30Z")
+    assert pd.Timestamp("2025-03-10 13:30Z") in NYSE.opens
 
 
 def test_a_date_is_taken_as_written():

@@ -39,6 +39,7 @@ class Calendar:
     days_per_year: int = TRADING_DAYS_PER_YEAR
     opens: pd.DatetimeIndex | None = None
     closes: pd.DatetimeIndex | None = None
+    zone: str = "UTC"
 
     @classmethod
     def from_dates(cls, dates: np.ndarray) -> "Calendar":
@@ -59,24 +60,18 @@ class Calendar:
     def is_trading_day(self, day: DateLike) -> bool:
         return len(self.between(day, day)) == 1
 
-    def is_half_day(self, day: DateLike) -> bool:
-        return self.is_trading_day(day) and not self.full[self._position(day)]
-
     def next_day(self, day: DateLike) -> np.datetime64:
         return self._day_at(self.days.searchsorted(as_day(day), "right"), day)
 
     def previous_day(self, day: DateLike) -> np.datetime64:
         return self._day_at(self.days.searchsorted(as_day(day)) - 1, day)
 
-    def open_time(self, day: DateLike) -> pd.Timestamp:
-        return self._times(self.opens)[self._position(day)]
-
     def close_time(self, day: DateLike) -> pd.Timestamp:
-        return self._times(self.closes)[self._position(day)]
+        return self._close_times()[self._position(day)]
 
     def last_closed_day(self, now: datetime) -> np.datetime64:
         """The newest day whose bar is complete at `now`, which must carry a time zone."""
-        return self._day_at(self._times(self.closes).searchsorted(now, "right") - 1, now)
+        return self._day_at(self._close_times().searchsorted(now, "right") - 1, now)
 
     def rebalance_days(self, every: str) -> np.ndarray:
         """Every day, or the last full trading day of each week or month."""
@@ -103,10 +98,10 @@ class Calendar:
             )
         return self.days[position]
 
-    def _times(self, times: pd.DatetimeIndex | None) -> pd.DatetimeIndex:
-        if times is None:
+    def _close_times(self) -> pd.DatetimeIndex:
+        if self.closes is None:
             raise TarebookError("A file's own dates have no trading hours. Name an exchange.")
-        return times
+        return self.closes
 
 
 @cache
@@ -131,4 +126,5 @@ def get_calendar(code: str = NYSE) -> Calendar:
         ~exchange.sessions.isin(exchange.early_closes),
         opens=pd.DatetimeIndex(exchange.opens),
         closes=pd.DatetimeIndex(exchange.closes),
+        zone=str(exchange.tz),
     )

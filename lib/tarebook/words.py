@@ -26,4 +26,5 @@ def labelled(title: str, simulated: bool) -> str:
 
 
 def needs_extra(what: str, extra: str) -> str:
-    return f"{what} needs an extra: pip install 'tarebook[{extra}]'."
+    """Never by the bare name, which is not ours on PyPI."""
+    return f"{what} needs an extra: pip install '.[{extra}]' in a clone, or 'WHEEL[{extra}]'."

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import tarebook as tb
 from tarebook.data import tables
-from tarebook.data.tables import days, numbers, read_table, times
+from tarebook.data.cells import days, numbers, times
+from tarebook.data.tables import read_table
 from tarebook.errors import DataError
 from tests.markets import eventful
 

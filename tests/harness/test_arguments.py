@@ -7,7 +7,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import RuleError, TarebookError
-from tarebook.harness.engine import TOO_EARLY
+from tarebook.sleeves.strategy import WARMING_UP
 from tests.markets import random_walks, wide
 
 
@@ -52,8 +52,8 @@ def test_an_end_includes_its_whole_year_or_month(market, end, last):
 def test_a_run_says_when_it_starts_before_its_rule_can_decide(market):
     # 30 days of history first exist on 14 February: after the opening and January's rebalance.
     early = tb.backtest(recent, market, start="2001-01-10")
-    assert f"{TOO_EARLY}: 2 times, first on 2001-01-09." in early.notes
-    assert TOO_EARLY not in repr(tb.backtest(recent, market))
+    assert f"{WARMING_UP}: 2 times, first on 2001-01-09." in early.notes
+    assert WARMING_UP not in repr(tb.backtest(recent, market))
 
 
 def test_a_variant_that_no_longer_matches_its_sweep_is_refused(market):

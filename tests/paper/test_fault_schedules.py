@@ -117,7 +117,7 @@ def test_no_schedule_duplicates_loses_or_overdraws(
     monkeypatch.setattr(alpaca, "PAGE_SIZE", 5)
     monkeypatch.setattr(day.follow, "FILL_POLLS", 6)
     monkeypatch.setattr(shared, "TIMEOUT_SECONDS", 0.1)
-    alpaca.Alpaca(), day.hours.exchange_zone("XNYS")  # Loaded once, before forking.
+    alpaca.Alpaca()  # Loaded once, before forking.
     account.positions["A"], account.whole_only = Decimal(7), {"F"}
     account.plan, account.on_cancel = future, lambda order: rng.choice(CANCELS)
     account.fault, account.stale, account.random = fault, 0.2, rng

@@ -3,7 +3,8 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from tarebook.errors import TarebookError
-from tarebook.report.publish import code_version, publish
+from tarebook.report.publish import publish
+from tarebook.workspace.version import source_hash
 
 MARKUP = "<script>alert(1)</script> [link](https://example.invalid) $x$ | *y*"
 
@@ -34,7 +35,7 @@ def test_a_page_has_its_answer_its_origin_and_a_place_in_the_index(workspace, ta
     result = tarebook("notebook", "essay", "-p", "lookback=60", "-p", f"text={secret}")
     assert (result.returncode, result.stderr) == (0, "Running essay.ipynb\n")
     page = (workspace.reports / "essay.html").read_text()
-    assert all(part in page for part in ("61 days", "lookback = 60", "prices.csv", code_version()))
+    assert all(part in page for part in ("61 days", "lookback = 60", "prices.csv", source_hash()))
     assert "private" not in page
     assert "import page" not in page
     index = (workspace.reports / "index.html").read_text()

@@ -21,6 +21,7 @@ from tarebook.shadow import runner
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import book_path, read_inputs
+from tarebook.sleeves.strategy import WARMING_UP
 from tarebook.workspace.starter import init_workspace
 from tests.shadow.books import HALVES, dump, flat, move, query, states, without, write
 from tests.shadow.children import start, wait
@@ -337,7 +338,7 @@ def test_no_book_starts_unfrozen_offline_or_without_history(cycle, command, free
     cycle("01-28", "10:00")
     assert "loose is not frozen" in command("shadow", "loose").err
     freeze(SPEC.replace("equal_weight", "trend"))
-    assert "too little history" in cycle("01-28", code=1)["error"]
+    assert WARMING_UP in cycle("01-28", code=1)["error"]
     write("research/rules.py", "def never(view):\n    return None")
     freeze(SPEC.replace("equal_weight", "rules.py:never"))
     assert "made no decision" in cycle("01-28", code=1)["error"]

@@ -8,6 +8,7 @@ from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import read_inputs
+from tarebook.sleeves.strategy import WARMING_UP
 from tests.shadow.books import HALVES, dump, flat, frame, move, query, states, without, write
 
 # From 500 A and 1,000 B, A's rise to 120 makes the month end sell 41.667 A for 100 B.
@@ -192,7 +193,7 @@ def test_an_empty_book_is_no_success(rehearsed, book):
 def test_a_book_in_cash_says_so(rehearsed):
     status = rehearsed(flat(), "2025-01-28", spec='[[sleeve]]\nrule = "trend"')
     assert status.attention == [
-        "A sleeve has too little history to decide, and holds cash.",
+        f"{WARMING_UP}.",
         "The book holds nothing but cash.",
     ]
 

@@ -56,7 +56,8 @@ class Yahoo(Server):
     def _chart(self, ticker, query):
         now, calendar = pd.Timestamp(clock.now()).tz_convert(ZONE), get_calendar()
         day = calendar.days[calendar.opens.searchsorted(now, "right") - 1]
-        opens, closes = calendar.open_time(day), calendar.close_time(day)
+        closes = calendar.close_time(day)
+        opens = calendar.opens[calendar.closes.get_loc(closes)]
         rows = self.tables[ticker].loc[: pd.Timestamp(day)]
         rows = rows.reindex(columns=[*{*rows, *BLANKS}]).fillna(BLANKS)
         if "posted_late" in rows and now < closes + pd.Timedelta(hours=2):

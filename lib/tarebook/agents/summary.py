@@ -6,11 +6,12 @@ from textwrap import shorten
 from typing import Any
 
 import pandas as pd
+from tabulate import tabulate
 
 from tarebook.agents.analysis import Analysis, Tally
 from tarebook.agents.opinions import Opinion
 from tarebook.calendar import as_day
-from tarebook.data.scores import Series, read_opinions, remembered_through, stored_series
+from tarebook.data.scores import NO_CUTOFF, Series, read_opinions, remembered_through, stored_series
 from tarebook.errors import TarebookError
 from tarebook.words import counted
 from tarebook.workspace.folders import Workspace
@@ -95,7 +96,7 @@ def _contamination(workspace: Workspace, every: list[Series], days: list[str]) -
     for series in {one.model: one for one in every if one.model}.values():
         remembered = remembered_through(workspace, series)
         if count := sum(day <= remembered for day in days):
-            known = not remembered.startswith("9999")
+            known = remembered != NO_CUTOFF
             why = f"is {remembered}" if known else "is not under [cutoffs] in research/llm.toml"
             yield (
                 f"Contaminated on {count:,} of {counted(len(days), 'date')}: the training cutoff "
@@ -144,7 +145,5 @@ def as_text(analysis: Analysis, remarks: list[str]) -> str:
 
 
 def _aligned(table: pd.DataFrame) -> list[str]:
-    table = table.reset_index()
-    rows = [list(table.columns), *table.astype(str).to_numpy().tolist()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    text = tabulate(table, "keys", "plain", disable_numparse=True)
+    return [f"  {line}" for line in text.splitlines()]

@@ -26,7 +26,7 @@ from tarebook.errors import TarebookError
 from tarebook.harness.backtest import backtest
 from tarebook.harness.holdout import first_hidden_day
 from tarebook.harness.judge import judge
-from tarebook.harness.rank_ic import MIN_SYMBOLS, rank_ic
+from tarebook.harness.rank_ic import MIN_SYMBOLS, forward_returns, rank_ic
 from tarebook.harness.run import Run
 from tarebook.harness.statistics.newey_west import mean_error
 from tarebook.harness.verdict import BEATS
@@ -91,13 +91,6 @@ def comparable(workspace: Workspace, market: Market) -> list[Series]:
     return sorted(ranking, key=lambda one: (baseline_of(one), one.name != baseline_of(one)))
 
 
-def forward_returns(market: Market, horizon: int) -> pd.DataFrame:
-    """From the next close, when a decision fills, to `horizon` days after it."""
-    value = market.table() * (1 if market.return_factor is None else market.return_factor)
-    # A delisted symbol ends at its last price, so that losers do not drop out of the ranks.
-    return value.ffill().shift(-1 - horizon) / value.shift(-1) - 1
-
-
 def paired_gap(workspace: Workspace, market: Market, series: Series, horizon: int) -> Gap:
     model, baseline = _table(market, series.name), _table(market, baseline_of(series))
     both = model.notna() & baseline.notna()
@@ -119,7 +112,7 @@ def paired_gap(workspace: Workspace, market: Market, series: Series, horizon: in
         reach, spread = np.nan, sqrt(2 * overlap / (symbols - 1))
     needed = (stats.norm.ppf([(1 + LEVEL) / 2, POWER]).sum() * spread / EDGE) ** 2
     more = max(ceil(needed) - len(gap), 0)
-    years = more * spacing / market.calendar.days_per_year
+    years = more * spacing / market.days_per_year
     usd = more * _spend(workspace, series).mean()
     mean = gap.mean()
     return Gap(series.name, len(gap), mean, mean - reach, mean + reach, more, years, usd)

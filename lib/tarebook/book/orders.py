@@ -1,5 +1,6 @@
 """Orders, fills and what was cut on the way from one to the other, as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,12 @@ class Requests(NamedTuple):
     column: np.ndarray
     quantity: np.ndarray
     limit: np.ndarray
+
+    def named(self, symbols: Sequence[str]) -> list[Order]:
+        return [
+            Order(symbols[column], float(quantity), float(limit) if limit > 0 else None)
+            for column, quantity, limit in zip(*self, strict=True)
+        ]
 
 
 # Weights in symbol order, orders, or no decision.

@@ -1,10 +1,11 @@
 """What every command shares."""
 
 import json
-from math import isfinite
 from typing import Annotated, Any
 
 import typer
+
+from tarebook.plain import plain
 
 app = typer.Typer(
     help="Weigh a trading strategy against the same names in equal weight.",
@@ -29,15 +30,4 @@ def _group() -> None:
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
     """Print a command's result on standard output. Progress belongs on standard error."""
-    typer.echo(json.dumps(_plain(result), indent=2, default=str) if as_json else text)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN, infinity or numpy numbers."""
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    return None if isinstance(value, float) and not isfinite(value) else value
+    typer.echo(json.dumps(plain(result), indent=2) if as_json else text)

@@ -143,7 +143,7 @@ def _wanted(symbols: list[str] | None, specs: list[str] | None) -> _Wanted:
 
     plans = [load_plan(name) for name in specs or ()]
     if not (symbols or specs):
-        every = map(load_plan, sorted((require_workspace().research / "specs").glob("*.toml")))
+        every = map(load_plan, require_workspace().spec_paths)
         plans = [plan for plan in every if plan.file.spec.data == "yahoo"]
     required = [symbol.upper() for symbol in symbols or ()]
     wanted = list(required)

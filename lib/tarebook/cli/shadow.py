@@ -122,10 +122,10 @@ def schedule(
 def publish_daily(workspace: Workspace, book: Path) -> Path:
     """Publish a book's daily report, in place of its last one."""
     from tarebook.report.publish import publish
-    from tarebook.shadow.store import FORWARD, read_book
+    from tarebook.shadow.store import FORWARD, name_and_kind, read_book
 
     with read_book(book) as db:
-        name, kind = db.execute("SELECT name, kind FROM book").fetchone()
+        name, kind = name_and_kind(db)
     title = f"daily-{name}" if kind == FORWARD else f"daily-{name}-{kind}"
     return publish(workspace, "daily", {"book": str(book.resolve())}, name=title)
 
@@ -136,7 +136,7 @@ def enrolled(workspace: Workspace) -> list[str]:
     from tarebook.workspace.spec import read_spec
 
     found = []
-    for path in sorted((workspace.research / "specs").glob("*.toml")):
+    for path in workspace.spec_paths:
         try:
             wanted = read_spec(path).spec.shadow
         except TarebookError as error:

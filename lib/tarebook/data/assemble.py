@@ -144,10 +144,11 @@ def _findings(histories: list[History], start: DateLike | None) -> Iterator[Find
             if since is None or flag.last is None or flag.last >= since:
                 sharing[flag].append(history.symbol)
     for flag in sorted(sharing, key=lambda flag: SEVERITIES.index(flag.severity)):
-        (severity, kind, text, first, _), symbols = flag, sharing[flag]
+        (severity, kind, text, first, last), symbols = flag, sharing[flag]
         if len(symbols) == len(histories) and (len(symbols) > 1 or severity == "note"):
-            yield Finding(severity, kind, text[0].upper() + text[1:], None, first)
+            yield Finding(severity, kind, text[0].upper() + text[1:], None, first, last)
         elif len(symbols) > 1 and severity == "note":
-            yield Finding(severity, kind, f"{listed(symbols)}: {text}", None, first)
+            yield Finding(severity, kind, f"{listed(symbols)}: {text}", None, first, last)
         else:
-            yield from (Finding(severity, kind, f"{name}: {text}", name, first) for name in symbols)
+            for name in symbols:
+                yield Finding(severity, kind, f"{name}: {text}", name, first, last)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tarebook.data.cells import days, numbers
 from tarebook.data.history import BAR, CORRECTIONS_FILE, NO_ACTION, History
 from tarebook.data.layouts import COLUMNS as DATA_COLUMNS
 from tarebook.data.layouts import spelling
-from tarebook.data.tables import days, key, keyed, numbers, read_table, require
+from tarebook.data.tables import key, keyed, read_table, require
 from tarebook.errors import DataError
 from tarebook.workspace.folders import find_workspace
 
@@ -33,7 +34,7 @@ class Correction(NamedTuple):
 
 
 def find_corrections(near: Path | None = None) -> Path | None:
-    workspace = find_workspace(near) or find_workspace()
+    workspace = find_workspace(near)
     path = (workspace.root if workspace else Path()) / CORRECTIONS_FILE
     return path if path.is_file() else None
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT
-from tarebook.data import tables
+from tarebook.data import cells, tables
 from tarebook.errors import DataError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import require_workspace
@@ -28,7 +28,7 @@ def read_costs(name: str | Path) -> pd.Series:
     table = tables.keyed(tables.read_table(path, header=COLUMNS), {"ticker": "symbol"})
     tables.require(table, COLUMNS, str(path))
     symbols = table["symbol"].str.strip().replace({"Default": "default", "DEFAULT": "default"})
-    costs = pd.Series(tables.numbers(table["cost_bps"], str(path)), table.index)
+    costs = pd.Series(cells.numbers(table["cost_bps"], str(path)), table.index)
     checks = {
         "has no symbol": symbols.fillna("") == "",
         f"needs a cost_bps from 0 to under {BPS_PER_UNIT:,}": ~costs.between(

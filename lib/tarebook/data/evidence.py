@@ -9,18 +9,17 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 from urllib.request import Request, urlopen
-from zoneinfo import ZoneInfo
 
 from sqlite_utils import Database, Migrations
 
 from tarebook.data import clock
+from tarebook.data.clock import NEW_YORK
 from tarebook.errors import DataError
 from tarebook.workspace.store import open_store, transaction
 
-NEW_YORK = ZoneInfo("America/New_York")
 TIMEOUT_SECONDS = 30
 MAX_REPLY_BYTES = 50_000_000
-MIGRATIONS = Migrations("evidence archive")
+migrations = Migrations("evidence archive")
 
 
 class Record(NamedTuple):
@@ -42,7 +41,7 @@ class Record(NamedTuple):
     price: float | None = None
 
 
-@MIGRATIONS()
+@migrations()
 def create_archive(db: Database) -> None:
     db.execute(
         "CREATE TABLE records (kind TEXT, subject TEXT, public_at TEXT, item TEXT, source TEXT, "
@@ -81,7 +80,7 @@ class Archive:
 
 def save_records(path: Path, records: Iterable[Record], name: str) -> None:
     """Add what is new, and note that the fetch called `name` is complete as of now."""
-    with open_store(path, MIGRATIONS) as db, transaction(db):
+    with open_store(path, migrations) as db, transaction(db):
         marks = ", ".join("?" * len(Record._fields))
         db.conn.executemany(f"INSERT OR IGNORE INTO records VALUES ({marks})", records)
         now = moment(clock.now())
@@ -89,14 +88,14 @@ def save_records(path: Path, records: Iterable[Record], name: str) -> None:
 
 
 def read_records(path: Path, subjects: Iterable[str]) -> list[Record]:
-    with open_store(path, MIGRATIONS) as db:
+    with open_store(path, migrations) as db:
         query = "SELECT * FROM records WHERE subject = ?"
         return [Record(*row) for subject in subjects for row in db.execute(query, [subject])]
 
 
 def read_fetches(path: Path) -> dict[str, str]:
     """When each fetch was last completed."""
-    with open_store(path, MIGRATIONS) as db:
+    with open_store(path, migrations) as db:
         return dict(db.execute("SELECT * FROM fetches").fetchall())
 
 

@@ -10,9 +10,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from tarebook.data.cells import numeric_columns
+from tarebook.data.cells import days, numbers, numeric_columns
 from tarebook.data.history import BAR, NO_ACTION, History
-from tarebook.data.tables import days, key, keyed, numbers, require
+from tarebook.data.tables import key, keyed, require
 from tarebook.errors import DataError
 
 DATE_NAMES = ("date", "datetime", "timestamp", "observation_date", "trade_date", "dates", "time")

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from tarebook.data import tables, yahoo
-from tarebook.data.evidence import NEW_YORK, Record, download, end_of, moment
+from tarebook.data import cells, tables, yahoo
+from tarebook.data.clock import NEW_YORK
+from tarebook.data.evidence import Record, download, end_of, moment
 from tarebook.errors import DataError
 
 YAHOO_HEADLINES = 100
@@ -63,7 +64,7 @@ def file_news(path: Path) -> tuple[list[Record], int]:
     usable = table.dropna(subset=["date", "title"])
     symbols = usable.get("symbol", pd.Series("", usable.index)).fillna("").astype(str)
     lists = symbols.str.normalize("NFKC").str.upper().str.findall(r"[\w.^=-]+")
-    times = tables.times(usable["date"], str(path))
+    times = cells.times(usable["date"], str(path))
     records = [
         _headline(symbol, _public_at(when.to_pydatetime()), str(title), "file")
         for when, title, named in zip(times, usable["title"], lists, strict=True)

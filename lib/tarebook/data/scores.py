@@ -28,10 +28,12 @@ if TYPE_CHECKING:
 # After a series' name, this leaves out the dates that its model may remember.
 CLEAN = "/clean"
 OLD_AFTER_DAYS = 10
-MIGRATIONS = Migrations("score store")
+# A model with no known cutoff may remember any date.
+NO_CUTOFF = "9999-12-31"
+migrations = Migrations("score store")
 
 
-@MIGRATIONS()
+@migrations()
 def create_scores(db: Database) -> None:
     db.execute(
         "CREATE TABLE series (name TEXT PRIMARY KEY, role TEXT, tag TEXT, model TEXT, "
@@ -75,7 +77,7 @@ class Series:
 
 @contextmanager
 def _open(workspace: Workspace) -> Iterator[Database]:
-    with open_store(workspace.home / "scores.sqlite", MIGRATIONS) as db:
+    with open_store(workspace.home / "scores.sqlite", migrations) as db:
         yield db
 
 
@@ -156,7 +158,7 @@ def remembered_through(workspace: Workspace, series: Series) -> str:
     """The last date whose outcome the series' model may have been trained on."""
     if not series.model:
         return ""
-    return str(read_cutoff(workspace, series.model) or "9999-12-31")
+    return str(read_cutoff(workspace, series.model) or NO_CUTOFF)
 
 
 def series_read(spec: Spec) -> list[str]:
@@ -211,7 +213,7 @@ def _findings(series: Series, table: pd.DataFrame, remembered: str) -> Iterator[
         return
     why = f"they are dated on or before the training cutoff of {series.model}, {remembered}"
     fix = f'"{series.name}{CLEAN}" leaves them out'
-    if remembered.startswith("9999"):
+    if remembered == NO_CUTOFF:
         why = f"no training cutoff is known for {series.model}"
         fix = "Give it under [cutoffs] in research/llm.toml"
     message = f"{count:,} scores of {series.name} are contaminated: {why}. {fix}."

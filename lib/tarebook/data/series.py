@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import Calendar
-from tarebook.data.cells import numeric_columns
+from tarebook.data.cells import numbers, numeric_columns
 from tarebook.data.layouts import ALIASES, DATE_NAMES, distinct_rows, split_dates, symbol_codes
-from tarebook.data.tables import key, keyed, numbers, read_table
+from tarebook.data.tables import key, keyed, read_table
 from tarebook.errors import DataError
 
 # Ken French's marks for a missing value.

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tarebook.errors import DataError
+from tarebook.market.market import canonical
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace, find_workspace
 
@@ -234,10 +235,8 @@ def _damaged(name: str, why: str) -> DataError:
 
 
 def _columns(bars: pd.DataFrame) -> list[np.ndarray]:
-    """Adding zero and rewriting NaN give equal values equal bytes."""
-    values = (bars[key].to_numpy(float) for key in VALUES)
     dates = bars.index.to_numpy("datetime64[us]")
-    return [dates, *(np.where(np.isnan(column), np.nan, column + 0.0) for column in values)]
+    return [dates, *(canonical(bars[key].to_numpy(float)) for key in VALUES)]
 
 
 def _shared_rows(new: list[np.ndarray], old: list[np.ndarray]) -> int:

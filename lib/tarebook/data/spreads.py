@@ -11,7 +11,7 @@ import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT, SLIPPAGE_BPS
 from tarebook.calendar import Calendar, get_calendar
-from tarebook.data import alpaca, clock, tables
+from tarebook.data import alpaca, cells, clock, tables
 from tarebook.data.quotes import MAX_QUOTE_AGE, why_unusable
 from tarebook.errors import DataError
 from tarebook.harness.progress import progress
@@ -49,13 +49,13 @@ def read_quotes(path: str | Path, calendar: Calendar, venue: str | None = None) 
         raise DataError(f"{where} has no quotes.")
     if "date" in table and table["time"].astype(str).str.match(r"\s*\d\d?:").all():
         table["time"] = table["date"].astype(str) + " " + table["time"].astype(str).str.strip()
-    seen = tables.times(table["time"], where)
+    seen = cells.times(table["time"], where)
     if seen.tz is None:
-        seen = seen.tz_localize(_zone(calendar), ambiguous=True, nonexistent="shift_forward")
+        seen = seen.tz_localize(calendar.zone, ambiguous=True, nonexistent="shift_forward")
     labels = {"symbol": Path(path).name.partition(".")[0], "venue": ""}
     quotes = pd.DataFrame(
         {key: table[key].astype(str).str.strip() if key in table else labels[key] for key in labels}
-        | {side: tables.numbers(table[side], where) for side in ("bid", "ask")}
+        | {side: cells.numbers(table[side], where) for side in ("bid", "ask")}
         | {"seen": seen.tz_convert("UTC")},
         table.index,
     ).fillna({"venue": ""})
@@ -116,8 +116,7 @@ def from_bars(market: Market) -> pd.DataFrame:
             "Give a quote file with --quotes, or data that has them."
         )
     market.require_sound()
-    factor = 1.0 if market.return_factor is None else market.return_factor
-    bars = np.stack([market.fields[name] * factor for name in names])
+    bars = np.stack([market.total_return(name) for name in names])
     halves, counts = {}, {}
     for symbol, own in zip(market.symbols, bars.transpose(2, 0, 1), strict=True):
         rows = np.flatnonzero(np.isfinite(own).all(axis=0))[-ESTIMATE_DAYS:]
@@ -172,10 +171,3 @@ def _quotes_before(client: Any, symbol: str, moment: datetime) -> list[dict]:
     # The allowance is by the minute, and the SDK gives up after nine seconds.
     time.sleep(RATE_LIMIT_WAIT_SECONDS)
     return client.get_stock_quotes(request).get(symbol, [])
-
-
-def _zone(calendar: Calendar) -> Any:
-    import exchange_calendars
-
-    known = calendar.opens is not None
-    return exchange_calendars.get_calendar(calendar.code).tz if known else "UTC"

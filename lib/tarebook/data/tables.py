@@ -11,11 +11,9 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from tarebook.data.cells import days, decimal_mark, numbers, times
+from tarebook.data.cells import decimal_mark
 from tarebook.errors import DataError
 from tarebook.words import listed
-
-__all__ = ["days", "key", "keyed", "numbers", "read_table", "times"]
 
 MAX_FILE_BYTES = 2_000_000_000
 MAX_EXCEL_BYTES = 50_000_000

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
+from tarebook.data.cells import days
 from tarebook.data.extras import Spells
 from tarebook.data.layouts import SYMBOL_NAMES, spelling, symbol_codes
-from tarebook.data.tables import days, keyed, read_table, require
+from tarebook.data.tables import keyed, read_table, require
 from tarebook.errors import DataError
 from tarebook.workspace.folders import find_workspace
 
@@ -39,7 +40,7 @@ def read_universe(name: str | Path, near: Path | None = None) -> Universe:
     from tarebook.workspace.files import read_toml
     from tarebook.workspace.universe_file import UniverseFile
 
-    workspace = find_workspace(near) or find_workspace()
+    workspace = find_workspace(near)
     folder = (workspace.research if workspace else Path("research")) / "universes"
     places = [folder / f"{name}.toml"]
     if str(name).endswith(".toml"):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import StrMethodFormatter
 from numpy.typing import ArrayLike
 
@@ -10,11 +11,10 @@ from tarebook.figures.growth import growth_figure
 from tarebook.figures.style import BASELINE, Picture, new_figure, tick_dates
 
 
-def book_figure(
-    dates: np.ndarray, book: ArrayLike, expected: ArrayLike, equal: ArrayLike, title: str
-) -> Picture:
+def book_figure(closes: pd.DataFrame, title: str) -> Picture:
     """The book, drawn wide so that it shows from under an expected NAV that equals it."""
-    figure = growth_figure(dates, {"book": book, "expected": expected}, equal, title)
+    navs = {"book": closes.nav, "expected": closes.expected_nav}
+    figure = growth_figure(closes.index.to_numpy(), navs, closes.equal_weight_nav, title)
     top, bottom = figure.axes
     for axes in (top, bottom):
         axes.lines[0].set(linewidth=3 * axes.lines[1].get_linewidth(), alpha=0.6)

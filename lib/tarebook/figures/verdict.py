@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure
+from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, tick_dates
 
 
 def verdict_figure(
@@ -18,7 +17,7 @@ def verdict_figure(
     path.set_ylabel("Daily leads, added up")
     path.yaxis.set_major_formatter(PercentFormatter(1))
     if isinstance(lead.index, pd.DatetimeIndex):
-        path.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
+        tick_dates(path, lead)
     scale.axvline(0, **BASELINE)
     scale.plot(estimate, 0, "o", color=COLOURS[0], markersize=9, label="measured", zorder=3)
     if np.isfinite(pass_mark):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tarebook.calendar import DateLike
 from tarebook.errors import RuleError, TarebookError
-from tarebook.harness.counting import code_of, name_of, record_run
+from tarebook.harness.counting import code_of, record_run
 from tarebook.harness.engine import simulate
 from tarebook.harness.holdout import guard
 from tarebook.harness.run import Run
@@ -16,7 +16,7 @@ from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import built_in
-from tarebook.sleeves.strategy import Sleeve
+from tarebook.sleeves.strategy import Sleeve, name_of
 from tarebook.sleeves.table import WeightsTable
 
 Rule: TypeAlias = Callable[..., Any] | str | pd.DataFrame | Sleeve | Sequence[Sleeve]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binomtest
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
 from tarebook.errors import TarebookError
@@ -57,13 +58,9 @@ def calibrate(worlds: Worlds, count: int = 500, *, workers: Any = None) -> pd.Da
     if count < 1 or worlds.variants < 1 or worlds.days < MIN_DAYS:
         raise TarebookError(f"Calibration needs a world, a variant and {MIN_DAYS} days, at least.")
     claims = map_tasks(_claims, worlds, range(count), workers=workers, label="Worlds")
-    rate = np.mean(list(claims), axis=0)
-    # Wilson's interval, which stays between 0 and 1.
-    pull = NORMAL.inv_cdf(1 - SIZE / 2) ** 2 / count
-    centre, reach = rate + pull / 2, np.sqrt(pull * (rate * (1 - rate) + pull / 4))
-    low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
-    table = {"rate": rate, "low": np.minimum(low, rate), "high": np.maximum(high, rate)}
-    return pd.DataFrame(table, ["tb.judge", "t-test of the best"])
+    tests = [binomtest(int(made), count) for made in np.sum(list(claims), axis=0)]
+    rows = [(test.statistic, *test.proportion_ci(1 - SIZE, "wilson")) for test in tests]
+    return pd.DataFrame(rows, ["tb.judge", "t-test of the best"], ["rate", "low", "high"])
 
 
 def _claims(worlds: Worlds, number: int) -> tuple[bool, bool]:

@@ -13,8 +13,7 @@ import numpy as np
 from tarebook.harness import metrics
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
-from tarebook.market.market import Market
-from tarebook.sleeves.strategy import Sleeve
+from tarebook.sleeves.strategy import Sleeve, name_of
 from tarebook.workspace.identity import digest
 from tarebook.workspace.trials import current_ledger
 
@@ -63,10 +62,6 @@ def record_run(run: Run, code: str, *, opened: bool) -> None:
         ledger.record(ground, {run.name: trial})
 
 
-def name_of(sleeves: Sequence[Sleeve]) -> str:
-    return " + ".join(sleeve.name for sleeve in sleeves)
-
-
 def code_of(sleeves: Sequence[Sleeve]) -> str:
     """Taken before the rules run, and only where there is a ledger to enter it in."""
     return digest([sleeve.rule for sleeve in sleeves]) if current_ledger() else ""
@@ -79,14 +74,7 @@ def outcome_of(run: Run) -> Outcome:
         name: float(sum(abs(x.quantity).dot(x.price) for _, x in cuts))
         for name, cuts in (("refused", record.refused), ("unfilled", record.unfilled))
     }
-    return metrics.daily_returns(record.nav), {"turnover": run._measures()["turnover"], **cut}
-
-
-def metrics_of_lead(active: np.ndarray, market: Market) -> dict[str, float]:
-    """The mean lead over a benchmark, a year, and its ratio to its own volatility."""
-    year = market.calendar.days_per_year
-    ratio = metrics.sharpe(active, 0.0, year)
-    return {"active_return": float(active.mean() * year), "information_ratio": ratio}
+    return metrics.daily_returns(record.nav), {"turnover": run.measures()["turnover"], **cut}
 
 
 def ground_of(result: Any) -> "Ground":
@@ -124,7 +112,7 @@ def as_trial(
     terms = {name: shown(getattr(settings, name)) for name in ("every", "cost_bps", "fill")}
     terms |= {name: limit for name, limit in asdict(settings.limits).items() if limit is not None}
     texts = json.dumps(params), json.dumps(terms)
-    lead = metrics_of_lead(returns - ground.benchmark, tape.market)["active_return"]
+    lead = metrics.lead(returns - ground.benchmark, tape.market.days_per_year)["active_return"]
     return Trial(
         key, name, code, *texts, opened, measures | {"active_return": lead}, checksum, returns
     )

@@ -13,8 +13,6 @@ from tarebook.errors import RuleError, TarebookError
 from tarebook.harness.tape import Tape
 from tarebook.sleeves.strategy import Sleeve, Strategy
 
-TOO_EARLY = "The rule held nothing while it asked for more history than there was"
-
 
 @dataclass(frozen=True)
 class Record:
@@ -74,7 +72,7 @@ class _Recorder:
             np.concatenate(self.entitled),
             self.unfilled,
             self.refused,
-            [remark for remark in remarks if remark[0] >= self.first_row - 1],
+            [remark for remark in dict.fromkeys(remarks) if remark[0] >= self.first_row - 1],
         )
 
 
@@ -86,19 +84,16 @@ def simulate(sleeves: Sequence[Sleeve], tape: Tape, first_row: int | None = None
     first_row, decision = first_decision(strategy, tape, first_row)
     recorder = _Recorder(tape, first_row)
     recorder.advance(first_row, decision)
-    waits = [first_row - 1] if strategy.warming_up else []
     for row in tape.scheduled[tape.scheduled > first_row].tolist():
         held = None
         if strategy.wants_held:
             recorder.advance(row - 1, None)
             held = recorder.book.shares * tape.marks[row - 1] / recorder.book.nav
         decision = strategy.decide(row - 1, held)
-        if strategy.warming_up:
-            waits.append(row - 1)
         if decision is not None:
             recorder.advance(row, decision)
     recorder.advance(len(market.dates) - 1, None)
-    record = recorder.record(strategy.remarks + [(row, TOO_EARLY) for row in waits])
+    record = recorder.record(strategy.remarks)
     if not record.book.has_traded and (record.unfilled or record.refused):
         row, cut = min(record.unfilled + record.refused, key=lambda entry: entry[0])
         raise TarebookError(

@@ -1,6 +1,5 @@
 """Keep the held-out days from a run, and put every look at them on record."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -50,10 +49,10 @@ def guard(tape: Tape, rule: str, own: DateLike | None, opening: bool) -> tuple[T
 
 def _without_later(finding: Finding, day: np.datetime64) -> Finding:
     """A warning lists a symbol's jumps together, which would give away the held-out ones."""
-    named = re.findall(r"\d{4}-\d\d-\d\d", finding.message)
-    if finding.severity != "warning" or not finding.symbol or max(named, default="") < str(day):
+    if finding.severity != "warning" or finding.last is None or finding.last < day:
         return finding
-    shown = f"{finding.symbol}: the checks warn of {finding.kind!r}, first on {finding.date}."
+    subject = finding.symbol or "Every symbol"
+    shown = f"{subject}: the checks warn of {finding.kind!r}, first on {finding.date}."
     return replace(finding, message=shown)
 
 

@@ -78,7 +78,7 @@ def _weigh(
     seed: int,
 ) -> Verdict:
     days, base = len(table), benchmark.to_numpy()
-    per_year = periods_per_year(table.index) if market is None else market.calendar.days_per_year
+    per_year = periods_per_year(table.index) if market is None else market.days_per_year
     active, column_of = _distinct(table, base)
     own, drawn = resample_own(active, draws, seed)
     best = int(own.t.argmax())

@@ -52,3 +52,9 @@ def performance(
         "sharpe": sharpe(returns, annual_rate, days_per_year),
         "max_drawdown": float(drawdowns(nav).min()),
     }
+
+
+def lead(active: np.ndarray, days_per_year: int) -> dict[str, float]:
+    """The mean return above a benchmark, a year, and its ratio to its own volatility."""
+    ratio = sharpe(active, 0.0, days_per_year)
+    return {"active_return": float(active.mean() * days_per_year), "information_ratio": ratio}

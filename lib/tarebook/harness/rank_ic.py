@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import TarebookError
+from tarebook.market.market import Market
 
 # Two symbols are always ordered perfectly, one way or the other.
 MIN_SYMBOLS = 3
@@ -42,6 +43,16 @@ def rank_ic(
             enough = (size > 0) & (both.sum(axis=1) >= MIN_SYMBOLS)
             np.divide(np.vecdot(x, y), size, out=ic[rows, column], where=enough)
     return pd.DataFrame(ic, forward_returns.index, list(scores))
+
+
+def forward_returns(market: Market, days: int, after: int = 0) -> pd.DataFrame:
+    """For each date, the total return over `days`, starting `after` days past its fill.
+
+    A score trades at the next close, so the move to that close is not its to earn. A delisted
+    symbol ends at its last price, so that losers do not drop out of the ranks.
+    """
+    level = market.total_return().ffill()
+    return level.shift(-1 - after - days) / level.shift(-1 - after) - 1
 
 
 def _aligned(name: Any, table: pd.DataFrame, like: pd.DataFrame) -> np.ndarray:

@@ -12,7 +12,6 @@ import pandas as pd
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.errors import DataError
 from tarebook.harness import metrics
-from tarebook.harness.counting import metrics_of_lead, outcome_of
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.settings import Settings
@@ -28,7 +27,7 @@ MIN_FACTOR_PERIODS = 24
 
 
 def lead_of(run: Run) -> dict[str, float]:
-    return metrics_of_lead((run.returns - run.benchmark_returns).to_numpy(), run.market)
+    return metrics.lead((run.returns - run.benchmark_returns).to_numpy(), run.market.days_per_year)
 
 
 def by_year(run: Run) -> pd.DataFrame:
@@ -43,7 +42,7 @@ def by_sub_period(run: Run) -> pd.DataFrame:
     for days in np.array_split(np.arange(len(active)), min(SUB_PERIODS, len(active))):
         part = active.iloc[days]
         span = f"{part.index[0]:%Y-%m-%d} to {part.index[-1]:%Y-%m-%d}"
-        rows[span] = metrics_of_lead(part.to_numpy(), run.market)
+        rows[span] = metrics.lead(part.to_numpy(), run.market.days_per_year)
     return pd.DataFrame(rows).T
 
 
@@ -115,8 +114,8 @@ def _random_book(job: tuple[Run, np.ndarray, np.ndarray], seed: int) -> dict[str
     table = pd.DataFrame(weights, market.index[rows - 1], list(market.symbols))
     sleeves = [Sleeve(WeightsTable(table, market, repeat=False))]
     book = Run(sleeves, equal.tape, simulate(sleeves, equal.tape, equal.record.first_row))
-    lead = metrics_of_lead((book.returns - equal.returns).to_numpy(), market)
-    return {"active_return": lead["active_return"], "turnover": outcome_of(book)[1]["turnover"]}
+    lead = metrics.lead((book.returns - equal.returns).to_numpy(), market.days_per_year)
+    return {"active_return": lead["active_return"], "turnover": book.measures()["turnover"]}
 
 
 def attribution(run: Run, factors: pd.DataFrame) -> pd.DataFrame:
@@ -126,7 +125,7 @@ def attribution(run: Run, factors: pd.DataFrame) -> pd.DataFrame:
     """
     legs = pd.DataFrame({"own": run.returns, "equal": run.benchmark_returns})
     factors = factors.drop(columns=[x for x in factors if str(x).strip().upper() == "RF"]).dropna()
-    year, spacing = run.market.calendar.days_per_year, factors.index.to_series().diff().median()
+    year, spacing = run.market.days_per_year, factors.index.to_series().diff().median()
     if spacing > pd.Timedelta(days=25) and spacing < pd.Timedelta(days=35):
         # The first and last months may be short.
         legs = ((1 + legs).groupby(legs.index.to_period("M")).prod() - 1).iloc[1:-1]
@@ -173,7 +172,7 @@ def fixed_mix(run: Run, market: Market, weights: Mapping[str, float]) -> pd.Seri
 
 def at_volatility_of(run: Run, nav: pd.Series) -> pd.Series:
     """A benchmark mixed with cash, or levered at the cash rate, until it swings as the run did."""
-    rate, year = run.market.cash_rate, run.market.calendar.days_per_year
+    rate, year = run.market.cash_rate, run.market.days_per_year
     cash = 0.0 if rate is None else metrics.daily_rate(rate[run.record.first_row :], year)
     excess = metrics.daily_returns(nav.to_numpy()) - cash
     scale = np.std(run.returns.to_numpy() - cash) / excess.std()

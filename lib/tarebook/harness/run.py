@@ -17,7 +17,7 @@ from tarebook.harness.engine import Record, simulate
 from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
-from tarebook.sleeves.strategy import Sleeve
+from tarebook.sleeves.strategy import Sleeve, name_of
 
 if TYPE_CHECKING:
     from tarebook.figures.style import Picture
@@ -41,7 +41,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        return " + ".join(sleeve.name for sleeve in self.sleeves)
+        return name_of(self.sleeves)
 
     @cached_property
     def equal_weight(self) -> "Run":
@@ -132,7 +132,7 @@ class Run:
     def summary(self) -> pd.DataFrame:
         """Turnover is one-way and, like cost, a share of NAV a year."""
         legs = {"strategy": self, "equal_weight": self.equal_weight}
-        return pd.DataFrame({name: leg._measures() for name, leg in legs.items()})
+        return pd.DataFrame({name: leg.measures() for name, leg in legs.items()})
 
     @property
     def notes(self) -> list[str]:
@@ -147,7 +147,7 @@ class Run:
         for cost in costs:
             rate = cost_rates(cost, self.market.symbols)
             own, equal = (
-                self._performance(recharge.recharged_nav(run.record, rate))
+                self.performance_of(recharge.recharged_nav(run.record, rate))
                 for run in (self, self.equal_weight)
             )
             rows.append(
@@ -164,14 +164,37 @@ class Run:
     def against_index(self, index: "pd.Series | Market") -> pd.DataFrame:
         """Both legs beside an index. Equal weight's lead is the size of the survivorship."""
         if isinstance(index, Market):
-            factor = index.return_factor
-            index = index.table().iloc[:, 0] * (1 if factor is None else factor[:, 0])
+            index = index.total_return().iloc[:, 0]
         level = index.dropna().set_axis(pd.to_datetime(index.dropna().index).tz_localize(None))
         level, dates = level.sort_index(), self.nav.index
         if level.empty or level.index[0] > dates[0] or level.index[-1] < dates[-1]:
             raise DataError(f"The index must cover {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}.")
         legs = {"strategy": self.nav, "equal_weight": self.benchmark, "index": level.asof(dates)}
-        return pd.DataFrame({name: self._performance(nav.to_numpy()) for name, nav in legs.items()})
+        return pd.DataFrame(
+            {name: self.performance_of(nav.to_numpy()) for name, nav in legs.items()}
+        )
+
+    def performance_of(self, nav: np.ndarray) -> dict[str, float]:
+        """The figures of merit of any NAV over this run's days."""
+        rate = self.market.cash_rate
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return metrics.performance(
+                nav,
+                0.0 if rate is None else rate[self.record.first_row :],
+                self.market.days_per_year,
+            )
+
+    def measures(self) -> dict[str, float]:
+        record = self.record
+        years = (len(record.nav) - 1) / self.market.days_per_year
+        nav_then = record.nav[record.fill_rows - record.first_row + 1]
+        traded = (abs(record.fills.quantity * record.fills.price) / nav_then).sum()
+        return self.performance_of(record.nav) | {
+            "turnover": traded / 2 / years,
+            "exposure": 1 - (record.cash / record.nav)[1:].mean(),
+            "cost": (record.fills.cost / nav_then).sum() / years,
+            "final_nav": record.nav[-1],
+        }
 
     def figure(self) -> "Picture":
         return display.figure(self)
@@ -181,28 +204,6 @@ class Run:
 
     def _repr_html_(self) -> str:
         return display.html(self)
-
-    def _performance(self, nav: np.ndarray) -> dict[str, float]:
-        rate = self.market.cash_rate
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return metrics.performance(
-                nav,
-                0.0 if rate is None else rate[self.record.first_row :],
-                self.market.calendar.days_per_year,
-            )
-
-    def _measures(self) -> dict[str, float]:
-        record = self.record
-        years = (len(record.nav) - 1) / self.market.calendar.days_per_year
-        nav_then = record.nav[record.fill_rows - record.first_row + 1]
-        return self._performance(record.nav) | {
-            "turnover": (abs(record.fills.quantity * record.fills.price) / nav_then).sum()
-            / 2
-            / years,
-            "exposure": 1 - (record.cash / record.nav)[1:].mean(),
-            "cost": (record.fills.cost / nav_then).sum() / years,
-            "final_nav": record.nav[-1],
-        }
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, self.market.index[-len(values) :], name=name, copy=True)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness.judge import judge
-from tarebook.harness.rank_ic import MIN_SYMBOLS, rank_ic
+from tarebook.harness.rank_ic import MIN_SYMBOLS, forward_returns, rank_ic
 from tarebook.harness.statistics.clusters import Bets, independent_bets
 from tarebook.harness.statistics.newey_west import mean_error
 from tarebook.harness.sweep import Sweep, sweep
@@ -49,12 +49,7 @@ class SignalStudy:
 
     def ic(self, month: int = 1) -> pd.DataFrame:
         """Each date's rank IC against the return of the `month`-th month after the fill."""
-        market = self.runs.market
-        factor = market.return_factor
-        marks = market.carried[0] * (1 if factor is None else factor)
-        level = pd.DataFrame(marks, market.index, list(market.symbols))
-        # A score trades at the next close, so the move to that close is not its to earn.
-        ahead = level.shift(-1 - month * MONTH) / level.shift(-1 - (month - 1) * MONTH) - 1
+        ahead = forward_returns(self.runs.market, MONTH, after=(month - 1) * MONTH)
         return rank_ic(self.scores, ahead.loc[next(iter(self.scores.values())).index])
 
     @cached_property
@@ -108,8 +103,7 @@ class SignalStudy:
         """The family against holding a one-symbol market, such as an index fund, at no cost."""
         if len(index.symbols) != 1:
             raise DataError("An index is one symbol. Load it with tb.load(..., symbols=[...]).")
-        factor = index.return_factor
-        level = index.table().iloc[:, 0] * (1 if factor is None else factor[:, 0])
+        level = index.total_return().iloc[:, 0]
         return _named(judge(self.runs, level.pct_change(), against=index.symbols[0]))
 
     def __repr__(self) -> str:

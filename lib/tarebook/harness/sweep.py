@@ -11,8 +11,9 @@ import pandas as pd
 
 from tarebook.calendar import DateLike
 from tarebook.errors import RuleError
+from tarebook.harness import metrics
 from tarebook.harness.backtest import Rule, prepare
-from tarebook.harness.counting import Outcome, metrics_of_lead, name_of, outcome_of, shown
+from tarebook.harness.counting import Outcome, outcome_of, shown
 from tarebook.harness.display import card, data_notes
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
@@ -22,7 +23,7 @@ from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
-from tarebook.sleeves.strategy import Strategy
+from tarebook.sleeves.strategy import Strategy, name_of
 from tarebook.words import counted, labelled, with_notes
 
 if TYPE_CHECKING:
@@ -72,14 +73,14 @@ class Sweep:
         """A row a variant: its parameters and measures. The last two are dollars of orders."""
         benchmark, rows = self.benchmark_returns.to_numpy(), []
         for params, own in zip(self.grid.variants.values(), self.returns.to_numpy().T, strict=True):
-            performance = self.equal_weight._performance(np.append(1, np.cumprod(1 + own)))
+            performance = self.equal_weight.performance_of(np.append(1, np.cumprod(1 + own)))
             rows.append(
                 {
                     f"{name}_param" if name in FORMATS else name: shown(x)
                     for name, x in params.items()
                 }
                 | {name: performance[name] for name in ("growth", "sharpe", "max_drawdown")}
-                | metrics_of_lead(own - benchmark, self.market)
+                | metrics.lead(own - benchmark, self.market.days_per_year)
             )
         return pd.DataFrame(rows, self.returns.columns).join(self.measures)
 

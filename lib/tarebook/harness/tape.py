@@ -27,7 +27,7 @@ class Tape:
         self.marks, self.actions = market.carried
         self.cost_rate = cost_rates(settings.cost_bps, market.symbols)
         self.scheduled = settings.scheduled_rows(market)
-        rate, days_per_year = market.cash_rate, market.calendar.days_per_year
+        rate, days_per_year = market.cash_rate, market.days_per_year
         self.interest = None if rate is None else daily_rate(rate, days_per_year)
         self._first_action = self.actions.row.searchsorted(range(len(market.dates) + 1)).tolist()
         self._complete = self.marks is market.close and settings.fill == "close"

@@ -9,6 +9,7 @@ import pandas as pd
 from tarebook.harness.display import card
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS
 from tarebook.harness.statistics.confidence_set import MAX_VARIANTS
+from tarebook.plain import plain
 from tarebook.words import counted, labelled, with_notes
 
 if TYPE_CHECKING:
@@ -151,7 +152,7 @@ class Verdict:
         """Plain values for JSON, in which NaN and infinity are None."""
         names = ["label", *(entry.name for entry in fields(self) if entry.repr)]
         names += ["days", "variants", "trials", "paragraph", "notes"]
-        return {name: _plain(getattr(self, name)) for name in names}
+        return {name: plain(getattr(self, name)) for name in names}
 
     def figure(self) -> "Picture":
         from tarebook.figures.verdict import verdict_figure
@@ -175,11 +176,3 @@ def _show(value: float, form: str) -> str:
 
 def _span(interval: tuple[float, float], form: str) -> str:
     return " to ".join(_show(end, form) for end in interval)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return float(value) if isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import TarebookError
+from tarebook.harness import metrics
 from tarebook.harness.backtest import Rule
-from tarebook.harness.counting import code_of, metrics_of_lead, record_run
+from tarebook.harness.counting import code_of, record_run
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.sweep import Sweep, sweep
@@ -100,7 +101,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
         days = slice(0 if anchored else start - gap - train, start - gap)
         active = returns[days] - benchmark[days, None]
         best = (active.mean(axis=0) / np.maximum(active.std(axis=0), 1e-12)).argmax()
-        lead = metrics_of_lead(active[:, best], runs.market)["active_return"]
+        lead = metrics.lead(active[:, best], runs.market.days_per_year)["active_return"]
         span = dates[[days.start, days.stop - 1, start, end - 1]]
         periods.append((*span, runs.returns.columns[best], lead))
     columns = ["train_start", "train_end", "test_start", "test_end", "variant", "train_active"]
@@ -112,5 +113,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     run = WalkForward(sleeves, tape, simulate(sleeves, tape, offset + train + gap), choices, runs)
     record_run(run, code_of(runs.grid.sleeves), opened=runs.opened)
     tested = np.split((run.returns - run.benchmark_returns).to_numpy(), edges[1:-1] - edges[0])
-    choices["test_active"] = [metrics_of_lead(x, runs.market)["active_return"] for x in tested]
+    choices["test_active"] = [
+        metrics.lead(x, runs.market.days_per_year)["active_return"] for x in tested
+    ]
     return run

@@ -1,14 +1,11 @@
 """Run many independent tasks: here, on this machine's cores, or on a dask cluster."""
 
-import hashlib
 import os
 import pickle
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from pathlib import Path
 from threading import Thread
 from time import perf_counter, sleep
 from typing import Any
@@ -16,11 +13,11 @@ from uuid import uuid4
 
 import numpy as np
 
-import tarebook
 from tarebook.errors import TarebookError
 from tarebook.harness.progress import progress
 from tarebook.words import needs_extra
 from tarebook.workspace.identity import is_library
+from tarebook.workspace.version import source_hash
 
 # Starting processes takes about a second, so less work than this is done sooner without them.
 POOL_PAYS_SECONDS = 3.0
@@ -55,14 +52,8 @@ def map_tasks(
     return progress(_results(function, shared, items, workers), len(items), label, before)
 
 
-@cache
 def engine_version() -> str:
-    """Changes with any code that computes a result, released or not."""
-    root, version = Path(tarebook.__file__).parent, hashlib.sha256()
-    for pattern in ("calendar.py", "market/*.py", "book/*.py", "sleeves/*.py", "harness/*.py"):
-        for file in sorted(root.glob(pattern)):
-            version.update(file.read_text("utf-8").encode())
-    return f"{version.hexdigest()[:12]} on numpy {np.__version__}"
+    return f"{source_hash()} on numpy {np.__version__}"
 
 
 def _results(function: Callable, shared: Any, items: Sequence, workers: Any) -> Generator:

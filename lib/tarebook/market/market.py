@@ -23,7 +23,8 @@ FIELDS = (*PRICE_FIELDS, "volume")
 class Finding:
     """Something a reader of results should know about the data. A "fault" stops a run.
 
-    `message` stands alone: it names its symbol and dates and, for a fault, the fix.
+    `message` stands alone: it names its symbol and dates and, for a fault, the fix. It concerns
+    the days from `date` to `last`.
     """
 
     severity: Literal["note", "warning", "corrected", "fault"]
@@ -31,6 +32,7 @@ class Finding:
     message: str
     symbol: str | None = None
     date: np.datetime64 | None = None
+    last: np.datetime64 | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +70,10 @@ class Market:
     def close(self) -> np.ndarray:
         return self.fields["close"]
 
+    @property
+    def days_per_year(self) -> int:
+        return self.calendar.days_per_year
+
     @cached_property
     def _symbols_priced(self) -> int:
         """A universe's names may have a column and no price."""
@@ -80,6 +86,10 @@ class Market:
     def table(self, name: str = "close") -> pd.DataFrame:
         """A copy of one field as traded, with a column a symbol."""
         return pd.DataFrame(self.fields[name], self.index, list(self.symbols), copy=True)
+
+    def total_return(self, name: str = "close") -> pd.DataFrame:
+        """A price field with splits and distributions reinvested from the first day on."""
+        return self.table(name) * (1.0 if self.return_factor is None else self.return_factor)
 
     @cached_property
     def carried(self) -> tuple[np.ndarray, Actions]:
@@ -109,8 +119,7 @@ class Market:
         labels = (self.symbols, self.calendar.code, list(present), sorted(self.sectors.items()))
         digest = hashlib.sha256(repr(labels).encode())
         for array in (self.dates.astype("int64"), *self.actions, *present.values()):
-            # Adding zero and rewriting NaN give equal values equal bytes.
-            digest.update(np.where(np.isnan(array), np.nan, array + 0.0).tobytes())
+            digest.update(canonical(array).tobytes())
         return digest.hexdigest()
 
     def require_sound(self) -> None:
@@ -181,6 +190,11 @@ class Market:
     def until(self, last: DateLike) -> "Market":
         """The market as it stood at the close of `last`."""
         return self.between(None, last)
+
+
+def canonical(values: np.ndarray) -> np.ndarray:
+    """Floats in which equal values have equal bytes: no negative zero, and one kind of NaN."""
+    return np.where(np.isnan(values), np.nan, values + 0.0)
 
 
 def _last_day(last: DateLike) -> np.datetime64:

@@ -98,7 +98,7 @@ class _Run:
         calendar = get_calendar(runner.plan.file.spec.calendar)
         today, state = hours.open_day(calendar, now), runner.state()
         if today is None:
-            due = hours.next_due(calendar, now).tz_convert(hours.exchange_zone(calendar.code))
+            due = hours.next_due(calendar, now)
             self._say(f"The next run is due on {due:%A %Y-%m-%d at %H:%M %Z}.")
         elif state and state.day >= today:
             self._say(f"{today} is booked, and a day trades once.")

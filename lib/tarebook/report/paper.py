@@ -15,7 +15,7 @@ from tarebook.workspace.folders import find_workspace
 def show_section(book: Path | str) -> None:
     """The paper part of the daily report of a spec's forward or paper book, if there is one."""
     with store.read_book(Path(book)) as db:
-        name, kind = db.execute("SELECT name, kind FROM book").fetchone()
+        name, kind = store.name_and_kind(db)
     workspace = find_workspace()
     if kind == store.REHEARSAL or workspace is None:
         return

@@ -1,6 +1,5 @@
 """Publish a notebook's run as a self-contained page, and keep the index of pages."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -20,6 +19,7 @@ from tarebook.report.runner import declared_parameters, execute, find_notebook
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode
+from tarebook.workspace.version import source_hash
 
 INDEX = "index.html"
 # Longer parameters are facts handed to the notebook, which the page itself shows.
@@ -88,15 +88,6 @@ def write_index(workspace: Workspace) -> Path:
     return index
 
 
-def code_version() -> str:
-    """The release, and a hash of the library's source that tells edited copies apart."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        if "starter" not in path.parent.parts[-2:]:
-            digest.update(path.read_text("utf-8").encode())
-    return f"tarebook {version('tarebook')}, code {digest.hexdigest()[:12]}"
-
-
 def _notices(workspace: Workspace) -> list[str]:
     """A promotion that was not earned shows on every page."""
     return current_mode(workspace).lines[1:]
@@ -110,7 +101,8 @@ def _origin(source: Path, parameters: Mapping[str, Any]) -> str:
         text = json.dumps(value, default=str) if isinstance(value, str) else repr(value)
         shown[key] = text if len(text) <= MAX_PARAMETER_CHARACTERS else "(shown above)"
     listed = ", ".join(f"{key} = {text}" for key, text in shown.items()) or "none"
-    return f"Made from {source.name} by {code_version()}. Parameters: {listed}."
+    code = f"tarebook {version('tarebook')}, code {source_hash()}"
+    return f"Made from {source.name} by {code}. Parameters: {listed}."
 
 
 def _write_markdown(executed: NotebookNode, path: Path, origin: str) -> None:

@@ -57,7 +57,7 @@ def as_written(study: Study) -> None:
     page.bullets([*run.notes[len(data_notes(run.market)) :], break_even(run)])
     if study.baselines:
         navs = {"strategy": run.nav, "equal weight": run.benchmark} | study.baselines
-        measures = {name: run._performance(nav.to_numpy()) for name, nav in navs.items()}
+        measures = {name: run.performance_of(nav.to_numpy()) for name, nav in navs.items()}
         page.table(formatted(pd.DataFrame(measures)).T)
     if study.spec.study.match_volatility:
         page.say("Volatility is matched with hindsight, by lending or borrowing at the cash rate.")

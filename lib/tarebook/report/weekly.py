@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zoneinfo import ZoneInfo
 
 import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.data import clock
+from tarebook.data.clock import NEW_YORK
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.report.weekly_books import NAVS, BookWeek, read_week
@@ -163,7 +163,7 @@ def some(lines: list[str]) -> list[str]:
 
 def _default_week(paths: list[Path]) -> Week:
     """Yesterday's, so that Monday reports the week just ended. With only rehearsals, their last."""
-    week = Week.of(clock.now().astimezone(ZoneInfo("America/New_York")).date() - timedelta(days=1))
+    week = Week.of(clock.now().astimezone(NEW_YORK).date() - timedelta(days=1))
     books = []
     for path in paths:
         with suppress(TarebookError):

@@ -1,15 +1,11 @@
 """One book's week, computed from its file alone."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from tarebook.book.sizing import CASH_SHORT
-from tarebook.calendar import get_calendar
-from tarebook.data import clock
 from tarebook.report.weekly_notes import Week
 from tarebook.shadow import store
 from tarebook.shadow.criteria import CAUSES, FIRED
@@ -129,20 +125,9 @@ def _incidents(status: Status, runs: list[Inputs], week: Week) -> Iterator[str]:
     for run in runs:
         if run.day in week:
             yield from (f"{run.day}: {note}" for note in run.notes)
-            for symbol, shares, cash, reason, _ in run.adjustments:
-                if shares or cash:
-                    change = f"{shares:+,.4f} shares, {cash:+,.2f} cash"
-                    yield f"{run.day}: {symbol or 'cash'} {reason} ({change})."
-    with store.read_book(status.path) as db:
-        query = "SELECT date, cuts FROM snapshots WHERE date BETWEEN ? AND ?"
-        for day, text in db.execute(query, [week.first, week.last]).fetchall():
-            cuts = pd.DataFrame(json.loads(text), columns=["symbol", "shares", "reason"])
-            # Paying for a rebalance always shrinks its buys a little.
-            for reason, symbols in cuts[cuts.reason != CASH_SHORT].groupby("reason").symbol:
-                yield f"{day}: not traded, {reason}: {', '.join(symbols)}."
-        seeded = db.execute("SELECT calendar FROM seed").fetchone()
-    if seeded and status.kind != store.REHEARSAL:
-        # Days on which nothing ran at all leave no row until the next run.
-        calendar = get_calendar(seeded[0])
-        idle = calendar.between(str(status.last_day), calendar.last_closed_day(clock.now()))[1:]
-        yield from (f"{day}: run {store.MISSED}." for day in idle.astype(str) if day in week)
+            yield from (f"{run.day}: {x}" for x in run.adjustments if x.shares or x.cash)
+    for (day, reason), symbols in status.cuts.groupby(["date", "reason"]).symbol:
+        if day in week:
+            yield f"{day}: not traded, {reason}: {', '.join(symbols)}."
+    # Days on which nothing ran at all leave no row until the next run.
+    yield from (f"{day}: run {store.MISSED}." for day in status.idle_days if day in week)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from IPython.display import display
 
-from tarebook.figures.growth import growth_figure
+from tarebook.figures.gap import book_figure
 from tarebook.report import page
 from tarebook.report.weekly import MAX_LINES, Weekly, percent, some, summary, usd
 from tarebook.report.weekly_books import BookWeek
@@ -68,10 +68,9 @@ def _show_book(book: BookWeek, week: Week) -> None:
     page.bullets([*summary(book), *source])
     if book.has_closes:
         closes = status.closes[: week.last]
-        navs = {"expected": closes.expected_nav, "the book (drawn over it)": closes.nav}
         title = f"{book.title} against its backtest and equal weight"
         if len(closes) > 1:
-            display(growth_figure(closes.index.to_numpy(), navs, closes.equal_weight_nav, title))
+            display(book_figure(closes, title))
         parts = [(name, usd(x), percent(x / book.before.nav)) for name, x in book.sleeves.items()]
         page.table(pd.DataFrame(parts, columns=["sleeve", "gain", "part of the week's return"]))
     if len(book.fills):

@@ -11,8 +11,7 @@ from tarebook.harness.verdict import BEATS
 from tarebook.report.weekly_notes import Week
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import changes, pins, read_frozen
-from tarebook.workspace.store import open_store
-from tarebook.workspace.trial_ledger import MIGRATIONS, Ledger
+from tarebook.workspace.trial_ledger import Ledger
 from tarebook.workspace.trials import LEDGER_FILE
 
 
@@ -38,7 +37,7 @@ class Research:
 def read_research(workspace: Workspace, week: Week) -> Research:
     ledger = Ledger(workspace.home / LEDGER_FILE)
     research = Research(list(_activity(ledger, week)), [], [])
-    for path in sorted((workspace.research / "specs").glob("*.toml")):
+    for path in workspace.spec_paths:
         try:
             plan = load_plan(path)
             pinned, frozen = pins(plan), read_frozen(plan.file)
@@ -65,21 +64,11 @@ def _activity(ledger: Ledger, week: Week) -> Iterator[str]:
     if not ledger.path.exists():
         yield "No trial or study has been recorded."
         return
-    with open_store(ledger.path, MIGRATIONS, read_only=True) as db:
-        span = [week.first, week.last]
-        new, total = db.execute(
-            "SELECT total(recorded_at >= ?), count(*) FROM trials WHERE date(recorded_at) <= ?",
-            span,
-        ).fetchone()
-        in_week = "WHERE date(at) BETWEEN ? AND ? ORDER BY rowid"
-        studies = db.execute(
-            f"SELECT date(at), spec, result FROM studies {in_week}", span
-        ).fetchall()
-        openings = db.execute(f"SELECT date(at), rule FROM openings {in_week}", span).fetchall()
+    new, total, studies, openings = ledger.activity(week.first, week.last)
     tried = [one["recorded_at"] for one in ledger.untested_series()]
     new += sum(at in week for at in tried)
     total += sum(at[:10] <= week.last for at in tried)
-    yield f"Trials: {new:,.0f} new this week, {total:,} by its end. Studies: {len(studies):,}."
+    yield f"Trials: {new:,} new this week, {total:,} by its end. Studies: {len(studies):,}."
     for day, spec, result in studies:
         yield f"{day}: {json.loads(result)['answer'] if result else f'{spec} did not finish.'}"
     for day, rule in openings:

@@ -1,14 +1,15 @@
 """Entries that bring a book into line with data that has changed since it was booked."""
 
+from functools import partial
 from math import isclose
 
 import numpy as np
 from sqlite_utils import Database
 
 from tarebook.market.market import Market
+from tarebook.shadow import store
 from tarebook.shadow.records import Action, Adjustment, State
 from tarebook.shadow.source import Source
-from tarebook.shadow.store import REHEARSAL
 
 CORRECTION = "correction"
 # Yahoo rounds each dividend to six places after restating it for later splits.
@@ -19,7 +20,7 @@ SAME_PRICE = 1e-6
 def corrections(db: Database, prefix: str, state: State, source: Source) -> list[Adjustment]:
     """What the ledger in the tables named by `prefix` needs before it can go on."""
     entries = _late_actions(db, prefix, state, source.history)
-    if db.execute("SELECT kind FROM book").fetchone() == (REHEARSAL,):
+    if store.name_and_kind(db)[1] == store.REHEARSAL:
         explained = {entry.symbol for entry in entries if entry.shares}
         restated = _restated_prices(state, source.history, source.row(state.day))
         entries += [entry for entry in restated if entry.symbol not in explained]
@@ -28,7 +29,7 @@ def corrections(db: Database, prefix: str, state: State, source: Source) -> list
 
 def _late_actions(db: Database, prefix: str, state: State, market: Market) -> list[Adjustment]:
     """An entry for each split or distribution, up to the book's last day, that is not as booked."""
-    (first,) = db.execute("SELECT date FROM seed").fetchone()
+    first = store.first_day(db)
     rows = db.execute(
         f"SELECT date, symbol, ratio, per_share FROM {prefix}actions "
         "WHERE ratio IS NOT NULL ORDER BY rowid"
@@ -45,12 +46,12 @@ def _late_actions(db: Database, prefix: str, state: State, market: Market) -> li
     known = {
         name: min(dates[end], state.day) for name, end in zip(market.symbols, ends, strict=True)
     }
-    entries = []
+    entries, alike = [], partial(isclose, rel_tol=SAME_AMOUNT)
     for key in sorted(booked.keys() | posted.keys()):
         date, symbol, delisting = key
         nothing = Action(date, symbol, 1.0, 0.0)
         was, now = booked.get(key, nothing), posted.get(key, nothing)
-        same = all(isclose(was[at], now[at], rel_tol=SAME_AMOUNT) for at in (2, 3))  # type: ignore[arg-type]
+        same = alike(was.ratio, now.ratio) and alike(was.cash, now.cash)
         if same or delisting or not max(first, dates[0]) <= date <= known.get(symbol, ""):
             continue
         query = f"SELECT date, quantity FROM {prefix}fills WHERE symbol = ?"

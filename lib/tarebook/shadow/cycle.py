@@ -9,7 +9,7 @@ import numpy as np
 from tarebook.book.breakers import Breaker
 from tarebook.book.gate import Universe
 from tarebook.book.ledger import Book, Days
-from tarebook.book.orders import Decision, Fills, Order, Orders, fill_in_full
+from tarebook.book.orders import Decision, Fills, Order, Orders, Requests, fill_in_full
 from tarebook.book.sizing import CASH_SHORT, NO_PRICE, Quotes
 from tarebook.book.step import Step, Terms, step
 from tarebook.market.actions import Actions
@@ -156,10 +156,8 @@ class _Run:
 
     def _fill(self, orders: Orders) -> Fills:
         limits = np.full(len(orders.column), np.nan) if orders.limit is None else orders.limit
-        self.result.orders = [
-            Order(self.inputs.symbols[column], float(quantity), float(limit) if limit > 0 else None)
-            for column, quantity, limit in zip(orders.column, orders.quantity, limits, strict=True)
-        ]
+        passed = Requests(orders.column, orders.quantity, limits)
+        self.result.orders = passed.named(self.inputs.symbols)
         fills = self.inputs.broker_fills
         if fills is None:
             return self.broker(orders)

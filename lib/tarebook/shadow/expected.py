@@ -24,7 +24,7 @@ def extend(
 ) -> float:
     """Run `backtest` over the official closes that the tables named by `prefix` lack. Gives NAV."""
     state = store.last_state(db, f"{prefix}states")
-    (first,) = db.execute("SELECT date FROM seed").fetchone()
+    first = store.first_day(db)
     days = backtest.history.calendar.between(state.day if state else first, inputs.day)
     if state:
         days = days[1:]

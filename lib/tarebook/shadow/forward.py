@@ -12,7 +12,7 @@ from tarebook.harness.plan import Plan
 from tarebook.shadow import hours
 from tarebook.shadow.live import open_live
 from tarebook.shadow.runner import Runner, recording_failure
-from tarebook.shadow.store import FORWARD, is_blank, read_book
+from tarebook.shadow.store import FORWARD, is_blank, name_and_kind, read_book
 from tarebook.workspace.frozen import require_frozen
 
 RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"
@@ -49,7 +49,7 @@ def retire(plan: Plan, book: Path) -> Path:
     if not book.is_file() or is_blank(book):
         raise TarebookError(f"There is no book at {book} to restart.")
     with read_book(book) as db:
-        if db.execute("SELECT 1 FROM book WHERE kind != ?", [FORWARD]).fetchone():
+        if name_and_kind(db)[1] != FORWARD:
             raise TarebookError(f"{book} is not a forward book. It was left untouched.")
     folder = book.parent / "earlier"
     folder.mkdir(exist_ok=True)
@@ -60,9 +60,10 @@ def retire(plan: Plan, book: Path) -> Path:
 def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:
     """The time of the next cycle, and words that say so and offer a rehearsal."""
     code, name, now = plan.file.spec.calendar, plan.file.name, clock.now()
-    calendar, zone = get_calendar(code), hours.exchange_zone(code)
-    due, last = hours.next_due(calendar, now).tz_convert(zone), calendar.last_closed_day(now)
+    calendar = get_calendar(code)
+    due, last = hours.next_due(calendar, now), calendar.last_closed_day(now)
     return due, (
-        f"{name}: nothing was traded. The next cycle is due on {due:%A %Y-%m-%d at %H:%M} {zone}.\n"
+        f"{name}: nothing was traded. The next cycle is due on {due:%A %Y-%m-%d at %H:%M} "
+        f"{calendar.zone}.\n"
         f"To rehearse on past days: tarebook shadow {name} --on {last - 90} --through {last}"
     )

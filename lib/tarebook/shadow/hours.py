@@ -10,17 +10,12 @@ LEAD = timedelta(minutes=30)
 
 
 def next_due(calendar: Calendar, now: datetime) -> pd.Timestamp:
-    """When the next cycle opens; in the past while one may run."""
-    return calendar.close_time(calendar.next_day(calendar.last_closed_day(now))) - LEAD
+    """When the next cycle opens, in the exchange's zone; in the past while one may run."""
+    close = calendar.close_time(calendar.next_day(calendar.last_closed_day(now)))
+    return (close - LEAD).tz_convert(calendar.zone)
 
 
 def open_day(calendar: Calendar, now: datetime) -> str | None:
     """The trading day whose cycle may run at `now`, if there is one."""
     day = calendar.next_day(calendar.last_closed_day(now))
     return str(day) if now >= next_due(calendar, now) else None
-
-
-def exchange_zone(code: str) -> str:
-    import exchange_calendars
-
-    return str(exchange_calendars.get_calendar(code).tz)

@@ -15,7 +15,8 @@ from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
 from tarebook.market.market import Market
 from tarebook.shadow.cycle import by_name, in_order
 from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
-from tarebook.shadow.source import WARMING_UP, Source
+from tarebook.shadow.source import Source
+from tarebook.sleeves.strategy import WARMING_UP
 from tarebook.workspace.events import how_to_confirm, how_to_delist, read_events
 
 # A move within this share of 3 for 2, or of any whole ratio from 2, looks like a split.
@@ -107,7 +108,7 @@ class Live(Source):
             )
         super().decide(state, inputs)
         if state is None and WARMING_UP in inputs.notes:
-            raise DataError(f"{WARMING_UP} No book was started on {self.history!r}.")
+            raise DataError(f"{WARMING_UP}. No book was started on {self.history!r}.")
         if state is None and inputs.targets is None and inputs.orders is None:
             raise DataError("The rules made no decision, so no book was started. Try another day.")
 

@@ -36,6 +36,10 @@ class Adjustment(NamedTuple):
     reason: str
     action: Action | None = None
 
+    def __str__(self) -> str:
+        change = f"{self.shares:+,.4f} shares, {self.cash:+,.2f} cash"
+        return f"{self.symbol or 'cash'} {self.reason} ({change})."
+
 
 class Served(NamedTuple):
     """A live quote as it came. One with a `problem` was not traded on."""

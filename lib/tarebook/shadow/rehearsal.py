@@ -7,7 +7,6 @@ from typing import Any
 from tarebook.calendar import DateLike, as_day
 from tarebook.data.specs import load_market
 from tarebook.errors import TarebookError
-from tarebook.harness.counting import name_of
 from tarebook.harness.holdout import guard
 from tarebook.harness.plan import Plan
 from tarebook.harness.progress import progress
@@ -16,6 +15,7 @@ from tarebook.market.market import Market
 from tarebook.shadow.runner import Runner, recording_failure
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import REHEARSAL, read_book
+from tarebook.sleeves.strategy import name_of
 
 
 def rehearse(

@@ -121,10 +121,10 @@ class Runner:
         return store.last_state(db)
 
     def _require_kind(self, db: Database) -> None:
-        row = db.execute("SELECT kind FROM book").fetchone()
-        if row and row[0] != self.kind:
+        _, kind = store.name_and_kind(db)
+        if kind and kind != self.kind:
             raise WrongBook(
-                f"{self.path} is a {row[0]} book, and {self.kind} days never mix into one. "
+                f"{self.path} is a {kind} book, and {self.kind} days never mix into one. "
                 "It was left untouched. Give another file with --book."
             )
 

@@ -13,7 +13,7 @@ from tarebook.calendar import NYSE, get_calendar
 from tarebook.data import clock
 from tarebook.data.scores import series_read
 from tarebook.errors import TarebookError
-from tarebook.shadow.hours import LEAD, exchange_zone
+from tarebook.shadow.hours import LEAD
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode
 from tarebook.workspace.spec import SpecFile
@@ -55,7 +55,7 @@ def plan_jobs(workspace: Workspace, specs: list[SpecFile], analyze: list[str]) -
 
 def _job(name: str, arguments: list[str], code: str, offsets: Iterable[timedelta]) -> Job:
     """A job at `offsets` from each time at which a cycle falls due in the coming two years."""
-    closes, zone, now = get_calendar(code).closes, exchange_zone(code), clock.now()
+    closes, zone, now = get_calendar(code).closes, get_calendar(code).zone, clock.now()
     assert closes is not None
     due = closes[(closes > now) & (closes < now + timedelta(730))].tz_convert(zone) - LEAD
     times = {time for offset in offsets for time in (due + offset).ceil(TICK).strftime("%H:%M")}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tarebook.book.orders import Order, Requests
+from tarebook.book.orders import Requests
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.harness.tape import Tape
@@ -13,8 +13,6 @@ from tarebook.market.market import Market
 from tarebook.shadow.cycle import advance, by_name, in_order
 from tarebook.shadow.records import CATCH_UP, OPENING, SCHEDULED, Action, Adjustment, Inputs, State
 from tarebook.sleeves.strategy import Strategy
-
-WARMING_UP = "A sleeve has too little history to decide, and holds cash."
 
 
 class Source:
@@ -67,14 +65,9 @@ class Source:
         yesterday = int(self.history.dates.searchsorted(np.datetime64(inputs.day))) - 1
         decision = strategy.decide(yesterday, held)
         inputs.sleeves = [by_name(symbols, weights) for weights in strategy.last]
-        inputs.notes += [remark for _, remark in strategy.remarks]
-        if strategy.warming_up:
-            inputs.notes.append(WARMING_UP)
+        inputs.notes += dict.fromkeys(remark for _, remark in strategy.remarks)
         if isinstance(decision, Requests):
-            inputs.orders = [
-                Order(symbols[column], float(quantity), float(limit) if limit > 0 else None)
-                for column, quantity, limit in zip(*decision, strict=True)
-            ]
+            inputs.orders = decision.named(symbols)
         elif decision is not None:
             inputs.targets = by_name(symbols, decision)
 

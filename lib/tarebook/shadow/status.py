@@ -1,7 +1,6 @@
 """How a book stands: its NAV against the expected one, its criteria, and what needs attention."""
 
 import json
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,7 @@ _RUNS = """
         coalesce(slippage, 0) AS slippage
     FROM cycle_inputs run LEFT JOIN snapshots ON cycle = id ORDER BY id"""
 _LAST_RUN = """
-    SELECT snapshots.date, nav, cash, source, expected_nav, inputs, cuts
+    SELECT snapshots.date, nav, cash, source, expected_nav, inputs
     FROM cycle_inputs JOIN snapshots ON cycle = id ORDER BY id DESC LIMIT 1"""
 _DIVIDENDS = """
     SELECT date, total(cash) FROM expected_actions
@@ -47,7 +46,7 @@ class Status:
 
     def __init__(self, path: Path, db: Database) -> None:
         self.path, self.state, self.runs = path, store.last_state(db), _frame(db, _RUNS)
-        self.name, self.kind = db.execute("SELECT name, kind FROM book").fetchone()
+        self.name, self.kind = store.name_and_kind(db)
         seeded = next(db.query("SELECT * FROM seed"), {})
         last = next(db.query(_LAST_RUN), {})
         self.seed, self.first_day = seeded.get("seed"), seeded.get("date")
@@ -59,7 +58,9 @@ class Status:
         self.missed_days = int((self.runs.outcome == store.MISSED).sum())
         self.fills = _frame(db, "SELECT * FROM fills")
         self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
-        self.closes, self.not_traded = _closes(db, self.kind), _not_traded(db)
+        self.closes, self.cuts = _closes(db, self.kind), _cuts(db)
+        self.not_traded = self.cuts.groupby("reason", sort=False).value.sum().to_dict()
+        self.idle_days: list[str] = []
         self.causes = [
             x for x in criteria.CAUSES if x != criteria.UNPAID or self.kind == store.PAPER
         ]
@@ -74,8 +75,8 @@ class Status:
             inputs = Inputs.model_validate_json(last["inputs"])
             self.attention += _notes(self.state, inputs, self.rebalances)
             self.attention += [
-                f"Not traded, {reason}: ${sum(lost.values()):,.2f} of {', '.join(lost)}."
-                for reason, lost in _lost(self.state, last["cuts"]).items()
+                f"Not traded, {reason}: ${lost.value.sum():,.2f} of {', '.join(lost.symbol)}."
+                for reason, lost in self.cuts[self.cuts.date == self.last_day].groupby("reason")
             ]
         goal = ExitCriteria.model_validate_json(seeded.get("criteria", "{}"))
         counted = self.runs if counts else self.runs[:0]
@@ -109,6 +110,7 @@ class Status:
     def _add_idle_days(self, calendar: Calendar, every: str) -> None:
         """A book that has stopped running has not recorded what it is missing."""
         idle = calendar.between(str(self.last_day), calendar.last_closed_day(clock.now()))[1:]
+        self.idle_days = idle.astype(str).tolist()
         if len(idle):
             self.attention.append(f"Days missed since the run of {self.last_day}: {len(idle)}.")
         for day in np.intersect1d(idle, calendar.rebalance_days(every)).astype(str).tolist():
@@ -149,9 +151,7 @@ def _notes(state: State, inputs: Inputs, rebalances: dict[str, str]) -> list[str
     if fate not in (criteria.FIRED, criteria.LATE) or inputs.rebalance == CATCH_UP:
         legs = f" ({', '.join(state.owed.unfilled)} did not trade)" if state.owed else ""
         notes.append(f"The rebalance due on {day}: {fate}{legs}.")
-    for symbol, shares, cash, reason, _ in inputs.adjustments:
-        if shares or cash:
-            notes.append(f"{symbol} {reason} ({shares:+,.4f} shares, {cash:+,.2f} cash).".lstrip())
+    notes += [str(entry) for entry in inputs.adjustments if entry.shares or entry.cash]
     if state.breaker.tripped:
         notes.append(f"The {state.breaker.tripped} has tripped, so the book only sells.")
     if not state.positions:
@@ -159,23 +159,19 @@ def _notes(state: State, inputs: Inputs, rebalances: dict[str, str]) -> list[str
     return notes
 
 
-def _lost(state: State, cuts: str) -> dict[str, dict[str, float]]:
-    """The dollars that one run did not trade, by reason and symbol."""
-    lost: dict[str, dict[str, float]] = {}
-    for name, shares, reason in json.loads(cuts):
-        lost.setdefault(reason, {})[name] = abs(shares) * state.marks.get(name, 0.0)
-    if sum(lost.get(CASH_SHORT, {}).values()) <= ROUTINE_SHORTFALL * state.nav:
-        lost.pop(CASH_SHORT, None)
-    return lost
-
-
-def _not_traded(db: Database) -> dict[str, float]:
-    """The dollars refused or left unfilled over the book's life, by reason."""
-    totals: dict[str, float] = defaultdict(float)
-    for state, cuts in db.execute("SELECT state, cuts FROM snapshots WHERE cuts != '[]'"):
-        for reason, lost in _lost(State.model_validate_json(state), cuts).items():
-            totals[reason] += sum(lost.values())
-    return dict(totals)
+def _cuts(db: Database) -> pd.DataFrame:
+    """The dollars that were refused or left unfilled, but for the routine room made for costs."""
+    rows = []
+    for text, cuts in db.execute("SELECT state, cuts FROM snapshots WHERE cuts != '[]'"):
+        state = State.model_validate_json(text)
+        lost = [
+            (state.day, symbol, reason, abs(shares) * state.marks.get(symbol, 0.0))
+            for symbol, shares, reason in json.loads(cuts)
+        ]
+        short = sum(value for *_, reason, value in lost if reason == CASH_SHORT)
+        routine = short <= ROUTINE_SHORTFALL * state.nav
+        rows += [row for row in lost if not (routine and row[2] == CASH_SHORT)]
+    return pd.DataFrame(rows, columns=["date", "symbol", "reason", "value"])
 
 
 def _differ(one: dict[str, float], other: dict[str, float]) -> bool:

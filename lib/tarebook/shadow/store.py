@@ -92,6 +92,15 @@ def read_inputs(path: Path, first: str | None = None, last: str | None = None) -
     return (Inputs.model_validate_json(text) for (text,) in texts)
 
 
+def name_and_kind(db: Database) -> tuple[str, str]:
+    """Both are empty until the book's first run."""
+    return db.execute("SELECT name, kind FROM book").fetchone() or ("", "")
+
+
+def first_day(db: Database) -> str:
+    return db.execute("SELECT date FROM seed").fetchone()[0]
+
+
 def last_state(db: Database, table: str = "snapshots") -> State | None:
     row = db.execute(f"SELECT state FROM {table} ORDER BY rowid DESC LIMIT 1").fetchone()
     return row and State.model_validate_json(row[0])

@@ -16,6 +16,9 @@ from tarebook.sleeves.decisions import WEIGHT_TOLERANCE, read_decision
 from tarebook.sleeves.rules import equal_weight
 from tarebook.sleeves.weights import Flagged
 
+WARMING_UP = "A rule held nothing while it asked for more history than there was"
+RAN_SHORT = "A rule traded on less history than it asked for"
+
 
 @dataclass(frozen=True)
 class Sleeve:
@@ -34,6 +37,10 @@ class Sleeve:
     def benchmark(self) -> "Sleeve":
         """The same names and share, in equal weight."""
         return replace(self, rule=equal_weight, params={})
+
+
+def name_of(sleeves: Sequence[Sleeve]) -> str:
+    return " + ".join(sleeve.name for sleeve in sleeves)
 
 
 class _Asker:
@@ -119,7 +126,11 @@ class Strategy:
             raise self._error(asker, row, str(fault)) from None
         if asker.feed.ran_short:
             wanted = decision.quantity if isinstance(decision, Requests) else decision
-            self.warming_up |= wanted is None or not wanted.any()
+            if wanted is None or not wanted.any():
+                self.warming_up = True
+                self.remarks.append((row, WARMING_UP))
+            elif asker.sleeve.rule is not equal_weight:
+                self.remarks.append((row, RAN_SHORT))
         return decision
 
     def _sleeve_held(self, number: int, held: np.ndarray | None) -> np.ndarray:

@@ -18,6 +18,10 @@ class Workspace:
         return self.root / "research"
 
     @property
+    def spec_paths(self) -> list[Path]:
+        return sorted((self.research / "specs").glob("*.toml"))
+
+    @property
     def notebooks(self) -> Path:
         return self.root / "notebooks"
 
@@ -32,11 +36,11 @@ class Workspace:
 
 
 def find_workspace(start: Path | None = None) -> Workspace | None:
-    """The nearest folder at or above `start`, by default the current one, that is a workspace."""
-    start = (start or Path.cwd()).resolve()
-    for folder in (start, *start.parents):
-        if all((folder / name).is_dir() for name in FOLDERS):
-            return Workspace(folder)
+    """The nearest workspace at or above `start`, or else at or above the current folder."""
+    for place in ([start.resolve()] if start else []) + [Path.cwd().resolve()]:
+        for folder in (place, *place.parents):
+            if all((folder / name).is_dir() for name in FOLDERS):
+                return Workspace(folder)
     return None
 
 
@@ -44,7 +48,7 @@ def require_workspace(start: Path | None = None) -> Workspace:
     workspace = find_workspace(start)
     if workspace is None:
         raise TarebookError(
-            f"{start or Path.cwd()} is not in a workspace, which is a folder with research/, "
+            f"{Path.cwd()} is not in a workspace, which is a folder with research/, "
             "notebooks/ and reports/. Change to one, or make one with `tarebook init DIR`."
         )
     return workspace

@@ -14,7 +14,7 @@ from tarebook.sleeves.signals import SIGNALS, signal
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.files import Strict, replacing, validated
-from tarebook.workspace.folders import find_workspace, require_workspace
+from tarebook.workspace.folders import require_workspace
 from tarebook.workspace.identity import digest
 from tarebook.workspace.spec import SleeveSpec, Spec, SpecFile
 
@@ -106,7 +106,7 @@ def changes(then: Pins, now: Pins) -> list[str]:
 
 
 def frozen_path(file: SpecFile) -> Path:
-    workspace = find_workspace(file.path.parent) or require_workspace()
+    workspace = require_workspace(file.path.parent)
     return workspace.research / "frozen" / f"{file.name}.json"
 
 

@@ -75,7 +75,7 @@ class SpecFile:
 
     def locate(self, relative: str) -> Path:
         """A file that the spec names: beside it, in research/, or at the workspace's root."""
-        workspace = find_workspace(self.path.parent) or find_workspace()
+        workspace = find_workspace(self.path.parent)
         folders = [self.path.parent, *([workspace.research, workspace.root] if workspace else [])]
         for folder in folders:
             if (folder / relative).exists():
@@ -109,7 +109,7 @@ def read_spec(name: str | Path) -> SpecFile:
             path for path in (folder / f"{name}.toml", workspace.root / name) if path.is_file()
         ]
         if not found:
-            known = ", ".join(sorted(spec.stem for spec in folder.glob("*.toml"))) or "none"
+            known = ", ".join(spec.stem for spec in workspace.spec_paths) or "none"
             raise TarebookError(f"There is no spec {name}. research/specs has: {known}.")
         path = found[0]
     return SpecFile(path, read_toml(path, Spec))

@@ -12,7 +12,7 @@ from sqlite_utils import Database, Migrations
 
 from tarebook.workspace.store import open_store, transaction
 
-MIGRATIONS = Migrations("trial ledger")
+migrations = Migrations("trial ledger")
 BLOCK_TRIALS = 500
 # In this order, symbols are compared once a ground and not once a trial.
 _BY_GROUND = "grounds CROSS JOIN trials ON ground = grounds.key"
@@ -21,7 +21,7 @@ _SHARES_A_SYMBOL = """EXISTS (SELECT 1 FROM json_each(symbols)
     WHERE value IN (SELECT value FROM json_each(:symbols))) AND simulated = :simulated"""
 
 
-@MIGRATIONS()
+@migrations()
 def m001_tables(db: Database) -> None:
     # Arrays are little-endian, and come last so that a listing never reads them.
     for table in (
@@ -39,7 +39,7 @@ def m001_tables(db: Database) -> None:
     db.execute("CREATE INDEX trials_by_ground ON trials (ground, opened)")
 
 
-@MIGRATIONS()
+@migrations()
 def m002_series(db: Database) -> None:
     db.execute(
         f"CREATE TABLE series (name TEXT, symbols TEXT, simulated INTEGER, first_day TEXT, "
@@ -71,6 +71,15 @@ class Trial(NamedTuple):
     measures: Mapping[str, float]
     checksum: str
     returns: np.ndarray
+
+
+class Activity(NamedTuple):
+    """`total` is the trials by the last day. A study is (day, spec, JSON or None if unfinished)."""
+
+    new: int
+    total: int
+    studies: list[tuple]
+    openings: list[tuple]
 
 
 @dataclass(frozen=True)
@@ -217,14 +226,23 @@ class Ledger:
         sql = "SELECT result FROM studies WHERE pins = ? AND result IS NOT NULL ORDER BY id DESC"
         return next((json.loads(result) for (result,) in self._rows(sql, [pins])), None)
 
+    def activity(self, first: str, last: str) -> Activity:
+        """What was entered on the days from `first` to `last`."""
+        span, during = [first, last], "WHERE date(at) BETWEEN ? AND ? ORDER BY rowid"
+        counts = "SELECT total(recorded_at >= ?), count(*) FROM trials WHERE date(recorded_at) <= ?"
+        ((new, total),) = self._rows(counts, span)
+        studies = self._rows(f"SELECT date(at), spec, result FROM studies {during}", span)
+        openings = self._rows(f"SELECT date(at), rule FROM openings {during}", span)
+        return Activity(int(new), total, list(studies), list(openings))
+
     @contextmanager
     def _writing(self) -> Iterator[Database]:
-        with open_store(self.path, MIGRATIONS) as db, transaction(db):
+        with open_store(self.path, migrations) as db, transaction(db):
             yield db
 
     def _rows(self, sql: str, values: Any = ()) -> Iterator[tuple]:
         if self.path.exists():
-            with open_store(self.path, MIGRATIONS) as db:
+            with open_store(self.path, migrations) as db:
                 yield from db.conn.execute(sql, values)
 
 
