@@ -26,7 +26,7 @@ _HOMES = {
     "sweep": "harness.sweep",
     "top": "sleeves.weights",
     "walk_forward": "harness.walk_forward",
-    "with_scores": "data.scores",
+    "with_scores": "data.score_fields",
 }
 __all__ = sorted(_HOMES)
 

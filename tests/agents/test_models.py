@@ -8,14 +8,16 @@ import pytest
 
 import tarebook as tb
 from tarebook.agents import summary
-from tarebook.agents.analysis import NEAR_CONSTANT_ANSWERS, Analysis, Tally, decision_days
+from tarebook.agents.analysis import Analysis
 from tarebook.agents.calls import Caller
 from tarebook.agents.debate import NODES
-from tarebook.agents.jobs import chosen_series
+from tarebook.agents.jobs import chosen_series, decision_days
 from tarebook.agents.masking import Mask
 from tarebook.agents.opinions import scored
-from tarebook.data.evidence import Archive, Record, end_of
-from tarebook.data.scores import read_spend, with_scores
+from tarebook.agents.tally import NEAR_CONSTANT_ANSWERS, Tally
+from tarebook.data.evidence.archive import Archive, Record, end_of
+from tarebook.data.score_fields import with_scores
+from tarebook.data.scores import read_spend
 from tarebook.errors import TarebookError
 from tests.agents.worlds import citing_the_first, data_of, prices, reply
 from tests.stand_ins.llm import FREE, GOOGLE, LOCAL, PAID, Scripted, configure

@@ -11,16 +11,9 @@ import pytest
 import tarebook as tb
 from tarebook.agents import worth
 from tarebook.agents.opinions import Opinion, abstain, scored
-from tarebook.data.evidence import read_records
-from tarebook.data.scores import (
-    CLEAN,
-    OLD_AFTER_DAYS,
-    Series,
-    read_opinions,
-    save_opinions,
-    stored_series,
-    with_scores,
-)
+from tarebook.data.evidence.archive import read_records
+from tarebook.data.score_fields import OLD_AFTER_DAYS, with_scores
+from tarebook.data.scores import CLEAN, Series, read_opinions, save_opinions, stored_series
 from tarebook.errors import DataError
 from tarebook.workspace.trials import current_ledger
 from tests.markets import random_walks, wide

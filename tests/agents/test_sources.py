@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.data import evidence, news
-from tarebook.data.gather import MAX_FAILURES
+from tarebook.data.evidence import download, news
+from tarebook.data.evidence.gather import MAX_FAILURES
 from tarebook.errors import DataError
 from tests.agents.worlds import gather, known, prices, texts, views
 from tests.stand_ins.evidence import FRED_KEY, IDENTITY, form4, form13f
@@ -130,11 +130,11 @@ def test_one_source_fails_without_stopping_the_rest(workspace, settings, sources
 
 
 def test_a_reply_past_the_limit_is_refused(sources, monkeypatch):
-    monkeypatch.setattr(evidence, "MAX_REPLY_BYTES", 4)
+    monkeypatch.setattr(download, "MAX_REPLY_BYTES", 4)
     sources.pages |= {"/feed/4": "four", "/feed/5": "five!"}
-    assert evidence.download(f"{sources.url}/feed/4") == b"four"
+    assert download.download(f"{sources.url}/feed/4") == b"four"
     with pytest.raises(DataError, match="over the limit"):
-        evidence.download(f"{sources.url}/feed/5")
+        download.download(f"{sources.url}/feed/5")
 
 
 def test_a_missing_key_or_extra_is_named(workspace, settings, monkeypatch):

@@ -10,8 +10,8 @@ import tarebook as tb
 from tarebook.agents.analysts import cases
 from tarebook.agents.known import Known, close_of
 from tarebook.calendar import get_calendar
-from tarebook.data.evidence import Archive
-from tarebook.data.gather import Gatherer
+from tarebook.data.evidence.archive import Archive
+from tarebook.data.evidence.gather import Gatherer
 from tarebook.market.view import Feed
 
 

@@ -9,6 +9,7 @@ import tarebook as tb
 from tarebook.book.costs import SLIPPAGE_BPS
 from tarebook.calendar import get_calendar
 from tarebook.data import spreads
+from tarebook.data.quote_files import read_quotes
 from tarebook.errors import DataError
 from tests.markets import long, wide
 
@@ -28,7 +29,7 @@ QUOTES = """time,symbol,bid,ask
 
 def measured(text, name="quotes.csv", venue=None):
     Path(name).write_text(text)
-    return spreads.from_quotes(spreads.read_quotes(name, get_calendar(), venue), get_calendar())
+    return spreads.from_quotes(read_quotes(name, get_calendar(), venue), get_calendar())
 
 
 def test_the_median_of_usable_quotes_plus_slippage():
@@ -149,7 +150,7 @@ def test_closes_alone_cannot_be_measured():
 @pytest.mark.shared_data
 def test_the_real_quotes_have_a_full_spread_near_2_5_bps(shared_data):
     path = shared_data / "quotes" / "taq_quotes_2018-01.parquet"
-    quotes = spreads.read_quotes(path, get_calendar())
+    quotes = read_quotes(path, get_calendar())
     assert set(quotes["venue"]) == {"N"}
     table, _ = spreads.from_quotes(quotes, get_calendar())
     assert 2 * table["half_spread_bps"].item() == pytest.approx(2.5, abs=0.1)

@@ -6,6 +6,9 @@ from arch.covariance.kernel import Bartlett
 import tarebook as tb
 from tarebook.errors import DataError
 from tarebook.harness import robustness
+from tarebook.harness.attribution import MIN_FACTOR_PERIODS, attribution
+from tarebook.harness.baselines import at_volatility_of, fixed_mix
+from tarebook.harness.chance import random_portfolios, stand_ins
 from tests.markets import eventful, random_walks, wide
 
 PRICES = random_walks(700, 12)
@@ -58,13 +61,13 @@ def test_stand_ins_keep_the_weights_and_turnover_but_only_in_listed_names():
     )
     listed = np.ones(held.shape, bool)
     listed[:, 19] = False
-    drawn = robustness.stand_ins(held, listed, rng)
+    drawn = stand_ins(held, listed, rng)
     assert np.array_equal(np.sort(drawn), np.sort(held))
     traded = [abs(np.diff(weights, axis=0)).sum(axis=1) for weights in (drawn, held)]
     assert traded[0] == pytest.approx(traded[1])
     assert (drawn != held).any()
     listed[30:, :10] = False
-    drawn = robustness.stand_ins(held, listed, rng)
+    drawn = stand_ins(held, listed, rng)
     assert np.array_equal(np.sort(drawn), np.sort(held))
     assert not drawn[~listed].any()
 
@@ -74,19 +77,19 @@ def test_random_portfolios_match_the_turnover_and_lack_the_skill():
     closes = market.table() * market.return_factor
     future = (closes.shift(-22) / closes.shift(-1)).rank(axis=1, ascending=False)
     oracle = tb.backtest((future <= 3) / 3, market, every="month")
-    books = robustness.random_portfolios(oracle, 20)
+    books = random_portfolios(oracle, 20)
     assert books.turnover.median() == pytest.approx(oracle.summary.strategy.turnover, rel=0.1)
     assert books.active_return.nunique() == 20
     assert books.active_return.max() < lead(oracle) / 2
-    assert books[:3].equals(robustness.random_portfolios(oracle, 3))
-    assert robustness.random_portfolios(oracle, 0).empty
+    assert books[:3].equals(random_portfolios(oracle, 3))
+    assert random_portfolios(oracle, 0).empty
 
 
 def test_attribution_agrees_with_least_squares_and_archs_errors(run):
     active, rng = run.returns - run.benchmark_returns, np.random.default_rng(1)
     factors = pd.DataFrame({"Mom": active + rng.normal(0, 0.01, len(active)), "RF": 0.0001})
     factors["HML"] = rng.normal(0, 0.01, len(active))
-    table = robustness.attribution(run, factors[5:])
+    table = attribution(run, factors[5:])
     design = np.column_stack([np.ones(len(active)), factors.Mom, factors.HML])[5:]
     fitted = np.linalg.lstsq(design, active[5:])[0]
     assert list(table.index) == ["alpha", "Mom", "HML"]
@@ -103,26 +106,26 @@ def test_attribution_agrees_with_least_squares_and_archs_errors(run):
 
 def test_monthly_factors_meet_monthly_returns(run):
     own, equal = (nav.resample("ME").last().pct_change() for nav in (run.nav, run.benchmark))
-    table = robustness.attribution(run, pd.DataFrame({"F": (own - equal - 0.001) / 2}))
+    table = attribution(run, pd.DataFrame({"F": (own - equal - 0.001) / 2}))
     assert (table.loading.F, table.a_year.alpha) == pytest.approx((2, 0.012))
     with pytest.raises(DataError, match="daily or monthly"):
-        robustness.attribution(run, own.to_frame()[::3])
+        attribution(run, own.to_frame()[::3])
     with pytest.raises(DataError, match="share 23 dates"):
-        robustness.attribution(run, run.returns.to_frame()[: robustness.MIN_FACTOR_PERIODS - 1])
+        attribution(run, run.returns.to_frame()[: MIN_FACTOR_PERIODS - 1])
 
 
 def test_a_second_benchmark_is_a_book_that_pays_costs():
     market = tb.load(wide(A=[10, 10, 20], B=[10, 10, 5], C=[np.nan, np.nan, 1]))
     run = tb.backtest(lambda view: {"A": 1}, market, cost_bps=100)
-    nav = robustness.fixed_mix(run, market, {"A": 0.6, "B": 0.4})
+    nav = fixed_mix(run, market, {"A": 0.6, "B": 0.4})
     # By hand: 1% goes in costs, then 0.6 doubles and 0.4 halves.
     assert nav.tolist() == pytest.approx([100_000, 100_000 / 1.01, 140_000 / 1.01])
     with pytest.raises(DataError, match="benchmark's C lacks prices"):
-        robustness.fixed_mix(run, market, {"A": 0.6, "C": 0.4})
+        fixed_mix(run, market, {"A": 0.6, "C": 0.4})
 
 
 def test_a_matched_benchmark_has_the_runs_volatility_and_its_own_sharpe(run):
-    matched = robustness.at_volatility_of(run, run.benchmark).pct_change().dropna()
+    matched = at_volatility_of(run, run.benchmark).pct_change().dropna()
     assert matched.std() == pytest.approx(run.returns.std())
     assert matched.mean() / matched.std() * 252**0.5 == pytest.approx(
         run.summary.equal_weight.sharpe

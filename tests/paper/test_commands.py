@@ -236,7 +236,9 @@ def test_a_younger_shadow_book_joins_paper_where_it_stands(world):
 )
 def test_a_failure_before_the_day_begins_is_made_known(world, monkeypatch, trouble, said, recorded):
     published, told = [], []
-    monkeypatch.setattr("tarebook.cli.shadow.publish_daily", lambda _, book: published.append(book))
+    monkeypatch.setattr(
+        "tarebook.report.daily.publish_daily", lambda _, book: published.append(book)
+    )
     for module in ("shadow.runner", "paper.failures"):
         monkeypatch.setattr(f"tarebook.{module}.notify", told.append)
     world.promote({"A": 0.5})
@@ -258,7 +260,9 @@ def test_a_failure_before_the_day_begins_is_made_known(world, monkeypatch, troub
 
 def test_a_run_that_halts_still_publishes_its_report(world, monkeypatch):
     published = []
-    monkeypatch.setattr("tarebook.cli.shadow.publish_daily", lambda _, book: published.append(book))
+    monkeypatch.setattr(
+        "tarebook.report.daily.publish_daily", lambda _, book: published.append(book)
+    )
     world.serve(A={"close": [20, 17, 17, 17, 17, 17]})
     world.promote({"A": 0.9}, limits={"max_daily_loss": 0.1})
     world.run(0)

@@ -12,8 +12,10 @@ from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.freeze import freeze
 from tarebook.report import weekly, weekly_page
+from tarebook.report.week import Week
 from tarebook.report.weekly_books import OTHER
-from tarebook.report.weekly_notes import MAX_NOTE_BYTES, Week, read_notes
+from tarebook.report.weekly_example import EXAMPLE_SPEC
+from tarebook.report.weekly_notes import MAX_NOTE_BYTES, read_notes
 from tarebook.shadow import store
 from tarebook.shadow.records import Adjustment
 from tarebook.shadow.rehearsal import rehearse
@@ -68,7 +70,7 @@ def test_the_first_week_starts_at_the_seed_and_pays_the_opening_costs(workspace)
 
 
 def test_a_week_of_the_sample_agrees_with_the_backtest(workspace):
-    (workspace.research / "specs/blend.toml").write_text(weekly.EXAMPLE_SPEC)
+    (workspace.research / "specs/blend.toml").write_text(EXAMPLE_SPEC)
     plan = load_plan("blend")
     path = store.book_path(workspace, "blend", store.REHEARSAL)
     rehearse(plan, "sample", path, "2022-11-30", "2022-12-20")

@@ -7,7 +7,6 @@ import sys
 import pytest
 from pytest import approx
 
-from tarebook.cli import shadow
 from tarebook.errors import TarebookError
 from tarebook.shadow.criteria import MEANING
 from tarebook.shadow.store import book_path
@@ -60,7 +59,9 @@ def test_status_before_any_book(command, workspace):
 
 def test_a_workspaces_books_are_found_and_reported(command, workspace, files, monkeypatch):
     published = []
-    monkeypatch.setattr(shadow, "publish_daily", lambda _, book: published.append(book.stem))
+    monkeypatch.setattr(
+        "tarebook.report.daily.publish_daily", lambda _, book: published.append(book.stem)
+    )
     files("research/specs/one.toml")
     files("research/specs/two.toml")
     rehearse = ("shadow", "--data", "prices.csv", "--on", "2025-01-28", "--through", "2025-02-01")
@@ -134,7 +135,7 @@ def test_a_report_that_fails_is_an_error_of_its_own(command, workspace, files, m
     def fail(*_):
         raise TarebookError("No kernel.")
 
-    monkeypatch.setattr(shadow, "publish_daily", fail)
+    monkeypatch.setattr("tarebook.report.daily.publish_daily", fail)
     files()
     done = command(*REHEARSE.split(), "--on", "2025-01-28", "--report")
     assert (done.code, done.err) == (

@@ -17,8 +17,8 @@ from pytest import approx
 from tarebook.data import quotes
 from tarebook.data.scores import Series, save_opinions
 from tarebook.data.specs import load_plan, needs
-from tarebook.shadow import runner
 from tarebook.shadow.criteria import CAUSES
+from tarebook.shadow.failures import WEBHOOK
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import book_path, read_inputs
 from tarebook.sleeves.strategy import WARMING_UP
@@ -82,7 +82,7 @@ class Hook(Server):
 def webhook(monkeypatch):
     with Hook() as server:
         server.texts, server.code = [], 200
-        monkeypatch.setenv(runner.WEBHOOK, f"{server.url}/secret")
+        monkeypatch.setenv(WEBHOOK, f"{server.url}/secret")
         yield server
 
 
@@ -446,7 +446,9 @@ def test_a_spec_with_no_symbols_cannot_run_forward(cycle, command):
 
 def test_a_recorded_failure_is_reported_too(cycle, command, yahoo, book, monkeypatch):
     published = []
-    monkeypatch.setattr("tarebook.cli.shadow.publish_daily", lambda _, path: published.append(path))
+    monkeypatch.setattr(
+        "tarebook.report.daily.publish_daily", lambda _, path: published.append(path)
+    )
     cycle("01-28")
     assert command("shadow", "--offline").code == 1
     assert published == []

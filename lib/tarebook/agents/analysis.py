@@ -1,10 +1,9 @@
 """Run analysts over symbols and dates, and store what they conclude."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from itertools import groupby, islice
@@ -14,19 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.agents.analysts import ANALYSTS, cases
+from tarebook.agents.analysts import cases
 from tarebook.agents.calls import DryRun
 from tarebook.agents.fusion import fuse
 from tarebook.agents.hearing import Call
-from tarebook.agents.known import Known, close_of
+from tarebook.agents.known import Known
 from tarebook.agents.masking import Mask, listed_names
 from tarebook.agents.models import consult, with_inputs
 from tarebook.agents.opinions import Case, Opinion
-from tarebook.calendar import DateLike, as_day
-from tarebook.data import clock
-from tarebook.data.evidence import Archive, moment
+from tarebook.agents.tally import Tally
+from tarebook.data.evidence.archive import Archive
 from tarebook.data.scores import Series, read_scores, save_opinions
-from tarebook.errors import TarebookError
 from tarebook.harness.progress import progress
 from tarebook.market.market import Market
 from tarebook.market.view import Feed
@@ -35,13 +32,10 @@ from tarebook.workspace.folders import Workspace
 from tarebook.workspace.trial_ledger import Ledger
 from tarebook.workspace.trials import LEDGER_FILE
 
-KEYLESS = (*ANALYSTS, "fusion")
 SIMULATED = "simulated"
 WORKERS = 4
 CASES_A_SAVE = 1000
 DAYS_TO_PRICE = 5
-NEAR_CONSTANT_SHARE = 0.9
-NEAR_CONSTANT_ANSWERS = 20
 
 
 class Cost(NamedTuple):
@@ -54,66 +48,6 @@ class Cost(NamedTuple):
         if isnan(self.likely_usd):
             dollars = "the price is unknown, so add it under [prices] in research/llm.toml"
         return f"About {self.calls:,} new model calls: {dollars}."
-
-
-@dataclass
-class Tally:
-    """How one series answered: its actions, abstentions and failures, counted apart."""
-
-    answers: Counter[str] = field(default_factory=Counter)
-    abstained: int = 0
-    failures: Counter[str] = field(default_factory=Counter)
-    outdated: int = 0
-
-    def add(self, opinion: Opinion) -> None:
-        if opinion.status == "scored":
-            self.answers[opinion.action] += 1
-        elif opinion.status == "failed":
-            self.failures[opinion.reason] += 1
-        else:
-            self.abstained += 1
-
-    @property
-    def near_constant(self) -> str:
-        """A warning if nearly every answer was the same, else nothing."""
-        total = self.answers.total()
-        if total < NEAR_CONSTANT_ANSWERS:
-            return ""
-        ((action, count),) = self.answers.most_common(1)
-        if count / total < NEAR_CONSTANT_SHARE:
-            return ""
-        return f"near-constant: {count / total:.2%} of its {total:,} answers are {action}"
-
-
-def keyless_series(tag: str = "") -> list[Series]:
-    if not re.fullmatch(r"[\w.-]*", tag):
-        raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
-    return [Series(role, tag) for role in KEYLESS]
-
-
-def decision_days(
-    market: Market, on: DateLike | None = None, through: DateLike | None = None, every: str = "day"
-) -> list[date]:
-    """The closes to analyse. Over a range, those on which the schedule `every` decides."""
-    if on is None and through is not None:
-        raise TarebookError("--through needs --on, the first date of the range.")
-    first = market.dates[-1] if on is None else as_day(on)
-    calendar = market.calendar
-    # A weekend after the last close is fine; a trading day with no prices is not.
-    skipped = calendar.closes is None or len(calendar.between(market.dates[-1] + 1, first))
-    if first > market.dates[-1] and skipped:
-        raise TarebookError(f"There are no prices for {first} in {market!r}.")
-    if through is None:
-        days = market.until(first).dates[-1:]
-    else:
-        deciding = calendar.days[:-1][np.isin(calendar.days[1:], calendar.rebalance_days(every))]
-        days = market.between(first, through).dates
-        days = days if every == "day" else np.intersect1d(days, deciding)
-    if not len(days):
-        raise TarebookError(f"No {every}'s decision falls from {first} to {through}.")
-    if close_of(market.calendar, days[-1].item()) > moment(clock.now()):
-        raise TarebookError(f"{days[-1]} has not closed yet. Analyse the day before it.")
-    return days.tolist()
 
 
 class Analysis:

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from tarebook.agents.analysis import Analysis, decision_days
-from tarebook.agents.jobs import chosen_series
+from tarebook.agents.analysis import Analysis
+from tarebook.agents.jobs import chosen_series, decision_days
 from tarebook.calendar import get_calendar
-from tarebook.data.evidence import Archive, Record, end_of
+from tarebook.data.evidence.archive import Archive, Record, end_of
 from tarebook.data.load import load
 from tarebook.market.market import Market
 from tarebook.workspace.folders import Workspace

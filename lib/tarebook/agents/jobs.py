@@ -1,17 +1,59 @@
-"""From what a user asked for to the market and the series to analyse."""
+"""From what a user asked for to the market, the dates and the series to analyse."""
 
+import re
 from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
 
 from tarebook import llm
-from tarebook.agents.analysis import keyless_series
+from tarebook.agents.analysts import ANALYSTS
 from tarebook.agents.calls import TASK
+from tarebook.agents.known import close_of
 from tarebook.agents.models import PROMPTS, model_series, with_inputs
+from tarebook.calendar import DateLike, as_day
+from tarebook.data import clock
+from tarebook.data.evidence.archive import moment
 from tarebook.data.load import load
-from tarebook.data.scores import CLEAN, Series, find_series, save_opinions, series_read
+from tarebook.data.score_fields import series_read
+from tarebook.data.scores import CLEAN, Series, find_series, save_opinions
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.market.market import Market
 from tarebook.workspace.folders import Workspace
+
+KEYLESS = (*ANALYSTS, "fusion")
+
+
+def keyless_series(tag: str = "") -> list[Series]:
+    if not re.fullmatch(r"[\w.-]*", tag):
+        raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
+    return [Series(role, tag) for role in KEYLESS]
+
+
+def decision_days(
+    market: Market, on: DateLike | None = None, through: DateLike | None = None, every: str = "day"
+) -> list[date]:
+    """The closes to analyse. Over a range, those on which the schedule `every` decides."""
+    if on is None and through is not None:
+        raise TarebookError("--through needs --on, the first date of the range.")
+    first = market.dates[-1] if on is None else as_day(on)
+    calendar = market.calendar
+    # A weekend after the last close is fine; a trading day with no prices is not.
+    skipped = calendar.closes is None or len(calendar.between(market.dates[-1] + 1, first))
+    if first > market.dates[-1] and skipped:
+        raise TarebookError(f"There are no prices for {first} in {market!r}.")
+    if through is None:
+        days = market.until(first).dates[-1:]
+    else:
+        deciding = calendar.days[:-1][np.isin(calendar.days[1:], calendar.rebalance_days(every))]
+        days = market.between(first, through).dates
+        days = days if every == "day" else np.intersect1d(days, deciding)
+    if not len(days):
+        raise TarebookError(f"No {every}'s decision falls from {first} to {through}.")
+    if close_of(market.calendar, days[-1].item()) > moment(clock.now()):
+        raise TarebookError(f"{days[-1]} has not closed yet. Analyse the day before it.")
+    return days.tolist()
 
 
 def named_market(symbols: Sequence[str], universe: str | None, data: str, offline: bool) -> Market:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tarebook.calendar import Calendar
 from tarebook.data.clock import NEW_YORK
-from tarebook.data.evidence import Archive, Record, end_of, moment
+from tarebook.data.evidence.archive import Archive, Record, end_of, moment
 from tarebook.market.view import MarketView
 
 # Assumed for a file's own dates, which have no trading hours.

@@ -5,7 +5,7 @@ from typing import Any
 
 from tarebook.agents.known import Known, public_day
 from tarebook.agents.opinions import Opinion, Reading, vote
-from tarebook.data.evidence import Record
+from tarebook.data.evidence.archive import Record
 
 NEWS_WINDOW_DAYS = 7
 MAX_HEADLINES = 20

@@ -13,9 +13,9 @@ import numpy as np
 
 from tarebook.agents.known import Known, public_day
 from tarebook.agents.opinions import Opinion, Reading, vote
-from tarebook.data.evidence import Record
-from tarebook.data.filings import NEW_HOLDINGS, OFF_MARKET, bare
-from tarebook.data.gather import HOLDING_WINDOW_DAYS, TRADE_WINDOW_DAYS
+from tarebook.data.evidence.archive import Record
+from tarebook.data.evidence.filings import NEW_HOLDINGS, OFF_MARKET, bare
+from tarebook.data.evidence.gather import HOLDING_WINDOW_DAYS, TRADE_WINDOW_DAYS
 
 # Insiders sell for many reasons and buy for one.
 SALE_WEIGHT = 0.25

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from tarebook.agents.analysis import Analysis, Tally
+from tarebook.agents.analysis import Analysis
 from tarebook.agents.opinions import Opinion
+from tarebook.agents.tally import Tally
 from tarebook.calendar import as_day
 from tarebook.data.scores import NO_CUTOFF, Series, read_opinions, remembered_through, stored_series
 from tarebook.errors import TarebookError

@@ -11,6 +11,7 @@ from scipy import stats
 from tarebook.agents.analysis import SIMULATED
 from tarebook.agents.models import with_inputs
 from tarebook.data.load import load
+from tarebook.data.score_fields import with_scores
 from tarebook.data.scores import (
     CLEAN,
     Series,
@@ -18,7 +19,6 @@ from tarebook.data.scores import (
     remembered_through,
     scored_symbols,
     stored_series,
-    with_scores,
 )
 from tarebook.data.sources import is_named_source
 from tarebook.data.universes import Universe

@@ -39,10 +39,11 @@ def analyze(
 ) -> None:
     """Ask the analysts about symbols, and store their dated scores."""
     from tarebook.agents import jobs, summary
-    from tarebook.agents.analysis import Analysis, decision_days
+    from tarebook.agents.analysis import Analysis
     from tarebook.agents.calls import Caller
+    from tarebook.agents.jobs import decision_days
     from tarebook.agents.known import close_of
-    from tarebook.data.gather import Gatherer
+    from tarebook.data.evidence.gather import Gatherer
     from tarebook.workspace.folders import require_workspace
 
     workspace = require_workspace()

@@ -1,6 +1,7 @@
 """What every command shares."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +20,7 @@ SpecArgument = Annotated[str, typer.Argument(help="A spec's path, or its name in
 DataOption = Annotated[
     str | None, typer.Option("--data", help='A price file or folder, "sample" or "yahoo".')
 ]
+BookOption = Annotated[Path | None, typer.Option(help="The book's file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 OfflineOption = Annotated[bool, typer.Option("--offline", help="Use no network.")]
 

@@ -9,8 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tarebook.cli.app import JsonOption, app, show
-from tarebook.cli.shadow import BookOption
+from tarebook.cli.app import BookOption, JsonOption, app, show
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import find_workspace, require_workspace
 

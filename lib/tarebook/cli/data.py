@@ -99,6 +99,7 @@ def spreads(
     from tarebook.data import alpaca, cost_tables
     from tarebook.data import spreads as measure
     from tarebook.data.load import load
+    from tarebook.data.quote_files import read_quotes
 
     path = cost_tables.cost_path(name)
     if path.exists() and not replace:
@@ -108,7 +109,7 @@ def spreads(
     wanted = _wanted(symbols, specs).symbols if symbols or specs or not (quotes or prices) else []
     ignored: dict[str, int] = {}
     if quotes:
-        rows = measure.read_quotes(quotes, get_calendar(calendar), venue)
+        rows = read_quotes(quotes, get_calendar(calendar), venue)
         wanted = wanted or list(rows["symbol"].unique())
         table, ignored = measure.from_quotes(
             rows[rows["symbol"].isin(wanted)], get_calendar(calendar)

@@ -21,8 +21,8 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole loop on the sample, offline: backtest, study, rehearse, replay, publish."""
-    from tarebook.cli.shadow import publish_daily
     from tarebook.data.specs import load_plan
+    from tarebook.report.daily import publish_daily
     from tarebook.report.publish import INDEX, publish
     from tarebook.shadow.rehearsal import rehearse
     from tarebook.shadow.replay import replay

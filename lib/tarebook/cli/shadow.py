@@ -1,16 +1,14 @@
-"""`tarebook shadow` and `tarebook schedule`."""
+"""`tarebook shadow`."""
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from tarebook.cli.app import DataOption, JsonOption, OfflineOption, app, show
+from tarebook.cli.app import BookOption, DataOption, JsonOption, OfflineOption, app, show
 from tarebook.errors import TarebookError
-from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
-
-BookOption = Annotated[Path | None, typer.Option(help="The book's file.")]
+from tarebook.workspace.folders import find_workspace, require_workspace
 
 
 @app.command()
@@ -32,8 +30,8 @@ def shadow(
     """Run today's cycle for frozen specs, or rehearse it on past days."""
     from tarebook.data.specs import load_plan
     from tarebook.shadow import display, forward, store
+    from tarebook.shadow.failures import is_recorded, notify
     from tarebook.shadow.rehearsal import rehearse
-    from tarebook.shadow.runner import is_recorded, notify
     from tarebook.shadow.status import read_status
 
     if on is None and (data is not None or through is not None):
@@ -42,7 +40,7 @@ def shadow(
         raise TarebookError("--restart is for one forward book. Name its spec, and drop --on.")
     if book is None and find_workspace() is None:
         raise TarebookError("Outside a workspace, name the book's file with --book FILE.")
-    names = [spec] if spec else enrolled(require_workspace())
+    names = [spec] if spec else forward.enrolled(require_workspace())
     if not names:
         raise TarebookError("No spec is enrolled. Name one, or add `shadow = true` to one.")
     if book and len(names) > 1:
@@ -81,6 +79,8 @@ def shadow(
             elif is_recorded(error):
                 to_report.append(path)
     if report or (report is None and find_workspace() and not (book and on)):
+        from tarebook.report.daily import publish_daily
+
         for path in to_report:
             try:
                 texts.append(f"Report: {publish_daily(require_workspace(), path)}")
@@ -94,54 +94,3 @@ def shadow(
             raise bug
     if errors:
         raise TarebookError("\n".join(map(str, errors)))
-
-
-@app.command()
-def schedule(
-    scheduler: Annotated[
-        Literal["systemd", "cron", "launchd"] | None, typer.Argument(help="Default: this system's.")
-    ] = None,
-    analyze: Annotated[str, typer.Option(help='Also collect scores, as in "AAPL MSFT".')] = "",
-    as_json: JsonOption = False,
-) -> None:
-    """Print a systemd timer, crontab or launchd job for the daily run."""
-    from tarebook.shadow.schedule import KEYS_FILE, SCHEDULERS, plan_jobs
-    from tarebook.workspace.spec import read_spec
-
-    workspace = require_workspace()
-    jobs = plan_jobs(workspace, [read_spec(name) for name in enrolled(workspace)], analyze.split())
-    scheduler = scheduler or ("launchd" if sys.platform == "darwin" else "systemd")
-    write, install = SCHEDULERS[scheduler]
-    files = {name: text for job in jobs for name, text in write(job, workspace).items()}
-    lines = [f"# {install}\n# Keys go in ~/{KEYS_FILE}, as NAME=value lines.\n"]
-    lines += [f"# {name}\n{text}" for name, text in files.items()]
-    result = {"scheduler": scheduler, "files": files, "install": install}
-    show(result, "\n".join(lines).rstrip(), as_json=as_json)
-
-
-def publish_daily(workspace: Workspace, book: Path) -> Path:
-    """Publish a book's daily report, in place of its last one."""
-    from tarebook.report.publish import publish
-    from tarebook.shadow.store import FORWARD, name_and_kind, read_book
-
-    with read_book(book) as db:
-        name, kind = name_and_kind(db)
-    title = f"daily-{name}" if kind == FORWARD else f"daily-{name}-{kind}"
-    return publish(workspace, "daily", {"book": str(book.resolve())}, name=title)
-
-
-def enrolled(workspace: Workspace) -> list[str]:
-    """The specs with `shadow = true`. One that cannot be read counts if it has a book."""
-    from tarebook.shadow.store import book_path
-    from tarebook.workspace.spec import read_spec
-
-    found = []
-    for path in workspace.spec_paths:
-        try:
-            wanted = read_spec(path).spec.shadow
-        except TarebookError as error:
-            wanted = book_path(workspace, path.stem).exists()
-            print(f"Warning: {error}", file=sys.stderr)
-        if wanted:
-            found.append(str(path))
-    return found

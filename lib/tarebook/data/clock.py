@@ -8,3 +8,8 @@ NEW_YORK = ZoneInfo("America/New_York")
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def stamp(time: datetime) -> str:
+    """UTC to the microsecond, as text that sorts."""
+    return time.astimezone(UTC).isoformat(timespec="microseconds")

@@ -13,6 +13,9 @@ import pandas as pd
 
 from tarebook.errors import TarebookError
 from tarebook.harness import holdout, robustness
+from tarebook.harness.attribution import attribution
+from tarebook.harness.baselines import at_volatility_of, fixed_mix
+from tarebook.harness.chance import random_portfolios
 from tarebook.harness.judge import judge
 from tarebook.harness.plan import Plan
 from tarebook.harness.run import Run
@@ -170,7 +173,7 @@ def run_study(
     run = plan.backtest(market)
     # What can fail on a user's file comes before the long work, and before the holdout is spent.
     baselines = _baselines(run, spec, benchmark or market)
-    attribution = None if factors is None else robustness.attribution(run, factors)
+    explained = None if factors is None else attribution(run, factors)
     walked = None
     if terms.grid:
         runs = sweep(
@@ -178,7 +181,7 @@ def run_study(
         )
         walked = walk(runs, terms.train, terms.test, terms.gap, terms.anchored)
     days = robustness.by_rebalance_day(run, workers)
-    chance = robustness.random_portfolios(run, terms.random_portfolios, workers)
+    chance = random_portfolios(run, terms.random_portfolios, workers)
     verdict, walk_verdict = judge(run), judge(walked) if walked else None
 
     held_out = earlier and earlier["holdout"]
@@ -187,7 +190,7 @@ def run_study(
     if day is not None:
         stamps += holdout.stamps(run.market, day, opened=open_holdout)
     results = (verdict, walked, walk_verdict, day, held_out, stamps, baselines)
-    study = Study(name, spec, run, *results, days, chance, attribution)
+    study = Study(name, spec, run, *results, days, chance, explained)
     if ledger:
         ledger.conclude(number, study.to_dict())
     return study
@@ -213,10 +216,10 @@ def _baselines(run: Run, spec: Spec, prices: Market) -> dict[str, pd.Series]:
     navs = {}
     if weights := benchmark_weights(spec):
         parts = (f"{share:.0%} {name}".removeprefix("100% ") for name, share in weights.items())
-        navs[" + ".join(parts)] = robustness.fixed_mix(run, prices, weights)
+        navs[" + ".join(parts)] = fixed_mix(run, prices, weights)
     if spec.study.match_volatility:
         for name, nav in {"equal weight": run.benchmark, **navs}.items():
-            navs[f"{name} at the same volatility"] = robustness.at_volatility_of(run, nav)
+            navs[f"{name} at the same volatility"] = at_volatility_of(run, nav)
     return navs
 
 

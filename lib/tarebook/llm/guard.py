@@ -85,7 +85,7 @@ class Guard:
             (overrun,) = self.db.execute(
                 "SELECT max(cost_usd - worst_usd) FROM usage "
                 "WHERE link = ? AND cost_usd > worst_usd AND settled AND started >= ?",
-                [link.name, usage.stamp(usage.month_of(at)[0])],
+                [link.name, clock.stamp(usage.month_of(at)[0])],
             ).fetchone()
             reserved = worst + (overrun or 0.0)
             tier = self._admit(link, reserved, at)
@@ -94,7 +94,7 @@ class Guard:
             "INSERT OR IGNORE INTO prompts VALUES (?, ?)",
             [request.hash, without_keys(request.text)],
         )
-        times = usage.stamp(at), usage.stamp(at + BILLING_WINDOW)
+        times = clock.stamp(at), clock.stamp(at + BILLING_WINDOW)
         return self.db.execute(
             "INSERT INTO usage (started, ended, task, link, tier, cost_usd, worst_usd, hash, "
             "outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'pending')",
@@ -125,7 +125,7 @@ class Guard:
         recent = self.db.execute(
             "SELECT started, outcome FROM usage WHERE started > ? AND started <= ? AND link LIKE ? "
             "ORDER BY started DESC LIMIT ?",
-            [usage.stamp(at - RATE_WINDOW), usage.stamp(at), f"{link.provider}:%", link.per_minute],
+            [clock.stamp(at - RATE_WINDOW), clock.stamp(at), f"{link.provider}:%", link.per_minute],
         ).fetchall()
         if len(recent) < link.per_minute:
             return 0.0
@@ -160,10 +160,10 @@ class Guard:
             changes = {"outcome": answer.outcome, "why": why, "reply": answer.text, "model": model}
             changes |= {f"{kind}_tokens": count for kind, count in answer.tokens or ()}
             # With no bill, the request may still have been charged: it keeps its reservation.
-            bill = {"cost_usd": cost, "settled": 1, "ended": usage.stamp(at)}
+            bill = {"cost_usd": cost, "settled": 1, "ended": clock.stamp(at)}
             if cost is None:
                 cost = reservation["cost_usd"]
-                bill = {"ended": usage.stamp(at + BILLING_WINDOW)}
+                bill = {"ended": clock.stamp(at + BILLING_WINDOW)}
             self.db.table("usage").update(row, {**changes, **bill, "latency_seconds": latency})
         return replace(answer, why=why, cost_usd=cost, model=model, link=link.name)
 

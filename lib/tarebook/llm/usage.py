@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlite_utils import Database, Migrations
 
+from tarebook.data.clock import stamp
 from tarebook.llm.messages import Attempt, Request, Tokens
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import open_store
@@ -42,10 +43,6 @@ def create_usage(db: Database) -> None:
 
 def open_usage(workspace: Workspace) -> AbstractContextManager[Database]:
     return open_store(workspace.home / FILE, migrations)
-
-
-def stamp(time: datetime) -> str:
-    return time.isoformat(timespec="microseconds")
 
 
 def dollars(usd: float) -> str:

@@ -24,8 +24,9 @@ from tarebook.paper.reconcile import Check, reconcile, reconcile_day
 from tarebook.paper.tickets import Day
 from tarebook.shadow import hours, store
 from tarebook.shadow.cycle import advance
+from tarebook.shadow.failures import recording_failure
 from tarebook.shadow.live import StaleData, open_live, with_outages
-from tarebook.shadow.runner import Runner, recording_failure
+from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 from tarebook.workspace import modes
 from tarebook.workspace.folders import Workspace

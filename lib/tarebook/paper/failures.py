@@ -8,7 +8,8 @@ from tarebook.data import clock
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.shadow import hours, store
-from tarebook.shadow.runner import Runner, is_recorded, notify, recording_failure
+from tarebook.shadow.failures import is_recorded, notify, recording_failure
+from tarebook.shadow.runner import Runner
 from tarebook.workspace import modes
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import StoreError

@@ -5,22 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.data import clock
 from tarebook.data.clock import NEW_YORK
-from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
+from tarebook.report.week import Week
 from tarebook.report.weekly_books import NAVS, BookWeek, read_week
-from tarebook.report.weekly_notes import Week, read_notes
+from tarebook.report.weekly_notes import read_notes
 from tarebook.report.weekly_research import Claim, Research, read_research
 from tarebook.shadow import store
 from tarebook.shadow.criteria import MEANING, MET
 from tarebook.shadow.display import REHEARSED
-from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.status import read_status
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode, mode_log
@@ -28,10 +26,6 @@ from tarebook.workspace.modes import current_mode, mode_log
 MAX_LINES = 40
 # The furthest that a week's return may be from the expected one, as the notebook states.
 MAX_GAP = 0.005
-EXAMPLE_SPEC = """hypothesis = "Momentum and trend, blended, beat holding all twenty stocks."
-every = "week"
-sleeve = [{ rule = "momentum", share = 0.6 }, { rule = "trend", share = 0.4 }]
-"""
 
 
 @dataclass
@@ -89,22 +83,6 @@ def gather(workspace: Workspace, week: str = "", books: Iterable[str | Path] = (
     mode = [*current_mode(workspace).lines, *(f"{x.at}: {x.mode}, {x.reason}" for x in changes)]
     research, notes = read_research(workspace, chosen), read_notes(workspace.research, chosen)
     return Weekly(chosen, read, faults, mode, research, notes)
-
-
-def example() -> Weekly:
-    """A rehearsal on the sample, in a workspace that is thrown away."""
-    with TemporaryDirectory() as folder:
-        workspace = _Scratch(Path(folder))
-        (spec := workspace.root / "example.toml").write_text(EXAMPLE_SPEC)
-        book = store.book_path(workspace, spec.stem, store.REHEARSAL)
-        rehearse(load_plan(spec), "sample", book, "2021-05-03", "2021-06-11")
-        return gather(workspace)
-
-
-class _Scratch(Workspace):
-    @property
-    def home(self) -> Path:
-        return self.root  # whatever TAREBOOK_HOME says
 
 
 def summary(book: BookWeek) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tarebook.report.weekly_notes import Week
+from tarebook.report.week import Week
 from tarebook.shadow import store
 from tarebook.shadow.criteria import CAUSES, FIRED
 from tarebook.shadow.records import Inputs

@@ -9,9 +9,9 @@ from IPython.display import display
 
 from tarebook.figures.gap import book_figure
 from tarebook.report import page
+from tarebook.report.week import Week
 from tarebook.report.weekly import MAX_LINES, Weekly, percent, some, summary, usd
 from tarebook.report.weekly_books import BookWeek
-from tarebook.report.weekly_notes import Week
 from tarebook.shadow.display import criteria_table
 
 

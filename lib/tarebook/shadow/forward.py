@@ -1,5 +1,6 @@
 """Today's cycle for a frozen spec."""
 
+import sys
 from itertools import count
 from pathlib import Path
 
@@ -10,10 +11,13 @@ from tarebook.data import clock
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
 from tarebook.shadow import hours
+from tarebook.shadow.failures import recording_failure
 from tarebook.shadow.live import open_live
-from tarebook.shadow.runner import Runner, recording_failure
-from tarebook.shadow.store import FORWARD, is_blank, name_and_kind, read_book
+from tarebook.shadow.runner import Runner
+from tarebook.shadow.store import FORWARD, book_path, is_blank, name_and_kind, read_book
+from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import require_frozen
+from tarebook.workspace.spec import read_spec
 
 RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"
 
@@ -67,3 +71,18 @@ def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:
         f"{calendar.zone}.\n"
         f"To rehearse on past days: tarebook shadow {name} --on {last - 90} --through {last}"
     )
+
+
+def enrolled(workspace: Workspace) -> list[str]:
+    """The specs with `shadow = true`. One that cannot be read counts if it has a book."""
+
+    found = []
+    for path in workspace.spec_paths:
+        try:
+            wanted = read_spec(path).spec.shadow
+        except TarebookError as error:
+            wanted = book_path(workspace, path.stem).exists()
+            print(f"Warning: {error}", file=sys.stderr)
+        if wanted:
+            found.append(str(path))
+    return found

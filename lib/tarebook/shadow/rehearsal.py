@@ -12,7 +12,8 @@ from tarebook.harness.plan import Plan
 from tarebook.harness.progress import progress
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
-from tarebook.shadow.runner import Runner, recording_failure
+from tarebook.shadow.failures import recording_failure
+from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import REHEARSAL, read_book
 from tarebook.sleeves.strategy import name_of

@@ -1,10 +1,7 @@
 """Run a day on a book's file: read it, serve the day, commit whole, and check what is there."""
 
 import json
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +17,7 @@ from tarebook.shadow.cycle import Result, advance
 from tarebook.shadow.records import Adjustment, Inputs, Origin, State
 from tarebook.shadow.source import Source
 from tarebook.workspace.frozen import changes, pins, read_frozen
-from tarebook.workspace.store import StoreError, open_store, transaction
-
-RECORDED = "This failure is recorded in the book."
-WEBHOOK = "TAREBOOK_WEBHOOK_URL"
-WEBHOOK_TIMEOUT_SECONDS = 10
+from tarebook.workspace.store import open_store, transaction
 
 
 class WrongBook(TarebookError):
@@ -183,36 +176,3 @@ class Runner:
             store.insert(db, "book", [{"name": self.plan.file.name, "kind": self.kind}])
         at = None if self.kind == store.REHEARSAL else clock.now().isoformat()
         store.append_run(db, date=day, outcome=outcome, at=at, **values)
-
-
-@contextmanager
-def recording_failure(runner: Runner, day: str) -> Iterator[None]:
-    """Record whatever goes wrong, tell the webhook, and raise it again."""
-    try:
-        yield
-    except Exception as error:
-        foreseen = isinstance(error, TarebookError | OSError) and not isinstance(error, BookError)
-        message = str(error) if foreseen else f"{type(error).__name__}: {error}"
-        if not (isinstance(error, WrongBook) or "database is locked" in message):
-            with suppress(StoreError, WrongBook):
-                runner.record_failure(day, store.FAILED if foreseen else store.CRASHED, message)
-                error.add_note(RECORDED)
-        if runner.kind != store.REHEARSAL:
-            notify(f"tarebook: {runner.plan.file.name} failed on {day}. {message}")
-        raise
-
-
-def is_recorded(error: Exception) -> bool:
-    return RECORDED in getattr(error, "__notes__", ())
-
-
-def notify(text: str) -> None:
-    """Post to the webhook, if one is set. Its address is a secret, so no message shows it."""
-    if address := os.environ.get(WEBHOOK):
-        import requests
-
-        try:
-            reply = requests.post(address, json={"text": text}, timeout=WEBHOOK_TIMEOUT_SECONDS)
-            reply.raise_for_status()
-        except requests.RequestException as cause:
-            print(f"The webhook was not notified: {type(cause).__name__}.", file=sys.stderr)

@@ -8,17 +8,13 @@ from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
-from urllib.request import Request, urlopen
 
 from sqlite_utils import Database, Migrations
 
 from tarebook.data import clock
 from tarebook.data.clock import NEW_YORK
-from tarebook.errors import DataError
 from tarebook.workspace.store import open_store, transaction
 
-TIMEOUT_SECONDS = 30
-MAX_REPLY_BYTES = 50_000_000
 migrations = Migrations("evidence archive")
 
 
@@ -97,18 +93,3 @@ def read_fetches(path: Path) -> dict[str, str]:
     """When each fetch was last completed."""
     with open_store(path, migrations) as db:
         return dict(db.execute("SELECT * FROM fetches").fetchall())
-
-
-def download(url: str) -> bytes:
-    """A reply's body. An address can hold a key, so no error repeats it."""
-    if not url.startswith(("http://", "https://")):
-        raise DataError("its address must start with http:// or https://")
-    try:
-        request = Request(url, headers={"User-Agent": "tarebook"})
-        with urlopen(request, timeout=TIMEOUT_SECONDS) as reply:
-            body = reply.read(MAX_REPLY_BYTES + 1)
-    except Exception as cause:
-        raise DataError(f"the request failed: {getattr(cause, 'reason', type(cause))}") from None
-    if len(body) > MAX_REPLY_BYTES:
-        raise DataError(f"its reply is over the limit of {MAX_REPLY_BYTES:,} bytes")
-    return body

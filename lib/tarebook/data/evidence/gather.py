@@ -9,8 +9,8 @@ from hashlib import sha256
 from textwrap import shorten
 from xml.etree.ElementTree import ParseError
 
-from tarebook.data import filings, macro, news
-from tarebook.data.evidence import Archive, Record, read_fetches, read_records, save_records
+from tarebook.data.evidence import filings, macro, news
+from tarebook.data.evidence.archive import Archive, Record, read_fetches, read_records, save_records
 from tarebook.harness.progress import progress
 from tarebook.words import needs_extra
 from tarebook.workspace.agent_settings import read_agent_settings

@@ -10,7 +10,8 @@ import pandas as pd
 
 from tarebook.data import cells, tables, yahoo
 from tarebook.data.clock import NEW_YORK
-from tarebook.data.evidence import Record, download, end_of, moment
+from tarebook.data.evidence.archive import Record, end_of, moment
+from tarebook.data.evidence.download import download
 from tarebook.errors import DataError
 
 YAHOO_HEADLINES = 100

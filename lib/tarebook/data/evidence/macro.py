@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from tarebook.data.evidence import Record, download, end_of
+from tarebook.data.evidence.archive import Record, end_of
+from tarebook.data.evidence.download import download
 from tarebook.data.series import read_dated
 from tarebook.errors import DataError
 

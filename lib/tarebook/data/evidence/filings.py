@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from tarebook.data.evidence import Record, end_of
+from tarebook.data.evidence.archive import Record, end_of
 from tarebook.errors import DataError
 
 # For each figure, its US GAAP and IFRS concepts, the preferred one first.
