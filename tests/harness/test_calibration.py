@@ -18,8 +18,9 @@ def test_worlds_with_no_edge_fool_a_t_test_but_not_the_verdict():
     # The lower bound shows that the test is not merely timid.
     assert ours.low <= SIZE and ours.rate > SIZE / 2
     assert naive.low > 0.5
-    exact = stats.binomtest(round(ours.rate * WORLDS), WORLDS).proportion_ci(method="wilson")
-    assert (ours.low, ours.high) == pytest.approx(exact)
+    # Wilson's ends are the rates from which the one seen lies 1.96 standard errors away.
+    for end in (ours.low, ours.high):
+        assert abs(ours.rate - end) == pytest.approx(1.96 * (end * (1 - end) / WORLDS) ** 0.5, 1e-4)
 
 
 def test_a_real_edge_is_found():

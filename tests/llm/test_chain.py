@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tarebook import llm
 from tarebook.errors import TarebookError
 from tarebook.llm import usage
+from tarebook.llm.config import URL_VARIABLES
 from tarebook.llm.messages import MAX_PROMPT_CHARACTERS, MAX_REPLY_TOKENS
 from tests.stand_ins.llm import FREE, GOOGLE, KEY, LOCAL, PAID, Scripted, configure
 
@@ -90,6 +91,16 @@ def test_a_silent_or_trickling_server_times_out(workspace, provider, link, slow)
     configure(workspace, [link], cap=1, top="timeout_seconds = 0.2")
     provider.queue(slow)
     assert [one.outcome for one in failures("Well?")] == ["timeout"]
+
+
+@pytest.mark.parametrize("link", [GOOGLE, FREE, PAID])
+def test_a_server_that_takes_no_connection_costs_nothing(workspace, provider, monkeypatch, link):
+    configure(workspace, [link], cap=1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setenv(URL_VARIABLES[link.partition(":")[0]], address)
+        assert [(one.outcome, one.cost_usd) for one in failures("Well?")] == [("unreachable", 0)]
 
 
 def test_when_all_fail_the_error_says_why_each_did(workspace, provider, monkeypatch):

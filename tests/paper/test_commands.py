@@ -239,7 +239,7 @@ def test_a_failure_before_the_day_begins_is_made_known(world, monkeypatch, troub
     monkeypatch.setattr(
         "tarebook.report.daily.publish_daily", lambda _, book: published.append(book)
     )
-    for module in ("shadow.runner", "paper.failures"):
+    for module in ("shadow.failures", "paper.failures"):
         monkeypatch.setattr(f"tarebook.{module}.notify", told.append)
     world.promote({"A": 0.5})
     world.run(0)

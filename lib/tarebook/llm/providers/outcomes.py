@@ -2,7 +2,13 @@
 
 from http import HTTPStatus
 
-from httpx2 import ConnectError, ConnectTimeout, TimeoutException, UnsupportedProtocol
+from httpx2 import (
+    ConnectError,
+    ConnectTimeout,
+    TimeoutException,
+    TransportError,
+    UnsupportedProtocol,
+)
 from pydantic import ValidationError
 
 from tarebook.llm.messages import Attempt, Tokens
@@ -12,7 +18,8 @@ UNBILLED_STATUSES = {400, 401, 402, 403, 404, 405, 413, 422, 429}
 
 
 def failure(error: Exception) -> Attempt:
-    cause = error.__cause__ or error
+    # Google's SDK raises the transport's own error, and the others wrap it.
+    cause = error if isinstance(error, TransportError) else error.__cause__
     if isinstance(cause, ConnectError | ConnectTimeout | UnsupportedProtocol):
         return Attempt("unreachable", f"cannot connect: {cause}", cost_usd=0.0)
     if isinstance(cause, TimeoutException):
