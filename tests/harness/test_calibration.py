@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,15 @@ def test_worlds_with_no_edge_fool_a_t_test_but_not_the_verdict():
     # Wilson's ends are the rates from which the one seen lies 1.96 standard errors away.
     for end in (ours.low, ours.high):
         assert abs(ours.rate - end) == pytest.approx(1.96 * (end * (1 - end) / WORLDS) ** 0.5, 1e-4)
+
+
+def test_a_lead_that_carries_over_from_day_to_day_gives_no_more_false_alarms():
+    worlds = Worlds(1, 252, autocorrelation=0.3)
+    assert pd.Series(replace(worlds, days=50_000).draw(0)[:, 0]).autocorr() == pytest.approx(
+        0.3, 0.1
+    )
+    ours, naive = calibrate(worlds, 2 * WORLDS, workers=1).itertuples()
+    assert ours.low <= SIZE < naive.low
 
 
 def test_a_real_edge_is_found():

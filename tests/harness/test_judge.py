@@ -77,7 +77,7 @@ def test_one_column_is_labelled_by_its_lead(t, label):
 
 
 def test_the_label_turns_exactly_at_its_marks():
-    verdict = tb.judge(*world([0]))
+    verdict = tb.judge(*world([1]))
     assert replace(verdict, p_value=SIZE).label == "beats"
     assert replace(verdict, p_value=SIZE + 1e-9).label == "no evidence"
     assert replace(verdict, active_interval=(-1, 0)).label == "no evidence"
@@ -256,6 +256,17 @@ def test_a_lead_that_compounds_to_less_is_pointed_out():
     assert "compounds to less" in str(tb.judge(benchmark + 8 * (returns.v0 - benchmark), benchmark))
 
 
+def test_a_book_that_ends_with_less_money_never_beats():
+    # By hand: up 10% and down 9.5% is ahead by 0.25% a day, and loses 0.45% each time round.
+    dates = trading_days(8_000)
+    swings = pd.Series(np.random.default_rng(0).permutation([0.10, -0.095] * 4_000), dates)
+    verdict = tb.judge(swings, swings * 0)
+    assert verdict.p_value <= SIZE and verdict.label == "no evidence"
+    assert "ends with less money" in verdict.paragraph
+    # Up 5% and down 4.75% has the same t-statistic, and gains 0.0125% each time round.
+    assert tb.judge(swings / 2, swings * 0).label == "beats"
+
+
 def test_the_figure_draws_the_lead_and_its_interval():
     returns, benchmark = world([1.0])
     verdict = tb.judge(returns, benchmark)
@@ -421,7 +432,7 @@ def test_the_interval_leans_towards_rare_losses():
 
 def test_the_paragraph_and_details_give_the_figures():
     figures = {"active_return": -0.012, "active_interval": (-0.03, 0.004), "p_value": 0.9}
-    verdict = replace(tb.judge(*world([0])), **figures, detectable_edge=0.05, pbo=np.nan)
+    verdict = replace(tb.judge(*world([1])), **figures, detectable_edge=0.05, pbo=np.nan)
     assert verdict.paragraph == (
         "No evidence. Over 1,000 days, v0 returned 1.20% a year less than the benchmark (95% "
         "interval -3.00% to +0.40%). With 1 trial counted, luck alone would do as well 90.0% of "

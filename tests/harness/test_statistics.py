@@ -4,6 +4,7 @@ from math import inf, sqrt
 import numpy as np
 import pytest
 from scipy import signal, stats
+from scipy.signal import lfilter
 
 from tarebook.harness.statistics import bootstrap, overfitting
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled, draw_days, resample
@@ -98,10 +99,14 @@ def test_each_draw_is_scaled_by_its_own_standard_deviation(monkeypatch):
     found = resample(active, draws)
     assert found.t == pytest.approx(active.mean(axis=0) / active.std(axis=0) * sqrt(200))
     ratios = resampled_ratios(active[:, 0], draws.counts)
+    # An autoregression's variance, summed over lags, and what blocks of five days keep of it.
+    centred, lags = active - active.mean(axis=0), np.abs(np.arange(-99, 100))[:, None]
+    rho = ((centred[1:] * centred[:-1]).sum(axis=0) / (centred**2).sum(axis=0)).clip(0)
+    hidden = np.sqrt((rho**lags).sum(axis=0) / ((0.8 * rho) ** lags).sum(axis=0))
     for counts, null_t, ratio in zip(draws.counts, found.null_t, ratios, strict=True):
         drawn = active.repeat(counts.astype(int), axis=0)
         slow = (drawn.mean(axis=0) - active.mean(axis=0)) / drawn.std(axis=0) * sqrt(200)
-        assert null_t == pytest.approx(slow * (1 + 3 * 5 / 200), abs=1e-4)
+        assert null_t == pytest.approx(slow * hidden * (1 + 3 * 5 / 200), abs=1e-4)
         assert ratio == pytest.approx(drawn[:, 0].mean() / drawn[:, 0].std())
 
 
@@ -217,3 +222,11 @@ def test_bets_merge_at_the_stated_correlation(excess, count):
     returns = noise(50_000, 2) @ np.array([[1, rho], [0, sqrt(1 - rho**2)]])
     assert independent_bets(returns).group.max() == count
     assert independent_bets(returns[:, :1]).effective == 1
+
+
+def test_the_draws_have_the_true_spread_of_a_persistent_mean():
+    rho, days = 0.5, 20_000
+    lead = lfilter([1], [1, -rho], np.random.default_rng(0).normal(size=days))
+    # Blocks this short would show 1.67 of the variance, where the truth is (1 + rho) / (1 - rho).
+    null_t = bootstrap.resample(lead[:, None], bootstrap.draw_days(days, 2, 1_000, 0)).null_t
+    assert null_t.var() == pytest.approx(3, rel=0.1)

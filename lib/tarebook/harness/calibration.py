@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.stats import binomtest
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
@@ -27,12 +28,14 @@ class Worlds:
 
     Shocks are Student's t, all variants share one clustering volatility, and each follows one of
     a few styles, with 10% to 90% of its variance. Their own volatilities run from 2% to 20%.
+    Each day keeps `autocorrelation` of the noise of the day before, as with stale prices.
     """
 
     variants: int = 100
     days: int = 10 * TRADING_DAYS_PER_YEAR
     information_ratio: float = 0.0
     seed: int = 0
+    autocorrelation: float = 0.0
 
     def draw(self, number: int) -> np.ndarray:
         """A world depends on the seed and its number alone, so any worker draws the same one."""
@@ -46,6 +49,8 @@ class Worlds:
         mood = np.convolve(news, memory / np.linalg.norm(memory), "valid") * VOLATILITY_SWING
         # Scaled to a true variance of one, so that the planted ratio is the true one.
         returns *= np.exp(mood - VOLATILITY_SWING**2) * np.sqrt(1 - 2 / TAIL_DEGREES)
+        rho = self.autocorrelation
+        returns = lfilter([np.sqrt(1 - rho**2)], [1, -rho], returns)
         returns[0] += self.information_ratio / TRADING_DAYS_PER_YEAR**0.5
         return returns.T * rng.uniform(0.02, 0.2, self.variants) / TRADING_DAYS_PER_YEAR**0.5
 
@@ -64,7 +69,7 @@ def calibrate(worlds: Worlds, count: int = 500, *, workers: Any = None) -> pd.Da
 
 
 def _claims(worlds: Worlds, number: int) -> tuple[bool, bool]:
-    """The label needs only the StepM p-value, so the rest of a verdict is left out."""
+    """The StepM p-value alone, as the rest of a verdict can only withhold its `beats`."""
     own, _ = resample_own(worlds.draw(number))
     best = own.t.argmax()
     on_target = best == 0 or not worlds.information_ratio

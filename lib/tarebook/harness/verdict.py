@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from tarebook.harness.display import card
@@ -66,7 +67,14 @@ class Verdict:
             return TOO_LITTLE_DATA
         if self.active_interval[1] < 0:
             return WORSE
-        return BEATS if self.p_value <= SIZE and not self.contaminated else NO_EVIDENCE
+        counts = self.ends_ahead and not self.contaminated
+        return BEATS if self.p_value <= SIZE and counts else NO_EVIDENCE
+
+    @property
+    def ends_ahead(self) -> bool:
+        """A book that swings more can be ahead on its average day, and yet compound to less."""
+        with np.errstate(divide="ignore"):
+            return bool(np.log1p(self.returns).sum() > np.log1p(self.benchmark_returns).sum())
 
     @property
     def days(self) -> int:
@@ -104,6 +112,8 @@ class Verdict:
         )
         if self.label == BEATS:
             return f"{found} {luck}"
+        if self.p_value <= SIZE and not self.ends_ahead:
+            return f"{found} It cannot count: compounded, it ends with less money."
         if self.p_value <= SIZE:
             return f"{found} It cannot count: its scores come from a model that may know the past."
         return (
@@ -123,10 +133,7 @@ class Verdict:
             lines.append(f"Duplicate variants, which add no luck: {self.duplicates:,}.")
         if self.confidence_set is None:
             lines.append(f"No confidence set is computed above {MAX_VARIANTS:,} variants.")
-        if (
-            self.active_return > 0
-            and (1 + self.returns).prod() < (1 + self.benchmark_returns).prod()
-        ):
+        if self.active_return > 0 and not self.ends_ahead:
             lines.append("Its average day is ahead, but it swings more and so compounds to less.")
         return lines
 

@@ -13,6 +13,7 @@ MIN_ACTIVE_DAYS = 20
 # A daily difference this small is rounding.
 NEGLIGIBLE = 1e-12
 COLUMNS_AT_ONCE = 500
+MAX_AUTOCORRELATION = 0.99
 
 
 class Draws(NamedTuple):
@@ -29,6 +30,15 @@ class Draws(NamedTuple):
         """
         return 1 + 3 * self.block / self.counts.shape[1]
 
+    def carry_over(self, rho: np.ndarray) -> np.ndarray:
+        """Each block's end cuts the link to the day after, which hides some of a mean's spread.
+
+        This is the true spread over the drawn one, for a first-order autoregression.
+        """
+        rho = rho.clip(0, MAX_AUTOCORRELATION)
+        kept = rho * (1 - 1 / self.block)
+        return np.sqrt((1 + rho) / (1 - rho) * (1 - kept) / (1 + kept))
+
 
 class Resampled(NamedTuple):
     """Each column's t-statistic, and a row a draw of what it would be with no edge."""
@@ -42,7 +52,7 @@ def block_length(values: np.ndarray) -> int:
 
     The stretch is Politis and White's (2004) optimum for a first-order autoregression.
     """
-    rho = min(max(autocorrelation(values[:, None])[0], 0), 0.99)
+    rho = min(max(autocorrelation(values[:, None])[0], 0), MAX_AUTOCORRELATION)
     stretch = max((2 * rho / (1 - rho**2)) ** (2 / 3), 1)
     return max(round(min(len(values) ** (1 / 3) * stretch, len(values) / 4)), 1)
 
@@ -88,7 +98,8 @@ def _resample(active: np.ndarray, draws: Draws) -> Resampled:
     no_edge *= scale.astype(np.float32)
     sums = draws.counts @ no_edge
     squares = draws.counts @ np.square(no_edge, out=no_edge) - sums**2 / days
-    null_t = sums / np.sqrt(np.maximum(squares, NEGLIGIBLE)) * draws.widening
+    widening = (draws.widening * draws.carry_over(autocorrelation(active))).astype(np.float32)
+    null_t = sums / np.sqrt(np.maximum(squares, NEGLIGIBLE)) * widening
     return Resampled(mean * scale * days**0.5, null_t)
 
 
