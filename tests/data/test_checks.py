@@ -284,12 +284,19 @@ def test_prices_rounded_to_cents_prove_nothing_against_a_small_dividend():
     assert kinds(market, "fault") == kinds(market, "corrected") == []
 
 
-def test_closes_that_never_fall_on_ex_dates_may_hold_the_dividends():
+def test_closes_that_never_fall_on_ex_dates_are_not_paid_their_dividends_twice():
     walk = random_walks(500, 1, seed=1).iloc[:, 0].to_numpy()
     paid = np.arange(500) % 10 == 9
-    for close, expected in ((walk, ["counted twice"]), (walk * 0.97 ** paid.cumsum(), [])):
-        market = tb.load(wide(close=close, dividend=paid * close * 0.03))
-        assert kinds(market, "warning") == expected
+
+    def load(close, **options):
+        return tb.load(wide(close=close, dividend=paid * close * 0.03), **options)
+
+    with pytest.raises(DataError, match=r"counted twice\. Declare prices="):
+        tb.backtest("equal_weight", load(walk))
+    assert earned(load(walk, prices="total_return")) == pytest.approx(walk[1:] / walk[:-1])
+    assert kinds(load(walk, prices="as_traded"), "warning") == ["counted twice"]
+    for honest in (walk * 0.97 ** paid.cumsum(), np.ones(500)):
+        assert "counted twice" not in [finding.kind for finding in load(honest).findings]
 
 
 def test_a_few_dividends_on_which_vendors_differ_stop_nothing():

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
+from tarebook.data.series import FRED_DATES
 from tarebook.errors import DataError
 from tests.data.loading import kinds
 from tests.markets import wide
@@ -43,7 +44,19 @@ def test_a_fred_file_is_annual_fractions():
 def test_a_monthly_average_is_not_known_on_the_first_of_its_month():
     Path("bill.csv").write_text("DATE,TB3MS\n2021-01-01,1\n2021-02-01,2\n2021-03-01,3\n")
     assert tb.load_rates("bill.csv").index.day.tolist() == [31, 28, 31]
-    assert kinds(tb.load(PRICES, scores={"cpi": "bill.csv"}), "warning") == ["score dates"]
+
+
+@pytest.mark.parametrize("heading", sorted(FRED_DATES))
+def test_a_rule_never_sees_freds_monthly_figure_as_its_month_begins(heading):
+    Path("cpi.csv").write_text(f"{heading},CPI\n2021-01-01,1\n2021-02-01,2\n2021-03-01,3\n")
+    series = pd.read_csv("cpi.csv", index_col=0, parse_dates=True).CPI
+    for source in ("cpi.csv", series):
+        with pytest.raises(DataError, match="before it was known"):
+            tb.load(PRICES, scores={"cpi": source})
+    # In early March, January's figure is out and February's is not.
+    assert tb.load(PRICES, scores={"cpi": series.shift(45, freq="D")}).scores["cpi"].max() == 1
+    own = tb.load(PRICES, scores={"cpi": series.rename_axis("date")})
+    assert kinds(own, "warning") == ["score dates"]
 
 
 def test_a_french_file_is_fractions_without_its_annual_table():

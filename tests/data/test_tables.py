@@ -213,6 +213,15 @@ def test_grouped_numbers_survive_either_convention(values, european, titled):
     assert numbers(table["value"], "here").tolist() == [round(value, 4) for value in values]
 
 
+def test_a_ticker_that_spells_a_field_is_a_ticker_among_tickers():
+    tickers = ["LAST", "LOW", "KO", "PEP", "BRK-B"]
+    assert tb.load(saved(f"DATE,{','.join(tickers)}\n2021-03-12,1,2,3,4,5\n")).symbols == (
+        *tickers,
+    )
+    bar = tb.load(saved("DATE,LAST,LOW,CHG\n2021-03-12,3,2,1\n", "KO.csv"))
+    assert bar.table().to_dict("list") == {"KO": [3]}
+
+
 PIECES = [*',;\t\n\n"-./ 0123456789', "date", "close", "symbol", "split", "2021-03-01", "Mar", "é"]
 
 

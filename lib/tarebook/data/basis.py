@@ -61,6 +61,7 @@ def _closes_hold_dividends(sheet: Sheet, declared: str | None) -> bool:
 def convert(history: History, sheet: Sheet, declared: str | None, *, applied: bool) -> None:
     """Undo the splits that were applied, and settle how distributions are earned."""
     values, split = history.values, history.values.get("split")
+    history.basis_declared = declared is not None
     adjusted, written = values.pop("adj_close", None), history.close
     later: np.ndarray | float = 1.0
     if split is not None and (split != 1).any():
@@ -126,10 +127,13 @@ _LONE_CLOSE = (
     "there is no dividend or adj_close column, so dividends may be missing. "
     f'If the closes include them, declare prices="{TOTAL_RETURN}".'
 )
+DECLARE = (
+    f'Declare prices="{TOTAL_RETURN}" if the closes include them, or else "{AS_TRADED}" or '
+    f'"{SPLIT_ADJUSTED}".'
+)
 _COPIED_CLOSE = (
     "there are dividends on {days}, but adj_close moves as the close does, so they may be counted "
-    f'twice. Declare prices="{TOTAL_RETURN}" if the closes include them, or else "{AS_TRADED}" '
-    f'or "{SPLIT_ADJUSTED}".'
+    f"twice. {DECLARE}"
 )
 _NONE_LISTED = "the data lists no distributions, so none are paid."
 _YFINANCE_DEFAULT = (

@@ -41,6 +41,12 @@ def with_score(market: Market, name: str, source: Any) -> Market:
             "To give all symbols one value a day, pass a Series."
         )
     values = as_of(table.reindex(columns=market.symbols) if by_symbol else table, market.dates)
+    if is_dated_by_period(table.index) and table.attrs.get("from_fred"):
+        raise DataError(
+            f"The score {name} is dated as FRED dates it, by the start of the period measured, so "
+            "a rule would see each value weeks before it was known. Date each by its release: "
+            'for one that comes 45 days later, pass series.shift(45, freq="D").'
+        )
     if is_dated_by_period(table.index):
         message = (
             f"The score {name} is dated on the first of each month. If those are the periods "

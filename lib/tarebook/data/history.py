@@ -53,6 +53,7 @@ class History:
     written_close: np.ndarray | None = None
     witness: np.ndarray | None = None
     traded_column: str = "close"
+    basis_declared: bool = False
     flags: list[Flag] = field(default_factory=list)
     settled: list[tuple[np.datetime64, np.datetime64]] = field(default_factory=list)
 

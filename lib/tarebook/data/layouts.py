@@ -60,11 +60,22 @@ def read_sheet(table: pd.DataFrame | pd.Series, where: str, name: str = UNNAMED)
     keys = frozenset(key(label) for labels in _levels(table) for label in labels)
     if table.columns.nlevels > 1:
         histories = list(_two_levels(table, dates, where))
-    elif _PRICES & set(keyed(table[:0], ALIASES).columns):
+    elif _has_price_field(table):
         histories = list(_long(keyed(table, ALIASES), dates, where, name))
     else:
         histories, keys = list(_wide(table, dates, where)), frozenset()
     return Sheet(where, histories, keys)
+
+
+def _has_price_field(table: pd.DataFrame) -> bool:
+    """Whether a column is the close. Among tickers, LAST or PRICE is one more of them."""
+    names = keyed(table[:0], ALIASES).columns
+    if _PRICES & set(map(key, table.columns)) or "symbol" in names:
+        return bool(_PRICES & set(names))
+    others = [str(label) for label in table.columns[~names.isin(COLUMNS)]]
+    tickers = sum(bool(re.fullmatch(r"[A-Z]{1,5}([.-][A-Z]+)?", label)) for label in others)
+    spelled_alike = all(str(label).isupper() for label in table.columns[names.isin(_PRICES)])
+    return bool(_PRICES & set(names)) and not (spelled_alike and 2 * tickers > len(names))
 
 
 def refuse_past_limits(symbols: int, values: int, where: str) -> None:

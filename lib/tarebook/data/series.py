@@ -15,6 +15,8 @@ from tarebook.errors import DataError
 # Ken French's marks for a missing value.
 FRENCH_MISSING = (-99.99, -999.0)
 PERCENT = 100
+# How FRED heads its dates, now and until 2024.
+FRED_DATES = {"observation_date", "DATE"}
 
 
 def read_dated(source: Any, where: str = "the table") -> pd.DataFrame:
@@ -26,7 +28,8 @@ def read_dated(source: Any, where: str = "the table") -> pd.DataFrame:
         source = source[~titles.cummax()]
     if not isinstance(source, pd.Series | pd.DataFrame) or source.empty:
         raise DataError(f"{where} must be a Series, DataFrame or file with dated rows.")
-    dates, table = split_dates(source.to_frame() if source.ndim == 1 else source, where)
+    source = source.to_frame() if source.ndim == 1 else source
+    dates, table = split_dates(source, where)
     keys = keyed(table[:0], ALIASES).columns
     if "symbol" in keys and len(keys) == 2:
         at = keys.get_loc("symbol")
@@ -38,7 +41,9 @@ def read_dated(source: Any, where: str = "the table") -> pd.DataFrame:
             for symbol, rows in zip(symbols, groups, strict=True)
         ]
         return pd.concat(parts, axis=1, sort=True)
-    return _dated(dates, numeric_columns(table, where), table.index, where)
+    dated = _dated(dates, numeric_columns(table, where), table.index, where)
+    dated.attrs["from_fred"] = not FRED_DATES.isdisjoint([source.index.name, *source.columns])
+    return dated
 
 
 def _dated(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> pd.DataFrame:

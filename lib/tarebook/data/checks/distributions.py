@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tarebook.data.basis import TOTAL_RETURN, VISIBLE_YIELD
+from tarebook.data.basis import DECLARE, VISIBLE_YIELD
 from tarebook.data.checks.bars import SLIP
 from tarebook.data.history import Fix, History, rounding, runs, size
 
@@ -47,14 +47,11 @@ def _check_usual_fall(history: History, share: np.ndarray, fall: np.ndarray) -> 
     """One ex-date's fall is lost in noise, but many are not. A fund at a fixed price has none."""
     ordinary = ~np.isnan(fall) & (share <= HUGE_YIELD)
     share, fall = share[ordinary], fall[ordinary]
-    if len(fall) < MANY_PAYMENTS or fall.sum() > share.sum() / 3:
+    if len(fall) < MANY_PAYMENTS or not fall.any() or fall.sum() > share.sum() / 3:
         return
     if (share - fall).mean() > STANDARD_ERRORS * fall.std() / np.sqrt(len(fall)):
-        text = (
-            "the close does not fall on ex-dates, so it may include the dividends, which are then "
-            f'counted twice. If so, declare prices="{TOTAL_RETURN}".'
-        )
-        history.flag("warning", "counted twice", text)
+        text = f"the close does not fall on ex-dates, so dividends may be counted twice. {DECLARE}"
+        history.flag("warning" if history.basis_declared else "fault", "counted twice", text)
 
 
 def _check_against_close(
