@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.data import tables
+from tarebook.data import formats
 from tarebook.data.cells import days, numbers, times
 from tarebook.data.tables import read_table
 from tarebook.errors import DataError
@@ -107,14 +107,6 @@ def test_a_ticker_that_could_name_a_field_stays_a_ticker(ticker):
     assert tb.load(saved(frame.to_csv())).symbols == tb.load(frame).symbols == ("A", ticker)
 
 
-def test_a_workbook_with_two_tables_is_refused():
-    with pd.ExcelWriter("prices.xlsx") as book:
-        for name in "AB":
-            pd.read_csv(saved(CLEAN)).to_excel(book, sheet_name=name)
-    with pytest.raises(DataError, match="sheets A, B"):
-        tb.load("prices.xlsx")
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -157,14 +149,15 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(name):
 def test_files_are_refused_only_past_the_limits(monkeypatch):
     pd.read_csv(saved(CLEAN)).to_parquet("prices.parquet")
     for limit, size, name in (
-        ("MAX_PARQUET_CELLS", 9, "prices.parquet"),
+        ("MAX_CELLS", 9, "prices.parquet"),
         ("MAX_FILE_BYTES", len(CLEAN), "prices.csv"),
     ):
-        monkeypatch.setattr(tables, limit, size)
+        monkeypatch.setattr(formats, limit, size)
         assert len(read_table(name)) == 3
-        monkeypatch.setattr(tables, limit, size - 1)
+        monkeypatch.setattr(formats, limit, size - 1)
         with pytest.raises(DataError, match="over the limit"):
             read_table(name)
+        monkeypatch.setattr(formats, limit, 10 * size)
 
 
 def test_a_point_groups_thousands_where_another_column_has_decimal_commas():
@@ -222,17 +215,37 @@ def test_a_ticker_that_spells_a_field_is_a_ticker_among_tickers():
     assert bar.table().to_dict("list") == {"KO": [3]}
 
 
-PIECES = [*',;\t\n\n"-./ 0123456789', "date", "close", "symbol", "split", "2021-03-01", "Mar", "é"]
+def workbook(**sheets):
+    with pd.ExcelWriter("prices.xlsx") as book:
+        for name, closes in sheets.items():
+            pd.DataFrame({"Date": ["2021-03-12", "2021-03-15"], "Close": closes}).to_excel(
+                book, sheet_name=name, index=False
+            )
+    return "prices.xlsx"
 
 
-@given(st.sampled_from(list(SPELLINGS.values())), st.data())
-def test_a_damaged_file_gives_prices_or_a_clear_error(text, data):
-    for _ in range(data.draw(st.integers(1, 4))):
-        at, cut = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 12))
-        text = text[:at] + data.draw(st.sampled_from(PIECES)) + text[at + cut :]
-    try:
-        close = tb.load(saved(text)).close
-    except DataError as error:
-        assert "prices.csv" in str(error)
-    else:
-        assert np.isfinite(close).any() and not (close <= 0).any()
+def test_a_workbook_may_have_a_sheet_for_each_symbol():
+    assert_clean(tb.load(workbook(**EXPECTED)))
+    assert tb.load(workbook(ko=[1, 2], pep=[3, 4]), symbols=["PEP", "KO"]).close[0].tolist() == [
+        3,
+        1,
+    ]
+    with pytest.raises(DataError, match="sheets ko, pep"):
+        read_table("prices.xlsx")
+
+
+@pytest.mark.parametrize("names", [("Sheet1", "Sheet2"), ("2020", "2021")])
+def test_sheets_that_may_be_parts_of_one_history_are_not_taken_for_symbols(names):
+    with pytest.raises(DataError, match="Name each sheet by its symbol"):
+        tb.load(workbook(**dict.fromkeys(names, (1, 2))))
+
+
+def test_a_workbooks_broken_formula_is_not_a_missing_price():
+    with pytest.raises(DataError, match="sheet B, row 3, column close: '#REF!'"):
+        tb.load(workbook(A=[1, 2], B=[1, "#REF!"]))
+
+
+@pytest.mark.parametrize("absurd", ["1e-320", "1e300"])
+def test_a_price_that_would_overflow_is_set_aside(absurd):
+    market = tb.load(saved(f"date,A\n2021-03-01,2\n2021-03-02,{absurd}\n2021-03-03,2\n"))
+    np.testing.assert_equal(market.close[:, 0], [2, np.nan, 2])

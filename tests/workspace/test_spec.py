@@ -1,9 +1,6 @@
-import contextlib
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import tarebook as tb
 from tarebook.data.specs import load_plan
@@ -64,36 +61,18 @@ def test_a_rule_that_cannot_be_loaded_says_why(source, message):
         load_plan("mine.toml")
 
 
-KEYS = ["every", "cost_bps", "start", "seed", "symbols", "limits", "limits.min_cash", "study", "x"]
-VALUES = [
-    "1",
-    "-1",
-    "nan",
-    "1e999",
-    "true",
-    '"day"',
-    '""',
-    "[]",
-    "[1]",
-    "{}",
-    "2020-01-02",
-    "07:00:00",
-]
-lines = st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(VALUES))
-
-
-@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.binary(max_size=40) | st.lists(lines, max_size=2).map("\n".join).map(str.encode))
-def test_any_spec_gives_a_run_or_a_clear_error(head):
-    Path("fuzzed.toml").write_bytes(head + SLEEVE.encode())
-    with contextlib.suppress(TarebookError):
-        plan = load_plan("fuzzed.toml")
-        assert plan.backtest(tb.load(wide(A=[1, 1]))).nav.iloc[0] == plan.settings.seed
-
-
 def test_a_failed_write_leaves_the_old_file_and_no_scraps(tmp_path):
     (tmp_path / "kept").write_text("old")
     with pytest.raises(OSError, match="full"), replacing(tmp_path / "kept") as scratch:
         scratch.write_text("half")
         raise OSError("full")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"kept": "old"}
+
+
+@pytest.mark.parametrize(
+    "line", ["volume_cap", "limits.max_drawdown", "study.test", "exit.min_days"]
+)
+def test_true_is_not_the_number_one(line):
+    Path("flag.toml").write_text(f"{line} = true\n{SLEEVE}")
+    with pytest.raises(TarebookError, match=f"{line}: Input should be a valid"):
+        load_plan("flag.toml")

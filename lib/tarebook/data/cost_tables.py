@@ -6,6 +6,7 @@ import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.data import cells, tables
+from tarebook.data.formats import SUFFIXES
 from tarebook.errors import DataError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import require_workspace
@@ -15,7 +16,7 @@ COLUMNS = ("symbol", "cost_bps")
 
 def cost_path(name: str | Path) -> Path:
     """A file's path stands for itself, and a bare name for a table in research/costs."""
-    if Path(name).suffix.lower() in tables.SUFFIXES:
+    if Path(name).suffix.lower() in SUFFIXES:
         return Path(name).expanduser()
     return require_workspace().research / "costs" / f"{name}.csv"
 

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tarebook.data.basis import SPLIT_ADJUSTED, TOTAL_RETURN
+from tarebook.data.formats import SUFFIXES
 from tarebook.data.layouts import DATE_NAMES, UNNAMED, Sheet, read_sheet, refuse_past_limits
 from tarebook.data.sample import SAMPLES, read_sample, sample_note
-from tarebook.data.tables import SUFFIXES, read_table
+from tarebook.data.tables import read_tables
 from tarebook.errors import DataError
 from tarebook.market.market import Finding
+from tarebook.words import listed
 
 YAHOO = "yahoo"
 
@@ -61,12 +63,15 @@ def open_source(
         return Source(f"{path.resolve().name}/", _read_folder(path, symbols or ()))
     if not path.exists():
         raise DataError(f'There is no file or folder {path}. Give a path, "sample" or "yahoo".')
-    return Source(path.name, [_read_file(path, _symbol_of(path, symbols or ()))])
+    return Source(path.name, _each_symbol_once(_read_file(path, symbols or ())))
 
 
-def _symbol_of(path: Path, wanted: Iterable[str]) -> str:
+def _stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def _symbol_of(stem: str, wanted: Iterable[str]) -> str:
     """A download is often called something like HistoricalData_AAPL.csv or aapl_us_d.csv."""
-    stem = Path(path.name.removesuffix(".gz")).stem
     words = re.split(r"[_ ]", stem)
     capitals = [word for word in words if word.isupper()]
     # BRK_B is not BRK, but "SPY ETF Price History" is SPY.
@@ -87,14 +92,19 @@ def _read_folder(folder: Path, symbols: tuple[str, ...]) -> list[Sheet]:
     if not files:
         raise DataError(f"{folder} has no CSV, Parquet or Excel files.")
     refuse_past_limits(len(files), 0, str(folder))
-    names = {file: _symbol_of(file, symbols) for file in files}
+    names = {file: _symbol_of(_stem(file), symbols) for file in files}
     if symbols and set(symbols) <= set(names.values()):
         files = [file for file in files if names[file] in symbols]
     sheets, values = [], 0
     for file in files:
-        sheets.append(_read_file(file, names[file]))
-        values += sum(len(found.dates) * len(found.values) for found in sheets[-1].histories)
+        for sheet in _read_file(file, symbols):
+            sheets.append(sheet)
+            values += sum(len(found.dates) * len(found.values) for found in sheet.histories)
         refuse_past_limits(len(sheets), values, str(folder))
+    return _each_symbol_once(sheets)
+
+
+def _each_symbol_once(sheets: list[Sheet]) -> list[Sheet]:
     homes: dict[str, str] = {}
     for sheet in sheets:
         for history in sheet.histories:
@@ -103,5 +113,19 @@ def _read_folder(folder: Path, symbols: tuple[str, ...]) -> list[Sheet]:
     return sheets
 
 
-def _read_file(path: Path, symbol: str) -> Sheet:
-    return read_sheet(read_table(path, header=DATE_NAMES), str(path), symbol)
+def _read_file(path: Path, wanted: tuple[str, ...]) -> list[Sheet]:
+    """A table with no symbols in it is named by its file, or by its sheet if there are several."""
+    tables = read_tables(path, header=DATE_NAMES)
+    if len(tables) == 1:
+        return [read_sheet(tables.popitem()[1], str(path), _symbol_of(_stem(path), wanted))]
+    sheets = []
+    for title, table in tables.items():
+        name = _symbol_of(title.strip(), wanted)
+        sheets.append(read_sheet(table, f"{path}, sheet {title}", name))
+        # Sheet1 and Sheet2, or 2020 and 2021, may be two parts of one history.
+        if sheets[-1].histories[0].symbol == name and not (name.isupper() or name in wanted):
+            raise DataError(
+                f"{path} has tables on sheets {listed(tables)}. Name each sheet by its symbol, in "
+                "capitals, or save each as its own file."
+            )
+    return sheets

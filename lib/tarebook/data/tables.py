@@ -1,28 +1,19 @@
 """Read a table as people save it: any separator, a title above the header, blank rows."""
 
-import csv
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
+from tarebook.data import formats
 from tarebook.data.cells import decimal_mark
+from tarebook.data.formats import HEAD_ROWS
 from tarebook.errors import DataError
 from tarebook.words import listed
 
-MAX_FILE_BYTES = 2_000_000_000
-MAX_EXCEL_BYTES = 50_000_000
-MAX_PARQUET_CELLS = 300_000_000
-PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".csv.gz", *PARQUET, *EXCEL)
-# In order of preference: a file with semicolons may also have a comma in every number.
-SEPARATORS = "\t;|,"
-HEAD_ROWS = 100
 _DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
 _VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")
 
@@ -58,78 +49,33 @@ def read_table(
     `header` has keys of which the header row holds one, which helps to tell it from a title.
     A file with no such row is read as having the columns `names`, if those are given.
     """
+    found = read_tables(path, header=header, names=names)
+    if len(found) > 1:
+        raise DataError(f"{path} has tables on sheets {listed(found)}. Save each as its own file.")
+    return found.popitem()[1]
+
+
+def read_tables(
+    path: str | Path, *, header: Collection[str] = (), names: Collection[str] = ()
+) -> dict[str, pd.DataFrame]:
+    """As `read_table`, for each sheet of a workbook that holds a table."""
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
-    try:
-        limit = MAX_EXCEL_BYTES if suffix in EXCEL else MAX_FILE_BYTES
-        if path.stat().st_size > limit:
-            raise ValueError(f"it is over the limit of {limit:,} bytes. Split it by symbol")
-        if suffix in PARQUET:
-            return _read_parquet(path)
+    with formats.reading(path):
+        if suffix in formats.PARQUET:
+            return {"": formats.read_parquet(path)}
         if suffix == ".xls":
             raise ValueError("it is in Excel's old format. Save it as .xlsx or CSV")
-        cells = _read_excel(path) if suffix in EXCEL else _read_text(path)
-        cells.index += 1
-        return _under_header(cells.dropna(how="all"), header, list(names))
-    except UnicodeError:
-        raise DataError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    except OSError as cause:
-        raise DataError(f"Cannot read {path}: {cause.strerror or cause}.") from None
-    except (ValueError, KeyError, EOFError, BadZipFile, csv.Error) as cause:
-        raise DataError(f"Cannot read {path}: {str(cause).strip()}.") from None
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path) as file:
-            if file.metadata.num_rows * file.metadata.num_columns > MAX_PARQUET_CELLS:
-                raise ValueError(f"it is over the limit of {MAX_PARQUET_CELLS:,} cells")
-            table = file.read().to_pandas(date_as_object=False, split_blocks=True)
-    except pa.ArrowException as cause:
-        raise ValueError(cause) from None
-    if isinstance(table.index, pd.RangeIndex):
-        table.index = pd.RangeIndex(1, len(table) + 1)
-    return table
-
-
-def _read_excel(path: Path) -> pd.DataFrame:
-    """The one sheet that holds a table."""
-    sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-    tables = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1}
-    if len(tables) > 1:
-        raise ValueError(f"it has tables on sheets {', '.join(tables)}. Save each as its own file")
-    return next(iter((tables or sheets).values())).replace("", None)
-
-
-def _read_text(path: Path) -> pd.DataFrame:
-    from pandas.io.common import get_handle
-
-    with get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
-        lines = [opened.handle.readline(1_000_000) for _ in range(HEAD_ROWS)]
-    if "\0" in "".join(lines):
-        raise UnicodeError
-    widths = {mark: [len(row) for row in csv.reader(lines, delimiter=mark)] for mark in SEPARATORS}
-
-    def agreement(mark: str) -> int:
-        return max(Counter(width for width in widths[mark] if width > 1).values(), default=0)
-
-    mark = max(SEPARATORS, key=agreement)
-    cells = pd.read_csv(
-        path,
-        sep=mark,
-        names=range(max(1, *widths[mark])),
-        dtype=str,
-        encoding="utf-8-sig",
-        keep_default_na=False,
-        na_values=[""],
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells.attrs["separator"] = mark
-    return cells
+        if suffix in formats.EXCEL:
+            sheets = formats.read_workbook(path)
+        else:
+            sheets = {"": formats.read_text(path)}
+    titles = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
+    found = {}
+    for title in titles:
+        with formats.reading(f"{path}, sheet {title}" if len(titles) > 1 else path):
+            found[title] = _under_header(sheets[title].dropna(how="all"), header, list(names))
+    return found
 
 
 def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str]) -> pd.DataFrame:
@@ -137,9 +83,9 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
         return cells.reindex(columns=range(len(names))).astype(str).set_axis(names, axis=1)
     if cells.empty:
         raise ValueError("it is empty")
-    # A table may start some columns in.
-    while cells.iloc[:, 0].isna().all():
-        cells = cells.iloc[:, 1:].set_axis(range(cells.shape[1] - 1), axis=1)
+    # A table may start some columns in, and a spreadsheet may save thousands of empty ones.
+    cells = cells.dropna(axis=1, how="all")
+    cells = cells.set_axis(range(cells.shape[1]), axis=1)
     head = _head(cells)
     at = _header_row(head, hints)
     columns = pd.Index(head[at])
@@ -172,7 +118,9 @@ def _rows_under(cells: pd.DataFrame, header_row: int) -> pd.DataFrame:
     repeats = body[body[0] == header[0]].fillna("") == header.fillna("")
     if len(repeats):
         body = body.drop(repeats.index[repeats.all(axis=1)])
-    while len(body) and _is_footer(body.iloc[-1]):
+    for _ in range(min(len(body), HEAD_ROWS)):
+        if not _is_footer(body.iloc[-1]):
+            break
         body = body[:-1]
     return body
 

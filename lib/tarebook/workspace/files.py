@@ -1,6 +1,7 @@
 """Read the TOML files that a user writes, and write files whole or not at all."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from tarebook.errors import TarebookError
 
 MAX_TOML_BYTES = 1_000_000
+MAX_KEY_DEPTH = 200
+FAULTS_SHOWN = 10
 # Through text, or pydantic would read a bare number as seconds since 1970.
 Day = Annotated[date, BeforeValidator(lambda value: date.fromisoformat(str(value)))]
 
@@ -31,7 +34,11 @@ def read_toml(path: Path, model: type[Model]) -> Model:
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise TarebookError(f"it is over the limit of {MAX_TOML_BYTES:,} bytes")
-        content = tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        # tomllib's time and memory grow with the square of a key's depth.
+        if any(piece.count(".") > MAX_KEY_DEPTH for piece in re.split(r"[=,\n]", text)):
+            raise TarebookError(f"a key or text has over {MAX_KEY_DEPTH} dots with no comma")
+        content = tomllib.loads(text)
     except OSError as cause:
         raise TarebookError(f"Cannot read {path}: {cause.strerror}.") from None
     except (ValueError, RecursionError) as cause:
@@ -45,14 +52,16 @@ def validated(content: Any, model: type[Model], where: str) -> Model:
         return model.model_validate(content)
     except ValidationError as invalid:
         lines = []
-        for fault in invalid.errors():
+        for fault in invalid.errors()[:FAULTS_SHOWN]:
             key = ".".join(
                 str(part + 1 if isinstance(part, int) else part) for part in fault["loc"]
             )
             unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
             why = "unknown key; check its spelling and table" if unknown else fault["msg"]
             why = why.removeprefix("Value error, ")
-            lines.append(f"  {key}: {why}" if key else f"  {why}")
+            lines.append(f"  {key[:100]}: {why}" if key else f"  {why}")
+        if (more := invalid.error_count() - FAULTS_SHOWN) > 0:
+            lines.append(f"  and {more:,} more")
         raise TarebookError("\n".join([f"{where} is not valid:", *lines])) from None
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictFloat, model_validator
+from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, model_validator
 
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.gate import Limits
@@ -20,6 +20,9 @@ from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.files import Day, Strict, read_toml
 from tarebook.workspace.folders import find_workspace
 from tarebook.workspace.study_plan import StudyPlan
+
+# Otherwise `max_drawdown = true` would be a limit of 1, which is none.
+_NUMBERS = TypeAdapter(dict[str, StrictFloat | None])
 
 
 class Named(Strict):
@@ -37,7 +40,7 @@ class Named(Strict):
 
 class SleeveSpec(Named):
     rule: str
-    share: float = Field(1.0, gt=0, le=1)
+    share: StrictFloat = Field(1.0, gt=0, le=1)
     params: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -57,9 +60,9 @@ class Spec(Named):
     fill: Literal["close", "open"] = "close"
     seed: StrictFloat = Field(DEFAULT_SEED, gt=0)
     whole_shares: bool = False
-    volume_cap: float = Field(DEFAULT_VOLUME_CAP, gt=0, le=1)
+    volume_cap: StrictFloat = Field(DEFAULT_VOLUME_CAP, gt=0, le=1)
     shadow: bool = False
-    limits: Limits = Limits()
+    limits: Annotated[Limits, BeforeValidator(_NUMBERS.validate_python)] = Limits()
     study: StudyPlan = StudyPlan()
     exit: ExitCriteria = ExitCriteria()
 

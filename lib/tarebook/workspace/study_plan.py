@@ -4,20 +4,20 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, StrictFloat, StrictInt, field_validator
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
 from tarebook.sleeves.decisions import WEIGHT_TOLERANCE
 from tarebook.workspace.files import Day, Strict, read_toml
 
-Weight = Annotated[float, Field(gt=0, le=1)]
+Weight = Annotated[StrictFloat, Field(gt=0, le=1)]
 
 
 class PassMark(Strict):
     """`active_return` is the least lead over equal weight, a year, as a fraction."""
 
-    p_value: float = Field(default=0.05, gt=0, le=0.05)
-    active_return: float = Field(default=0.0, ge=0, lt=1)
+    p_value: StrictFloat = Field(default=0.05, gt=0, le=0.05)
+    active_return: StrictFloat = Field(default=0.0, ge=0, lt=1)
 
 
 class StudyPlan(Strict):
@@ -29,15 +29,15 @@ class StudyPlan(Strict):
     pass_mark: PassMark = PassMark()
     holdout: Day | None = None
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}  # noqa: RUF012
-    train: int = Field(default=3 * TRADING_DAYS_PER_YEAR, ge=2)
-    test: int = Field(default=TRADING_DAYS_PER_YEAR, ge=1)
-    gap: int = Field(default=21, ge=0)
+    train: StrictInt = Field(default=3 * TRADING_DAYS_PER_YEAR, ge=2)
+    test: StrictInt = Field(default=TRADING_DAYS_PER_YEAR, ge=1)
+    gap: StrictInt = Field(default=21, ge=0)
     anchored: bool = False
     benchmark: str | Annotated[dict[str, Weight], Field(min_length=1)] | None = None
     benchmark_data: str | None = None
     match_volatility: bool = False
     factors: str | None = None
-    random_portfolios: int = Field(default=100, ge=0, le=10_000)
+    random_portfolios: StrictInt = Field(default=100, ge=0, le=10_000)
 
     @field_validator("benchmark")
     @classmethod

@@ -16,6 +16,8 @@ ROUNDING = 1.001
 WIDEST_BAR = 20.0
 MAX_NEGATIVE_SHARE = 0.2
 STALE_DAYS = 10
+# Beyond these a value is as good as zero or infinite, and a ratio of two would overflow.
+TINY, HUGE = 1e-30, 1e30
 ZERO_VOLUME_DAYS = 3
 
 
@@ -24,9 +26,9 @@ def drop_impossible(history: History, where: str) -> None:
     for name, cells in list(history.values.items()):
         least = np.fmin.reduce(cells, initial=np.inf)
         may_be_zero = name in ("volume", "dividend", "capital_gain")
-        if (least > 0 or (least == 0 and may_be_zero)) and not np.isinf(cells).any():
+        if least >= (0 if may_be_zero else TINY) and not (cells > HUGE).any():
             continue
-        rows = np.flatnonzero((cells < 0 if may_be_zero else cells <= 0) | np.isinf(cells))
+        rows = np.flatnonzero((cells < (0 if may_be_zero else TINY)) | (cells > HUGE))
         if name == "close" and (cells < 0).sum() > max(len(cells) * MAX_NEGATIVE_SHARE, 1):
             raise DataError(
                 f"{where}: {history.symbol} is often negative, so it is not a price. Compound "

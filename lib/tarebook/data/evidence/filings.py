@@ -99,8 +99,8 @@ def insider_trades(symbol: str, filing: Filing, text: str) -> list[Record]:
     An amendment's lines are all kept, with the date of the filing that it amends as `start`.
     """
     # edgartools' own Form 4 reader would make a further request for each owner.
-    form = ElementTree.fromstring(_document(text, "ownershipDocument"))
-    if int(form.findtext("issuer/issuerCik", "0")) != filing.cik:
+    _, form = _document(text, "ownershipDocument")
+    if _amount(form.findtext("issuer/issuerCik", "0").strip()) != filing.cik:
         return []  # The company filed it as an owner of another.
     owner = form.findtext("reportingOwner/reportingOwnerId/rptOwnerCik", "").strip()
     amends = ""
@@ -115,8 +115,8 @@ def insider_trades(symbol: str, filing: Filing, text: str) -> list[Record]:
         )
         if shares and (sign or amends):
             where = ("trade", symbol, end_of(filing.filed), owner, f"{filing.accession}:{line}")
-            unit, signed = "" if sign else OFF_MARKET, (sign or 1) * float(shares)
-            records.append(Record(*where, day[:10], amends, unit, signed, float(price or 0)))
+            unit, signed = "" if sign else OFF_MARKET, (sign or 1) * _amount(shares)
+            records.append(Record(*where, day[:10], amends, unit, signed, _amount(price or "0")))
     return records
 
 
@@ -124,7 +124,12 @@ def holdings(filing: Filing, text: str) -> list[Record]:
     """A manager's shares by bare symbol, without options or debt, and the report itself."""
     from edgar.thirteenf.parsers.infotable_xml import parse_infotable_xml
 
-    table = parse_infotable_xml(_document(text, "informationTable"))
+    document, parsed = _document(text, "informationTable")
+    # edgartools would take an amount that it cannot read for zero.
+    for tag in ("value", "sshPrnamt"):
+        for cell in parsed.iterfind(f".//{{*}}{tag}"):
+            _amount((cell.text or "").strip())
+    table = parse_infotable_xml(document)
     if table.empty:
         raise DataError("its table of holdings is empty")
     table = table[(table.PutCall == "") & (table.Type == "Shares") & (table.SharesPrnAmount > 0)]
@@ -137,11 +142,22 @@ def holdings(filing: Filing, text: str) -> list[Record]:
     ]
 
 
-def _document(text: str, root: str) -> str:
-    found = re.search(rf"<((?:\w+:)?{root})\b.*</\1>", text, re.DOTALL)
-    if found is None:
+def _document(text: str, root: str) -> tuple[str, ElementTree.Element]:
+    """The XML within a submission, as text and parsed. Half of one would read as a sale."""
+    opened = re.search(rf"<((?:\w+:)?{root})\b", text)
+    if opened is None:
         raise DataError(f"it has no {root} in XML")
-    return found[0]
+    body, closing, _ = text[opened.start() :].rpartition(f"</{opened[1]}>")
+    try:
+        return body + closing, ElementTree.fromstring(body + closing)
+    except ElementTree.ParseError as cause:
+        raise DataError(f"its {root} is broken XML ({cause})") from None
+
+
+def _amount(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,20}(\.[0-9]*)?|\.[0-9]+", text):
+        raise DataError(f"it has {text[:20]!r} where an amount should be")
+    return float(text)
 
 
 def _get(host: str, path: str, *, optional: bool = False) -> Any:

@@ -7,7 +7,6 @@ from datetime import date, timedelta
 from functools import partial
 from hashlib import sha256
 from textwrap import shorten
-from xml.etree.ElementTree import ParseError
 
 from tarebook.data.evidence import filings, macro, news
 from tarebook.data.evidence.archive import Archive, Record, read_fetches, read_records, save_records
@@ -150,6 +149,6 @@ class Gatherer:
                 text = filings.submission(filing)
                 try:
                     save_records(self.path, read(filing, text), name)
-                except (ValueError, ParseError) as cause:
+                except ValueError as cause:
                     self.notes.append(f"{name} could not be read: {cause}.")
         return []
