@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo lab test lint notebooks data study shadow replay report bench lock
+.PHONY: help demo lab test lint notebooks data study shadow replay report bench mutants lock
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -45,6 +45,9 @@ notebooks: $(VENV)/.all ## Rerun the notebooks and save their outputs
 
 bench: $(VENV)/.peers ## Time tarebook beside vectorbt, bt, arch and pandas
 	$(BIN)/python -m tests.benchmarks.bench $(WORKLOADS)
+
+mutants: $(VENV)/.dev ## See how many small faults the tests catch, in all or in PARTS="gate view"
+	$(BIN)/python -m tests.mutants $(PARTS)
 
 lock: $(BIN)/uv ## Pin the dependencies in requirements.lock
 	$(BIN)/uv pip compile pyproject.toml --quiet --extra dev --extra peers --universal \

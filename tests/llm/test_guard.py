@@ -399,3 +399,28 @@ def test_a_store_from_the_first_release_keeps_its_spend_and_replies(workspace, r
         db.executescript((repository / "tests/fixtures/llm_v1.sql").read_text())
     assert llm.ask("Hello", offline=True) == "A scripted reply."
     assert spend(workspace, clock.time)["spent_usd"] == pytest.approx(70e-6)
+
+
+def test_a_request_that_spans_a_price_rise_is_booked_at_the_higher_price(
+    workspace, provider, clock
+):
+    chain = '[chains]\ndefault = ["google:gemini-3.8-flash"]'
+    (workspace.research / "llm.toml").write_text(f"monthly_cap_usd = 9\n{chain}")
+    clock.set("2026-12-31 23:59")
+    provider.queue("OK")
+    before = llm.ask("A").cost_usd
+    provider.answer = lambda _: clock.sleep(120) or "OK"
+    across, after = llm.ask("B"), llm.ask("C")
+    assert across.tokens == after.tokens
+    assert across.cost_usd == after.cost_usd == pytest.approx(2 * before)
+
+
+def test_a_request_in_flight_at_a_months_end_holds_the_next_months_money_too(
+    workspace, provider, clock
+):
+    configure(workspace, [PAID], cap=9)
+    clock.set("2026-12-31 23:59")
+    january, held = datetime(2027, 1, 1, tzinfo=UTC), []
+    provider.answer = lambda _: held.append(spend(workspace, january)["spent_usd"]) or "OK"
+    assert llm.ask("A").cost_usd < held[0]
+    assert spend(workspace, january)["spent_usd"] == 0
