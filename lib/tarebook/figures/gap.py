@@ -24,7 +24,7 @@ def book_figure(closes: pd.DataFrame, title: str) -> Picture:
 
 def gap_figure(dates: np.ndarray, causes: Mapping[str, ArrayLike], title: str) -> Picture:
     """Each cause's dollars so far, and their sum."""
-    figure, axes = new_figure(title, height=3.2)
+    figure, axes = new_figure(title, height=3.6)
     for name, dollars in causes.items():
         axes.plot(dates, dollars, label=name.replace("_", " "), linewidth=1.6)
     total = sum(map(np.asarray, causes.values()))
@@ -34,5 +34,5 @@ def gap_figure(dates: np.ndarray, causes: Mapping[str, ArrayLike], title: str) -
     axes.set(ylabel="Book less expected, dollars", ylim=(min(low, -10), max(high, 10)))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     tick_dates(axes, dates)
-    figure.legend(frameon=False, loc="outside lower center", ncols=len(causes) + 1, columnspacing=1)
+    figure.legend(frameon=False, loc="outside lower center", ncols=3)
     return figure

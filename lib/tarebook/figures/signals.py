@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure
+from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, write_cells
 
 ROW_INCHES = 0.2
 
@@ -15,7 +15,7 @@ def ic_figure(ic: pd.Series, error: pd.Series, title: str) -> Picture:
     figure, axes = new_figure(title, height=_height(ic))
     axes.errorbar(ic, ic.index, xerr=1.96 * error[ic.index], fmt="o", markersize=4)
     axes.axvline(0, **BASELINE)
-    axes.set(xlabel="Mean rank IC with the next month's return, and its 95% interval", ymargin=0.02)
+    axes.set(xlabel="Mean rank IC a month ahead, and its 95% interval", ymargin=0.02)
     return figure
 
 
@@ -32,11 +32,10 @@ def lead_figure(lead: pd.Series, passed: pd.Series, title: str) -> Picture:
 
 def decay_figure(decay: pd.DataFrame, title: str) -> Picture:
     decay = decay.sort_values(decay.columns[0], ascending=False)
-    figure, axes = _heat(decay, float(decay.abs().max(axis=None)), "Mean rank IC", title)
+    reach = float(decay.abs().max(axis=None))
+    figure, axes = _heat(decay, reach, "Mean rank IC", title)
     axes.set_xlabel("Month after the fill")
-    for (row, column), value in np.ndenumerate(decay.to_numpy()):
-        colour = "white" if abs(value) > 0.6 * decay.abs().max(axis=None) else "black"
-        axes.text(column, row, f"{value:+.3f}", ha="center", va="center", size=8, color=colour)
+    write_cells(axes, decay.to_numpy(), reach, "+.3f")
     return figure
 
 

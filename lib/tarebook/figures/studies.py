@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, plain
+from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, plain, write_cells
 
 MAX_LINES = 200
 MAX_TICKS = 12
@@ -53,9 +53,7 @@ def grid_figure(leads: pd.DataFrame, title: str) -> Picture:
         axis.set_label_text(plain(labels.name or ""))
     axes.grid(visible=False)
     if max(leads.shape) <= MAX_TICKS:
-        for (row, column), lead in np.ndenumerate(leads):
-            ink = "white" if abs(lead) > 0.6 * reach else "black"
-            axes.text(column, row, f"{lead:+.1%}", ha="center", va="center", color=ink)
+        write_cells(axes, leads.to_numpy(), reach, "+.1%")
     return figure
 
 

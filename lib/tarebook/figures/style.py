@@ -1,12 +1,12 @@
 """The one style that every figure shares."""
 
 from base64 import b64encode
-from collections.abc import Sized
 from html import escape
 from io import BytesIO
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DayLocator
 from matplotlib.figure import Figure
@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 BASELINE = {"color": "#444444", "linestyle": "--", "linewidth": 1.1}
-WIDTH_INCHES = 8.0
-TITLE_CHARACTERS = 76
+# Narrow for its type size, so that the labels can still be read on a phone.
+WIDTH_INCHES, DPI = 6.4, 115
+TITLE_CHARACTERS = 62
 # With fewer days than this, matplotlib would tick the hours.
 FEW_DAYS = 7
 
@@ -29,12 +30,13 @@ class Picture(Figure):
         return png.getvalue()
 
     def __repr__(self) -> str:
-        return f"<Figure: {self.get_suptitle()}>"
+        return f"<Figure: {self.get_label()}>"
 
 
 def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture, Any]:
     """A titled figure and its axes; `grid` goes to `Figure.subplots`."""
-    figure = Picture(figsize=(WIDTH_INCHES, height), dpi=100, layout="constrained")
+    figure = Picture(figsize=(WIDTH_INCHES, height), dpi=DPI, layout="constrained")
+    figure.set_label(title)
     # Wrapped here, since matplotlib's own wrapping reads dollar signs as a formula.
     title = fill(title, TITLE_CHARACTERS)
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold", parse_math=False)
@@ -47,9 +49,20 @@ def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture
     return figure, axes
 
 
-def tick_dates(axes: Axes, dates: Sized) -> None:
+def tick_dates(axes: Axes, dates: Any) -> None:
     locator = DayLocator() if len(dates) < FEW_DAYS else AutoDateLocator()
-    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    # The offset is the last tick's year, which can lie past the last day.
+    formatter = ConciseDateFormatter(locator, show_offset=False)
+    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
+    axes.set_xlabel(f"{str(dates[0])[:10]} to {str(dates[-1])[:10]}")
+
+
+def write_cells(axes: Axes, values: np.ndarray, reach: float, form: str) -> None:
+    """Print each value on a heat map whose colours run from -`reach` to `reach`."""
+    size = min(9, 75 / values.shape[1])
+    for (row, column), value in np.ndenumerate(values):
+        ink = "white" if abs(value) > 0.6 * reach else "black"
+        axes.text(column, row, format(value, form), ha="center", va="center", color=ink, size=size)
 
 
 def plain(label: str) -> str:
@@ -59,5 +72,5 @@ def plain(label: str) -> str:
 
 def as_html(figure: Picture) -> str:
     png = b64encode(figure._repr_png_()).decode()
-    alt = escape(figure.get_suptitle())
+    alt = escape(str(figure.get_label()))
     return f'<img alt="{alt}" style="max-width:100%" src="data:image/png;base64,{png}">'

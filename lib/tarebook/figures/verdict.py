@@ -17,7 +17,7 @@ def verdict_figure(
     path.set_ylabel("Daily leads, added up")
     path.yaxis.set_major_formatter(PercentFormatter(1))
     if isinstance(lead.index, pd.DatetimeIndex):
-        tick_dates(path, lead)
+        tick_dates(path, lead.index)
     scale.axvline(0, **BASELINE)
     scale.plot(estimate, 0, "o", color=COLOURS[0], markersize=9, label="measured", zorder=3)
     if np.isfinite(pass_mark):
