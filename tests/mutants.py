@@ -11,6 +11,7 @@ import shutil
 import signal
 import sys
 import time
+from importlib.util import cache_from_source
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -106,6 +107,12 @@ def passes(tests, seconds):
     return os.waitpid(child, 0)[1] == 0
 
 
+def rewrite(path, source):
+    path.write_text(source, "utf-8")
+    # Bytecode would outlive an edit made within the same second.
+    Path(cache_from_source(path)).unlink(missing_ok=True)
+
+
 def survivals(part):
     modules, tests = PARTS[part]
     began = time.monotonic()
@@ -115,11 +122,11 @@ def survivals(part):
     for path in (Path(f"lib/tarebook/{module}.py") for module in modules.split()):
         source = path.read_text("utf-8")
         for mutant, change in mutants(source):
-            path.write_text(mutant, "utf-8")
+            rewrite(path, mutant)
             survived.append(passes(tests, seconds))
             if survived[-1]:
                 print(f"  {path}:{change}", flush=True)
-        path.write_text(source, "utf-8")
+        rewrite(path, source)
     print(f"{part}: {survived.count(False)} of {len(survived)} died", flush=True)
     return survived
 
@@ -132,9 +139,7 @@ def main(parts):
             shutil.copytree(repository / name, Path(copy, name), ignore=ignore)
         shutil.copy(repository / "pyproject.toml", copy)
         os.chdir(copy)
-        # Bytecode could outlive an edit made within the same second.
-        os.environ.update(PYTHONPATH=f"{copy}/lib", PYTHONDONTWRITEBYTECODE="1")
-        os.environ["OPENBLAS_NUM_THREADS"], sys.dont_write_bytecode = "1", True
+        os.environ.update(PYTHONPATH=f"{copy}/lib", OPENBLAS_NUM_THREADS="1")
         sys.path[:1] = [f"{copy}/lib", copy]
         sys.modules.pop("tests", None)
         for name in HEAVY.split():

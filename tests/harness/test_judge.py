@@ -262,7 +262,8 @@ def test_a_book_that_ends_with_less_money_never_beats():
     swings = pd.Series(np.random.default_rng(0).permutation([0.10, -0.095] * 4_000), dates)
     verdict = tb.judge(swings, swings * 0)
     assert verdict.p_value <= SIZE and verdict.label == "no evidence"
-    assert "ends with less money" in verdict.paragraph
+    assert "ends with less money" in replace(verdict, p_value=SIZE).paragraph
+    assert "luck alone" in replace(verdict, p_value=2 * SIZE).paragraph
     # Up 5% and down 4.75% has the same t-statistic, and gains 0.0125% each time round.
     assert tb.judge(swings / 2, swings * 0).label == "beats"
 
