@@ -2,6 +2,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.book.sizing import LIMIT_NOT_REACHED, UNDER_ONE_SHARE
+from tarebook.sleeves.decisions import read_decision
 from tests.markets import long, wide
 from tests.rules import scripted, trades
 
@@ -80,3 +81,8 @@ def test_only_an_order_that_rounds_to_nothing_is_reported():
     orders = [tb.Order("A", 1.5), tb.Order("B", 0.5), tb.Order("C", 0)]
     run = scripted(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2), orders, whole_shares=True)
     assert trades(run.unfilled, "symbol", "quantity", "reason") == [("B", 0.5, UNDER_ONE_SHARE)]
+
+
+def test_orders_keep_their_limits_on_the_way_to_a_book_and_back():
+    orders = [tb.Order("A", 5, limit=0.25), tb.Order("B", -2)]
+    assert read_decision(orders, {"A": 0, "B": 1}).named(["A", "B"]) == orders

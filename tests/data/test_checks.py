@@ -203,11 +203,6 @@ def test_a_crash_only_warns():
             {"close": [100, 100], "adj_close": [50, 50.5], "dividend": 0},
             {"close": [100, 100], "adj_close": [50, 52], "dividend": 0},
         ),
-        (
-            "dividends",
-            {"close": 100, "adj_close": [50, 50.5, 50.5, 50.5], "dividend": 0},
-            {"close": 100, "adj_close": [50, 50.5, 51, 51.5], "dividend": 0},
-        ),
         ("no prices", {"close": [1]}, {"close": [np.nan]}),
     ],
 )
@@ -293,10 +288,19 @@ def test_closes_that_never_fall_on_ex_dates_are_not_paid_their_dividends_twice()
 
     with pytest.raises(DataError, match=r"counted twice\. Declare prices="):
         tb.backtest("equal_weight", load(walk))
-    assert earned(load(walk, prices="total_return")) == pytest.approx(walk[1:] / walk[:-1])
+    assert earned(load(walk, prices="total_return")) == pytest.approx(walk[2:] / walk[1:-1])
     assert kinds(load(walk, prices="as_traded"), "warning") == ["counted twice"]
     for honest in (walk * 0.97 ** paid.cumsum(), np.ones(500)):
         assert "counted twice" not in [finding.kind for finding in load(honest).findings]
+
+
+def test_dividends_that_only_adj_close_has_are_not_dropped():
+    assert not tb.load(wide(close=100, adj_close=[50, 50.5, 50.5, 50.5], dividend=0)).findings
+    table = wide(close=100, adj_close=[50, 50.5, 51, 51.5], dividend=0)
+    with pytest.raises(DataError, match="gains 3% more than a holder"):
+        earned(tb.load(table))
+    assert earned(tb.load(table, prices="total_return")) == pytest.approx([51 / 50.5, 51.5 / 51])
+    assert kinds(tb.load(table, prices="as_traded"), "warning") == ["dividends"]
 
 
 def test_a_few_dividends_on_which_vendors_differ_stop_nothing():

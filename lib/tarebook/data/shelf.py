@@ -14,7 +14,7 @@ from tarebook.data import snapshots
 from tarebook.data.snapshots import History
 from tarebook.errors import DataError
 from tarebook.workspace.files import replacing
-from tarebook.workspace.folders import FOLDERS
+from tarebook.workspace.folders import FOLDERS, PRIVATE
 
 # Uncited snapshots that a pull spares, since a run that is still open may be about to cite one.
 KEPT_UNCITED = 10
@@ -69,7 +69,7 @@ def note_use(name: str) -> None:
     """Workspaces may share a TAREBOOK_HOME, so each signs for what it may go on to cite."""
     root = snapshots.owner().root
     path = snapshots.path_of(name).with_suffix(".users")
-    if snapshots.folder().parent != root / ".tarebook" and root not in _users(path):
+    if snapshots.folder().parent != root / PRIVATE and root not in _users(path):
         # Nothing can be pruned from a folder that cannot be written.
         with suppress(OSError), path.open("a", encoding="utf-8") as file:
             print(root, file=file)

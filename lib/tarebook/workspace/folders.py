@@ -7,6 +7,7 @@ from pathlib import Path
 from tarebook.errors import TarebookError
 
 FOLDERS = ("research", "notebooks", "reports")
+PRIVATE = ".tarebook"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Workspace:
     @property
     def home(self) -> Path:
         """Private state: books, the data cache, the trial ledger and LLM usage."""
-        return Path(os.environ.get("TAREBOOK_HOME") or self.root / ".tarebook").expanduser()
+        return Path(os.environ.get("TAREBOOK_HOME") or self.root / PRIVATE).expanduser()
 
 
 def find_workspace(start: Path | None = None) -> Workspace | None:

@@ -51,7 +51,7 @@ def _check_usual_fall(history: History, share: np.ndarray, fall: np.ndarray) -> 
         return
     if (share - fall).mean() > STANDARD_ERRORS * fall.std() / np.sqrt(len(fall)):
         text = f"the close does not fall on ex-dates, so dividends may be counted twice. {DECLARE}"
-        history.flag("warning" if history.basis_declared else "fault", "counted twice", text)
+        history.doubt_basis("counted twice", text)
 
 
 def _check_against_close(

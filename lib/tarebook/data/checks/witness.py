@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tarebook.data.basis import AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN
 from tarebook.data.checks.bars import CONTRADICTION
 from tarebook.data.checks.moves import rescale, round_ratio, scale_before
 from tarebook.data.history import BAR, CENT, Fix, History, size
@@ -30,11 +31,15 @@ def check(history: History) -> None:
     if history.traded_column == "close":
         text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
         history.flag("warning", "adj_close", text, [row for row in rows if row not in mended])
-        gap[rows] = 1.0
-        drift = 1 / np.nanprod(gap)
+        # The larger gaps have each been mended, flagged or accepted.
+        drift = 1 / gap[size(gap) <= DISAGREEMENT].prod()
         if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
-            text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
-            history.flag("warning", "dividends", text)
+            text = (
+                f"adj_close gains {drift - 1:.0%} more than a holder, so dividends are missing. "
+                f'Declare prices="{TOTAL_RETURN}" to trade on adj_close or, if it is the wrong '
+                f'one, "{AS_TRADED}" or "{SPLIT_ADJUSTED}".'
+            )
+            history.doubt_basis("dividends", text)
 
 
 def _mend(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndarray) -> list[int]:
