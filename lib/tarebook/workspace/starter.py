@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from tarebook.workspace.folders import Workspace
+from tarebook.workspace.folders import PRIVATE, Workspace
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries copies; a clone has the originals.
@@ -22,10 +22,14 @@ def init_workspace(root: Path) -> Workspace:
             copy_function=_copy_if_absent,
             dirs_exist_ok=True,
         )
-    if not (workspace.root / ".gitignore").exists():
-        (workspace.root / ".gitignore").write_text(
-            ".tarebook/\n.ipynb_checkpoints/\n__pycache__/\n"
-        )
+    # The private folder hides itself, since a repository may have a .gitignore of its own.
+    for folder, patterns in (
+        ("", f"{PRIVATE}/\n.ipynb_checkpoints/\n__pycache__/\n"),
+        (PRIVATE, "*\n"),
+    ):
+        if not (ignore := workspace.root / folder / ".gitignore").exists():
+            ignore.parent.mkdir(exist_ok=True)
+            ignore.write_text(patterns)
     return workspace
 
 
