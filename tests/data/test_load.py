@@ -107,7 +107,9 @@ def test_a_folder_is_a_file_a_symbol_and_each_has_its_own_basis(tmp_path):
         ("HistoricalData_AAPL.csv", None, "AAPL"),
         ("aapl_us_d.csv", ["AAPL"], "AAPL"),
         ("SPY ETF Price History.csv", ["SPY"], "SPY"),
-        ("my_AAPL.csv", ["my_AAPL"], "my_AAPL"),
+        ("my_AAPL.csv", None, "AAPL"),
+        ("aapl_daily.csv", None, "aapl"),
+        ("fund_a.csv", None, "fund_a"),
     ],
 )
 def test_a_file_names_its_one_symbol(tmp_path, name, wanted, symbol):

@@ -238,3 +238,14 @@ def test_a_run_that_cannot_be_counted_gives_no_result(workspace, market):
         link.execute("CREATE TABLE other (x)")
     with pytest.raises(TarebookError, match="not a tarebook trial ledger"):
         tb.backtest(momentum, market)
+
+
+def test_naming_a_folders_symbols_does_not_drop_its_trials(workspace):
+    Path("prices").mkdir()
+    names = ["aapl_daily", "ko_us_d", "brk.b 2021"]
+    for name, (_, closes) in zip(names, random_walks(300, 3).items(), strict=True):
+        closes.rename("close").to_csv(f"prices/{name}.csv")
+    tb.sweep("momentum", tb.load("prices"), {"top": [1, 2]})
+    for symbols in (["AAPL", "KO"], ["BRK-B"]):
+        run = tb.backtest("trend", tb.load("prices", symbols=symbols))
+        assert tb.judge(run).other_trials == 2

@@ -1,4 +1,5 @@
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tarebook.data.studies import study
 from tarebook.errors import TarebookError
 from tarebook.harness import freeze as freezing
 from tarebook.report import studies as show
+from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
 from tests.markets import random_walks
 
@@ -213,3 +215,11 @@ def test_the_commands_publish_a_study_and_list_its_trials(write, workspace, tare
     lines = tarebook("trials", "--last", 2).stdout.splitlines()
     assert "lookback=60, skip=0, top=3" in lines[1]
     assert lines[-1] == "14 trials in this workspace; these are the last 2."
+
+
+def test_a_spec_is_not_studied_away_from_its_own_trials(workspace):
+    desk = init_workspace(workspace.root / "desk")
+    with chdir(desk.root):
+        tb.backtest("momentum", tb.load("sample", end="1992"))
+    with pytest.raises(tb.TarebookError, match="whose trials would not be counted"):
+        tb.study(desk.research / "specs/momentum.toml")

@@ -17,8 +17,10 @@ BLOCK_TRIALS = 500
 # In this order, symbols are compared once a ground and not once a trial.
 _BY_GROUND = "grounds CROSS JOIN trials ON ground = grounds.key"
 _NOW = "DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
-_SHARES_A_SYMBOL = """EXISTS (SELECT 1 FROM json_each(symbols)
-    WHERE value IN (SELECT value FROM json_each(:symbols))) AND simulated = :simulated"""
+# As in loading, brk.b is BRK-B.
+_SPELLED = "upper(replace(value, '.', '-'))"
+_SHARES_A_SYMBOL = f"""EXISTS (SELECT 1 FROM json_each(symbols)
+    WHERE {_SPELLED} IN (SELECT {_SPELLED} FROM json_each(:symbols))) AND simulated = :simulated"""
 
 
 @migrations()
