@@ -20,7 +20,7 @@ data: $(VENV)/.core ## Pull and snapshot the prices that the specs need
 	$(TAREBOOK) data pull
 
 study: $(VENV)/.core ## Study SPEC=name out of sample (DATA=path for your own prices)
-	$(TAREBOOK) study $(SPEC) $(if $(DATA),--data "$(DATA)")
+	$(TAREBOOK) study $(or $(SPEC),momentum) $(if $(DATA),--data "$(DATA)")
 
 shadow: $(VENV)/.all ## Run today's cycle for each enrolled spec
 	$(TAREBOOK) shadow $(SPEC)

@@ -4,6 +4,10 @@
 class TarebookError(ValueError):
     """Says what happened, where, and how to fix it."""
 
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of the library's own frames."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class DataError(TarebookError):
     """Data that cannot be read, or must not be traded on."""

@@ -6,7 +6,7 @@ import pytest
 import tarebook as tb
 from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.book.ledger import DEFAULT_SEED
-from tarebook.book.orders import DUST
+from tarebook.book.orders import DUST, Orders, affordable
 from tarebook.book.sizing import CASH_SHORT, DEFAULT_VOLUME_CAP, NO_PRICE, VOLUME_CAP
 from tarebook.errors import TarebookError
 from tarebook.harness.tape import VOLUME_WINDOW
@@ -215,3 +215,12 @@ def test_a_split_on_the_last_of_several_quiet_days_changes_the_book():
 def test_one_impossible_cost_in_a_table_is_named(bps):
     with pytest.raises(TarebookError, match="The cost of B"):
         scripted(wide(A=[1, 1], B=[1, 1]), cost_bps={"A": 1, "B": bps})
+
+
+def test_buys_that_overdraw_by_a_rounding_error_of_a_large_book_are_not_cut():
+    nav = 1e9
+    orders = Orders(np.array([0]), np.array([nav]), np.ones(1), np.zeros(1))
+    assert affordable(orders, nav * (1 - DUST / 2), nav) is None
+    assert affordable(orders, nav * (1 - 2 * DUST), nav) < nav
+    # Nor does what rounding leaves of the cash buy a crumb.
+    assert affordable(orders._replace(quantity=np.ones(1)), nav * DUST / 2, nav) == 0

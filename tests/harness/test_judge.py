@@ -21,7 +21,7 @@ from tarebook.harness.statistics import confidence_set
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled
 from tarebook.harness.statistics.sharpe import Sharpe
 from tarebook.harness.statistics.stepm import stepm_p_values
-from tarebook.harness.verdict import MIN_DAYS, POWER, SIZE
+from tarebook.harness.verdict import MIN_DAYS, POWER, SIZE, WEEKS_PER_YEAR
 from tarebook.market.market import Finding
 from tests.markets import random_walks, trading_days
 
@@ -441,7 +441,8 @@ def test_the_paragraph_and_details_give_the_figures():
         "5.0% a year, and could well miss a smaller one."
     )
     assert replace(verdict, active_interval=(-0.03, -0.01)).paragraph.endswith("be bad luck.")
-    assert replace(verdict, p_value=SIZE).paragraph.endswith("5% or less.")
+    for low, ending in ((1e-9, "5% or less."), (0, "interval includes zero.")):
+        assert replace(verdict, p_value=SIZE, active_interval=(low, 1)).paragraph.endswith(ending)
     assert "cannot count" in replace(verdict, p_value=SIZE, contaminated=True).paragraph
     assert verdict.details.iloc[[0, 2, 7]].tolist() == ["0.900", "1 of 1", "n/a"]
     assert verdict.notes == ["It counts only the returns given here, not whatever else was tried."]
@@ -468,3 +469,34 @@ def test_the_sharpe_gap_interval_is_the_middle_of_its_draws():
     gaps = [np.subtract(*(x.mean(axis=0) / x.std(axis=0))) * 252**0.5 for x in drawn]
     interval = tb.judge(returns, benchmark).sharpe_gap_interval
     assert interval == pytest.approx(np.percentile(gaps, [2.5, 97.5]))
+
+
+def test_the_interval_leaves_the_same_share_of_draws_on_each_side():
+    verdict = tb.judge(*world([1], days=300), draws=MAX_DRAWS)
+    own, _ = resample_own(leads([1], days=300), MAX_DRAWS)
+    drawn = verdict.active_return - own.null_t[:, 0] * NOISE / 300**0.5 * 252
+    low, high = verdict.active_interval
+    assert [(drawn < low).mean(), (drawn > high).mean()] == pytest.approx([SIZE / 2] * 2, abs=1e-3)
+
+
+def test_two_trials_are_enough_to_deflate():
+    verdict = tb.judge(*world([2, 0]))
+    # By hand: the t-statistics vary by 2, and the luckier of two is 0.52 of a deviation up.
+    assert verdict.dsr == pytest.approx(stats.norm.cdf(2 - 0.5198 * 2**0.5), abs=5e-3)
+
+
+def test_a_tie_is_not_ahead_and_gets_no_note():
+    _, benchmark = world([0])
+    verdict = tb.judge(benchmark.rename("same"), benchmark)
+    assert not verdict.ends_ahead and "compounds to less" not in str(verdict)
+
+
+def test_rows_are_called_days_only_if_they_are_closer_than_weeks():
+    verdict = tb.judge(*world([0]))
+    for rows_a_year, unit in ((WEEKS_PER_YEAR, "periods"), (WEEKS_PER_YEAR + 1, "days")):
+        assert f"1,000 {unit}" in replace(verdict, days_per_year=rows_a_year).paragraph
+
+
+def test_jupyter_folds_the_statistics_into_a_table_with_no_heading_row():
+    html = tb.judge(*world([0]))._repr_html_()
+    assert "<summary>The statistics</summary><table" in html and "<thead>" not in html

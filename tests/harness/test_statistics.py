@@ -4,7 +4,6 @@ from math import inf, sqrt
 import numpy as np
 import pytest
 from scipy import signal, stats
-from scipy.signal import lfilter
 
 from tarebook.harness.statistics import bootstrap, overfitting
 from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled, draw_days, resample
@@ -91,6 +90,7 @@ def test_blocks_grow_with_persistence_but_leave_at_least_four():
     assert bootstrap.block_length(signal.lfilter([1], [1, -0.5], noise(8_000))) == 24
     assert bootstrap.block_length(signal.lfilter([1], [1, 0.9], noise(8_000))) == 20
     assert bootstrap.block_length(np.arange(100.0)) == 25
+    assert bootstrap.block_length(np.arange(3.0)) == 1
 
 
 def test_each_draw_is_scaled_by_its_own_standard_deviation(monkeypatch):
@@ -226,7 +226,11 @@ def test_bets_merge_at_the_stated_correlation(excess, count):
 
 def test_the_draws_have_the_true_spread_of_a_persistent_mean():
     rho, days = 0.5, 20_000
-    lead = lfilter([1], [1, -rho], np.random.default_rng(0).normal(size=days))
+    lead = signal.lfilter([1], [1, -rho], np.random.default_rng(0).normal(size=days))
     # Blocks this short would show 1.67 of the variance, where the truth is (1 + rho) / (1 - rho).
     null_t = bootstrap.resample(lead[:, None], bootstrap.draw_days(days, 2, 1_000, 0)).null_t
     assert null_t.var() == pytest.approx(3, rel=0.1)
+
+
+def test_the_widening_is_finite_for_a_lead_that_never_changes_course():
+    assert np.isfinite(draw_days(100, 5, 1, 0).carry_over(np.ones(1))).all()

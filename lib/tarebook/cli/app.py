@@ -25,9 +25,21 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 OfflineOption = Annotated[bool, typer.Option("--offline", help="Use no network.")]
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from tarebook.workspace.version import described
+
+        typer.echo(described())
+        raise typer.Exit
+
+
 @app.callback()
-def _group() -> None:
-    """Keeps commands as subcommands, however many there are."""
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:

@@ -52,7 +52,7 @@ def status(book: BookOption = None, as_json: JsonOption = False) -> None:
 
 @app.command()
 def replay(
-    date: Annotated[str | None, typer.Argument(help="By default, every day.")] = None,
+    date: Annotated[str | None, typer.Argument(help="YYYY-MM-DD. By default, every day.")] = None,
     book: BookOption = None,
     decide: Annotated[
         bool, typer.Option("--decide", help="Also recompute the targets from the kept data.")

@@ -22,7 +22,7 @@ def shadow(
         bool | None, typer.Option(help="Publish the daily report. Off for --on with --book.")
     ] = None,
     restart: Annotated[
-        bool, typer.Option("--restart", help="Put the forward book aside, and start a new one.")
+        bool, typer.Option("--restart", help="Put the book aside, and start a new one.")
     ] = False,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
@@ -33,11 +33,12 @@ def shadow(
     from tarebook.shadow.failures import is_recorded, notify
     from tarebook.shadow.rehearsal import rehearse
     from tarebook.shadow.status import read_status
+    from tarebook.workspace.frozen import require_frozen
 
     if on is None and (data is not None or through is not None):
         raise TarebookError("--data and --through belong to a rehearsal. Add --on YYYY-MM-DD.")
-    if restart and (spec is None or on is not None):
-        raise TarebookError("--restart is for one forward book. Name its spec, and drop --on.")
+    if restart and spec is None:
+        raise TarebookError("--restart is for one book. Name its spec.")
     if book is None and find_workspace() is None:
         raise TarebookError("Outside a workspace, name the book's file with --book FILE.")
     names = [spec] if spec else forward.enrolled(require_workspace())
@@ -56,7 +57,9 @@ def shadow(
             plan = load_plan(name)
             path = book or store.book_path(require_workspace(), plan.file.name, kind)
             if restart:
-                print(f"The old book is kept as {forward.retire(plan, path)}.", file=sys.stderr)
+                if on is None:
+                    require_frozen(plan)
+                print(f"The old book is kept as {store.retire(path, kind)}.", file=sys.stderr)
             if on is None:
                 outcome = forward.run_today(plan, path, offline=offline)
             else:

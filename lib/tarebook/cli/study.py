@@ -5,14 +5,12 @@ from typing import Annotated
 
 import typer
 
-from tarebook.cli.app import DataOption, JsonOption, OfflineOption, app, show
-
-EXAMPLE_SPEC = "momentum"
+from tarebook.cli.app import DataOption, JsonOption, OfflineOption, SpecArgument, app, show
 
 
 @app.command()
 def study(
-    spec: Annotated[str, typer.Argument(help="A spec's path or name.")] = EXAMPLE_SPEC,
+    spec: SpecArgument,
     data: DataOption = None,
     factors: Annotated[Path | None, typer.Option(help="A file of Fama-French returns.")] = None,
     cash_rate: Annotated[Path | None, typer.Option(help="A file of rates for cash.")] = None,

@@ -112,9 +112,12 @@ class History:
             text = text.replace("{days}", listed(dates))
             self.flags.append(Flag(severity, kind, text, dates[0], dates[-1]))
 
-    def doubt_basis(self, kind: str, text: str) -> None:
+    def doubt_basis(self, kind: str, text: str, advice: str) -> None:
         """Record what stops a run until the user has said what the prices are."""
-        self.flag("warning" if self.basis_declared else "fault", kind, text)
+        if self.basis_declared:
+            self.flag("warning", kind, text)
+        else:
+            self.flag("fault", kind, f"{text} {advice}")
 
     def fault(self, kind: str, text: str, first: int, last: int, fix: Fix) -> None:
         """Record what stops a run, with the line that corrects it and the one that accepts it."""

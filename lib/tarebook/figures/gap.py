@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from tarebook.figures.growth import growth_figure
+from tarebook.figures.growth import growth_figure, name_lines
 from tarebook.figures.style import BASELINE, Picture, new_figure, tick_dates
 
 
@@ -18,7 +18,7 @@ def book_figure(closes: pd.DataFrame, title: str) -> Picture:
     top, bottom = figure.axes
     for axes in (top, bottom):
         axes.lines[0].set(linewidth=3 * axes.lines[1].get_linewidth(), alpha=0.6)
-    top.legend(frameon=False)
+    name_lines(top)
     return figure
 
 
@@ -32,6 +32,7 @@ def gap_figure(dates: np.ndarray, causes: Mapping[str, ArrayLike], title: str) -
     # Rounding error must not fill the panel.
     low, high = axes.get_ylim()
     axes.set(ylabel="Book less expected, dollars", ylim=(min(low, -10), max(high, 10)))
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     tick_dates(axes, dates)
     figure.legend(frameon=False, loc="outside lower center", ncols=3)

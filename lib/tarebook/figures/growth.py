@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
@@ -38,8 +39,13 @@ def growth_figure(
         )
         top.yaxis.set_minor_formatter(NullFormatter())
     top.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    top.legend(frameon=False, loc="best" if len(dates) < 500 else "upper left")
+    name_lines(top)
     bottom.set_ylabel("Drawdown")
     bottom.yaxis.set_major_formatter(PercentFormatter(1))
     tick_dates(bottom, dates)
     return figure
+
+
+def name_lines(axes: Axes) -> None:
+    """Above the panel, where no line can run through the names."""
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)

@@ -52,6 +52,8 @@ def prepare(
     rule: Rule, market: Market, params: Mapping[str, Any], keywords: Mapping[str, Any]
 ) -> tuple[list[Sleeve], Tape]:
     """What `simulate` needs, from what a user passed."""
+    if isinstance(rule, Market):
+        raise TarebookError("The rule comes first, and then the market.")
     if not isinstance(market, Market):
         raise TarebookError(f"market is a {type(market).__name__}. Pass it through tb.load first.")
     if not isinstance(params, Mapping):

@@ -11,7 +11,6 @@ import pandas as pd
 from tarebook.book.sizing import CASH_SHORT
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
-from tarebook.market.market import Market
 from tarebook.words import counted, labelled, listed, with_notes
 
 if TYPE_CHECKING:
@@ -31,7 +30,6 @@ MEASURES = {
     "benchmark_total_return": ("Equal weight's total return", "{:,.1%}"),
     "benchmark_growth": ("Equal weight's growth a year", "{:.2%}"),
 }
-WARNINGS_SHOWN = 5
 # MathJax would otherwise read the text between two dollar signs as a formula.
 NO_MATH = "tex2jax_ignore mathjax_ignore"
 
@@ -53,19 +51,9 @@ def heading(run: "Run") -> str:
     return f"{run.name}, {dates[1]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {every}, {cost} a side"
 
 
-def data_notes(market: Market) -> list[str]:
-    warnings = [finding for finding in market.findings if finding.severity == "warning"]
-    lines = [f"Data: {market!r}."]
-    lines += [finding.message for finding in market.findings if finding.severity != "warning"]
-    lines += [finding.message for finding in warnings[:WARNINGS_SHOWN]]
-    if len(warnings) > WARNINGS_SHOWN:
-        lines.append(f"{len(warnings) - WARNINGS_SHOWN:,} more warnings are in market.findings.")
-    return lines
-
-
 def notes(run: "Run") -> list[str]:
     market = run.market
-    lines = data_notes(market)
+    lines = market.notes
     lines.append(f"Cash earns {'nothing' if market.cash_rate is None else 'the given rate'}.")
     if run.fills.empty:
         lines.append("The rule never traded.")

@@ -14,7 +14,7 @@ from tarebook.errors import RuleError
 from tarebook.harness import metrics
 from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.counting import Outcome, outcome_of, shown
-from tarebook.harness.display import card, data_notes
+from tarebook.harness.display import card
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
@@ -87,7 +87,7 @@ class Sweep:
     @property
     def notes(self) -> list[str]:
         luck = "The best of many variants may be ahead by luck alone. tb.judge allows for that."
-        return [*data_notes(self.market), luck]
+        return [*self.market.notes, luck]
 
     def run(self, label: str) -> Run:
         """One variant in full, with its fills. It is run again, as a sweep keeps only returns."""

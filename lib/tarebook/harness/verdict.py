@@ -110,6 +110,8 @@ class Verdict:
             f"With {counted(self.trials, 'trial')} counted, luck alone would do as "
             f"well {self.p_value:.1%} of the time; the pass mark is {SIZE:.0%} or less."
         )
+        if self.label == BEATS and self.active_interval[0] <= 0:
+            return f"{found} {luck} It passes narrowly: the two-sided interval includes zero."
         if self.label == BEATS:
             return f"{found} {luck}"
         if self.p_value <= SIZE and not self.ends_ahead:

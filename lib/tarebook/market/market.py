@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,11 @@ import pandas as pd
 from tarebook.calendar import Calendar, DateLike, as_day
 from tarebook.errors import DataError
 from tarebook.market.actions import NO_ACTIONS, Actions, carry_forward, compound
-from tarebook.words import counted, listed
+from tarebook.words import counted, listed, with_notes
 
 PRICE_FIELDS = ("open", "high", "low", "close", "nav")
 FIELDS = (*PRICE_FIELDS, "volume")
+WARNINGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,23 @@ class Market:
             f"{label}{self.source}{snapshot}: {counted(self._symbols_priced, 'symbol')}, "
             f"{len(self.dates):,} days from {self.dates[0]} to {self.dates[-1]}"
         )
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        """In Jupyter, what the checks found shows as soon as the prices are loaded."""
+        printer.text(with_notes(repr(self), notes=self.notes[1:]))
+
+    @property
+    def notes(self) -> list[str]:
+        """The data's name, and all that was found in it but the later warnings."""
+        warnings = [finding for finding in self.findings if finding.severity == "warning"]
+        lines = [f"Data: {self!r}."]
+        lines += [finding.message for finding in self.findings if finding.severity != "warning"]
+        lines += [finding.message for finding in warnings[:WARNINGS_SHOWN]]
+        if len(warnings) > WARNINGS_SHOWN:
+            lines.append(
+                f"{len(warnings) - WARNINGS_SHOWN:,} more warnings are in market.findings."
+            )
+        return lines
 
     @property
     def close(self) -> np.ndarray:

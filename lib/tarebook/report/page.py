@@ -7,7 +7,7 @@ from html import escape
 import pandas as pd
 from IPython.display import display
 
-from tarebook.harness.display import NO_MATH, data_notes
+from tarebook.harness.display import NO_MATH
 from tarebook.market.market import Market
 
 ANSWER_KEY = "tarebook_answer"
@@ -56,7 +56,7 @@ def table(frame: pd.DataFrame) -> None:
 
 def about(market: Market) -> None:
     """Name the data, and list what the checks found in it."""
-    bullets(data_notes(market))
+    bullets(market.notes)
 
 
 def as_markdown(text: str) -> str:

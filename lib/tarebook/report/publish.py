@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from html import unescape
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,7 +18,7 @@ from tarebook.report.runner import declared_parameters, execute, find_notebook
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode
-from tarebook.workspace.version import source_hash
+from tarebook.workspace.version import described
 
 INDEX = "index.html"
 # Longer parameters are facts handed to the notebook, which the page itself shows.
@@ -49,6 +48,7 @@ def publish(
     exporter = HTMLExporter(template_name="basic", exclude_anchor_links=True, **_PROSE_ONLY)
     page = _TEMPLATES.get_template("report.html").render(
         title=title[1] if title else path.stem,
+        name=name,
         answer=answers[0] if answers else "",
         body=exporter.from_notebook_node(executed)[0],
         origin=origin,
@@ -75,7 +75,7 @@ def write_index(workspace: Workspace) -> Path:
             {
                 "name": path.stem,
                 "link": quote(path.stem),
-                "title": unescape(title[1]) if title else path.stem,
+                "title": unescape(title[1]).removesuffix(f" | {path.stem}") if title else path.stem,
                 "answer": unescape(answer[1]) if answer else "",
                 "markdown": path.with_suffix(".md").exists(),
             }
@@ -101,8 +101,7 @@ def _origin(source: Path, parameters: Mapping[str, Any]) -> str:
         text = json.dumps(value, default=str) if isinstance(value, str) else repr(value)
         shown[key] = text if len(text) <= MAX_PARAMETER_CHARACTERS else "(shown above)"
     listed = ", ".join(f"{key} = {text}" for key, text in shown.items()) or "none"
-    code = f"tarebook {version('tarebook')}, code {source_hash()}"
-    return f"Made from {source.name} by {code}. Parameters: {listed}."
+    return f"Made from {source.name} by {described()}. Parameters: {listed}."
 
 
 def _write_markdown(executed: NotebookNode, path: Path, origin: str) -> None:

@@ -9,7 +9,7 @@ from IPython.display import display
 from tarebook.figures import studies as figures
 from tarebook.figures.growth import growth_figure
 from tarebook.harness import robustness
-from tarebook.harness.display import break_even, data_notes, formatted, heading
+from tarebook.harness.display import break_even, formatted, heading
 from tarebook.harness.study import Study
 from tarebook.harness.sweep import FORMATS
 from tarebook.report import page
@@ -54,7 +54,7 @@ def as_written(study: Study) -> None:
     title = _title(study, f"{study.name} against equal weight")
     display(growth_figure(run.nav.index.to_numpy(), navs, run.benchmark, title))
     page.table(formatted(run.summary))
-    page.bullets([*run.notes[len(data_notes(run.market)) :], break_even(run)])
+    page.bullets([*run.notes[len(run.market.notes) :], break_even(run)])
     if study.baselines:
         navs = {"strategy": run.nav, "equal weight": run.benchmark} | study.baselines
         measures = {name: run.performance_of(nav.to_numpy()) for name, nav in navs.items()}
@@ -106,7 +106,8 @@ def parameters(study: Study) -> None:
     page.say(
         f"{(leads > 0).sum():,} of the grid's {len(leads):,} variants were ahead. Of the "
         f"{len(near)} within one step of the spec, {(near > 0).sum()} were: "
-        f"their leads run from {near.min():+.2%} to {near.max():+.2%} a year."
+        f"their leads run from {near.min():+.2%} to {near.max():+.2%} a year. All start on "
+        f"{runs.returns.index[0]:%Y-%m-%d}, once the slowest can decide."
     )
     across, *down = runs.table.columns[: len(runs.grid.values)]
     rows = runs.table[down[0]].astype(str) if down else pd.Series("", leads.index, name="")

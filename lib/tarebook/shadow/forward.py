@@ -1,20 +1,20 @@
 """Today's cycle for a frozen spec."""
 
 import sys
-from itertools import count
 from pathlib import Path
 
 import pandas as pd
 
 from tarebook.calendar import OWN_DATES, get_calendar
 from tarebook.data import clock
+from tarebook.data.sources import YAHOO
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
 from tarebook.shadow import hours
 from tarebook.shadow.failures import recording_failure
 from tarebook.shadow.live import open_live
 from tarebook.shadow.runner import Runner
-from tarebook.shadow.store import FORWARD, book_path, is_blank, name_and_kind, read_book
+from tarebook.shadow.store import FORWARD, book_path
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import require_frozen
 from tarebook.workspace.spec import read_spec
@@ -47,29 +47,17 @@ def run_today(plan: Plan, book: Path, *, offline: bool = False) -> str:
         return RAN if runner.run(open_live(plan, day), day) else ALREADY_RUN
 
 
-def retire(plan: Plan, book: Path) -> Path:
-    """Move a forward book, whole, into earlier/ beside it. The next cycle seeds a new one."""
-    require_frozen(plan)
-    if not book.is_file() or is_blank(book):
-        raise TarebookError(f"There is no book at {book} to restart.")
-    with read_book(book) as db:
-        if name_and_kind(db)[1] != FORWARD:
-            raise TarebookError(f"{book} is not a forward book. It was left untouched.")
-    folder = book.parent / "earlier"
-    folder.mkdir(exist_ok=True)
-    names = (folder / f"{book.stem}-{number}{book.suffix}" for number in count(1))
-    return book.rename(next(path for path in names if not path.exists()))
-
-
 def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:
     """The time of the next cycle, and words that say so and offer a rehearsal."""
     code, name, now = plan.file.spec.calendar, plan.file.name, clock.now()
     calendar = get_calendar(code)
     due, last = hours.next_due(calendar, now), calendar.last_closed_day(now)
+    # The spec's own data may have ended long before these days.
+    data = "" if plan.file.spec.data == YAHOO else f" --data {YAHOO}"
     return due, (
         f"{name}: nothing was traded. The next cycle is due on {due:%A %Y-%m-%d at %H:%M} "
         f"{calendar.zone}.\n"
-        f"To rehearse on past days: tarebook shadow {name} --on {last - 90} --through {last}"
+        f"To rehearse on past days: tarebook shadow {name}{data} --on {last - 90} --through {last}"
     )
 
 

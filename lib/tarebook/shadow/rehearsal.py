@@ -53,7 +53,7 @@ def rehearse(
         if passed := [day for day in days if day < state.day and day not in done]:
             raise TarebookError(
                 f"{book} has run to {state.day} without {passed[0]}, and a day that has passed "
-                "gets no trades afterwards. Start later, or give a new file with --book."
+                "gets no trades afterwards. Start later, or start a new book with --restart."
             )
         days = [day for day in days if day > state.day]
     if days:

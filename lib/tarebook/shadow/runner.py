@@ -103,7 +103,7 @@ class Runner:
             self._audited = True
         seeded = db.execute("SELECT code, seed FROM seed").fetchone()
         if seeded and seeded[0] != self.origin.code:
-            anew = "--restart" if self.kind == store.FORWARD else "that file moved away"
+            anew = "that file moved away" if self.kind == store.PAPER else "--restart"
             # A forward book records the refusal. A rehearsal's file is likelier a slip of --book.
             mistake = WrongBook if self.kind == store.REHEARSAL else TarebookError
             raise mistake(

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import count
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,19 @@ def list_books(workspace: Workspace, kinds: Iterable[str] = KINDS) -> list[Path]
     folders = (book_path(workspace, "any", kind).parent for kind in kinds)
     paths = [path for folder in folders for path in sorted(folder.glob("*.sqlite"))]
     return [path for path in paths if not is_blank(path)]
+
+
+def retire(book: Path, kind: str) -> Path:
+    """Move a book, whole, into earlier/ beside it. The next run seeds a new one."""
+    if not book.is_file() or is_blank(book):
+        raise TarebookError(f"There is no book at {book} to restart.")
+    with read_book(book) as db:
+        if name_and_kind(db)[1] != kind:
+            raise TarebookError(f"{book} is not a {kind} book. It was left untouched.")
+    folder = book.parent / "earlier"
+    folder.mkdir(exist_ok=True)
+    names = (folder / f"{book.stem}-{number}{book.suffix}" for number in count(1))
+    return book.rename(next(path for path in names if not path.exists()))
 
 
 def is_blank(path: Path) -> bool:
@@ -185,11 +199,11 @@ def broken_links(db: Database, first: float = -inf) -> Iterator[str]:
         if _seal([name, kind, previous], run, rows) != sealed:
             yield f"{run['date']}: run {run['id']} was edited, or rows in or before it deleted."
         previous = sealed
-        counts = {table: count + len(rows[table]) for table, count in counts.items()}
+        counts = {table: rows_seen + len(rows[table]) for table, rows_seen in counts.items()}
     if previous != head:
         yield "The last run is not the one that the book ends with: rows were deleted or added."
-    for table, count in counts.items() if first == -inf else ():
-        if extra := db[table].count - count:
+    for table, rows_seen in counts.items() if first == -inf else ():
+        if extra := db[table].count - rows_seen:
             yield f"{table} has {extra:,} rows that belong to no recorded run."
 
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ class Strategy:
             answer = asker.sleeve.rule(view, **params)
         except Exception as cause:
             kind = "" if isinstance(cause, RuleError) else f"{type(cause).__name__}: "
-            raise self._error(asker, row, f"failed: {kind}{cause}") from cause
+            raise self._error(asker, row, f"failed: {kind}{cause}{_place(cause)}") from cause
         if type(answer) is Flagged:
             self.remarks += [(row, remark) for remark in answer.remarks]
         try:
@@ -144,3 +145,12 @@ class Strategy:
 
     def _error(self, asker: _Asker, row: int, what: str) -> RuleError:
         return RuleError(f"On {self.market.dates[row]} the rule {asker.sleeve.name} {what}.")
+
+
+def _place(error: Exception) -> str:
+    """The last line that ran in the rule's own file, unless that is one of ours."""
+    frames = list(walk_tb(error.__traceback__))[1:]
+    if not frames or str(frames[0][0].f_globals.get("__name__")).startswith("tarebook."):
+        return ""
+    frame, line = [x for x in frames if x[0].f_globals is frames[0][0].f_globals][-1]
+    return f" (in {frame.f_code.co_name}, line {line})"

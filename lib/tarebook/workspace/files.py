@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from uuid import uuid4
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
 
 from tarebook.errors import TarebookError
 
@@ -56,13 +57,21 @@ def validated(content: Any, model: type[Model], where: str) -> Model:
             key = ".".join(
                 str(part + 1 if isinstance(part, int) else part) for part in fault["loc"]
             )
-            unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-            why = "unknown key; check its spelling and table" if unknown else fault["msg"]
-            why = why.removeprefix("Value error, ")
+            why = _advice(fault, model)
             lines.append(f"  {key[:100]}: {why}" if key else f"  {why}")
         if (more := invalid.error_count() - FAULTS_SHOWN) > 0:
             lines.append(f"  and {more:,} more")
         raise TarebookError("\n".join([f"{where} is not valid:", *lines])) from None
+
+
+def _advice(fault: ErrorDetails, model: type[BaseModel]) -> str:
+    if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        if fault["loc"][-1] in model.model_fields:
+            return "unknown key in this table; move it above the first [table]"
+        return "unknown key; check its spelling and table"
+    if fault["type"] == "list_type" and isinstance(fault["input"], dict):
+        return f"should be a list; head each of its tables [[{fault['loc'][-1]}]]"
+    return fault["msg"].removeprefix("Value error, ")
 
 
 @contextmanager

@@ -90,7 +90,9 @@ class _Walker:
             state = {name: item for name, item in vars(value).items() if name != "__signature__"}
             return "function", code, value.__defaults__, value.__kwdefaults__, state, *_used(value)
         if isinstance(value, type) and not is_library(value.__module__):
-            members = (item for item in sorted(vars(value).items()) if self._is_written(*item))
+            # How our errors show themselves decides nothing, and must thaw no frozen spec.
+            written = {} if value.__module__ == RuleError.__module__ else vars(value)
+            members = (item for item in sorted(written.items()) if self._is_written(*item))
             return "class", value.__name__, value.__bases__, *members
         if isinstance(value, partial):
             return "partial", value.func, value.args, value.keywords

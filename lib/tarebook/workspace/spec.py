@@ -84,7 +84,8 @@ class SpecFile:
             if (folder / relative).exists():
                 return folder / relative
         raise TarebookError(
-            f"{self.path} names {relative}, which is not beside it or in research/."
+            f"{self.path} names {relative}, which is not beside it, in research/ or at the "
+            "workspace's root."
         )
 
     def rule_file(self, sleeve: SleeveSpec) -> Path | None:
@@ -108,12 +109,11 @@ def read_spec(name: str | Path) -> SpecFile:
     path, workspace = Path(name), find_workspace()
     if not path.is_file() and workspace is not None:
         folder = workspace.research / "specs"
-        found = [
-            path for path in (folder / f"{name}.toml", workspace.root / name) if path.is_file()
-        ]
+        places = (folder / f"{name}.toml", folder / name, workspace.root / name)
+        found = [place for place in places if place.is_file()]
         if not found:
             known = ", ".join(spec.stem for spec in workspace.spec_paths) or "none"
-            raise TarebookError(f"There is no spec {name}. research/specs has: {known}.")
+            raise TarebookError(f"There is no spec {name}. {folder} has: {known}.")
         path = found[0]
     return SpecFile(path, read_toml(path, Spec))
 

@@ -14,3 +14,9 @@ def source_hash() -> str:
         if not path.is_relative_to(package / "starter"):
             digest.update(path.read_text("utf-8").encode())
     return digest.hexdigest()[:12]
+
+
+def described() -> str:
+    from importlib import metadata
+
+    return f"tarebook {metadata.version('tarebook')}, code {source_hash()}"

@@ -50,8 +50,8 @@ def _check_usual_fall(history: History, share: np.ndarray, fall: np.ndarray) -> 
     if len(fall) < MANY_PAYMENTS or not fall.any() or fall.sum() > share.sum() / 3:
         return
     if (share - fall).mean() > STANDARD_ERRORS * fall.std() / np.sqrt(len(fall)):
-        text = f"the close does not fall on ex-dates, so dividends may be counted twice. {DECLARE}"
-        history.doubt_basis("counted twice", text)
+        text = "the close does not fall on ex-dates, so dividends may be counted twice."
+        history.doubt_basis("counted twice", text, DECLARE)
 
 
 def _check_against_close(

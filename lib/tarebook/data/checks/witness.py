@@ -34,12 +34,12 @@ def check(history: History) -> None:
         # The larger gaps have each been mended, flagged or accepted.
         drift = 1 / gap[size(gap) <= DISAGREEMENT].prod()
         if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
-            text = (
-                f"adj_close gains {drift - 1:.0%} more than a holder, so dividends are missing. "
+            text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
+            advice = (
                 f'Declare prices="{TOTAL_RETURN}" to trade on adj_close or, if it is the wrong '
                 f'one, "{AS_TRADED}" or "{SPLIT_ADJUSTED}".'
             )
-            history.doubt_basis("dividends", text)
+            history.doubt_basis("dividends", text, advice)
 
 
 def _mend(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndarray) -> list[int]:
