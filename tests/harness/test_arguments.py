@@ -7,7 +7,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import RuleError, TarebookError
-from tarebook.sleeves.strategy import WARMING_UP
+from tarebook.sleeves.strategy import RAN_SHORT, WARMING_UP
 from tests.markets import random_walks, wide
 
 
@@ -54,6 +54,15 @@ def test_a_run_says_when_it_starts_before_its_rule_can_decide(market):
     early = tb.backtest(recent, market, start="2001-01-10")
     assert f"{WARMING_UP}: 2 times, first on 2001-01-09." in early.notes
     assert WARMING_UP not in repr(tb.backtest(recent, market))
+
+
+def test_a_run_says_when_its_rule_traded_on_a_window_that_was_not_full(market):
+    def hasty(view):
+        return tb.top(view.history(3).mean(axis=0), 1)
+
+    notes = tb.backtest(hasty, market, every="day").notes
+    assert f"{RAN_SHORT}: 2 times, first on 2001-01-02." in notes
+    assert RAN_SHORT not in repr(tb.backtest("equal_weight", tb.load(wide(A=[1, 1], B=[None, 1]))))
 
 
 def test_a_variant_that_no_longer_matches_its_sweep_is_refused(market):

@@ -21,6 +21,7 @@ from tarebook.shadow.records import Adjustment
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
+from tarebook.shadow.status import ROUTINE_SHORTFALL
 from tarebook.workspace import modes
 from tarebook.workspace.frozen import pins
 from tarebook.workspace.trials import current_ledger
@@ -165,6 +166,13 @@ def test_what_the_gate_refused_is_an_incident(workspace):
     rehearsed(workspace, more="[limits]\nmax_position = 0.5")
     (incident,) = only_book(workspace, "2021-W22").incidents
     assert incident.startswith("2021-06-04: not traded, ") and incident.endswith(": A.")
+
+
+@pytest.mark.parametrize(("times", "count"), [(0.5, 0), (2, 1)])
+def test_a_cash_shortfall_is_an_incident_once_it_is_more_than_routine(workspace, times, count):
+    rehearsed(workspace, cost_bps=times * ROUTINE_SHORTFALL * 1e4)
+    incidents = only_book(workspace, "2021-W22").incidents
+    assert incidents == ["2021-06-04: not traded, cash short: A, B."] * count
 
 
 def test_an_edited_book_is_an_incident_and_the_others_are_still_reported(workspace):

@@ -12,7 +12,7 @@ from tarebook.market.market import Market
 
 ANSWER_KEY = "tarebook_answer"
 # A table with longer cells than this is set flush left.
-PROSE_CELL_CHARACTERS = 30
+PROSE_CELL_CHARACTERS = 20
 
 
 def answer(text: str) -> None:

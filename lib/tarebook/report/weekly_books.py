@@ -8,7 +8,7 @@ import pandas as pd
 
 from tarebook.report.week import Week
 from tarebook.shadow import store
-from tarebook.shadow.criteria import CAUSES, FIRED
+from tarebook.shadow.criteria import FIRED
 from tarebook.shadow.records import Inputs
 from tarebook.shadow.replay import Replay, replay
 from tarebook.shadow.status import Status, read_status
@@ -48,7 +48,7 @@ class BookWeek:
     @property
     def gap(self) -> pd.Series:
         """How the dollar gap from the expected NAV moved in the week, by cause."""
-        return (self.after - self.before)[list(CAUSES)]
+        return (self.after - self.before)[self.status.causes]
 
 
 def read_week(path: Path, week: Week) -> BookWeek:
