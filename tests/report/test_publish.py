@@ -87,3 +87,8 @@ def test_a_wrong_name_is_refused(workspace, notebook, name, message):
     write_notebook(workspace)
     with pytest.raises(TarebookError, match=message):
         publish(workspace, notebook, name=name)
+
+
+def test_the_same_run_publishes_the_same_bytes(workspace):
+    first = publish(workspace, "data_check", {"data": "sample_index"}).read_bytes()
+    assert publish(workspace, "data_check", {"data": "sample_index"}).read_bytes() == first

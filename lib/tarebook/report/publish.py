@@ -41,6 +41,8 @@ def publish(
     if path.parent != workspace.reports or path.name == INDEX:
         raise TarebookError(f'A report\'s name may have no folder and may not be "index": {name}.')
     executed = execute(source, parameters, workspace.root)
+    # papermill's own cell shows nothing, and its random id would change the page on every run.
+    executed.cells = [x for x in executed.cells if "injected-parameters" not in x.metadata["tags"]]
     outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
     answers = [out.metadata[ANSWER_KEY] for out in outputs if ANSWER_KEY in out.get("metadata", {})]
     title = re.search(r"^# (.+)", executed.cells[0].source, re.MULTILINE)
