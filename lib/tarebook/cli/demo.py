@@ -10,7 +10,8 @@ from tarebook.cli.app import JsonOption, app, show
 from tarebook.errors import TarebookError
 
 NOTEBOOKS = ("backtest", "costs", "tour", "study")
-REHEARSED_SPEC, REHEARSED_DAYS = "sample_trend", ("2022-09-01", "2022-12-28")
+# A year before the README's own rehearsal, so that its week opens with the user's book alone.
+REHEARSED_SPEC, REHEARSED_DAYS = "sample_trend", ("2021-09-01", "2021-12-28")
 
 
 @app.command()
