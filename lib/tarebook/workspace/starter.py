@@ -22,14 +22,13 @@ def init_workspace(root: Path) -> Workspace:
             copy_function=_copy_if_absent,
             dirs_exist_ok=True,
         )
-    # The private folder hides itself, since a repository may have a .gitignore of its own.
-    for folder, patterns in (
-        ("", f"{PRIVATE}/\n.ipynb_checkpoints/\n__pycache__/\n"),
-        (PRIVATE, "*\n"),
-    ):
-        if not (ignore := workspace.root / folder / ".gitignore").exists():
-            ignore.parent.mkdir(exist_ok=True)
-            ignore.write_text(patterns)
+    ignore = workspace.root / ".gitignore"
+    if not ignore.exists():
+        ignore.write_text(f"{PRIVATE}/\n.ipynb_checkpoints/\n__pycache__/\n")
+    elif PRIVATE.encode() not in ignore.read_bytes():
+        # That file is the user's, so the private folder hides itself.
+        (workspace.root / PRIVATE).mkdir(exist_ok=True)
+        (workspace.root / PRIVATE / ".gitignore").write_text("*\n")
     return workspace
 
 
