@@ -27,7 +27,7 @@ PARTS = {
     "gate": ("book/gate book/breakers", "book/test_gate.py"),
     "recharge": ("harness/recharge", "harness/test_recharge.py"),
     "verdict": (
-        "harness/judge harness/verdict harness/statistics/bootstrap harness/statistics/stepm",
+        "verdict/judge verdict/verdict verdict/statistics/bootstrap verdict/statistics/stepm",
         "harness/test_judge.py harness/test_statistics.py",
     ),
     "replay": ("shadow/replay", "shadow/test_replay.py"),

@@ -6,12 +6,12 @@ from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 import tarebook as tb
 from tarebook.agents.analysts import ANALYSTS, cases
+from tarebook.agents.evidence.archive import Record, end_of
+from tarebook.agents.evidence.macro import LAGGED, VINTAGE
 from tarebook.agents.fundamentals import MAX_AGE_DAYS
 from tarebook.agents.fusion import WEIGHTS, fuse
 from tarebook.agents.opinions import HOLD_BAND, Opinion, abstain, scored
 from tarebook.agents.sentiment import MAX_HEADLINES
-from tarebook.data.evidence.archive import Record, end_of
-from tarebook.data.evidence.macro import LAGGED, VINTAGE
 from tests.agents.worlds import known, prices, texts, views
 
 DAY = "2021-06-01"

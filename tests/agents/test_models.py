@@ -11,11 +11,11 @@ from tarebook.agents import summary
 from tarebook.agents.analysis import Analysis
 from tarebook.agents.calls import Caller
 from tarebook.agents.debate import NODES
+from tarebook.agents.evidence.archive import Archive, Record, end_of
 from tarebook.agents.jobs import chosen_series, decision_days
 from tarebook.agents.masking import Mask
 from tarebook.agents.opinions import scored
 from tarebook.agents.tally import NEAR_CONSTANT_ANSWERS, Tally
-from tarebook.data.evidence.archive import Archive, Record, end_of
 from tarebook.data.score_fields import with_scores
 from tarebook.data.scores import read_spend
 from tarebook.errors import TarebookError

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tarebook.data.evidence import filings, macro, news
-from tarebook.data.evidence.archive import end_of
+from tarebook.agents.evidence import filings, macro, news
+from tarebook.agents.evidence.archive import end_of
 from tests.agents.worlds import gather, known, texts, views
 from tests.benchmarks.sentiment import keyless, labelled_sets, measure
 

@@ -10,8 +10,8 @@ import pytest
 
 import tarebook as tb
 from tarebook.agents import worth
+from tarebook.agents.evidence.archive import read_records
 from tarebook.agents.opinions import Opinion, abstain, scored
-from tarebook.data.evidence.archive import read_records
 from tarebook.data.score_fields import OLD_AFTER_DAYS, with_scores
 from tarebook.data.scores import CLEAN, Series, read_opinions, save_opinions, stored_series
 from tarebook.errors import DataError

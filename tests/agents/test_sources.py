@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.data.evidence import download, news
-from tarebook.data.evidence.gather import MAX_FAILURES
+from tarebook.agents.evidence import download, news
+from tarebook.agents.evidence.gather import MAX_FAILURES
 from tarebook.errors import DataError
 from tests.agents.worlds import gather, known, prices, texts, views
 from tests.stand_ins.evidence import FRED_KEY, IDENTITY, form4, form13f

@@ -8,10 +8,10 @@ import pandas as pd
 
 import tarebook as tb
 from tarebook.agents.analysts import cases
+from tarebook.agents.evidence.archive import Archive
+from tarebook.agents.evidence.gather import Gatherer
 from tarebook.agents.known import Known, close_of
 from tarebook.calendar import get_calendar
-from tarebook.data.evidence.archive import Archive
-from tarebook.data.evidence.gather import Gatherer
 from tarebook.market.view import Feed
 
 

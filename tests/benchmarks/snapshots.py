@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import tarebook as tb
-from tarebook.data import snapshots
-from tarebook.data.snapshots import MAX_DEPTH, VALUES, History, Status
+from tarebook.data.yahoo import snapshots
+from tarebook.data.yahoo.snapshots import MAX_DEPTH, VALUES, History, Status
 from tests.markets import random_walks
 
 DAYS = 20 * 252

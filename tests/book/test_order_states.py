@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tarebook.book.order_states import (
+from tarebook.paper.order_states import (
     FINAL,
     IllegalTransition,
     State,

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tarebook.cli.main import app
-from tarebook.data.cost_tables import read_costs
+from tarebook.data.costs.cost_tables import read_costs
 from tests.data.test_spreads import QUOTES, bounce
 from tests.markets import long
 

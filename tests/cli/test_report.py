@@ -8,9 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+from tarebook import clock
 from tarebook.cli.main import app
 from tarebook.cli.report import _commentary
-from tarebook.data import clock
 from tarebook.shadow import store
 from tarebook.shadow.runner import Runner
 from tarebook.workspace import modes

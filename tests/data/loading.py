@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import tarebook as tb
-from tarebook.data.history import CORRECTIONS_FILE
+from tarebook.data.files.history import CORRECTIONS_FILE
 from tests.markets import random_walks
 
 SPLIT_ROW, PAID_ROW, DAYS = 40, 20, 80

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data.basis import TELLING_SPLIT
+from tarebook.data.checks.basis import TELLING_SPLIT
 from tarebook.errors import DataError
 from tests.data.loading import earned, found, kinds, stock, true_growth
 from tests.markets import long, wide

@@ -5,7 +5,7 @@ import tarebook as tb
 from tarebook.data.checks.bars import STALE_DAYS, ZERO_VOLUME_DAYS
 from tarebook.data.checks.distributions import HUGE_YIELD, OVERSTATED_RUN
 from tarebook.data.checks.moves import JUMP
-from tarebook.data.history import BAR, CORRECTIONS_FILE
+from tarebook.data.files.history import BAR, CORRECTIONS_FILE
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tests.data.loading import (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tarebook as tb
-from tarebook.data.corrections import COLUMNS
+from tarebook.data.checks.corrections import COLUMNS
 from tarebook.errors import DataError
 from tests.data.loading import found, kinds
 from tests.markets import long

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.data.cost_tables import cost_path, read_costs, write_costs
+from tarebook.data.costs.cost_tables import cost_path, read_costs, write_costs
 from tarebook.errors import DataError
 from tests.markets import wide
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data import layouts
+from tarebook.data.files import layouts
 from tarebook.errors import DataError
 from tests.data.loading import earned, found, kinds
 from tests.markets import eventful, long, random_walks, wide

@@ -11,9 +11,9 @@ import pytest
 import yfinance
 
 import tarebook as tb
-from tarebook.data import pulls, shelf, snapshots
-from tarebook.data import yahoo as feed
-from tarebook.data.pulls import pull
+from tarebook.data.yahoo import client as feed
+from tarebook.data.yahoo import pulls, shelf, snapshots
+from tarebook.data.yahoo.pulls import pull
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tests.markets import eventful, long, trading_days
@@ -352,7 +352,7 @@ def test_racing_pulls_lose_nothing(yahoo, evening):
 INTERRUPTED = """
 import os, resource, signal, sys
 from pathlib import Path
-from tarebook.data.pulls import pull
+from tarebook.data.yahoo.pulls import pull
 
 how, replace = sys.argv[1], Path.replace
 if how == "full":

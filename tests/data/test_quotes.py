@@ -6,8 +6,14 @@ import pandas as pd
 import pytest
 
 from tarebook.calendar import Calendar, get_calendar
-from tarebook.data import alpaca, quotes
-from tarebook.data.quotes import MAX_LIVE_SPREAD, MAX_QUOTE_AGE, MAX_TRADE_AGE, Quote, live_quotes
+from tarebook.data.costs import alpaca, quotes
+from tarebook.data.costs.quotes import (
+    MAX_LIVE_SPREAD,
+    MAX_QUOTE_AGE,
+    MAX_TRADE_AGE,
+    Quote,
+    live_quotes,
+)
 from tarebook.errors import DataError
 from tests.markets import long
 from tests.stand_ins.yahoo import ZONE

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tarebook.data import shelf, snapshots
-from tarebook.data.snapshots import VALUES, History, Status
+from tarebook.data.yahoo import shelf, snapshots
+from tarebook.data.yahoo.snapshots import VALUES, History, Status
 from tarebook.errors import DataError
 from tests.markets import trading_days
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.data import formats
-from tarebook.data.cells import days, numbers, times
-from tarebook.data.tables import read_table
+from tarebook.data.files import formats
+from tarebook.data.files.cells import days, numbers, times
+from tarebook.data.files.tables import read_table
 from tarebook.errors import DataError
 from tests.markets import eventful
 

@@ -8,10 +8,10 @@ import pytest
 import requests
 import yfinance
 
-from tarebook.data import yahoo as feed
-from tarebook.data.basis import TELLING_SPLIT
+from tarebook import progress
+from tarebook.data.checks.basis import TELLING_SPLIT
+from tarebook.data.yahoo import client as feed
 from tarebook.errors import DataError
-from tarebook.harness import progress
 from tests.markets import long
 
 TRIES = len(feed.RETRY_WAITS_SECONDS) + 1

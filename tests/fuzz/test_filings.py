@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tarebook.data.evidence.filings import Filing, holdings, insider_trades
+from tarebook.agents.evidence.filings import Filing, holdings, insider_trades
 from tarebook.errors import DataError
 from tests.fuzz.capped import attempt, damaged, fuzzed
 from tests.stand_ins.evidence import form4, form13f

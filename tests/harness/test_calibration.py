@@ -9,7 +9,7 @@ from scipy import stats
 import tarebook as tb
 from tarebook.figures.verdict import rates_figure
 from tarebook.harness.calibration import Worlds, calibrate
-from tarebook.harness.verdict import POWER, SIZE
+from tarebook.verdict.verdict import POWER, SIZE
 
 WORLDS = int(os.environ.get("CALIBRATION_WORLDS", 500))
 

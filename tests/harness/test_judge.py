@@ -15,14 +15,14 @@ from scipy import stats
 import tarebook as tb
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness import counting
-from tarebook.harness.judge import DRAWS, MAX_DRAWS, MIN_DRAWS, resample_own
-from tarebook.harness.returns_table import MAX_ANNUAL_MOVE
-from tarebook.harness.statistics import confidence_set
-from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled
-from tarebook.harness.statistics.sharpe import Sharpe
-from tarebook.harness.statistics.stepm import stepm_p_values
-from tarebook.harness.verdict import MIN_DAYS, POWER, SIZE, WEEKS_PER_YEAR
 from tarebook.market.market import Finding
+from tarebook.verdict.judge import DRAWS, MAX_DRAWS, MIN_DRAWS, resample_own
+from tarebook.verdict.returns_table import MAX_ANNUAL_MOVE
+from tarebook.verdict.statistics import confidence_set
+from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled
+from tarebook.verdict.statistics.sharpe import Sharpe
+from tarebook.verdict.statistics.stepm import stepm_p_values
+from tarebook.verdict.verdict import MIN_DAYS, POWER, SIZE, WEEKS_PER_YEAR
 from tests.markets import random_walks, trading_days
 
 NOISE = 0.005

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
+from tarebook import metrics
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.errors import TarebookError
-from tarebook.harness import metrics
 from tests.markets import random_walks, wide
 from tests.rules import scripted
 

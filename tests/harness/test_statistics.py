@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from tarebook.harness.statistics import bootstrap, overfitting
-from tarebook.harness.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled, draw_days, resample
-from tarebook.harness.statistics.clusters import SAME_BET, independent_bets
-from tarebook.harness.statistics.confidence_set import confidence_p_values
-from tarebook.harness.statistics.newey_west import long_run_covariance, mean_error
-from tarebook.harness.statistics.overfitting import overfitting_probability, splits
-from tarebook.harness.statistics.sharpe import Sharpe, expected_maximum, resampled_ratios
-from tarebook.harness.statistics.stepm import spa_p_value, stepm_p_values
+from tarebook.verdict.statistics import bootstrap, overfitting
+from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled, draw_days, resample
+from tarebook.verdict.statistics.clusters import SAME_BET, independent_bets
+from tarebook.verdict.statistics.confidence_set import confidence_p_values
+from tarebook.verdict.statistics.newey_west import long_run_covariance, mean_error
+from tarebook.verdict.statistics.overfitting import overfitting_probability, splits
+from tarebook.verdict.statistics.sharpe import Sharpe, expected_maximum, resampled_ratios
+from tarebook.verdict.statistics.stepm import spa_p_value, stepm_p_values
 
 
 def noise(*shape, seed=0):

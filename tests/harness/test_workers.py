@@ -12,8 +12,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import tarebook as tb
+from tarebook import progress
 from tarebook.errors import RuleError, TarebookError
-from tarebook.harness import progress, workers
+from tarebook.harness import workers
 from tarebook.harness.workers import map_tasks
 from tarebook.workspace.trials import current_ledger
 from tests.markets import eventful, random_walks

@@ -44,6 +44,6 @@ class Clock:
 def clock(monkeypatch):
     """A clock that stands still, late in a month, where the projection is close to the spend."""
     stopped = Clock()
-    monkeypatch.setattr("tarebook.data.clock.now", lambda: stopped.time)
+    monkeypatch.setattr("tarebook.clock.now", lambda: stopped.time)
     monkeypatch.setattr(guard, "sleep", stopped.sleep)
     return stopped

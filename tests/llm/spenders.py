@@ -11,8 +11,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tarebook import llm
-from tarebook.data import clock
+from tarebook import clock, llm
 
 PROCESSES = 8
 BEFORE, AFTER = datetime(2027, 1, 31, 23, 59, tzinfo=UTC), datetime(2027, 2, 1, 0, 1, tzinfo=UTC)

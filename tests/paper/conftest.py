@@ -1,6 +1,6 @@
 import pytest
 
-from tarebook.data import alpaca as shared
+from tarebook.data.costs import alpaca as shared
 from tarebook.paper import alpaca, follow
 from tests.paper.world import World
 from tests.stand_ins.alpaca_broker import PaperAccount

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tarebook.book.order_states import State, Ticket
 from tarebook.errors import TarebookError
 from tarebook.paper.alpaca import PAGE_SIZE, PAPER_URL, SHARE_STEP, Alpaca, paper_url
 from tarebook.paper.broker import RETRY_SECONDS, Account, BrokerError, Refused
+from tarebook.paper.order_states import State, Ticket
 from tests.stand_ins.alpaca_broker import FAULTS, KEY, SECRET
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)

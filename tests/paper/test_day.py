@@ -1,11 +1,11 @@
 import pytest
 from filelock import FileLock
 
-from tarebook.book.order_states import State
 from tarebook.errors import TarebookError
 from tarebook.paper import follow
 from tarebook.paper.broker import BrokerError
 from tarebook.paper.journal import journal_path
+from tarebook.paper.order_states import State
 from tarebook.paper.tickets import COLLAR, CUT, TOO_SMALL
 from tarebook.shadow.replay import replay
 from tarebook.shadow.runner import Runner

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data import alpaca as shared
+from tarebook.data.costs import alpaca as shared
 from tarebook.errors import TarebookError
 from tarebook.paper import alpaca, day
 from tarebook.paper.broker import ID_PREFIX, BrokerError

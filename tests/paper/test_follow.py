@@ -2,11 +2,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tarebook.book.order_states import State, Ticket
 from tarebook.paper.alpaca import Alpaca
 from tarebook.paper.broker import BrokerError
 from tarebook.paper.follow import FILL_POLLS, IN_FLIGHT_SECONDS, POLL_SECONDS, Follower
 from tarebook.paper.journal import Journal, migrations
+from tarebook.paper.order_states import State, Ticket
 from tarebook.workspace.store import open_store
 from tests.stand_ins.alpaca_broker import FAULTS
 

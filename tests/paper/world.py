@@ -4,7 +4,7 @@ from datetime import date
 
 import pandas as pd
 
-from tarebook.data import clock
+from tarebook import clock
 from tarebook.data.specs import load_plan
 from tarebook.paper.alpaca import Alpaca
 from tarebook.paper.day import run_paper

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tarebook.data import quotes
+from tarebook.data.costs import quotes
 from tarebook.data.scores import Series, save_opinions
 from tarebook.data.specs import load_plan, needs
 from tarebook.shadow.criteria import CAUSES

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from tarebook.data import clock
+from tarebook import clock
 from tests.stand_ins.server import Server
 from tests.stand_ins.yahoo import ZONE
 

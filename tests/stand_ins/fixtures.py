@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tarebook.data import alpaca
+from tarebook.data.costs import alpaca
 from tests.stand_ins.alpaca_data import AlpacaData
 from tests.stand_ins.site import stand_in_hooks as hooks
 from tests.stand_ins.yahoo import ZONE, Yahoo

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from tarebook import clock
 from tarebook.calendar import get_calendar
-from tarebook.data import clock
 from tests.stand_ins.server import Server
 
 ZONE = "America/New_York"

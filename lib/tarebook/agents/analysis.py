@@ -15,6 +15,7 @@ import numpy as np
 
 from tarebook.agents.analysts import cases
 from tarebook.agents.calls import DryRun
+from tarebook.agents.evidence.archive import Archive
 from tarebook.agents.fusion import fuse
 from tarebook.agents.hearing import Call
 from tarebook.agents.known import Known
@@ -22,11 +23,10 @@ from tarebook.agents.masking import Mask, listed_names
 from tarebook.agents.models import consult, with_inputs
 from tarebook.agents.opinions import Case, Opinion
 from tarebook.agents.tally import Tally
-from tarebook.data.evidence.archive import Archive
 from tarebook.data.scores import Series, read_scores, save_opinions
-from tarebook.harness.progress import progress
 from tarebook.market.market import Market
 from tarebook.market.view import Feed
+from tarebook.progress import progress
 from tarebook.workspace.agent_settings import read_agent_settings
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.trial_ledger import Ledger

@@ -14,9 +14,9 @@ import pandas as pd
 from pydantic import BaseModel
 
 from tarebook.agents.analysis import Analysis
+from tarebook.agents.evidence.archive import Archive, Record, end_of
 from tarebook.agents.jobs import chosen_series, decision_days
 from tarebook.calendar import get_calendar
-from tarebook.data.evidence.archive import Archive, Record, end_of
 from tarebook.data.load import load
 from tarebook.market.market import Market
 from tarebook.workspace.folders import Workspace

@@ -6,10 +6,10 @@ from statistics import fmean
 
 import numpy as np
 
+from tarebook.agents.evidence.macro import RELEASE_LAG_DAYS, REVISED, VINTAGE, as_known
 from tarebook.agents.known import Known, public_day
 from tarebook.agents.opinions import Opinion, Reading, vote
 from tarebook.agents.sentiment import headlines
-from tarebook.data.evidence.macro import RELEASE_LAG_DAYS, REVISED, VINTAGE, as_known
 
 DAILY_WINDOW_DAYS = 21
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import date
 from math import tanh
 
+from tarebook.agents.evidence.archive import Record
+from tarebook.agents.evidence.filings import CONCEPTS
 from tarebook.agents.known import Known, public_day
 from tarebook.agents.opinions import Opinion, Reading, vote
-from tarebook.data.evidence.archive import Record
-from tarebook.data.evidence.filings import CONCEPTS
 
 # An annual filer's figures can be 16 months old on the day before its next report.
 MAX_AGE_DAYS = 550

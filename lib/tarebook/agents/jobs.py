@@ -6,14 +6,13 @@ from datetime import date
 
 import numpy as np
 
-from tarebook import llm
+from tarebook import clock, llm
 from tarebook.agents.analysts import ANALYSTS
 from tarebook.agents.calls import TASK
+from tarebook.agents.evidence.archive import moment
 from tarebook.agents.known import close_of
 from tarebook.agents.models import PROMPTS, model_series, with_inputs
 from tarebook.calendar import DateLike, as_day
-from tarebook.data import clock
-from tarebook.data.evidence.archive import moment
 from tarebook.data.load import load
 from tarebook.data.score_fields import series_read
 from tarebook.data.scores import CLEAN, Series, find_series, save_opinions

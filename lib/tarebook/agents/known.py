@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tarebook.agents.evidence.archive import Archive, Record, end_of, moment
 from tarebook.calendar import Calendar
-from tarebook.data.clock import NEW_YORK
-from tarebook.data.evidence.archive import Archive, Record, end_of, moment
+from tarebook.clock import NEW_YORK
 from tarebook.market.view import MarketView
 
 # Assumed for a file's own dates, which have no trading hours.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from tarebook.data.evidence.filings import bare
+from tarebook.agents.evidence.filings import bare
 from tarebook.errors import TarebookError
 from tarebook.words import needs_extra
 

@@ -3,9 +3,9 @@
 from functools import cache, lru_cache
 from typing import Any
 
+from tarebook.agents.evidence.archive import Record
 from tarebook.agents.known import Known, public_day
 from tarebook.agents.opinions import Opinion, Reading, vote
-from tarebook.data.evidence.archive import Record
 
 NEWS_WINDOW_DAYS = 7
 MAX_HEADLINES = 20

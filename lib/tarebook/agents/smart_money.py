@@ -11,11 +11,11 @@ from statistics import fmean
 
 import numpy as np
 
+from tarebook.agents.evidence.archive import Record
+from tarebook.agents.evidence.filings import NEW_HOLDINGS, OFF_MARKET, bare
+from tarebook.agents.evidence.gather import HOLDING_WINDOW_DAYS, TRADE_WINDOW_DAYS
 from tarebook.agents.known import Known, public_day
 from tarebook.agents.opinions import Opinion, Reading, vote
-from tarebook.data.evidence.archive import Record
-from tarebook.data.evidence.filings import NEW_HOLDINGS, OFF_MARKET, bare
-from tarebook.data.evidence.gather import HOLDING_WINDOW_DAYS, TRADE_WINDOW_DAYS
 
 # Insiders sell for many reasons and buy for one.
 SALE_WEIGHT = 0.25

@@ -41,9 +41,9 @@ def analyze(
     from tarebook.agents import jobs, summary
     from tarebook.agents.analysis import Analysis
     from tarebook.agents.calls import Caller
+    from tarebook.agents.evidence.gather import Gatherer
     from tarebook.agents.jobs import decision_days
     from tarebook.agents.known import close_of
-    from tarebook.data.evidence.gather import Gatherer
     from tarebook.workspace.folders import require_workspace
 
     workspace = require_workspace()

@@ -22,7 +22,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Report what is wrong with a data set. Exits 1 if a fault would stop a run."""
-    from tarebook.data import audit
+    from tarebook.data.checks import audit
     from tarebook.data.load import load
 
     market = load(

@@ -26,7 +26,8 @@ def pull(
     as_json: JsonOption = False,
 ) -> None:
     """Fetch Yahoo's history into a snapshot, and list revisions."""
-    from tarebook.data import pulls, yahoo
+    from tarebook.data.yahoo import client as yahoo
+    from tarebook.data.yahoo import pulls
     from tarebook.workspace.events import how_to_delist
 
     wanted, required, nav_tickers = _wanted(symbols, specs)
@@ -58,7 +59,7 @@ def list_snapshots(as_json: JsonOption = False) -> None:
     """List the snapshots, newest first, and what keeps each."""
     import pandas as pd
 
-    from tarebook.data import shelf
+    from tarebook.data.yahoo import shelf
 
     rows = shelf.listing()
     empty = "There are no snapshots. Run `tarebook data pull`."
@@ -71,7 +72,7 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Delete the snapshots that nothing cites."""
-    from tarebook.data import shelf
+    from tarebook.data.yahoo import shelf
 
     pruned, kept = shelf.prune(keep), shelf.names()
     text = f"Snapshots deleted: {len(pruned):,}. Kept: {len(kept):,}."
@@ -96,10 +97,10 @@ def spreads(
     They come from --quotes, else from the bars of --data, else from Alpaca, else from Yahoo's bars.
     """
     from tarebook.calendar import get_calendar
-    from tarebook.data import alpaca, cost_tables
-    from tarebook.data import spreads as measure
+    from tarebook.data.costs import alpaca, cost_tables
+    from tarebook.data.costs import spreads as measure
+    from tarebook.data.costs.quote_files import read_quotes
     from tarebook.data.load import load
-    from tarebook.data.quote_files import read_quotes
 
     path = cost_tables.cost_path(name)
     if path.exists() and not replace:

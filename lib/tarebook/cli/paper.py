@@ -13,9 +13,9 @@ from tarebook.errors import TarebookError
 from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
 
 if TYPE_CHECKING:
-    from tarebook.book.order_states import Ticket
     from tarebook.paper.broker import Broker
     from tarebook.paper.day import Outcome
+    from tarebook.paper.order_states import Ticket
 
 
 @app.command()

@@ -23,7 +23,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Publish the weekly write-up, as HTML and Markdown."""
-    from tarebook.data import clock
+    from tarebook import clock
     from tarebook.llm import spend, usage
     from tarebook.report.publish import publish
     from tarebook.report.weekly import gather

@@ -18,7 +18,7 @@ def spend(
     as_json: JsonOption = False,
 ) -> None:
     """Show this month's LLM spend, its projection and the tier."""
-    from tarebook.data import clock
+    from tarebook import clock
     from tarebook.llm import spend as spending
     from tarebook.llm.chain import check_links
     from tarebook.workspace.folders import require_workspace

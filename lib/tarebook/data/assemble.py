@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tarebook.calendar import OWN_DATES, Calendar, DateLike, as_day, get_calendar
-from tarebook.data import basis, checks
+from tarebook.data import checks
+from tarebook.data.checks import basis
 from tarebook.data.checks.bars import drop_impossible
-from tarebook.data.corrections import Correction, correct
-from tarebook.data.history import Flag, History
-from tarebook.data.layouts import Sheet, refuse_past_limits, spelling
+from tarebook.data.checks.corrections import Correction, correct
+from tarebook.data.files.history import Flag, History
+from tarebook.data.files.layouts import Sheet, refuse_past_limits, spelling
 from tarebook.data.sources import Source
 from tarebook.errors import DataError
 from tarebook.market.actions import Actions

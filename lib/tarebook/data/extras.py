@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.data.series import as_of, is_dated_by_period, load_rates, read_dated
+from tarebook.data.files.series import as_of, is_dated_by_period, load_rates, read_dated
 from tarebook.errors import DataError
 from tarebook.market.market import FIELDS, Finding, Market
 from tarebook.words import listed

@@ -8,8 +8,8 @@ from typing import Any
 from tarebook.calendar import NYSE, DateLike
 from tarebook.data import extras
 from tarebook.data.assemble import assemble
-from tarebook.data.basis import BASES
-from tarebook.data.corrections import find_corrections, read_corrections
+from tarebook.data.checks.basis import BASES
+from tarebook.data.checks.corrections import find_corrections, read_corrections
 from tarebook.data.sources import open_source
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from tarebook.data.clock import stamp
+from tarebook.clock import stamp
 from tarebook.data.scores import (
     CLEAN,
     NO_CUTOFF,

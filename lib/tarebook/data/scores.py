@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 from sqlite_utils import Database, Migrations
 
-from tarebook.data import clock
-from tarebook.data.clock import stamp
+from tarebook import clock
+from tarebook.clock import stamp
 from tarebook.errors import DataError
 from tarebook.workspace.agent_settings import read_cutoff
 from tarebook.workspace.folders import Workspace

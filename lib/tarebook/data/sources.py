@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tarebook.data.basis import SPLIT_ADJUSTED, TOTAL_RETURN
-from tarebook.data.formats import SUFFIXES
-from tarebook.data.layouts import (
+from tarebook.data.checks.basis import SPLIT_ADJUSTED, TOTAL_RETURN
+from tarebook.data.files.formats import SUFFIXES
+from tarebook.data.files.layouts import (
     DATE_NAMES,
     UNNAMED,
     Sheet,
@@ -18,8 +18,8 @@ from tarebook.data.layouts import (
     refuse_past_limits,
     spelling,
 )
+from tarebook.data.files.tables import read_tables
 from tarebook.data.sample import SAMPLES, read_sample, sample_note
-from tarebook.data.tables import read_tables
 from tarebook.errors import DataError
 from tarebook.market.market import Finding
 from tarebook.words import listed
@@ -47,7 +47,7 @@ def is_named_source(source: str) -> bool:
     """Whether this is the sample, Yahoo or a snapshot, and not a path."""
     if not source.startswith(YAHOO):
         return source in SAMPLES
-    from tarebook.data.snapshots import is_name
+    from tarebook.data.yahoo.snapshots import is_name
 
     return source == YAHOO or is_name(source)
 
@@ -67,7 +67,7 @@ def open_source(
         sheet = read_sheet(read_sample(source), source)
         return Source(source, [sheet], TOTAL_RETURN, (sample_note(source),))
     if isinstance(source, str) and is_named_source(source):
-        from tarebook.data.pulls import open_prices
+        from tarebook.data.yahoo.pulls import open_prices
 
         table, snapshot, findings = open_prices(source, symbols, nav_tickers, offline)
         sheet = read_sheet(table, snapshot)

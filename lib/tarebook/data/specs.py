@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tarebook.data.corrections import find_corrections
-from tarebook.data.cost_tables import read_costs
+from tarebook.data.checks.corrections import find_corrections
+from tarebook.data.costs.cost_tables import read_costs
 from tarebook.data.load import load
 from tarebook.data.score_fields import series_read, with_scores
 from tarebook.data.sources import is_named_source

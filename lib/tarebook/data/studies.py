@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tarebook.data.files.series import load_factors
 from tarebook.data.load import load
-from tarebook.data.series import load_factors
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.study import Study, benchmark_weights, run_study

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
-from tarebook.data.cells import days
 from tarebook.data.extras import Spells
-from tarebook.data.layouts import SYMBOL_NAMES, spelling, symbol_codes
-from tarebook.data.tables import keyed, read_table, require
+from tarebook.data.files.cells import days
+from tarebook.data.files.layouts import SYMBOL_NAMES, spelling, symbol_codes
+from tarebook.data.files.tables import keyed, read_table, require
 from tarebook.errors import DataError
 from tarebook.workspace.folders import find_workspace
 

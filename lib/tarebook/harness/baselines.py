@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from tarebook import metrics
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.errors import DataError
-from tarebook.harness import metrics
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.settings import Settings

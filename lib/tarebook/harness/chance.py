@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tarebook.harness import metrics
+from tarebook import metrics
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.workers import map_tasks

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tarebook.harness import metrics
+from tarebook import metrics
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.sleeves.strategy import Sleeve, name_of

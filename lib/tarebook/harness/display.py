@@ -1,7 +1,5 @@
 """A run as a person reads it: a table, notes and a figure."""
 
-from collections.abc import Iterable
-from html import escape
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -9,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.book.sizing import CASH_SHORT
+from tarebook.display import card
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.words import counted, labelled, listed, with_notes
@@ -30,8 +29,6 @@ MEASURES = {
     "benchmark_total_return": ("Equal weight's total return", "{:,.1%}"),
     "benchmark_growth": ("Equal weight's growth a year", "{:.2%}"),
 }
-# MathJax would otherwise read the text between two dollar signs as a formula.
-NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 def formatted(measures: pd.DataFrame) -> pd.DataFrame:
@@ -112,12 +109,3 @@ def text(run: "Run") -> str:
 
 def html(run: "Run") -> str:
     return card(heading(run), figure(run), formatted(run.summary).to_html(border=0), run.notes)
-
-
-def card(lead: str, picture: "Picture", table_html: str, notes: Iterable[str]) -> str:
-    """How a result shows in Jupyter. `lead` and `notes` stay text."""
-    from tarebook.figures.style import as_html
-
-    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
-    body = f"<p>{escape(lead)}</p>{as_html(picture)}{table_html}<ul>{items}</ul>"
-    return f'<div class="{NO_MATH}">{body}</div>'

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tarebook.harness import metrics
+from tarebook import metrics
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
+from tarebook import metrics
 from tarebook.book.costs import CostBps, cost_rates
 from tarebook.book.gate import Limits
 from tarebook.book.orders import Cut
 from tarebook.errors import DataError
-from tarebook.harness import display, metrics, recharge
+from tarebook.harness import display, recharge
 from tarebook.harness.engine import Record, simulate
 from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from tarebook import metrics
 from tarebook.calendar import DateLike
+from tarebook.display import card
 from tarebook.errors import RuleError
-from tarebook.harness import metrics
 from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.counting import Outcome, outcome_of, shown
-from tarebook.harness.display import card
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard

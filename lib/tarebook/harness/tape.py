@@ -8,10 +8,10 @@ from tarebook.book.ledger import Days
 from tarebook.book.sizing import Quotes
 from tarebook.book.step import Terms
 from tarebook.errors import DataError
-from tarebook.harness.metrics import daily_rate
 from tarebook.harness.settings import Settings
 from tarebook.market.actions import Actions, ex_price
 from tarebook.market.market import Market
+from tarebook.metrics import daily_rate
 from tarebook.words import listed
 
 VOLUME_WINDOW = 20

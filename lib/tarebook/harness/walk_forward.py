@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tarebook import metrics
 from tarebook.errors import TarebookError
-from tarebook.harness import metrics
 from tarebook.harness.backtest import Rule
 from tarebook.harness.counting import code_of, record_run
 from tarebook.harness.engine import simulate

@@ -14,7 +14,7 @@ from uuid import uuid4
 import numpy as np
 
 from tarebook.errors import TarebookError
-from tarebook.harness.progress import progress
+from tarebook.progress import progress
 from tarebook.words import needs_extra
 from tarebook.workspace.identity import is_library
 from tarebook.workspace.version import source_hash

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tarebook.data import clock
+from tarebook import clock
 from tarebook.errors import TarebookError
 from tarebook.llm import usage
 from tarebook.llm.config import FILE, Config, Link, load_config

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from tarebook.data import clock
+from tarebook import clock
 from tarebook.llm import prices, usage
 from tarebook.llm.chain import require_chain
 from tarebook.llm.config import load_config

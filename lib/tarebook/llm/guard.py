@@ -12,7 +12,7 @@ from time import perf_counter, sleep
 from pydantic import ValidationError
 from sqlite_utils import Database
 
-from tarebook.data import clock
+from tarebook import clock
 from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, without_keys
 from tarebook.llm.messages import Attempt, Request, Tokens, encodable

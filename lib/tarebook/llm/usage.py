@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlite_utils import Database, Migrations
 
-from tarebook.data.clock import stamp
+from tarebook.clock import stamp
 from tarebook.llm.messages import Attempt, Request, Tokens
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import open_store

@@ -9,10 +9,10 @@ from math import isfinite
 from time import sleep
 from typing import Any, TypeVar
 
-from tarebook.book.order_states import State, Ticket, Update
-from tarebook.data.alpaca import keys, to_alpaca, with_timeout
+from tarebook.data.costs.alpaca import keys, to_alpaca, with_timeout
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import RETRY_SECONDS, Account, BrokerError, Refused
+from tarebook.paper.order_states import State, Ticket, Update
 from tarebook.words import needs_extra
 
 PAPER_URL = "https://paper-api.alpaca.markets"

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from tarebook.book.order_states import Ticket, Update
 from tarebook.errors import TarebookError
+from tarebook.paper.order_states import Ticket, Update
 
 # What tells our orders from others in the same account.
 ID_PREFIX = "tarebook-"

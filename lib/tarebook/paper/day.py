@@ -11,15 +11,15 @@ from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
-from tarebook.book.order_states import IllegalTransition, Ticket
+from tarebook import clock
 from tarebook.calendar import get_calendar
-from tarebook.data import clock
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.paper import follow
 from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError
 from tarebook.paper.failures import reporting_failure
 from tarebook.paper.journal import Journal, journal_path, migrations
+from tarebook.paper.order_states import IllegalTransition, Ticket
 from tarebook.paper.reconcile import Check, reconcile, reconcile_day
 from tarebook.paper.tickets import Day
 from tarebook.shadow import hours, store

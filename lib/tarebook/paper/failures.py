@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tarebook import clock
 from tarebook.calendar import get_calendar
-from tarebook.data import clock
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.shadow import hours, store

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from time import sleep
 
-from tarebook.book.order_states import FINAL, State, Ticket, advance, move
 from tarebook.paper.broker import RETRY_SECONDS, Broker, BrokerError, Refused
 from tarebook.paper.journal import Journal
+from tarebook.paper.order_states import FINAL, State, Ticket, advance, move
 
 POLL_SECONDS = 2
 # Five minutes to fill, then one for a cancel to be confirmed.

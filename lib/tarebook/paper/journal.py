@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlite_utils import Database, Migrations
 
-from tarebook.book.order_states import State, Ticket
+from tarebook.paper.order_states import State, Ticket
 from tarebook.paper.reconcile import Check
 from tarebook.paper.tickets import Day
 from tarebook.workspace.store import open_store, transaction

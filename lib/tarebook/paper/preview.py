@@ -3,15 +3,15 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tarebook.book.order_states import State, Ticket
+from tarebook import clock
 from tarebook.calendar import get_calendar
-from tarebook.data import clock
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
 from tarebook.paper.broker import Account, Broker
 from tarebook.paper.day import Outcome, prepare
 from tarebook.paper.journal import read_journal
+from tarebook.paper.order_states import State, Ticket
 from tarebook.paper.reconcile import reconcile_day
 from tarebook.shadow import store
 from tarebook.shadow.live import Live, open_history, open_live

@@ -5,8 +5,8 @@ from math import prod
 
 from pydantic import BaseModel
 
-from tarebook.book.order_states import SHARE_TOLERANCE
 from tarebook.paper.broker import Account
+from tarebook.paper.order_states import SHARE_TOLERANCE
 from tarebook.paper.tickets import Day
 from tarebook.shadow.cycle import advance
 from tarebook.shadow.records import Adjustment, State

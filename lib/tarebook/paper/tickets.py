@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from tarebook.book.gate import Context, evaluate
-from tarebook.book.order_states import SHARE_TOLERANCE, State, Ticket
 from tarebook.book.orders import SHARE_ROUNDING, Order, Orders
 from tarebook.book.sizing import CASH_SHORT
 from tarebook.paper.broker import ID_PREFIX, Account, Broker
+from tarebook.paper.order_states import SHARE_TOLERANCE, State, Ticket
 from tarebook.shadow import records
 from tarebook.shadow.cycle import advance, in_order
 

@@ -7,7 +7,7 @@ from html import escape
 import pandas as pd
 from IPython.display import display
 
-from tarebook.harness.display import NO_MATH
+from tarebook.display import NO_MATH
 from tarebook.market.market import Market
 
 ANSWER_KEY = "tarebook_answer"

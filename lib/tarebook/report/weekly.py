@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from tarebook import clock
 from tarebook.book.costs import BPS_PER_UNIT
-from tarebook.data import clock
-from tarebook.data.clock import NEW_YORK
+from tarebook.clock import NEW_YORK
 from tarebook.errors import TarebookError
 from tarebook.report.week import Week
 from tarebook.report.weekly_books import NAVS, BookWeek, read_week

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
-from tarebook.harness.verdict import BEATS
 from tarebook.report.week import Week
+from tarebook.verdict.verdict import BEATS
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import changes, pins, read_frozen
 from tarebook.workspace.trial_ledger import Ledger

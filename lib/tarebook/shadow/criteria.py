@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT
-from tarebook.harness.metrics import daily_returns, volatility
+from tarebook.metrics import daily_returns, volatility
 from tarebook.shadow.store import CRASHED, FAILED, OK
 from tarebook.workspace.exit_criteria import ExitCriteria
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from tarebook import clock
 from tarebook.calendar import OWN_DATES, get_calendar
-from tarebook.data import clock
 from tarebook.data.sources import YAHOO
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan

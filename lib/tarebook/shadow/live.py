@@ -7,7 +7,10 @@ from math import isnan
 
 import numpy as np
 
-from tarebook.data import clock, pulls, quotes, snapshots, specs
+from tarebook import clock
+from tarebook.data import specs
+from tarebook.data.costs import quotes
+from tarebook.data.yahoo import pulls, snapshots
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.harness.tape import Tape

@@ -9,9 +9,9 @@ from tarebook.data.specs import load_market
 from tarebook.errors import TarebookError
 from tarebook.harness.holdout import guard
 from tarebook.harness.plan import Plan
-from tarebook.harness.progress import progress
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
+from tarebook.progress import progress
 from tarebook.shadow.failures import recording_failure
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source

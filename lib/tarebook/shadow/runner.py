@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from tarebook.data import clock
+from tarebook import clock
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
 from tarebook.shadow import expected, store

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import NamedTuple
 
+from tarebook import clock
 from tarebook.calendar import NYSE, get_calendar
-from tarebook.data import clock
 from tarebook.data.score_fields import series_read
 from tarebook.errors import TarebookError
 from tarebook.shadow.hours import LEAD

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sqlite_utils import Database
 
+from tarebook import clock
 from tarebook.book.sizing import CASH_SHORT
 from tarebook.calendar import Calendar, get_calendar
-from tarebook.data import clock
 from tarebook.errors import TarebookError
 from tarebook.shadow import criteria, store
 from tarebook.shadow.checks import check_book

@@ -10,13 +10,13 @@ YAHOO = "STAND_IN_YAHOO"
 
 def install(patch):
     if NOW in os.environ:
-        from tarebook.data import clock
+        from tarebook import clock
 
         patch(clock, "now", lambda: datetime.fromisoformat(os.environ[NOW]))
     if YAHOO in os.environ:
         from curl_cffi.requests import Session
 
-        from tarebook.data import yahoo
+        from tarebook.data.yahoo import client as yahoo
 
         send = Session.request
 

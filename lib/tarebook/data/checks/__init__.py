@@ -5,7 +5,7 @@ contradicts a gain or loss, or where a jump is exactly reversed. Anything else o
 """
 
 from tarebook.data.checks import bars, distributions, moves, navs, witness
-from tarebook.data.history import History
+from tarebook.data.files.history import History
 
 
 def check(history: History) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tarebook.data.history import BAR, NO_ACTION, Fix, History, runs, size
+from tarebook.data.files.history import BAR, NO_ACTION, Fix, History, runs, size
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tarebook.data.basis import DECLARE, VISIBLE_YIELD
 from tarebook.data.checks.bars import SLIP
-from tarebook.data.history import Fix, History, rounding, runs, size
+from tarebook.data.checks.basis import DECLARE, VISIBLE_YIELD
+from tarebook.data.files.history import Fix, History, rounding, runs, size
 
 # As shares of the price before. An ordinary day's move hides a smaller payment than LARGE.
 CLEAR_YIELD = 0.02

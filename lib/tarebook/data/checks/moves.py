@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from tarebook.data.basis import TELLING_SPLIT
 from tarebook.data.checks.bars import CONTRADICTION, SLIP
-from tarebook.data.history import BAR, Fix, History, size
+from tarebook.data.checks.basis import TELLING_SPLIT
+from tarebook.data.files.history import BAR, Fix, History, size
 
 # Sizes are ratios either way: 1.45 is a rise of 45% or a fall of 31%.
 JUMP = 1.45

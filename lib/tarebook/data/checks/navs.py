@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tarebook.data.basis import TELLING_SPLIT
-from tarebook.data.history import History, size
+from tarebook.data.checks.basis import TELLING_SPLIT
+from tarebook.data.files.history import History, size
 
 TICK = 1.1
 # No fund trades at this many times its NAV, or at this fraction of it.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tarebook.data.basis import AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN
 from tarebook.data.checks.bars import CONTRADICTION
+from tarebook.data.checks.basis import AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN
 from tarebook.data.checks.moves import rescale, round_ratio, scale_before
-from tarebook.data.history import BAR, CENT, Fix, History, size
+from tarebook.data.files.history import BAR, CENT, Fix, History, size
 
 # Vendors' returns differ by up to this for no reason worth a word.
 DISAGREEMENT = 1.02

@@ -6,7 +6,7 @@ from typing import Any
 
 from openai import OpenAI
 
-from tarebook.data import clock
+from tarebook import clock
 from tarebook.llm import prices
 from tarebook.llm.config import Link
 from tarebook.llm.messages import Attempt, Request

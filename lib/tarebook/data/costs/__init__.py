@@ -1,0 +1,1 @@
+"""Quotes, the spreads measured from them, and the cost tables that they make."""

@@ -1,0 +1,126 @@
+"""Half-spreads from Alpaca's quotes, a quote file or daily bars, as a cost table."""
+
+import time
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tarebook import clock
+from tarebook.book.costs import BPS_PER_UNIT, SLIPPAGE_BPS
+from tarebook.calendar import Calendar, get_calendar
+from tarebook.data.costs import alpaca
+from tarebook.data.costs.quotes import MAX_QUOTE_AGE, why_unusable
+from tarebook.errors import DataError
+from tarebook.market.market import Market
+from tarebook.progress import progress
+
+SAMPLED_DAYS = 5
+# The time of day at which a forward book trades.
+SAMPLED_BEFORE_CLOSE = timedelta(minutes=30)
+QUOTES_PER_SAMPLE = 100
+RATE_LIMIT_WAIT_SECONDS = 60
+ESTIMATE_DAYS = 756
+MIN_ESTIMATE_DAYS = 21
+
+
+def sample_alpaca(symbols: Iterable[str], days: int = SAMPLED_DAYS) -> pd.DataFrame:
+    """The national best quotes shortly before each of the last closes.
+
+    Free live quotes are one small venue's and far wider, but past consolidated ones are free too.
+    """
+    calendar = get_calendar()
+    closed = calendar.days[calendar.days <= calendar.last_closed_day(clock.now())]
+    moments = [calendar.close_time(day) - SAMPLED_BEFORE_CLOSE for day in closed[-days:]]
+    listed = list(filter(alpaca.could_list, symbols))
+    with alpaca.market_data() as client:
+        rows = [
+            (symbol, raw["bp"], raw["ap"], moment, pd.Timestamp(raw["t"]))
+            for symbol in progress(listed, len(listed), "Alpaca")
+            for moment in moments
+            for raw in _quotes_before(client, alpaca.to_alpaca(symbol), moment)
+        ]
+    types = {"bid": float, "ask": float} | dict.fromkeys(["seen", "quoted"], "datetime64[ns, UTC]")
+    return pd.DataFrame(rows, columns=["symbol", *types]).astype(types)
+
+
+def from_quotes(quotes: pd.DataFrame, calendar: Calendar) -> tuple[pd.DataFrame, dict[str, int]]:
+    """A cost table from each symbol's median usable quote, and how many were ignored and why."""
+    bid, ask = quotes["bid"].to_numpy(), quotes["ask"].to_numpy()
+    quoted, seen = pd.DatetimeIndex(quotes["quoted"]), pd.DatetimeIndex(quotes["seen"])
+    reasons = pd.Series(why_unusable(bid, ask, quoted, seen, calendar), quotes.index)
+    usable = quotes[reasons == ""]
+    halves = (usable["ask"] - usable["bid"]) / (usable["ask"] + usable["bid"])
+    by_symbol = halves.groupby(usable["symbol"])
+    ignored = reasons[reasons != ""].value_counts().to_dict()
+    return _cost_table(by_symbol.median(), by_symbol.size(), "quoted"), ignored
+
+
+def from_bars(market: Market) -> pd.DataFrame:
+    """A cost table by the EDGE estimator of Ardia, Guidotti and Kroencke (2024)."""
+    from bidask import edge
+
+    names = ("open", "high", "low", "close")
+    if not set(names) <= set(market.fields):
+        raise DataError(
+            f"{market.source} lacks open, high or low, so no spread can be estimated from it. "
+            "Give a quote file with --quotes, or data that has them."
+        )
+    market.require_sound()
+    bars = np.stack([market.total_return(name) for name in names])
+    halves, counts = {}, {}
+    for symbol, own in zip(market.symbols, bars.transpose(2, 0, 1), strict=True):
+        rows = np.flatnonzero(np.isfinite(own).all(axis=0))[-ESTIMATE_DAYS:]
+        if len(rows) >= MIN_ESTIMATE_DAYS:
+            halves[symbol], counts[symbol] = edge(*own[:, rows[0] : rows[-1] + 1]) / 2, len(rows)
+    return _cost_table(pd.Series(halves, dtype=float), pd.Series(counts, dtype=int), "estimated")
+
+
+def notes(table: pd.DataFrame, ignored: dict[str, int], lacking: list[str]) -> list[str]:
+    """What a reader of a measured table should know."""
+    lines = []
+    if ignored:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in ignored.items())
+        lines.append(f"Ignored quotes: {counts}.")
+    if lacking:
+        lines.append(f"Not measured, for want of usable data: {', '.join(lacking)}.")
+    if len(table):
+        lines.append(f"cost_bps is the half-spread plus {SLIPPAGE_BPS:g} bps of assumed slippage.")
+    if (table["method"] == "estimated").any():
+        lines.append(
+            "Daily bars cannot resolve a half-spread under some 20 bps, so these estimates "
+            "overstate the cost of liquid names. Quotes measure it."
+        )
+    return lines
+
+
+def _cost_table(halves: pd.Series, counts: pd.Series, method: str) -> pd.DataFrame:
+    half_bps = halves * BPS_PER_UNIT
+    table = pd.DataFrame(
+        {
+            "cost_bps": half_bps + SLIPPAGE_BPS,
+            "half_spread_bps": half_bps,
+            "method": method,
+            "observations": counts,
+        }
+    )
+    return table.dropna().round(4).rename_axis("symbol")
+
+
+def _quotes_before(client: Any, symbol: str, moment: datetime) -> list[dict]:
+    from alpaca.common.exceptions import APIError
+    from alpaca.data.requests import StockQuotesRequest
+
+    window = {"start": moment - MAX_QUOTE_AGE, "end": moment, "limit": QUOTES_PER_SAMPLE}
+    options: dict[str, Any] = {"feed": "sip", "sort": "desc", **window}
+    request = StockQuotesRequest(symbol_or_symbols=symbol, **options)
+    try:
+        return client.get_stock_quotes(request).get(symbol, [])
+    except APIError as error:
+        if error.status_code != 429:
+            raise
+    # The allowance is by the minute, and the SDK gives up after nine seconds.
+    time.sleep(RATE_LIMIT_WAIT_SECONDS)
+    return client.get_stock_quotes(request).get(symbol, [])

@@ -1,0 +1,1 @@
+"""Read prices and other dated tables from files and DataFrames, as people save them."""

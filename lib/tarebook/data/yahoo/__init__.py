@@ -1,0 +1,1 @@
+"""Fetch prices from Yahoo, and keep each pull as a snapshot."""

@@ -1,0 +1,192 @@
+"""Daily bars and last prices from Yahoo, through yfinance. Nothing here is stored."""
+
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tarebook.data.checks.basis import TELLING_SPLIT
+from tarebook.data.files.history import size
+from tarebook.errors import DataError
+from tarebook.progress import progress
+
+RETRY_WAITS_SECONDS = (1.0, 4.0)
+TIMEOUT_SECONDS = 20
+THREADS = 4
+# This many failures in a row mean that Yahoo is away, and asking on would take hours.
+GIVE_UP_AFTER = 8
+MAX_TICKERS = 5_000
+# The closing auction's price reaches the day's bar some minutes after the bell.
+SETTLING = timedelta(minutes=15)
+
+NOT_FOUND = "Yahoo has no such symbol"
+RATE_LIMITED = "Yahoo refused with HTTP 429, too many requests"
+NO_ANSWER = "Yahoo could not be reached"
+UNREADABLE = "Yahoo's reply had no daily prices"
+NO_BARS = "Yahoo lists the symbol but has no prices for it"
+# What Yahoo says of a name that no longer trades.
+GONE = (NOT_FOUND, NO_BARS)
+NOT_ASKED = "Yahoo was not asked, as the symbols before it had all failed"
+
+PER_SHARE = ["open", "high", "low", "close", "dividend", "capital_gain"]
+_COLUMNS = {
+    "Open": "open",
+    "High": "high",
+    "Low": "low",
+    "Close": "close",
+    "Volume": "volume",
+    "Dividends": "dividend",
+    "Capital Gains": "capital_gain",
+    "Stock Splits": "split",
+}
+
+
+class Reply(NamedTuple):
+    """`bars` are split-adjusted as of the reply, and may end with an unfinished one.
+
+    `bell` is when the current trading day closes, in the exchange's zone.
+    """
+
+    bars: pd.DataFrame
+    bell: pd.Timestamp
+    last_price: float | None
+    last_time: pd.Timestamp | None
+
+
+class Action(NamedTuple):
+    """Each share held the day before becomes `ratio` shares and `cash` dollars."""
+
+    ratio: float = 1.0
+    cash: float = 0.0
+
+
+def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply], dict[str, str]]:
+    """Each ticker's reply, or why there is none after a bounded number of tries."""
+    wanted = list(dict.fromkeys(tickers))
+    require_tickers(wanted)
+    if not wanted:
+        return {}, {}
+    failed_in_a_row = 0
+
+    def attempt(ticker: str) -> Reply | str:
+        nonlocal failed_in_a_row
+        if failed_in_a_row >= GIVE_UP_AFTER:
+            return NOT_ASKED
+        outcome = _ask(ticker, period)
+        for wait in RETRY_WAITS_SECONDS:
+            if isinstance(outcome, Reply) or outcome == NOT_FOUND:
+                break
+            time.sleep(wait)
+            outcome = _ask(ticker, period)
+        answered = isinstance(outcome, Reply) or outcome in GONE
+        failed_in_a_row = 0 if answered else failed_in_a_row + 1
+        return outcome
+
+    with raising(), ThreadPoolExecutor(THREADS) as pool:
+        arriving = progress(pool.map(attempt, wanted), len(wanted), "Yahoo")
+        outcomes = dict(zip(wanted, arriving, strict=True))
+    return (
+        {ticker: reply for ticker, reply in outcomes.items() if isinstance(reply, Reply)},
+        {ticker: reason for ticker, reason in outcomes.items() if isinstance(reason, str)},
+    )
+
+
+def require_tickers(tickers: list[str]) -> None:
+    if len(tickers) > MAX_TICKERS:
+        raise DataError(f"{len(tickers):,} symbols are over the limit of {MAX_TICKERS:,} a pull.")
+    for ticker in tickers:
+        # A ticker becomes part of a URL.
+        if not re.fullmatch(r"[\^A-Za-z0-9][A-Za-z0-9.=&_-]{0,23}", str(ticker)):
+            raise DataError(
+                f"{ticker!r} is not a ticker. Write it as Yahoo does: SPY, BRK-B, ^VIX."
+            )
+
+
+def finished(reply: Reply, now: datetime) -> tuple[pd.DataFrame, Action]:
+    """The bars that are complete at `now`, as they stood at the last close, and today's action."""
+    bars, bell = reply.bars, reply.bell
+    local = pd.Timestamp(now).tz_convert(bell.tz).tz_localize(None)
+    today = local.normalize()
+    # In the evening, the hours given may already be the next day's.
+    closed = bell.date() >= today.date() and local >= local.combine(today, bell.time()) + SETTLING
+    complete = bars.index <= today if closed else bars.index < today
+    done, rest = bars[complete].copy(), bars[~complete]
+    # A split in a dropped bar has restated the others, and would then be applied twice.
+    pending = rest["split"].replace(0, 1).prod()
+    scale = restatement(done["close"], rest["close"].bfill().iloc[:1] * pending, pending)
+    done[PER_SHARE] *= scale
+    done["volume"] /= scale
+    bar = rest[rest.index == today].sum()
+    # Dividends often include the capital gain. Whether these do shows only after the close.
+    cash = bar["dividend"] + (bar["capital_gain"] if bar["capital_gain"] > bar["dividend"] else 0)
+    return done, Action(float(bar["split"] or 1), float(cash * pending))
+
+
+def restatement(earlier: pd.Series, unsplit: pd.Series, ratio: float) -> float:
+    """What Yahoo has divided `earlier` by: a split's ratio, or 1 if it has yet to get to it.
+
+    `unsplit` ends with a price that is known to be in shares from before the split.
+    """
+    earlier, unsplit = earlier.dropna(), unsplit.dropna()
+    if earlier.empty or unsplit.empty or size(ratio) <= TELLING_SPLIT:
+        return ratio
+    gap = np.log(unsplit.iloc[-1] / earlier.iloc[-1])
+    return ratio if abs(gap - np.log(ratio)) < abs(gap) else 1.0
+
+
+def _ask(ticker: str, period: str) -> Reply | str:
+    import yfinance
+    from yfinance import exceptions
+
+    # Index lists write a share class as BRK.B, which Yahoo would take for an exchange.
+    asked = yfinance.Ticker(re.sub(r"\.([ABC])$", r"-\1", ticker))
+    options = {"interval": "1d", "auto_adjust": False, "repair": False, "timeout": TIMEOUT_SECONDS}
+    try:
+        try:
+            table = asked.history(period=period, **options)
+        except exceptions.YFTzMissingError:
+            # That hides any error behind "possibly delisted". A short period skips the look-up.
+            asked.history(period="5d", **options)
+            return UNREADABLE
+        meta = asked.history_metadata
+        if meta["dataGranularity"] != "1d" or not table["Close"].notna().any():
+            return UNREADABLE
+        bars = table.rename(columns=_COLUMNS).reindex(columns=_COLUMNS.values(), fill_value=0)
+        bars = bars.astype(float).groupby(table.index.tz_localize(None).normalize()).max()
+        bell = meta["currentTradingPeriod"]["regular"]["end"]
+        return Reply(bars, bell, meta.get("regularMarketPrice"), meta.get("regularMarketTime"))
+    except exceptions.YFRateLimitError:
+        return RATE_LIMITED
+    except exceptions.YFPricesMissingError as error:
+        if re.search("No data found|Data doesn't exist", str(error.yahoo_reason)):
+            return NOT_FOUND
+        # Of some delisted names, Yahoo keeps the description and drops the bars.
+        with suppress(Exception):
+            if asked.history_metadata["symbol"]:
+                return NO_BARS
+        return UNREADABLE
+    except Exception as error:
+        # A reply of an unforeseen shape fails anywhere inside yfinance, with any error.
+        unreachable = isinstance(error, OSError) and not isinstance(error, ValueError)
+        return NO_ANSWER if unreachable else UNREADABLE
+
+
+@contextmanager
+def raising() -> Iterator[None]:
+    """Make yfinance raise what it would log and hide. Its settings are the whole process's."""
+    import yfinance
+
+    logger = logging.getLogger("yfinance")
+    before = yfinance.config.debug.hide_exceptions, logger.disabled
+    yfinance.config.debug.hide_exceptions, logger.disabled = False, True
+    try:
+        yield
+    finally:
+        yfinance.config.debug.hide_exceptions, logger.disabled = before

@@ -1,0 +1,58 @@
+"""Say how Yahoo has rewritten a symbol's past."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tarebook.data.yahoo.client import PER_SHARE
+
+# Yahoo keeps prices as 32-bit floats, and rounds a restated dividend to six places.
+RELATIVE_TOLERANCE = 1e-5
+ABSOLUTE_TOLERANCE = 1e-6
+# It rounds volume to lots, so restated volume is not an exact multiple.
+LOT_SHARES = 100
+
+
+class Revision(NamedTuple):
+    symbol: str
+    message: str
+
+
+def split_since(old: pd.DataFrame, new: pd.DataFrame) -> float:
+    """The product of the splits in `new` that came after `old` ended."""
+    return float(new.loc[new.index > old.index.max(), "split"].replace(0, 1).prod())
+
+
+def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[Revision]:
+    """Every change to the days that `old` covers. What a new split explains is said once."""
+    if old.empty:
+        return []
+    lines, ratio = [], split_since(old, new)
+    if ratio != 1:
+        lines.append(f"history restated for a split of {ratio:g} for 1")
+        old = old.assign(volume=old["volume"] * ratio)
+        old[[*PER_SHARE, "nav"]] /= ratio
+    past = new.index[new.index <= old.index[-1]]
+    for what, days in (
+        ("removed", old.index.difference(past)),
+        ("added", past.difference(old.index)),
+    ):
+        if len(days):
+            lines.append(f"{_count(days)} {what}")
+    old, new = old.align(new, join="inner")
+    rounded = (old.columns == "volume") & (ratio != 1)
+    slack = np.where(rounded, LOT_SHARES * max(ratio, 1), ABSOLUTE_TOLERANCE)
+    changed = ~np.isclose(new.to_numpy(), old.to_numpy(), RELATIVE_TOLERANCE, slack, equal_nan=True)
+    # Funds post a NAV late, so one that arrives after the last is news and no revision.
+    changed[:, old.columns.get_loc("nav")] &= old["nav"].bfill().notna().to_numpy()
+    for column, rows in zip(old.columns, changed.T, strict=True):
+        if rows.any():
+            was, now = old[column][rows].iloc[-1], new[column][rows].iloc[-1]
+            lines.append(f"{column} changed on {_count(old.index[rows])}, from {was:g} to {now:g}")
+    return [Revision(symbol, f"{symbol}: {line}.") for line in lines]
+
+
+def _count(days: pd.DatetimeIndex) -> str:
+    last = f"{days[-1]:%Y-%m-%d}"
+    return last if len(days) == 1 else f"{len(days):,} days (the last is {last})"

@@ -1,0 +1,1 @@
+"""Whether a result shows skill: the tares, the statistics and the label."""
