@@ -153,3 +153,17 @@ def test_an_exchange_known_only_for_some_years_has_just_those():
     shanghai = get_calendar("XSHG")
     assert shanghai.is_trading_day("2020-01-02")
     assert not shanghai.is_trading_day("2059-01-02")
+
+
+@pytest.mark.parametrize(
+    ("every", "expected"),
+    [
+        # Good Friday closed the market on 2024-03-29.
+        ("quarter", ["2024-03-28", "2024-06-28", "2024-09-30", "2024-12-31"]),
+        ("year", ["2024-12-31"]),
+        ("never", []),
+    ],
+)
+def test_the_long_schedules_rebalance_at_their_periods_ends(every, expected):
+    days = get_calendar().rebalance_days(every).astype(str)
+    assert [day for day in days if day.startswith("2024")] == expected

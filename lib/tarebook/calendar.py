@@ -12,7 +12,8 @@ from tarebook.errors import TarebookError
 NYSE = "XNYS"
 OWN_DATES = "data"
 TRADING_DAYS_PER_YEAR = 252
-SCHEDULES = ("day", "week", "month")
+_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
+SCHEDULES = ("day", "week", *_MONTHS_IN, "never")
 # exchange-calendars' default bounds move with the clock; these do not.
 FIRST_DAY = pd.Timestamp("1925-01-01")
 LAST_DAY = pd.Timestamp("2060-12-31")
@@ -74,15 +75,20 @@ class Calendar:
         return self._day_at(self._close_times().searchsorted(now, "right") - 1, now)
 
     def rebalance_days(self, every: str) -> np.ndarray:
-        """Every day, or the last full trading day of each week or month."""
+        """Every day, or the last full trading day of each week, month, quarter or year, or none."""
         if every not in SCHEDULES:
             raise TarebookError(f"every={every!r} is not one of {', '.join(SCHEDULES)}.")
         if every == "day":
             return self.days
+        if every == "never":
+            return self.days[:0]
         # The last period counts only if it is over: where the days stop is not a period's end.
         days = np.append(self.days[self.full], self.days[-1] + 1)
-        # Day 0 was a Thursday, so adding three starts each week on Monday.
-        period = (days.astype(int) + 3) // 7 if every == "week" else days.astype("datetime64[M]")
+        if every == "week":
+            # Day 0 was a Thursday, so adding three starts each week on Monday.
+            period = (days.astype(int) + 3) // 7
+        else:
+            period = days.astype("datetime64[M]").astype(int) // _MONTHS_IN[every]
         return days[:-1][period[:-1] != period[1:]]
 
     def _position(self, day: DateLike) -> int:
