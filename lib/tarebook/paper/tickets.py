@@ -7,13 +7,13 @@ from math import ceil, floor
 import numpy as np
 from pydantic import BaseModel
 
-from tarebook.book.gate import Context, evaluate
-from tarebook.book.orders import SHARE_ROUNDING, Order, Orders
-from tarebook.book.sizing import CASH_SHORT
 from tarebook.paper.broker import ID_PREFIX, Account, Broker
 from tarebook.paper.order_states import SHARE_TOLERANCE, State, Ticket
 from tarebook.shadow import records
 from tarebook.shadow.cycle import advance, in_order
+from tarebook.shadow.old_step.gate import Context, evaluate
+from tarebook.shadow.old_step.orders import SHARE_ROUNDING, Order, Orders
+from tarebook.shadow.old_step.sizing import CASH_SHORT
 
 MIN_ORDER_USD = 1.0
 # A buy's limit is this far above the ask, so that its greatest cost is known before it is sent.

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.book.breakers import Breaker
-from tarebook.book.gate import Universe
-from tarebook.book.ledger import Book, Days
-from tarebook.book.orders import Decision, Fills, Order, Orders, Requests, fill_in_full
-from tarebook.book.sizing import CASH_SHORT, NO_PRICE, Quotes
-from tarebook.book.step import Step, Terms, step
 from tarebook.market.actions import Actions
+from tarebook.shadow.old_step.breakers import Breaker
+from tarebook.shadow.old_step.gate import Universe
+from tarebook.shadow.old_step.ledger import Book, Days
+from tarebook.shadow.old_step.orders import Decision, Fills, Order, Orders, Requests, fill_in_full
+from tarebook.shadow.old_step.sizing import CASH_SHORT, NO_PRICE, Quotes
+from tarebook.shadow.old_step.step import Step, Terms, step
 from tarebook.shadow.records import CATCH_UP, Adjustment, Fill, Inputs, Owed, State
 from tarebook.sleeves.decisions import read_decision
 

@@ -13,10 +13,10 @@ from tarebook.data.costs import quotes
 from tarebook.data.yahoo import pulls, snapshots
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
-from tarebook.harness.tape import Tape
 from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
 from tarebook.market.market import Market
 from tarebook.shadow.cycle import by_name, in_order
+from tarebook.shadow.old_step.tape import Tape
 from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
 from tarebook.shadow.source import Source
 from tarebook.sleeves.strategy import WARMING_UP

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from tarebook.book.breakers import Breaker
-from tarebook.book.gate import REPLAY_ACCOUNT, Limits
-from tarebook.book.orders import Order
+from tarebook.shadow.old_step.breakers import Breaker
+from tarebook.shadow.old_step.gate import REPLAY_ACCOUNT, Limits
+from tarebook.shadow.old_step.orders import Order
 
 OPENING, SCHEDULED, CATCH_UP = "opening", "scheduled", "catch-up"
 

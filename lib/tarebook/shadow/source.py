@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tarebook.book.orders import Requests
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
-from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.shadow.cycle import advance, by_name, in_order
+from tarebook.shadow.old_step.orders import Requests
+from tarebook.shadow.old_step.tape import Tape
 from tarebook.shadow.records import CATCH_UP, OPENING, SCHEDULED, Action, Adjustment, Inputs, State
 from tarebook.sleeves.strategy import Strategy
 

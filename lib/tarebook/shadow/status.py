@@ -9,11 +9,11 @@ import pandas as pd
 from sqlite_utils import Database
 
 from tarebook import clock
-from tarebook.book.sizing import CASH_SHORT
 from tarebook.calendar import Calendar, get_calendar
 from tarebook.errors import TarebookError
 from tarebook.shadow import criteria, store
 from tarebook.shadow.checks import check_book
+from tarebook.shadow.old_step.sizing import CASH_SHORT
 from tarebook.shadow.records import CATCH_UP, Inputs, State
 from tarebook.workspace.exit_criteria import ExitCriteria
 

@@ -1,0 +1,1 @@
+"""The step that forward books use until they are on the driver."""
