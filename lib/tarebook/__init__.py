@@ -28,12 +28,13 @@ _HOMES = {
     "walk_forward": "harness.walk_forward",
     "with_scores": "data.score_fields",
 }
-__all__ = sorted(_HOMES)
+_MODULES = {"figures": "figures", "llm": "llm", "page": "report.page"}
+__all__ = sorted([*_HOMES, "figures", "page"])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "llm":
-        return import_module("tarebook.llm")
+    if name in _MODULES:
+        return import_module(f"tarebook.{_MODULES[name]}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tarebook' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"tarebook.{_HOMES[name]}"), name)

@@ -1,19 +1,138 @@
-"""How results show in Jupyter and in print."""
+"""How results show in Jupyter and in print: the one table formatter, and a result's card."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from html import escape
-from typing import TYPE_CHECKING
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
 
 if TYPE_CHECKING:
-    from tarebook.figures.style import Picture
+    from tarebook.figures import Picture
 
 # MathJax would otherwise read the text between two dollar signs as a formula.
 NO_MATH = "tex2jax_ignore mathjax_ignore"
 
+# A format for every number in a table, or one for each row or column that it names.
+Formats = str | Mapping[Any, str] | None
+# Words after the number, such as its period, go in the heading.
+FORMATS = {
+    "total_return": "{:+z,.1%}",
+    "growth": "{:+z.2%} a year",
+    "volatility": "{:.2%} a year",
+    "sharpe": "{:z.2f} ratio",
+    "sortino": "{:z.2f} ratio",
+    "calmar": "{:z.2f} ratio",
+    "max_drawdown": "{:z.1%}",
+    "alpha": "{:+z.2%} a year",
+    "beta": "{:z.2f}",
+    "active_return": "{:+z.2%} a year",
+    "information_ratio": "{:+z.2f}",
+    "p_value": "{:.3f}",
+    "turnover": "{:.0%} a year",
+    "exposure": "{:z.0%}",
+    "cost": "{:.3%} a year",
+    "final_nav": "${:,.0f}",
+    "benchmark_total_return": "{:+z,.1%}",
+    "benchmark_growth": "{:+z.2%} a year",
+    "weight": "{:z.1%}",
+}
+ACRONYMS = {"nav": "NAV", "ic": "IC"}
+
+
+class _ShowsFormatted:
+    """Only selecting and sorting keep the formats: after arithmetic they could mislead."""
+
+    formats: Formats = None
+
+    def _same_kind(self, method: str, *args: Any, **options: Any) -> Any:
+        result = getattr(super(), method)(*args, **options)
+        is_table = isinstance(result, pd.DataFrame | pd.Series)
+        return formatted(result, self.formats) if is_table else result
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._same_kind("__getitem__", key)
+
+    def head(self, n: int = 5) -> Any:
+        return self._same_kind("head", n)
+
+    def tail(self, n: int = 5) -> Any:
+        return self._same_kind("tail", n)
+
+    def sort_values(self, *args: Any, **options: Any) -> Any:
+        return self._same_kind("sort_values", *args, **options)
+
+    def transpose(self, *args: Any, **options: Any) -> Any:
+        return self._same_kind("transpose", *args, **options)
+
+    def __repr__(self) -> str:
+        return as_cells(self).to_string(max_rows=pd.get_option("display.max_rows"))
+
+    def _repr_html_(self) -> str:
+        table = as_cells(self).to_html(border=0, max_rows=pd.get_option("display.max_rows"))
+        return f'<div class="{NO_MATH}" style="overflow-x:auto">{table}</div>'
+
+
+class FormattedFrame(_ShowsFormatted, pd.DataFrame):
+    """A DataFrame of numbers that shows rounded, with units."""
+
+    _metadata = ["formats"]  # noqa: RUF012
+
+
+class FormattedSeries(_ShowsFormatted, pd.Series):
+    """A Series of numbers that shows rounded, with units."""
+
+    _metadata = ["_name", "formats"]  # noqa: RUF012
+
+
+def formatted(table: pd.DataFrame | pd.Series, formats: Formats = None) -> Any:
+    """The same numbers, which now show by `formats`, or else by the names in FORMATS."""
+    shown = (FormattedFrame if table.ndim == 2 else FormattedSeries)(table)
+    shown.attrs, shown.formats = table.attrs, formats
+    return shown
+
+
+def as_cells(table: Any, formats: Formats = None) -> pd.DataFrame:
+    """A table's text, as it is shown. A column's format goes before its row's."""
+    formats = formats or (table.formats if isinstance(table, _ShowsFormatted) else None)
+    if table.ndim == 1:
+        table = table.to_frame("" if table.name is None else table.name)
+    named = {} if isinstance(formats, str) else {**FORMATS, **(formats or {})}
+    rest = formats if isinstance(formats, str) else ""
+    by_row = [named.get(row, rest) for row in table.index]
+    columns = [
+        [_cell(value, named.get(name) or form) for value, form in zip(values, by_row, strict=True)]
+        for name, values in table.items()
+    ]
+    cells = pd.DataFrame(dict(enumerate(columns)), table.index, dtype=str)
+    cells.columns = table.columns.map(lambda name: _heading(name, named.get(name, "")))
+    rows = {row: _heading(row, named[row]) for row in table.index if row in named}
+    return cells.rename(index={row: text[:1].upper() + text[1:] for row, text in rows.items()})
+
+
+def _cell(value: Any, form: str) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if pd.isna(value) is True:
+        return "n/a"
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if not isinstance(value, Real):
+        return str(value)
+    form = form.partition(" ")[0] or ("{}" if isinstance(value, Integral) else "{:z,.2f}")
+    return form.format(value).replace("$-", "-$").replace("$+", "+$")
+
+
+def _heading(name: Any, form: str) -> str:
+    words = name.split("_") if isinstance(name, str) and name.isidentifier() else [str(name)]
+    return " ".join([*(ACRONYMS.get(word, word) for word in words), *form.split()[1:]])
+
 
 def card(lead: str, picture: "Picture", table_html: str, notes: Iterable[str]) -> str:
     """How a result shows in Jupyter. `lead` and `notes` stay text."""
-    from tarebook.figures.style import as_html
+    from tarebook.figures import as_html
 
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     body = f"<p>{escape(lead)}</p>{as_html(picture)}{table_html}<ul>{items}</ul>"

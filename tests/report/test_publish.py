@@ -46,7 +46,7 @@ def test_a_page_has_its_answer_its_origin_and_a_place_in_the_index(workspace, ta
 def test_markup_stays_text_in_html_and_markdown(workspace):
     write_notebook(
         workspace,
-        "import pandas as pd\nfrom tarebook.figures.style import new_figure\n"
+        "import pandas as pd\nfrom tarebook.figures import new_figure\n"
         "from tarebook.report import page\n"
         "page.answer(text); page.say(text); page.heading(text); page.bullets([text])\n"
         "page.table(pd.DataFrame({text: [text]}, [text]))",

@@ -7,7 +7,7 @@ from functools import cache
 
 from tarebook.agents.evidence.filings import bare
 from tarebook.errors import TarebookError
-from tarebook.words import needs_extra
+from tarebook.text import needs_extra
 
 COMPANY = "the company"
 _LEGAL = r"inc|corp|corporation|co|company|ltd|plc|holdings?|group|com|sa|nv|ag|lp|llc|the"

@@ -14,7 +14,7 @@ from tarebook.agents.tally import Tally
 from tarebook.calendar import as_day
 from tarebook.data.scores import NO_CUTOFF, Series, read_opinions, remembered_through, stored_series
 from tarebook.errors import TarebookError
-from tarebook.words import counted
+from tarebook.text import counted
 from tarebook.workspace.folders import Workspace
 
 # With more symbols than this, only the counts are printed.

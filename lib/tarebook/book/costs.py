@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import TarebookError
-from tarebook.words import listed
+from tarebook.text import listed
 
 BPS_PER_UNIT = 10_000
 HALF_SPREAD_BPS = 1.5

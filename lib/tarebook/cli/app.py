@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tarebook.plain import plain
+from tarebook.text import jsonable
 
 app = typer.Typer(
     help="Weigh a trading strategy against the same names in equal weight.",
@@ -44,4 +44,4 @@ def _options(
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
     """Print a command's result on standard output. Progress belongs on standard error."""
-    typer.echo(json.dumps(plain(result), indent=2) if as_json else text)
+    typer.echo(json.dumps(jsonable(result), indent=2) if as_json else text)

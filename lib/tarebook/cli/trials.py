@@ -15,7 +15,7 @@ def trials(
     """List the backtests, sweep variants and prompts that verdicts count."""
     import pandas as pd
 
-    from tarebook.words import counted
+    from tarebook.text import counted
     from tarebook.workspace.folders import require_workspace
     from tarebook.workspace.trials import current_ledger
 

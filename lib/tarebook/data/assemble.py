@@ -16,7 +16,7 @@ from tarebook.data.sources import Source
 from tarebook.errors import DataError
 from tarebook.market.actions import Actions
 from tarebook.market.market import FIELDS, Finding, Market
-from tarebook.words import listed
+from tarebook.text import listed
 
 # Rows that are usually further apart than a long weekend are not daily.
 MAX_DAILY_SPACING = 4

@@ -12,7 +12,7 @@ import pandas as pd
 from tarebook.data.files.series import as_of, is_dated_by_period, load_rates, read_dated
 from tarebook.errors import DataError
 from tarebook.market.market import FIELDS, Finding, Market
-from tarebook.words import listed
+from tarebook.text import listed
 
 # A larger annual rate is a percentage that was not divided by 100.
 MAX_CASH_RATE = 0.5

@@ -14,7 +14,7 @@ from tarebook.data.sources import open_source
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError
 from tarebook.market.market import Market
-from tarebook.words import listed
+from tarebook.text import listed
 
 
 def load(

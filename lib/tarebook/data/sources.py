@@ -22,7 +22,7 @@ from tarebook.data.files.tables import read_tables
 from tarebook.data.sample import SAMPLES, read_sample, sample_note
 from tarebook.errors import DataError
 from tarebook.market.market import Finding
-from tarebook.words import listed
+from tarebook.text import listed
 from tarebook.workspace.folders import find_workspace
 
 YAHOO = "yahoo"

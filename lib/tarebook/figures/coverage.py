@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.dates import date2num
 
-from tarebook.figures.style import COLOURS, Picture, new_figure, plain
+from tarebook.figures import COLOURS, Picture, literal, new_figure
 from tarebook.market.market import Market
-from tarebook.words import labelled
+from tarebook.text import labelled
 
 MAX_ROWS = 40
 MARKS = {"fault": ("X", COLOURS[1]), "corrected": ("o", COLOURS[2]), "warning": ("^", COLOURS[4])}
@@ -30,7 +30,7 @@ def coverage_figure(market: Market) -> Picture:
         days = date2num([max(one.date or market.dates[0], market.dates[0]) for one in these])
         heights = [rows[str(one.symbol)] for one in these]
         axes.scatter(days, heights, marker=marker, color=colour, label=severity, zorder=9 - order)
-    axes.set_yticks(range(len(rows)), [plain(symbol) for symbol in rows])
+    axes.set_yticks(range(len(rows)), [literal(symbol) for symbol in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.set_xlabel(f"{len(rows):,} of {len(market.symbols):,} symbols")
     axes.xaxis_date()

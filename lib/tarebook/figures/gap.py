@@ -7,8 +7,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from tarebook.figures.growth import growth_figure, name_lines
-from tarebook.figures.style import BASELINE, Picture, new_figure, tick_dates
+from tarebook.figures import BASELINE, Picture, growth_figure, name_lines, new_figure, tick_dates
 
 
 def book_figure(closes: pd.DataFrame, title: str) -> Picture:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, plain
+from tarebook.figures import BASELINE, COLOURS, Picture, literal, new_figure
 
 
 def scores_figure(scores: Mapping[str, float | None], title: str) -> Picture:
@@ -35,4 +35,4 @@ def gaps_figure(gaps: Mapping[str, tuple[float, float, float]], title: str) -> P
 
 def _label(series: str) -> str:
     """A model's name is long, so it gets a line of its own."""
-    return plain(series).replace("@", "\n@")
+    return literal(series).replace("@", "\n@")

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, write_cells
+from tarebook.figures import BASELINE, COLOURS, Picture, new_figure, write_cells
 
 ROW_INCHES = 0.2
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, plain, write_cells
+from tarebook.figures import BASELINE, COLOURS, Picture, literal, new_figure, write_cells
 
 MAX_LINES = 200
 MAX_TICKS = 12
@@ -19,7 +19,7 @@ def variants_figure(returns: pd.DataFrame, benchmark: pd.Series, title: str) -> 
     shown = ranked[np.unique(np.linspace(0, len(ranked) - 1, MAX_LINES).astype(int))]
     leads = returns.iloc[:, shown].sub(benchmark, axis=0).cumsum()
     axes.plot(leads.index, leads.to_numpy(), color="#999999", linewidth=0.6, alpha=0.6)
-    axes.plot(leads.iloc[:, -1], color=AHEAD, label=plain(f"furthest ahead: {leads.columns[-1]}"))
+    axes.plot(leads.iloc[:, -1], color=AHEAD, label=literal(f"furthest ahead: {leads.columns[-1]}"))
     axes.axhline(0, label="equal weight", **BASELINE)
     axes.set_ylabel("Daily leads over equal weight, summed")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -49,8 +49,8 @@ def grid_figure(leads: pd.DataFrame, title: str) -> Picture:
     figure.colorbar(image, format=PercentFormatter(1), label=LEAD)
     for axis, labels in ((axes.xaxis, leads.columns), (axes.yaxis, leads.index)):
         at = range(0, len(labels), -(-len(labels) // MAX_TICKS))
-        axis.set_ticks(at, [plain(str(labels[place])) for place in at])
-        axis.set_label_text(plain(labels.name or ""))
+        axis.set_ticks(at, [literal(str(labels[place])) for place in at])
+        axis.set_label_text(literal(labels.name or ""))
     axes.grid(visible=False)
     if max(leads.shape) <= MAX_TICKS:
         write_cells(axes, leads.to_numpy(), reach, "+.1%")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from tarebook.figures.style import BASELINE, COLOURS, Picture, new_figure, tick_dates
+from tarebook.figures import BASELINE, COLOURS, Picture, new_figure, tick_dates
 
 
 def verdict_figure(

@@ -10,10 +10,10 @@ from tarebook.book.sizing import CASH_SHORT
 from tarebook.display import card
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
-from tarebook.words import counted, labelled, listed, with_notes
+from tarebook.text import counted, labelled, listed, with_notes
 
 if TYPE_CHECKING:
-    from tarebook.figures.style import Picture
+    from tarebook.figures import Picture
     from tarebook.harness.run import Run
 
 MEASURES = {
@@ -97,7 +97,7 @@ def survivorship(against_index: pd.DataFrame) -> str:
 
 
 def figure(run: "Run") -> "Picture":
-    from tarebook.figures.growth import growth_figure
+    from tarebook.figures import growth_figure
 
     title = labelled(f"{run.name} against equal weight", run.market.simulated)
     return growth_figure(run.nav.index.to_numpy(), {run.name: run.nav}, run.benchmark, title)

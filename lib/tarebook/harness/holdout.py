@@ -8,7 +8,7 @@ from tarebook.calendar import DateLike, as_day
 from tarebook.errors import TarebookError
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Finding, Market
-from tarebook.words import counted
+from tarebook.text import counted
 from tarebook.workspace.folders import find_workspace
 from tarebook.workspace.trials import current_ledger
 

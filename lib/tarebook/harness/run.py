@@ -21,7 +21,7 @@ from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve, name_of
 
 if TYPE_CHECKING:
-    from tarebook.figures.style import Picture
+    from tarebook.figures import Picture
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,11 +17,11 @@ from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.sleeves.signals import DEFAULT_FRACTION, SIGNALS, signal, signal_named
 from tarebook.sleeves.signals.parts import MONTH, WEEK
+from tarebook.text import with_notes
 from tarebook.verdict.judge import judge
 from tarebook.verdict.statistics.clusters import Bets, independent_bets
 from tarebook.verdict.statistics.newey_west import mean_error
 from tarebook.verdict.verdict import Verdict
-from tarebook.words import with_notes
 
 DECAY_MONTHS = (1, 2, 3, 6, 12)
 # Bartlett's weights over just the overlap would miss a third of the variance; this misses 8%.

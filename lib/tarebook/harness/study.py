@@ -21,9 +21,9 @@ from tarebook.harness.run import Run
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.walk_forward import WalkForward, walk
 from tarebook.market.market import Market
+from tarebook.text import counted, with_notes
 from tarebook.verdict.judge import judge
 from tarebook.verdict.verdict import BEATS, NO_EVIDENCE, Verdict
-from tarebook.words import counted, with_notes
 from tarebook.workspace.frozen import pins
 from tarebook.workspace.spec import Spec
 from tarebook.workspace.trials import current_ledger

@@ -24,10 +24,10 @@ from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Strategy, name_of
-from tarebook.words import counted, labelled, with_notes
+from tarebook.text import counted, labelled, with_notes
 
 if TYPE_CHECKING:
-    from tarebook.figures.style import Picture
+    from tarebook.figures import Picture
 
 ROWS_SHOWN = 10
 # Another machine's rounding may move a day's return by less than this.

@@ -12,7 +12,7 @@ from tarebook.harness.settings import Settings
 from tarebook.market.actions import Actions, ex_price
 from tarebook.market.market import Market
 from tarebook.metrics import daily_rate
-from tarebook.words import listed
+from tarebook.text import listed
 
 VOLUME_WINDOW = 20
 

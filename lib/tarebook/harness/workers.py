@@ -15,7 +15,7 @@ import numpy as np
 
 from tarebook.errors import TarebookError
 from tarebook.progress import progress
-from tarebook.words import needs_extra
+from tarebook.text import needs_extra
 from tarebook.workspace.identity import is_library
 from tarebook.workspace.version import source_hash
 

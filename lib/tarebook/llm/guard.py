@@ -17,7 +17,7 @@ from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, without_keys
 from tarebook.llm.messages import Attempt, Request, Tokens, encodable
 from tarebook.llm.usage import dollars
-from tarebook.words import needs_extra
+from tarebook.text import needs_extra
 from tarebook.workspace.store import transaction
 
 # How long after it starts a request that we lost sight of may still be billed.

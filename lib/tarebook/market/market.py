@@ -13,7 +13,7 @@ import pandas as pd
 from tarebook.calendar import Calendar, DateLike, as_day
 from tarebook.errors import DataError
 from tarebook.market.actions import NO_ACTIONS, Actions, carry_forward, compound
-from tarebook.words import counted, listed, with_notes
+from tarebook.text import counted, listed, with_notes
 
 PRICE_FIELDS = ("open", "high", "low", "close", "nav")
 FIELDS = (*PRICE_FIELDS, "volume")

@@ -13,7 +13,7 @@ from tarebook.data.costs.alpaca import keys, to_alpaca, with_timeout
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import RETRY_SECONDS, Account, BrokerError, Refused
 from tarebook.paper.order_states import State, Ticket, Update
-from tarebook.words import needs_extra
+from tarebook.text import needs_extra
 
 PAPER_URL = "https://paper-api.alpaca.markets"
 # This machine is allowed so that a stand-in can be used. Its account must still be a paper one.

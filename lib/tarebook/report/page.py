@@ -7,7 +7,7 @@ from html import escape
 import pandas as pd
 from IPython.display import display
 
-from tarebook.display import NO_MATH
+from tarebook.display import NO_MATH, Formats, as_cells
 from tarebook.market.market import Market
 
 ANSWER_KEY = "tarebook_answer"
@@ -39,8 +39,12 @@ def bullets(lines: Iterable[str]) -> None:
     _show("\n".join(f"- {line}" for line in lines), f"<ul>{html}</ul>", markdown)
 
 
-def table(frame: pd.DataFrame) -> None:
-    """A whole table. Round or format its numbers first. A default index is left out."""
+def table(frame: pd.DataFrame | pd.Series, formats: Formats = None) -> None:
+    """A whole table, such as `page.table(leads, {"lead": "{:+.1%} a year"})`.
+
+    Measures that tarebook knows by name need no format. A default index is left out.
+    """
+    frame = as_cells(frame, formats)
     labelled = not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None
     if labelled:
         frame = frame.rename_axis([name or "" for name in frame.index.names])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from IPython.display import display
 
-from tarebook.figures.growth import growth_figure
+from tarebook.figures import growth_figure
 from tarebook.paper.compare import compare, slippage
 from tarebook.paper.journal import read_journal
 from tarebook.report import page

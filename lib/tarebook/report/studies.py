@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 from IPython.display import display
 
+from tarebook.figures import growth_figure
 from tarebook.figures import studies as figures
-from tarebook.figures.growth import growth_figure
 from tarebook.harness import robustness
 from tarebook.harness.display import break_even, formatted, heading
 from tarebook.harness.study import Study
 from tarebook.harness.sweep import FORMATS
 from tarebook.report import page
-from tarebook.words import labelled, listed
+from tarebook.text import labelled, listed
 
 SYMBOLS_SHOWN = 40
 NO_GRID = "The spec's [study] has no grid, so there are no parameters to vary."

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from tarebook.display import card
-from tarebook.plain import plain
+from tarebook.text import counted, jsonable, labelled, with_notes
 from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS
 from tarebook.verdict.statistics.confidence_set import MAX_VARIANTS
-from tarebook.words import counted, labelled, with_notes
 
 if TYPE_CHECKING:
-    from tarebook.figures.style import Picture
+    from tarebook.figures import Picture
 
 BEATS, NO_EVIDENCE, WORSE, TOO_LITTLE_DATA = "beats", "no evidence", "worse", "too little data"
 # How often `beats` may be said of a rule with no edge. Intervals cover the rest.
@@ -161,7 +160,7 @@ class Verdict:
         """Plain values for JSON, in which NaN and infinity are None."""
         names = ["label", *(entry.name for entry in fields(self) if entry.repr)]
         names += ["days", "variants", "trials", "paragraph", "notes"]
-        return {name: plain(getattr(self, name)) for name in names}
+        return {name: jsonable(getattr(self, name)) for name in names}
 
     def figure(self) -> "Picture":
         from tarebook.figures.verdict import verdict_figure

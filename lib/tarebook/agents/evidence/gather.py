@@ -17,7 +17,7 @@ from tarebook.agents.evidence.archive import (
     save_records,
 )
 from tarebook.progress import progress
-from tarebook.words import needs_extra
+from tarebook.text import needs_extra
 from tarebook.workspace.agent_settings import read_agent_settings
 from tarebook.workspace.folders import Workspace
 

@@ -5,7 +5,7 @@ import numpy as np
 from tarebook.data.files.history import BAR, History, rounding, size
 from tarebook.data.files.layouts import Sheet
 from tarebook.errors import DataError
-from tarebook.words import listed
+from tarebook.text import listed
 
 AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN = BASES = ("as_traded", "split_adjusted", "total_return")
 # A smaller split is lost in an ordinary day's move.

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tarebook.errors import DataError
-from tarebook.words import needs_extra
+from tarebook.text import needs_extra
 
 KEY_VARIABLES = ("APCA_API_KEY_ID", "APCA_API_SECRET_KEY")
 DATA_URL_VARIABLE = "APCA_API_DATA_URL"

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tarebook.calendar import Calendar
-from tarebook.words import listed
+from tarebook.text import listed
 
 BAR = ("open", "high", "low", "close")
 # What a row holds when nothing happened.

@@ -12,7 +12,7 @@ from tarebook.data.files import formats
 from tarebook.data.files.cells import decimal_mark
 from tarebook.data.files.formats import HEAD_ROWS
 from tarebook.errors import DataError
-from tarebook.words import listed
+from tarebook.text import listed
 
 _DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
 _VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")

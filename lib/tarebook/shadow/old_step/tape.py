@@ -12,7 +12,7 @@ from tarebook.shadow.old_step.gate import Universe
 from tarebook.shadow.old_step.ledger import Days
 from tarebook.shadow.old_step.sizing import Quotes
 from tarebook.shadow.old_step.step import Terms
-from tarebook.words import listed
+from tarebook.text import listed
 
 VOLUME_WINDOW = 20
 

@@ -1,7 +1,9 @@
-"""Phrases that messages and results share."""
+"""Turning values into text: phrases that messages share, and values that JSON can hold."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice
+from math import isfinite
+from typing import Any
 
 MAX_LISTED = 5
 
@@ -26,5 +28,18 @@ def labelled(title: str, simulated: bool) -> str:
 
 
 def needs_extra(what: str, extra: str) -> str:
-    """Never by the bare name, which is not ours on PyPI."""
+    """How to install an extra. It never suggests PyPI, where the name tarebook is not ours."""
     return f"{what} needs an extra: pip install '.[{extra}]' in a clone, or 'WHEEL[{extra}]'."
+
+
+def jsonable(value: Any) -> Any:
+    """JSON has no NaN, infinity or numpy numbers. Dates, paths and the like become text."""
+    if isinstance(value, dict):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if hasattr(value, "tolist"):
+        return jsonable(value.tolist())
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
