@@ -26,7 +26,7 @@ _HOMES = {
     "sweep": "harness.sweep",
     "top": "sleeves.weights",
     "walk_forward": "harness.walk_forward",
-    "with_scores": "data.score_fields",
+    "with_scores": "data.scores",
 }
 _MODULES = {"figures": "figures", "llm": "llm", "page": "report.page"}
 __all__ = sorted([*_HOMES, "figures", "page"])

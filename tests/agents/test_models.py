@@ -16,8 +16,7 @@ from tarebook.agents.jobs import chosen_series, decision_days
 from tarebook.agents.masking import Mask
 from tarebook.agents.opinions import scored
 from tarebook.agents.tally import NEAR_CONSTANT_ANSWERS, Tally
-from tarebook.data.score_fields import with_scores
-from tarebook.data.scores import read_spend
+from tarebook.data.scores import read_spend, with_scores
 from tarebook.errors import TarebookError
 from tests.agents.worlds import citing_the_first, data_of, prices, reply
 from tests.stand_ins.llm import FREE, GOOGLE, LOCAL, PAID, Scripted, configure

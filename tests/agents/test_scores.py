@@ -12,14 +12,21 @@ import tarebook as tb
 from tarebook.agents import worth
 from tarebook.agents.evidence.archive import read_records
 from tarebook.agents.opinions import Opinion, abstain, scored
-from tarebook.data.score_fields import OLD_AFTER_DAYS, with_scores
-from tarebook.data.scores import CLEAN, Series, read_opinions, save_opinions, stored_series
+from tarebook.data.scores import (
+    CLEAN,
+    OLD_AFTER_DAYS,
+    ScoreSeries,
+    read_opinions,
+    save_opinions,
+    stored_series,
+    with_scores,
+)
 from tarebook.errors import DataError
 from tarebook.workspace.trials import current_ledger
 from tests.markets import random_walks, wide
 
-KEYLESS = Series("fusion")
-MODEL = Series("debate", model="local:scripted", prompts={"judge": "Decide."})
+KEYLESS = ScoreSeries("fusion")
+MODEL = ScoreSeries("debate", model="local:scripted", prompts={"judge": "Decide."})
 
 
 def put(workspace, series, opinion, symbol="A", day="2021-03-01"):
@@ -152,7 +159,7 @@ def test_the_paired_gap_is_spearman_on_clean_dates(workspace, world):
 def test_the_models_bills_come_out_of_its_return(workspace, world, cost_usd, beats):
     market, foresight, noise = world
     plant(workspace, KEYLESS, noise[:260])
-    plant(workspace, Series("macro"), noise[:260] * 0)
+    plant(workspace, ScoreSeries("macro"), noise[:260] * 0)
     plant(workspace, MODEL, foresight[:260], cost_usd)
     set_cutoff(workspace, "2000-12-31")
     series = worth.comparable(workspace, market)

@@ -15,7 +15,7 @@ import pytest
 from pytest import approx
 
 from tarebook.data.costs import quotes
-from tarebook.data.scores import Series, save_opinions
+from tarebook.data.scores import ScoreSeries, save_opinions
 from tarebook.data.specs import load_plan, needs
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.failures import WEBHOOK
@@ -465,7 +465,7 @@ def test_a_score_stored_later_about_an_earlier_day_changes_no_decision(
         blank = dict.fromkeys(["confidence", "action", "reason", "cost_usd", "detail"])
         common = {"series": "fusion", "day": day, "status": "scored", **blank}
         rows = [{"symbol": name, "score": score, **common} for name, score in scores.items()]
-        save_opinions(workspace, [Series("fusion")], rows)
+        save_opinions(workspace, [ScoreSeries("fusion")], rows)
 
     set_clock("2025-01-28 14:30")
     store("2025-01-24", A=0.5, B=0.1)

@@ -23,7 +23,7 @@ from tarebook.agents.masking import Mask, listed_names
 from tarebook.agents.models import consult, with_inputs
 from tarebook.agents.opinions import Case, Opinion
 from tarebook.agents.tally import Tally
-from tarebook.data.scores import Series, read_scores, save_opinions
+from tarebook.data.scores import ScoreSeries, read_scores, save_opinions
 from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.progress import progress
@@ -59,7 +59,7 @@ class Analysis:
         market: Market,
         archive: Archive,
         days: Sequence[date],
-        series: Iterable[Series],
+        series: Iterable[ScoreSeries],
     ) -> None:
         market.until(days[-1]).require_sound()
         self.workspace, self.market, self.archive, self.days = workspace, market, archive, days

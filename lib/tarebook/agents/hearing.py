@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tarebook.agents.masking import COMPANY, Mask
 from tarebook.agents.opinions import Case, Evidence
 from tarebook.agents.replies import Argument
-from tarebook.data.scores import Series
+from tarebook.data.scores import ScoreSeries
 
 Said = TypeVar("Said", bound=BaseModel)
 # (model, prompt, schema, check) to the parsed reply and its cost in dollars.
@@ -20,7 +20,7 @@ Call = Callable[[str, str, type[BaseModel], Callable[[Any], None]], tuple[Any, f
 
 @dataclass
 class Hearing:
-    series: Series
+    series: ScoreSeries
     case: Case
     evidence: Sequence[Evidence]
     mask: Mask

@@ -14,8 +14,7 @@ from tarebook.agents.known import close_of
 from tarebook.agents.models import PROMPTS, model_series, with_inputs
 from tarebook.calendar import DateLike, as_day
 from tarebook.data.load import load
-from tarebook.data.score_fields import series_read
-from tarebook.data.scores import CLEAN, Series, find_series, save_opinions
+from tarebook.data.scores import CLEAN, ScoreSeries, find_series, save_opinions, series_read
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.market.market import Market
@@ -24,10 +23,10 @@ from tarebook.workspace.folders import Workspace
 KEYLESS = (*ANALYSTS, "fusion")
 
 
-def keyless_series(tag: str = "") -> list[Series]:
+def keyless_series(tag: str = "") -> list[ScoreSeries]:
     if not re.fullmatch(r"[\w.-]*", tag):
         raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
-    return [Series(role, tag) for role in KEYLESS]
+    return [ScoreSeries(role, tag) for role in KEYLESS]
 
 
 def decision_days(
@@ -63,7 +62,7 @@ def named_market(symbols: Sequence[str], universe: str | None, data: str, offlin
 
 def chosen_series(
     workspace: Workspace, model: str | None, roles: Sequence[str], tag: str, masked: bool
-) -> list[Series]:
+) -> list[ScoreSeries]:
     """The keyless series, which are the baseline, and then the model's for `roles`."""
     series = keyless_series(tag)
     if not roles:
@@ -84,10 +83,10 @@ def chosen_series(
 
 def spec_job(
     workspace: Workspace, name: str, data: str | None, offline: bool
-) -> tuple[Market, list[Series]]:
+) -> tuple[Market, list[ScoreSeries]]:
     """What a spec reads, with each name's stored model and prompts, whatever the files now say."""
     plan = load_plan(name)
-    series: list[Series] = []
+    series: list[ScoreSeries] = []
     for wanted in series_read(plan.file.spec):
         baseline = keyless_series(wanted.partition("@")[0].removesuffix(CLEAN).partition(".")[2])
         save_opinions(workspace, baseline, [])

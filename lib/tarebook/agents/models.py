@@ -11,7 +11,7 @@ from tarebook.agents.hearing import Call, Hearing
 from tarebook.agents.masking import Mask
 from tarebook.agents.opinions import Case, Opinion
 from tarebook.agents.replies import Guess, Judgement
-from tarebook.data.scores import Series
+from tarebook.data.scores import ScoreSeries
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import Workspace
 
@@ -23,7 +23,9 @@ PROMPTS = {
 }
 
 
-def model_series(workspace: Workspace, role: str, model: str, tag: str, masked: bool) -> Series:
+def model_series(
+    workspace: Workspace, role: str, model: str, tag: str, masked: bool
+) -> ScoreSeries:
     prompts = {}
     for name in ("shared", *PROMPTS[role]):
         path = workspace.research / "prompts" / f"{name}.md"
@@ -33,10 +35,10 @@ def model_series(workspace: Workspace, role: str, model: str, tag: str, masked: 
             raise TarebookError(
                 f"Cannot read the prompt {path} as UTF-8 text. `tarebook init DIR` makes a set."
             ) from None
-    return Series(role, tag, model, prompts, masked)
+    return ScoreSeries(role, tag, model, prompts, masked)
 
 
-def with_inputs(series: Series) -> list[Series]:
+def with_inputs(series: ScoreSeries) -> list[ScoreSeries]:
     """A model's fusion comes after that model's five analysts, with the prompts that it pins."""
     roles = ANALYSTS if series.role == "fusion" and series.model else ()
     return [
@@ -46,7 +48,7 @@ def with_inputs(series: Series) -> list[Series]:
 
 
 def consult(
-    series: Series, case: Case, mask: Mask, call: Call, inputs: Mapping[str, Opinion]
+    series: ScoreSeries, case: Case, mask: Mask, call: Call, inputs: Mapping[str, Opinion]
 ) -> Opinion:
     """A model's opinion. Where the keyless rule has no evidence, no model is asked."""
     baseline = case.views.get(series.role) or fuse(case.views)

@@ -12,7 +12,13 @@ from tarebook.agents.analysis import Analysis
 from tarebook.agents.opinions import Opinion
 from tarebook.agents.tally import Tally
 from tarebook.calendar import as_day
-from tarebook.data.scores import NO_CUTOFF, Series, read_opinions, remembered_through, stored_series
+from tarebook.data.scores import (
+    NO_CUTOFF,
+    ScoreSeries,
+    read_opinions,
+    remembered_through,
+    stored_series,
+)
 from tarebook.errors import TarebookError
 from tarebook.text import counted
 from tarebook.workspace.folders import Workspace
@@ -93,7 +99,9 @@ def notes(analysis: Analysis) -> Iterator[str]:
         yield f"Not listed on these dates, so not analysed: {', '.join(unlisted)}."
 
 
-def _contamination(workspace: Workspace, every: list[Series], days: list[str]) -> Iterator[str]:
+def _contamination(
+    workspace: Workspace, every: list[ScoreSeries], days: list[str]
+) -> Iterator[str]:
     for series in {one.model: one for one in every if one.model}.values():
         remembered = remembered_through(workspace, series)
         if count := sum(day <= remembered for day in days):
@@ -105,7 +113,7 @@ def _contamination(workspace: Workspace, every: list[Series], days: list[str]) -
             )
 
 
-def _series_notes(series: Series, tally: Tally) -> Iterator[str]:
+def _series_notes(series: ScoreSeries, tally: Tally) -> Iterator[str]:
     if series.role == "probe" and (total := tally.answers.total()):
         named = tally.answers["named"]
         yield f"{series.model} named the company in {named} of {total} masked cases."

@@ -11,14 +11,14 @@ from scipy import stats
 from tarebook.agents.analysis import SIMULATED
 from tarebook.agents.models import with_inputs
 from tarebook.data.load import load
-from tarebook.data.score_fields import with_scores
 from tarebook.data.scores import (
     CLEAN,
-    Series,
+    ScoreSeries,
     read_spend,
     remembered_through,
     scored_symbols,
     stored_series,
+    with_scores,
 )
 from tarebook.data.sources import is_named_source
 from tarebook.data.universes import Universe
@@ -68,8 +68,8 @@ class Gap:
         }
 
 
-def baseline_of(series: Series) -> str:
-    return Series("fusion" if series.role == "debate" else series.role, series.tag).name
+def baseline_of(series: ScoreSeries) -> str:
+    return ScoreSeries("fusion" if series.role == "debate" else series.role, series.tag).name
 
 
 def scored_market(workspace: Workspace, data: str) -> Market:
@@ -83,7 +83,7 @@ def scored_market(workspace: Workspace, data: str) -> Market:
     return market if hidden is None else market.until(hidden - 1)
 
 
-def comparable(workspace: Workspace, market: Market) -> list[Series]:
+def comparable(workspace: Workspace, market: Market) -> list[ScoreSeries]:
     """The series that can rank this market's symbols, each after its baseline."""
     every = [one for one in stored_series(workspace).values() if one.role != "probe"]
     every = [one for one in every if market.simulated == (one.tag == SIMULATED)]
@@ -91,7 +91,7 @@ def comparable(workspace: Workspace, market: Market) -> list[Series]:
     return sorted(ranking, key=lambda one: (baseline_of(one), one.name != baseline_of(one)))
 
 
-def paired_gap(workspace: Workspace, market: Market, series: Series, horizon: int) -> Gap:
+def paired_gap(workspace: Workspace, market: Market, series: ScoreSeries, horizon: int) -> Gap:
     model, baseline = _table(market, series.name), _table(market, baseline_of(series))
     both = model.notna() & baseline.notna()
     scored = np.flatnonzero(both.sum(axis=1) >= MIN_SYMBOLS)
@@ -119,7 +119,7 @@ def paired_gap(workspace: Workspace, market: Market, series: Series, horizon: in
 
 
 def net_results(
-    workspace: Workspace, market: Market, series: list[Series], top: int, **settings: Any
+    workspace: Workspace, market: Market, series: list[ScoreSeries], top: int, **settings: Any
 ) -> pd.DataFrame:
     """`score_pick` on each series, over its clean dates if it has any, less what the model cost.
 
@@ -188,7 +188,7 @@ def _ranks(market: Market, name: str) -> bool:
     )
 
 
-def _spend(workspace: Workspace, series: Series) -> pd.Series:
+def _spend(workspace: Workspace, series: ScoreSeries) -> pd.Series:
     """By date. A model's fusion also pays for the analysts that it reads."""
     parts = [read_spend(workspace, one.name) for one in with_inputs(series)]
     return pd.concat(parts, axis=1).sum(axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 from tarebook.data.checks.corrections import find_corrections
 from tarebook.data.costs.cost_tables import read_costs
 from tarebook.data.load import load
-from tarebook.data.score_fields import series_read, with_scores
+from tarebook.data.scores import series_read, with_scores
 from tarebook.data.sources import is_named_source
 from tarebook.data.universes import Universe, read_universe
 from tarebook.errors import DataError

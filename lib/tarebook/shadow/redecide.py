@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tarebook.data.score_fields import series_read, with_scores
+from tarebook.data.scores import series_read, with_scores
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.shadow.live import with_outages

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tarebook import clock
 from tarebook.calendar import NYSE, get_calendar
-from tarebook.data.score_fields import series_read
+from tarebook.data.scores import series_read
 from tarebook.errors import TarebookError
 from tarebook.shadow.hours import LEAD
 from tarebook.workspace.folders import Workspace
