@@ -27,8 +27,8 @@ PARTS = {
     "gate": ("book/gate book/breakers", "book/test_gate.py"),
     "recharge": ("harness/recharge", "harness/test_recharge.py"),
     "verdict": (
-        "verdict/judge verdict/verdict verdict/statistics/bootstrap verdict/statistics/stepm",
-        "harness/test_judge.py harness/test_statistics.py",
+        "harness/judge verdict/weigh verdict/verdict verdict/bootstrap",
+        "verdict/test_judge.py verdict/test_statistics.py",
     ),
     "replay": ("shadow/replay", "shadow/test_replay.py"),
     "guard": ("llm/guard", "llm/test_guard.py llm/test_chain.py"),

@@ -14,7 +14,7 @@ _HOMES = {
     "TarebookError": "errors",
     "Verdict": "verdict.verdict",
     "backtest": "harness.backtest",
-    "judge": "verdict.judge",
+    "judge": "harness.judge",
     "load": "data.load",
     "load_factors": "data.files.series",
     "load_rates": "data.files.series",

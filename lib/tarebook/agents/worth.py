@@ -25,12 +25,12 @@ from tarebook.data.universes import Universe
 from tarebook.errors import TarebookError
 from tarebook.harness.backtest import backtest
 from tarebook.harness.holdout import first_hidden_day
+from tarebook.harness.judge import judge
 from tarebook.harness.rank_ic import MIN_SYMBOLS, forward_returns, rank_ic
 from tarebook.harness.run import Run
 from tarebook.market.market import Market
 from tarebook.sleeves.scored import score_pick
-from tarebook.verdict.judge import judge
-from tarebook.verdict.statistics.newey_west import mean_error
+from tarebook.verdict.statistics import mean_error
 from tarebook.verdict.verdict import BEATS
 from tarebook.workspace.folders import Workspace
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from tarebook.errors import DataError
 from tarebook.harness.run import Run
-from tarebook.verdict.statistics.newey_west import long_run_covariance
+from tarebook.verdict.statistics import long_run_covariance
 
 MIN_FACTOR_PERIODS = 24
 

@@ -11,10 +11,10 @@ from scipy.stats import binomtest
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
 from tarebook.errors import TarebookError
 from tarebook.harness.workers import map_tasks
-from tarebook.verdict.judge import resample_own
-from tarebook.verdict.statistics.sharpe import NORMAL
-from tarebook.verdict.statistics.stepm import stepm_p_values
+from tarebook.verdict.bootstrap import stepm_p_values
+from tarebook.verdict.statistics import NORMAL
 from tarebook.verdict.verdict import MIN_DAYS, SIZE
+from tarebook.verdict.weigh import resample_own
 
 TAIL_DEGREES = 4
 # Log volatility wanders with this standard deviation, and keeps this much of itself each day.

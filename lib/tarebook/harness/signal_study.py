@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import DataError, TarebookError
+from tarebook.harness.judge import judge
 from tarebook.harness.rank_ic import MIN_SYMBOLS, forward_returns, rank_ic
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.workers import map_tasks
@@ -18,9 +19,7 @@ from tarebook.market.view import Feed
 from tarebook.sleeves.signals import DEFAULT_FRACTION, SIGNALS, signal, signal_named
 from tarebook.sleeves.signals.parts import MONTH, WEEK
 from tarebook.text import with_notes
-from tarebook.verdict.judge import judge
-from tarebook.verdict.statistics.clusters import Bets, independent_bets
-from tarebook.verdict.statistics.newey_west import mean_error
+from tarebook.verdict.statistics import Bets, independent_bets, mean_error
 from tarebook.verdict.verdict import Verdict
 
 DECAY_MONTHS = (1, 2, 3, 6, 12)

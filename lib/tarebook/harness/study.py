@@ -16,13 +16,13 @@ from tarebook.harness import holdout, robustness
 from tarebook.harness.attribution import attribution
 from tarebook.harness.baselines import at_volatility_of, fixed_mix
 from tarebook.harness.chance import random_portfolios
+from tarebook.harness.judge import judge
 from tarebook.harness.plan import Plan
 from tarebook.harness.run import Run
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.walk_forward import WalkForward, walk
 from tarebook.market.market import Market
 from tarebook.text import counted, with_notes
-from tarebook.verdict.judge import judge
 from tarebook.verdict.verdict import BEATS, NO_EVIDENCE, Verdict
 from tarebook.workspace.frozen import pins
 from tarebook.workspace.spec import Spec

@@ -9,8 +9,7 @@ import pandas as pd
 
 from tarebook.display import card
 from tarebook.text import counted, jsonable, labelled, with_notes
-from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS
-from tarebook.verdict.statistics.confidence_set import MAX_VARIANTS
+from tarebook.verdict.bootstrap import MAX_VARIANTS, MIN_ACTIVE_DAYS
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture

@@ -1,4 +1,4 @@
-"""Check a user's returns and benchmark, and line them up day by day."""
+"""`tb.judge`: gather what the verdict needs from a run, a sweep or a table of returns."""
 
 from typing import Any
 
@@ -6,14 +6,53 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar
-from tarebook.errors import DataError
-from tarebook.verdict.statistics.bootstrap import autocorrelation
+from tarebook.errors import DataError, TarebookError
+from tarebook.harness.counting import other_trials
+from tarebook.market.market import Market
+from tarebook.verdict.bootstrap import autocorrelation
+from tarebook.verdict.verdict import Verdict
+from tarebook.verdict.weigh import DRAWS, MAX_DRAWS, MIN_DRAWS, weigh
 
 # A mean absolute return, annualised as a volatility is. No book moves this much.
 MAX_ANNUAL_MOVE = 3.0
 # Levels follow the day before this closely. So does the return on cash, but it earns less a year.
 LEVEL_AUTOCORRELATION = 0.9
 MAX_CASH_RATE = 0.5
+
+
+def judge(
+    result: Any,
+    benchmark: pd.Series | None = None,
+    *,
+    against: str = "the benchmark",
+    market: Market | None = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Verdict:
+    """Judge a run, a walk-forward or a sweep's best variant, counting the workspace's other trials.
+
+    Or judge the best column of any table of net returns against a Series of the benchmark's, and
+    count only those. `market` then gives the stamps and the cash rate of the data behind them.
+    A `benchmark`, named by `against`, may also replace a run's or sweep's equal weight.
+    """
+    if not (isinstance(draws, int) and MIN_DRAWS <= draws <= MAX_DRAWS):
+        raise TarebookError(f"draws is {draws}. Give a count from {MIN_DRAWS} to {MAX_DRAWS:,}.")
+    if not isinstance(getattr(result, "market", None), Market):
+        if benchmark is None:
+            raise TarebookError(
+                "tb.judge takes a run or a sweep, or else a table of returns and a Series of the "
+                f"benchmark's returns. It got a {type(result).__name__} alone."
+            )
+        table, base = aligned_returns(result, benchmark)
+        per_year = periods_per_year(table.index) if market is None else market.days_per_year
+        return weigh(table, base, against, None, market, per_year, draws, seed)
+    if benchmark is None:
+        table, base = pd.DataFrame(result.returns), result.benchmark_returns
+        against = "equal weight"
+    else:
+        table, base = aligned_returns(result.returns, benchmark)
+    per_year = result.market.days_per_year
+    return weigh(table, base, against, other_trials(result), result.market, per_year, draws, seed)
 
 
 def aligned_returns(returns: Any, benchmark: Any) -> tuple[pd.DataFrame, pd.Series]:

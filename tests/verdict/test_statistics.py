@@ -5,14 +5,27 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from tarebook.verdict.statistics import bootstrap, overfitting
-from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled, draw_days, resample
-from tarebook.verdict.statistics.clusters import SAME_BET, independent_bets
-from tarebook.verdict.statistics.confidence_set import confidence_p_values
-from tarebook.verdict.statistics.newey_west import long_run_covariance, mean_error
-from tarebook.verdict.statistics.overfitting import overfitting_probability, splits
-from tarebook.verdict.statistics.sharpe import Sharpe, expected_maximum, resampled_ratios
-from tarebook.verdict.statistics.stepm import spa_p_value, stepm_p_values
+from tarebook.verdict import bootstrap, statistics
+from tarebook.verdict.bootstrap import (
+    MIN_ACTIVE_DAYS,
+    Resampled,
+    confidence_p_values,
+    draw_days,
+    resample,
+    spa_p_value,
+    stepm_p_values,
+)
+from tarebook.verdict.statistics import (
+    SAME_BET,
+    Sharpe,
+    expected_maximum,
+    independent_bets,
+    long_run_covariance,
+    mean_error,
+    overfitting_probability,
+    resampled_ratios,
+    splits,
+)
 
 
 def noise(*shape, seed=0):
@@ -172,7 +185,7 @@ def test_overfitting_takes_every_split_of_sixteen_blocks():
 
 
 def test_overfitting_is_what_the_definition_gives(monkeypatch):
-    monkeypatch.setattr(overfitting, "CELLS_AT_ONCE", 10)
+    monkeypatch.setattr(statistics, "CELLS_AT_ONCE", 10)
     returns = noise(120, 6) * np.arange(1, 7) + 0.1
     blocks, below = returns.reshape(6, 20, 6), []
     for taken in combinations(range(6), 3):

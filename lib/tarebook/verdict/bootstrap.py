@@ -106,3 +106,66 @@ def _resample(active: np.ndarray, draws: Draws) -> Resampled:
 def tail_share(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:
     """The p-value: the share of draws, the real one among them, that reach what was observed."""
     return (1 + (null >= observed).sum(axis=0)) / (1 + len(null))
+
+
+def stepm_p_values(family: Resampled) -> np.ndarray:
+    """Each column's step-down adjusted p-value (Romano and Wolf 2005, 2016).
+
+    A column is tested against the luckiest of itself and all that did worse, and never gets a
+    lower p-value than one that did better. That is the largest p-value of any subset that holds
+    it, so adding a column, however good, cannot lower another's.
+    """
+    order = np.argsort(family.t, kind="stable")
+    luckiest = family.null_t[:, order]
+    np.maximum.accumulate(luckiest, axis=1, out=luckiest)
+    p_values = np.empty(len(order))
+    p_values[order[::-1]] = np.maximum.accumulate(tail_share(luckiest, family.t[order])[::-1])
+    return p_values
+
+
+def spa_p_value(family: Resampled, days: int) -> float:
+    """Whether any column has an edge: Hansen's (2005) consistent test of superior ability.
+
+    Unlike StepM, it lets a plainly losing column keep its loss, so that it adds no luck.
+    """
+    losing = family.t < -np.sqrt(2 * np.log(np.log(max(days, 3))))
+    null = family.null_t + np.where(losing, family.t, 0).astype(np.float32)
+    return float(tail_share(null.max(axis=1).clip(min=0), max(family.t.max(), 0)))
+
+
+# The work grows with the number of pairs.
+MAX_VARIANTS = 2_000
+
+
+def confidence_p_values(returns: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """A column is in the set, and cannot be told from the best, at any size below its p-value."""
+    mean = returns.mean(axis=0)
+    noise = ((returns - mean).T @ counts.T) / len(returns)
+    products = noise @ noise.T / len(counts)
+    variance = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
+    precision = 1 / np.sqrt(np.maximum(variance, NEGLIGIBLE**2))
+    order, gaps = _eliminate((mean - mean[:, None]) * precision)
+    # Who leaves when depends on no draw. So the sets are built from the winner outwards, and
+    # each pair is visited once, not once a step.
+    noise, precision = noise[order], precision[np.ix_(order, order)]
+    widest, p_values = np.zeros(len(counts)), np.ones(len(order))
+    for step in reversed(range(len(order) - 1)):
+        apart = abs(noise[step + 1 :] - noise[step])
+        apart *= precision[step, step + 1 :, None]
+        widest = np.maximum(widest, apart.max(axis=0))
+        p_values[step] = tail_share(widest, gaps[step])
+    return np.maximum.accumulate(p_values)[np.argsort(order)]
+
+
+def _eliminate(behind: np.ndarray) -> tuple[list[int], list[float]]:
+    """Drop the column furthest behind another, until none is left. Gives each, with its gap."""
+    order, gaps = [], []
+    rows, leader = np.arange(len(behind)), behind.argmax(axis=1)
+    for _ in rows:
+        worst = int(behind[rows, leader].argmax())
+        order.append(worst)
+        gaps.append(behind[worst, leader[worst]])
+        behind[worst] = behind[:, worst] = -np.inf
+        orphaned = leader == worst
+        leader[orphaned] = behind[orphaned].argmax(axis=1)
+    return order, gaps

@@ -14,15 +14,14 @@ from scipy import stats
 
 import tarebook as tb
 from tarebook.errors import DataError, TarebookError
-from tarebook.harness import counting
+from tarebook.harness import judge as judge_module
+from tarebook.harness.judge import MAX_ANNUAL_MOVE
 from tarebook.market.market import Finding
-from tarebook.verdict.judge import DRAWS, MAX_DRAWS, MIN_DRAWS, resample_own
-from tarebook.verdict.returns_table import MAX_ANNUAL_MOVE
-from tarebook.verdict.statistics import confidence_set
-from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS, Resampled
-from tarebook.verdict.statistics.sharpe import Sharpe
-from tarebook.verdict.statistics.stepm import stepm_p_values
+from tarebook.verdict import bootstrap
+from tarebook.verdict.bootstrap import MIN_ACTIVE_DAYS, Resampled, stepm_p_values
+from tarebook.verdict.statistics import Sharpe
 from tarebook.verdict.verdict import MIN_DAYS, POWER, SIZE, WEEKS_PER_YEAR
+from tarebook.verdict.weigh import DRAWS, MAX_DRAWS, MIN_DRAWS, resample_own
 from tests.markets import random_walks, trading_days
 
 NOISE = 0.005
@@ -59,7 +58,7 @@ def judge_among(market, monkeypatch):
     def judge(t, *blocks):
         returns, benchmark = world([t])
         result = SimpleNamespace(market=market, returns=returns.v0, benchmark_returns=benchmark)
-        monkeypatch.setattr(counting, "other_trials", lambda _: (b for x in blocks for b in x))
+        monkeypatch.setattr(judge_module, "other_trials", lambda _: (b for x in blocks for b in x))
         return tb.judge(result)
 
     return judge
@@ -278,7 +277,7 @@ def test_the_figure_draws_the_lead_and_its_interval():
 
 
 def test_past_its_limit_the_confidence_set_is_left_out(monkeypatch):
-    monkeypatch.setattr(confidence_set, "MAX_VARIANTS", 2)
+    monkeypatch.setattr(bootstrap, "MAX_VARIANTS", 2)
     assert tb.judge(*world([0, 0])).confidence_set == ("v0", "v1")
     assert "No confidence set" in str(tb.judge(*world([0, 0, 0])))
 

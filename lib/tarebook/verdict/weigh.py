@@ -1,4 +1,4 @@
-"""`tb.judge`: does it beat its benchmark, once every variant tried is counted?"""
+"""Returns in, a Verdict out."""
 
 from collections.abc import Iterable
 from hashlib import sha1
@@ -8,55 +8,24 @@ import numpy as np
 import pandas as pd
 
 from tarebook import metrics
-from tarebook.errors import DataError, TarebookError
+from tarebook.errors import DataError
 from tarebook.market.market import Market
-from tarebook.verdict.returns_table import aligned_returns, periods_per_year
-from tarebook.verdict.statistics import bootstrap, confidence_set
-from tarebook.verdict.statistics.bootstrap import MIN_ACTIVE_DAYS, NEGLIGIBLE, Draws, Resampled
-from tarebook.verdict.statistics.overfitting import overfitting_probability
-from tarebook.verdict.statistics.sharpe import Sharpe, resampled_ratios
-from tarebook.verdict.statistics.stepm import spa_p_value, stepm_p_values
+from tarebook.verdict import bootstrap
+from tarebook.verdict.bootstrap import (
+    MIN_ACTIVE_DAYS,
+    NEGLIGIBLE,
+    Draws,
+    Resampled,
+    spa_p_value,
+    stepm_p_values,
+)
+from tarebook.verdict.statistics import Sharpe, overfitting_probability, resampled_ratios
 from tarebook.verdict.verdict import POWER, SIZE, Verdict
 
 DRAWS = 1_000
 MIN_DRAWS, MAX_DRAWS = 100, 20_000
 # The kinds of finding about the data that a verdict repeats.
 STAMPS = ("contaminated", "holdout", "sample", "dividends")
-
-
-def judge(
-    result: Any,
-    benchmark: pd.Series | None = None,
-    *,
-    against: str = "the benchmark",
-    market: Market | None = None,
-    draws: int = DRAWS,
-    seed: int = 0,
-) -> Verdict:
-    """Judge a run, a walk-forward or a sweep's best variant, counting the workspace's other trials.
-
-    Or judge the best column of any table of net returns against a Series of the benchmark's, and
-    count only those. `market` then gives the stamps and the cash rate of the data behind them.
-    A `benchmark`, named by `against`, may also replace a run's or sweep's equal weight.
-    """
-    if not (isinstance(draws, int) and MIN_DRAWS <= draws <= MAX_DRAWS):
-        raise TarebookError(f"draws is {draws}. Give a count from {MIN_DRAWS} to {MAX_DRAWS:,}.")
-    if not isinstance(getattr(result, "market", None), Market):
-        if benchmark is None:
-            raise TarebookError(
-                "tb.judge takes a run or a sweep, or else a table of returns and a Series of the "
-                f"benchmark's returns. It got a {type(result).__name__} alone."
-            )
-        table, base = aligned_returns(result, benchmark)
-        return _weigh(table, base, against, None, market, draws, seed)
-    from tarebook.harness.counting import other_trials
-
-    if benchmark is None:
-        table, base = pd.DataFrame(result.returns), result.benchmark_returns
-        against = "equal weight"
-    else:
-        table, base = aligned_returns(result.returns, benchmark)
-    return _weigh(table, base, against, other_trials(result), result.market, draws, seed)
 
 
 def resample_own(active: np.ndarray, draws: int = DRAWS, seed: int = 0) -> tuple[Resampled, Draws]:
@@ -68,17 +37,17 @@ def resample_own(active: np.ndarray, draws: int = DRAWS, seed: int = 0) -> tuple
     return bootstrap.resample(active, drawn), drawn
 
 
-def _weigh(
+def weigh(
     table: pd.DataFrame,
     benchmark: pd.Series,
     against: str,
     others: Iterable[np.ndarray] | None,
     market: Market | None,
+    per_year: int,
     draws: int,
     seed: int,
 ) -> Verdict:
     days, base = len(table), benchmark.to_numpy()
-    per_year = periods_per_year(table.index) if market is None else market.days_per_year
     active, column_of = _distinct(table, base)
     own, drawn = resample_own(active, draws, seed)
     best = int(own.t.argmax())
@@ -101,8 +70,8 @@ def _weigh(
     gap, gap_interval = _sharpe_gap(chosen, benchmark, market, per_year, drawn.counts)
     ratio = Sharpe.of(lead)
     kept = None
-    if active.shape[1] <= confidence_set.MAX_VARIANTS:
-        kept = confidence_set.confidence_p_values(active, drawn.counts)[column_of] > SIZE
+    if active.shape[1] <= bootstrap.MAX_VARIANTS:
+        kept = bootstrap.confidence_p_values(active, drawn.counts)[column_of] > SIZE
     stamps = [] if market is None else [f for f in market.findings if f.kind in STAMPS]
     return Verdict(
         name=str(chosen.name),

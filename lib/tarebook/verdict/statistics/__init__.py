@@ -1,1 +1,0 @@
-"""The statistics behind a verdict. Arrays in, numbers out; each module cites its paper."""
