@@ -1,4 +1,4 @@
-"""How results show in Jupyter and in print: the one table formatter, and a result's card."""
+"""How results show in Jupyter and in print: the one table formatter, cards and pages."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -40,6 +40,16 @@ FORMATS = {
     "weight": "{:z.1%}",
 }
 ACRONYMS = {"nav": "NAV", "ic": "IC"}
+
+NEEDS_ATTENTION = "needs attention"
+# Dark enough for white text. Any other label is grey.
+LABEL_COLOURS = {
+    "beats": "#00754f",
+    "on track": "#00754f",
+    "unchecked": "#8a6100",
+    "worse": "#b34700",
+    NEEDS_ATTENTION: "#b34700",
+}
 
 
 class _ShowsFormatted:
@@ -128,6 +138,21 @@ def _cell(value: Any, form: str) -> str:
 def _heading(name: Any, form: str) -> str:
     words = name.split("_") if isinstance(name, str) and name.isidentifier() else [str(name)]
     return " ".join([*(ACRONYMS.get(word, word) for word in words), *form.split()[1:]])
+
+
+def badge(label: str) -> str:
+    """A label in its colour, as HTML."""
+    colour = LABEL_COLOURS.get(label, "#5f6368")
+    style = f"background:{colour}; color:#fff; padding:.1em .5em; border-radius:.3em"
+    return label and f'<small style="{style}; white-space:nowrap">{escape(label)}</small> '
+
+
+def render(template: str, **values: Any) -> str:
+    """A self-contained page, from a file in templates/."""
+    from jinja2 import Environment, PackageLoader
+
+    templates = Environment(loader=PackageLoader("tarebook"), autoescape=True)
+    return templates.get_template(template).render(values)
 
 
 def card(lead: str, picture: "Picture", table_html: str, notes: Iterable[str]) -> str:

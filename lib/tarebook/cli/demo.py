@@ -38,7 +38,7 @@ def demo(
         for name in NOTEBOOKS:
             typer.echo(f"Running the {name} notebook.", err=True)
             # The shipped copies, as the workspace's own may have been changed to need a network.
-            reports.append(publish(workspace, STARTER / "notebooks" / f"{name}.ipynb"))
+            reports.append(publish(workspace, STARTER / "notebooks" / f"{name}.ipynb").path)
         typer.echo("Rehearsing the daily cycle, and replaying it.", err=True)
         book = book_path(workspace, "demo", REHEARSAL)
         book.unlink(missing_ok=True)

@@ -35,7 +35,7 @@ def notebook(
     if in_place:
         runner.refresh(path)
     else:
-        path = publish(workspace, path, parameters, name=report)
+        path = publish(workspace, path, parameters, name=report).path
     show({"path": path}, f"Wrote {path}", as_json=as_json)
 
 

@@ -41,7 +41,7 @@ def report(
     except TarebookError as error:
         spent = {"usage": [], "lines": [f"The spend cannot be read. {error}"]}
     handed = {"week": str(weekly.week), "books": books, "spend": spent, "commentary": commentary}
-    path = publish(workspace, "weekly", handed, name=f"weekly-{weekly.week}", markdown=True)
+    path = publish(workspace, "weekly", handed, name=f"weekly-{weekly.week}", markdown=True).path
     result = {
         **handed,
         "answer": weekly.answer,

@@ -31,19 +31,40 @@ ROUND_TICKS_RANGE = 300
 class Picture(Figure):
     """A figure that shows itself in Jupyter, with no pyplot state and the same text every run."""
 
-    def _repr_png_(self) -> bytes:
+    finding = ""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, str]]:
         png = BytesIO()
         self.savefig(png, format="png", metadata={"Software": None})
-        return png.getvalue()
+        return png.getvalue(), {"alt": self._alt_text()}
+
+    def _alt_text(self) -> str:
+        """The title, each panel's axes and where its named lines end, and then the finding."""
+        parts = [self.get_label()]
+        for axes in self.axes:
+            parts.append(" against ".join(filter(None, [axes.get_ylabel(), axes.get_xlabel()])))
+            tick = axes.yaxis.get_major_formatter()
+            parts += [
+                f"{line.get_label()} ends at {tick(line.get_xydata()[-1, 1])}"
+                for line in axes.lines
+                if len(line.get_xydata()) > 2 and not line.get_label().startswith("_")
+            ]
+        return " ".join(f"{part.rstrip('.')}." for part in [*parts, self.finding] if part)
 
     def __repr__(self) -> str:
         return f"<Figure: {self.get_label()}>"
 
 
-def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture, Any]:
-    """A titled figure and its axes; `grid` goes to `Figure.subplots`."""
+def new_figure(
+    title: str, *, height: float = 4.0, alt: str = "", **grid: Any
+) -> tuple[Picture, Any]:
+    """A titled figure and its axes: `figure, axes = figures.new_figure("Lead by year")`.
+
+    `alt` says what it shows, for readers who cannot see it. `grid` goes to `Figure.subplots`.
+    """
     figure = Picture(figsize=(WIDTH_INCHES, height), dpi=DPI, layout="constrained")
     figure.set_label(title)
+    figure.finding = alt
     # Wrapped here, since matplotlib's own wrapping reads dollar signs as a formula.
     title = fill(title, TITLE_CHARACTERS)
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold", parse_math=False)
@@ -57,6 +78,7 @@ def new_figure(title: str, *, height: float = 4.0, **grid: Any) -> tuple[Picture
 
 
 def tick_dates(axes: Axes, dates: Any) -> None:
+    """Tick the horizontal axis with short dates: `tick_dates(axes, nav.index)`."""
     locator = DayLocator() if len(dates) < FEW_DAYS else AutoDateLocator()
     # The offset is the last tick's year, which can lie past the last day.
     formatter = ConciseDateFormatter(locator, show_offset=False)
@@ -78,14 +100,14 @@ def write_cells(axes: Axes, values: np.ndarray, reach: float, form: str) -> None
 
 
 def literal(label: str) -> str:
-    """A user's text as a legend or tick label, never read as a formula or hidden."""
+    """A user's text as a legend or tick label, never read as a formula: `literal("$1")`."""
     return label.replace("$", r"\$").lstrip("_")
 
 
 def as_html(figure: Picture) -> str:
-    png = b64encode(figure._repr_png_()).decode()
-    alt = escape(str(figure.get_label()))
-    return f'<img alt="{alt}" style="max-width:100%" src="data:image/png;base64,{png}">'
+    png, about = figure._repr_png_()
+    source = f"data:image/png;base64,{b64encode(png).decode()}"
+    return f'<img alt="{escape(about["alt"])}" style="max-width:100%" src="{source}">'
 
 
 def growth_figure(
@@ -95,7 +117,10 @@ def growth_figure(
     title: str,
     baseline_name: str = "equal weight",
 ) -> Picture:
-    """NAV above, and each line's fall from its own peak below."""
+    """NAV above, on a log scale if it needs one, and each line's fall from its peak below.
+
+    For example, `growth_figure(run.nav.index, {"mine": run.nav}, run.benchmark, "Growth")`.
+    """
     figure, (top, bottom) = new_figure(title, height=5, nrows=2, sharex=True, height_ratios=[3, 1])
     lines = [(name, np.asarray(nav), {"linewidth": 1.4}) for name, nav in navs.items()]
     lines.append((baseline_name, np.asarray(baseline), BASELINE))  # type: ignore[arg-type]

@@ -12,4 +12,4 @@ def publish_daily(workspace: Workspace, book: Path) -> Path:
     with store.read_book(book) as db:
         name, kind = store.name_and_kind(db)
     title = f"daily-{name}" if kind == store.FORWARD else f"daily-{name}-{kind}"
-    return publish(workspace, "daily", {"book": str(book.resolve())}, name=title)
+    return publish(workspace, "daily", {"book": str(book.resolve())}, name=title).path

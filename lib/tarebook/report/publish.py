@@ -3,15 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
-from html import unescape
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader
 from nbconvert import HTMLExporter, MarkdownExporter
 from nbformat import NotebookNode
 
+from tarebook.display import NEEDS_ATTENTION, badge, render
 from tarebook.errors import TarebookError
 from tarebook.report.page import ANSWER_KEY, as_markdown
 from tarebook.report.runner import declared_parameters, execute, find_notebook
@@ -21,10 +19,18 @@ from tarebook.workspace.modes import current_mode
 from tarebook.workspace.version import described
 
 INDEX = "index.html"
-# Longer parameters are facts handed to the notebook, which the page itself shows.
-MAX_PARAMETER_CHARACTERS = 200
-_TEMPLATES = Environment(loader=PackageLoader("tarebook.report"), autoescape=True)
+# The folder in reports/ that holds what the index says of each page, in a file a page.
+ENTRIES = ".index"
+_NO_ENTRY = {"format": 1, "title": "", "answer": "", "label": "", "kind": ""}
 _PROSE_ONLY = {"exclude_input": True, "exclude_input_prompt": True, "exclude_output_prompt": True}
+
+
+class Published(NamedTuple):
+    """A page, with the `facts` and the `text` that its notebook gave for a command to print."""
+
+    path: Path
+    facts: dict[str, Any]
+    text: str
 
 
 def publish(
@@ -34,60 +40,52 @@ def publish(
     *,
     name: str | None = None,
     markdown: bool = False,
-) -> Path:
-    """Run a notebook at the workspace's root to reports/NAME.html. A failure changes nothing."""
+    folder: Path | None = None,
+) -> Published:
+    """Run a notebook to reports/NAME.html. If it fails, the last page stays as it was.
+
+    It runs in `folder`, or else at the workspace's root.
+    """
     source, parameters = find_notebook(workspace, notebook), parameters or {}
     path = workspace.reports / f"{name or source.stem}.html"
     if path.parent != workspace.reports or path.name == INDEX:
         raise TarebookError(f'A report\'s name may have no folder and may not be "index": {name}.')
-    executed = execute(source, parameters, workspace.root)
+    executed = execute(source, parameters, folder or workspace.root)
     # papermill's own cell shows nothing, and its random id would change the page on every run.
     executed.cells = [x for x in executed.cells if "injected-parameters" not in x.metadata["tags"]]
-    outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
-    answers = [out.metadata[ANSWER_KEY] for out in outputs if ANSWER_KEY in out.get("metadata", {})]
-    title = re.search(r"^# (.+)", executed.cells[0].source, re.MULTILINE)
-    origin = _origin(source, parameters)
+    marks = (out.get("metadata", {}) for cell in executed.cells for out in cell.get("outputs", ()))
+    answer = next((mark[ANSWER_KEY] for mark in marks if ANSWER_KEY in mark), {})
+    entry = {key: answer.get(key, blank) for key, blank in _NO_ENTRY.items()}
+    question = re.search(r"^# (.+)", executed.cells[0].source, re.MULTILINE)
+    entry["title"] = entry["title"] or (question[1] if question else path.stem)
+
+    origin, notices = _origin(source, parameters), _notices(workspace)
     exporter = HTMLExporter(template_name="basic", exclude_anchor_links=True, **_PROSE_ONLY)
-    page = _TEMPLATES.get_template("report.html").render(
-        title=title[1] if title else path.stem,
-        name=name,
-        answer=answers[0] if answers else "",
-        body=exporter.from_notebook_node(executed)[0],
-        origin=origin,
-        notices=_notices(workspace),
-    )
+    body = exporter.from_notebook_node(executed)[0]
+    page = render("report.html", title=entry["title"], body=body, origin=origin, notices=notices)
     _write(path, page.encode())
+    _write(_entry_path(path), json.dumps(entry, indent=2).encode() + b"\n")
     if markdown:
-        _write_markdown(executed, path.with_suffix(".md"), " ".join([*_notices(workspace), origin]))
-    write_index(workspace)
-    return path
+        _write_markdown(executed, path.with_suffix(".md"), " ".join([*notices, origin]))
+    _write_index(workspace)
+    return Published(path, answer.get("facts", {}), answer.get("printed") or entry["answer"])
 
 
-def write_index(workspace: Workspace) -> Path:
-    """List every page in reports/, with its question and its answer."""
-    pages = []
-    for path in sorted(workspace.reports.glob("*.html")):
-        if path.name == INDEX:
-            continue
-        with path.open(encoding="utf-8", errors="replace") as file:
-            head = file.read(8192)
-        title = re.search(r"<title>(.*?)</title>", head, re.DOTALL)
-        answer = re.search(r'<meta name="description" content="(.*?)">', head, re.DOTALL)
-        pages.append(
-            {
-                "name": path.stem,
-                "link": quote(path.stem),
-                "title": unescape(title[1]).removesuffix(f" | {path.stem}") if title else path.stem,
-                "answer": unescape(answer[1]) if answer else "",
-                "markdown": path.with_suffix(".md").exists(),
-            }
-        )
-    index = workspace.reports / INDEX
-    template = _TEMPLATES.get_template(INDEX)
-    _write(
-        index, template.render(title="Reports", pages=pages, notices=_notices(workspace)).encode()
-    )
-    return index
+def _write_index(workspace: Workspace) -> None:
+    """A page that was put in reports/ in some other way is listed by its name."""
+    index, pages = workspace.reports / INDEX, []
+    for path in sorted({*workspace.reports.glob("*.html")} - {index}, key=lambda path: path.stem):
+        try:
+            entry = json.loads(_entry_path(path).read_bytes())
+        except (FileNotFoundError, ValueError):
+            entry = _NO_ENTRY | {"title": path.stem}
+        pages.append(entry | {"name": path.stem, "markdown": path.with_suffix(".md").exists()})
+    values = {"pages": pages, "notices": _notices(workspace), "attention": NEEDS_ATTENTION}
+    _write(index, render(INDEX, title="Reports", badge=badge, **values).encode())
+
+
+def _entry_path(page: Path) -> Path:
+    return page.parent / ENTRIES / f"{page.stem}.json"
 
 
 def _notices(workspace: Workspace) -> list[str]:
@@ -96,13 +94,17 @@ def _notices(workspace: Workspace) -> list[str]:
 
 
 def _origin(source: Path, parameters: Mapping[str, Any]) -> str:
-    shown = declared_parameters(source)
-    for key, value in parameters.items():
+    def shown(value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(shown, value))}]"
+        if not isinstance(value, str):
+            return repr(value)
         # A reader has no use for the folders of the machine that ran it.
-        value = Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
-        text = json.dumps(value, default=str) if isinstance(value, str) else repr(value)
-        shown[key] = text if len(text) <= MAX_PARAMETER_CHARACTERS else "(shown above)"
-    listed = ", ".join(f"{key} = {text}" for key, text in shown.items()) or "none"
+        text = Path(value).name if Path(value).is_absolute() else value
+        return json.dumps(text, ensure_ascii=False)
+
+    values = declared_parameters(source) | {key: shown(x) for key, x in parameters.items()}
+    listed = ", ".join(f"{key} = {text}" for key, text in values.items()) or "none"
     return f"Made from {source.name} by {described()}. Parameters: {listed}."
 
 
@@ -114,6 +116,11 @@ def _write_markdown(executed: NotebookNode, path: Path, origin: str) -> None:
     text, resources = exporter.from_notebook_node(executed, {"unique_key": path.stem})
     for name, image in resources["outputs"].items():
         _write(path.with_name(name), image)
+    # nbconvert calls every picture "png".
+    outputs = (output for cell in executed.cells for output in cell.get("outputs", ()))
+    for picture in (output for output in outputs if "image/png" in output.get("data", ())):
+        alt = picture.metadata.get("image/png", {}).get("alt", "Figure")
+        text = text.replace("![png](", f"![{as_markdown(alt)}](", 1)
     text = re.sub(r"\n\s*\n", "\n\n", text).strip()
     _write(path, f"{text}\n\n---\n\n{as_markdown(origin)}\n".encode())
 

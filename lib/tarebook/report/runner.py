@@ -1,5 +1,6 @@
 """Run a parameterised notebook with papermill."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import nbformat
 import papermill
 from nbformat import NotebookNode
 
+from tarebook import errors
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
@@ -33,29 +35,41 @@ def declared_parameters(path: Path) -> dict[str, str]:
 
 
 def execute(path: Path, parameters: Mapping[str, Any], folder: Path) -> NotebookNode:
-    """The notebook after running in `folder`. The file itself is not changed."""
+    """The notebook after running in `folder`. The file itself is not changed.
+
+    Progress and warnings go to the terminal, and are left out of the result.
+    """
     declared = declared_parameters(path)
     # papermill only warns of a misspelled name, and then runs on the default.
     for name in parameters:
         if name not in declared:
             raise TarebookError(
                 f"{path.name} has no parameter {name!r}, so it was not run. "
-                f"Its parameters are: {', '.join(declared) or 'none'}."
+                f"Its parameters are: {', '.join(declared) or 'none'}.{_upgrade_step(path)}"
             )
     try:
-        return papermill.execute_notebook(
+        notebook = papermill.execute_notebook(
             path,
             None,
             dict(parameters),
             kernel_name="python3",
             cwd=folder,
             progress_bar=False,
+            stderr_file=sys.stderr,
             extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
         )
     except papermill.PapermillExecutionError as failure:
+        # tarebook's own errors already say what to do, wherever they are raised.
+        if hasattr(errors, failure.ename):
+            raise TarebookError(failure.evalue) from None
         raise TarebookError(
-            f"{path.name} stopped in cell {failure.exec_count}. {failure.ename}: {failure.evalue}"
+            f"{path.name} stopped in cell {failure.exec_count}. "
+            f"{failure.ename}: {failure.evalue}{_upgrade_step(path)}"
         ) from None
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    return notebook
 
 
 def refresh(path: Path) -> None:
@@ -69,3 +83,15 @@ def refresh(path: Path) -> None:
         cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
     with replacing(path) as scratch:
         nbformat.write(notebook, scratch)
+
+
+def _upgrade_step(path: Path) -> str:
+    """What to tell someone whose own copy of a shipped notebook has failed."""
+    shipped = STARTER / "notebooks" / path.name
+    if not shipped.exists() or shipped.read_bytes() == path.read_bytes():
+        return ""
+    return (
+        f"\nThis is your own copy of tarebook's {path.name}, and it may date from an earlier "
+        "version. To upgrade, rename it, run `tarebook init --update` to get the new one, and "
+        "make your edits there."
+    )
