@@ -12,11 +12,16 @@ from tarebook.errors import TarebookError
 NYSE = "XNYS"
 OWN_DATES = "data"
 TRADING_DAYS_PER_YEAR = 252
+DAYS_IN_YEAR = 365.25
+# Rows that are usually further apart than a long weekend are not daily.
+MAX_DAILY_SPACING = 4
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 SCHEDULES = ("day", "week", *_MONTHS_IN, "never")
 # exchange-calendars' default bounds move with the clock; these do not.
 FIRST_DAY = pd.Timestamp("1925-01-01")
 LAST_DAY = pd.Timestamp("2060-12-31")
+# An exchange's days in a year are counted over these years, whose holidays are all known.
+_DECADE = np.array(["2015", "2025"], "datetime64[D]")
 
 DateLike = str | date | np.datetime64
 
@@ -30,9 +35,35 @@ def as_day(value: DateLike) -> np.datetime64:
         raise TarebookError(f"{value!r} is not a date. Write it as YYYY-MM-DD.") from None
 
 
+def spacing(dates: np.ndarray) -> float:
+    """The usual number of days from one of these sorted dates to the next."""
+    return float(np.median(np.diff(dates).astype(int))) if len(dates) > 1 else 1.0
+
+
+def rows_per_year(dates: np.ndarray) -> int:
+    """How many of these sorted dates fall in a year: 12 if monthly, about 243 in Shanghai."""
+    if spacing(dates) > MAX_DAILY_SPACING:
+        return max(round(DAYS_IN_YEAR / spacing(dates)), 1)
+    years = (dates[-1] - dates[0]).astype(int) / DAYS_IN_YEAR
+    if years < 1:
+        # Too few days to count the holidays.
+        return TRADING_DAYS_PER_YEAR if np.is_busday(dates).mean() > 0.75 else 365
+    measured = round((len(dates) - 1) / years)
+    # New York's own count varies by this much from year to year.
+    return TRADING_DAYS_PER_YEAR if abs(measured - TRADING_DAYS_PER_YEAR) <= 2 else measured
+
+
+def week_numbers(days: np.ndarray) -> np.ndarray:
+    """Day 0 was a Thursday, so adding three starts each week on Monday."""
+    return (days.astype(int) + 3) // 7
+
+
 @dataclass(frozen=True, eq=False)
 class Calendar:
-    """Days are datetime64[D]. Opens and closes are UTC, and absent for a file's own dates."""
+    """Trading days, as datetime64[D]. `full` marks those on which a schedule may rebalance.
+
+    Opens and closes are UTC, and absent for a file's own dates.
+    """
 
     code: str
     days: np.ndarray
@@ -45,12 +76,7 @@ class Calendar:
     @classmethod
     def from_dates(cls, dates: np.ndarray) -> "Calendar":
         """Treat a file's own sorted dates as the trading days."""
-        spacing = np.median(np.diff(dates).astype(int)) if len(dates) > 1 else 1
-        if spacing > 4:
-            days_per_year = round(365.25 / spacing)
-        else:
-            days_per_year = TRADING_DAYS_PER_YEAR if np.is_busday(dates).mean() > 0.75 else 365
-        return cls(OWN_DATES, dates, np.ones(len(dates), bool), days_per_year)
+        return cls(OWN_DATES, dates, np.ones(len(dates), bool), rows_per_year(dates))
 
     def between(self, first: DateLike, last: DateLike) -> np.ndarray:
         """The trading days from `first` to `last`, both included."""
@@ -85,8 +111,7 @@ class Calendar:
         # The last period counts only if it is over: where the days stop is not a period's end.
         days = np.append(self.days[self.full], self.days[-1] + 1)
         if every == "week":
-            # Day 0 was a Thursday, so adding three starts each week on Monday.
-            period = (days.astype(int) + 3) // 7
+            period = week_numbers(days)
         else:
             period = days.astype("datetime64[M]").astype(int) // _MONTHS_IN[every]
         return days[:-1][period[:-1] != period[1:]]
@@ -126,10 +151,12 @@ def get_calendar(code: str = NYSE) -> Calendar:
         kind = exchange_calendars.get_calendar(code)
         first, last = max(first, kind.bound_min() or first), min(last, kind.bound_max() or last)
     exchange = exchange_calendars.get_calendar(code, start=first, end=last)
+    days = exchange.sessions.to_numpy("datetime64[D]")
     return Calendar(
         code,
-        exchange.sessions.to_numpy("datetime64[D]"),
+        days,
         ~exchange.sessions.isin(exchange.early_closes),
+        rows_per_year(days[(days >= _DECADE[0]) & (days < _DECADE[1])]),
         opens=pd.DatetimeIndex(exchange.opens),
         closes=pd.DatetimeIndex(exchange.closes),
         zone=str(exchange.tz),

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import tarebook as tb
 from tarebook.data.files import formats
-from tarebook.data.files.cells import days, numbers, times
 from tarebook.data.files.tables import read_table
 from tarebook.errors import DataError
+from tarebook.tables.cells import days, numbers, times
 from tests.markets import eventful
 
 CLEAN = "date,symbol,close\n2021-03-12,NA,1200.5\n2021-03-15,NA,1201.25\n2021-03-15,TRUE,3.125\n"

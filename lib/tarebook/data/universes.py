@@ -9,10 +9,11 @@ import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
 from tarebook.data.extras import Spells
-from tarebook.data.files.cells import days
 from tarebook.data.files.layouts import SYMBOL_NAMES, spelling, symbol_codes
-from tarebook.data.files.tables import keyed, read_table, require
+from tarebook.data.files.tables import read_table
 from tarebook.errors import DataError
+from tarebook.tables.cells import days
+from tarebook.tables.dated import keyed, require
 from tarebook.workspace.folders import find_workspace
 
 _SPELLINGS = {

@@ -1,11 +1,16 @@
 """Splits, distributions and delistings, and what they do to carried and adjusted prices."""
 
+from collections.abc import Sequence
+from fractions import Fraction
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+# In trading days of New York, so two weeks.
 DELISTED_AFTER_DAYS = 10
+# A smaller split is lost in an ordinary day's move.
+TELLING_SPLIT = 5 / 4
 # Nobody holds a symbol before it lists; any positive mark keeps the arithmetic finite.
 UNLISTED_MARK = 1.0
 
@@ -34,15 +39,40 @@ class Actions(NamedTuple):
 NO_ACTIONS = Actions.from_tables(np.zeros((0, 0)), np.ones((0, 0)))
 
 
+def size(ratio: Any) -> Any:
+    """How far a ratio is from 1, either way: a halving and a doubling are both 2."""
+    return np.maximum(ratio, 1 / ratio)
+
+
+def split_ratio(move: float, within: float = 1.03) -> float | None:
+    """The ratio such as 3:2 or 1:10 that a move nearly is, if any: 0.495 gives 0.5."""
+    large = float(size(move))
+    # Small splits are made in quarters and thirds, then halves, and large ones in whole numbers.
+    finest = 4 if large < 1.7 else 2 if large < 3 else 1
+    simple = float(Fraction(large).limit_denominator(finest))
+    if size(large / simple) >= within:
+        return None
+    return simple if move > 1 else 1 / simple
+
+
 def ex_price(price: np.ndarray, ratio: np.ndarray, cash: np.ndarray) -> np.ndarray:
     """The price after an action that leaves a holder no richer and no poorer."""
     return (price - cash) / ratio
 
 
-def carry_forward(close: np.ndarray, actions: Actions) -> tuple[np.ndarray, Actions]:
-    """Marks with no holes, and the actions with a delisting added for each long gap.
+def last_priced(close: np.ndarray) -> np.ndarray:
+    """The row of each column's last price, or -1 if it has none."""
+    priced = ~np.isnan(close[::-1])
+    return np.where(priced.any(axis=0), len(close) - 1 - priced.argmax(axis=0), -1)
 
-    A gap takes the last price before it, never a later one.
+
+def carry_forward(
+    close: np.ndarray, actions: Actions, wait: int = DELISTED_AFTER_DAYS, halted: Sequence[int] = ()
+) -> tuple[np.ndarray, Actions]:
+    """Marks with no holes, and the actions with a delisting `wait` rows after each last price.
+
+    A gap takes the last price before it, never a later one. The `halted` columns trade again
+    after these rows, so they are not delisted.
     """
     missing = np.isnan(close)
     if not missing.any():
@@ -59,17 +89,17 @@ def carry_forward(close: np.ndarray, actions: Actions) -> tuple[np.ndarray, Acti
         if row in eventful:
             _, column, ratio, cash = in_gaps.take(in_gaps.row == row)
             marks[row, column] = ex_price(marks[row, column], ratio, cash)
-    gone = _delistings(missing, marks, in_gaps)
+    last = last_priced(close)
+    last[list(halted)] = -1
+    ended = np.flatnonzero((last >= 0) & (last + wait < len(close)))
+    gone = _delistings(last[ended] + wait, ended, marks, in_gaps)
     actions = Actions(*map(np.concatenate, zip(actions, gone, strict=True)))
     return marks, actions.take(np.argsort(actions.row, kind="stable"))
 
 
-def _delistings(missing: np.ndarray, marks: np.ndarray, in_gaps: Actions) -> Actions:
-    last_priced = ~missing[:-DELISTED_AFTER_DAYS]
-    for later in range(1, DELISTED_AFTER_DAYS + 1):
-        last_priced &= missing[later : later + len(last_priced)]
-    row, column = np.divmod(np.flatnonzero(last_priced), missing.shape[1])
-    row += DELISTED_AFTER_DAYS
+def _delistings(
+    row: np.ndarray, column: np.ndarray, marks: np.ndarray, in_gaps: Actions
+) -> Actions:
     cash = marks[row, column]
     # The cash goes to yesterday's shares, so a split on this very day is undone in it.
     for at, symbol, ratio, _ in zip(*in_gaps, strict=True):

@@ -10,14 +10,30 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import Calendar, DateLike, as_day
+from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar, DateLike, as_day
 from tarebook.errors import DataError
-from tarebook.market.actions import NO_ACTIONS, Actions, carry_forward, compound
+from tarebook.market.actions import (
+    DELISTED_AFTER_DAYS,
+    NO_ACTIONS,
+    Actions,
+    carry_forward,
+    compound,
+    last_priced,
+)
+from tarebook.market.symbols import FORMER, spelling, ticker_of
 from tarebook.text import counted, listed, with_notes
 
 PRICE_FIELDS = ("open", "high", "low", "close", "nav")
 FIELDS = (*PRICE_FIELDS, "volume")
-WARNINGS_SHOWN = 5
+# A score that is carried forward has a twin of this name, with values only where they are dated.
+NEW = "{}:new"
+# A cash rate says nothing about days later than this.
+RATE_LASTS = np.timedelta64(92, "D")
+# The share of a list that must leave each year to show that it was not drawn from survivors.
+# The S&P 500 loses over twice as many.
+MIN_LEAVING = 0.02
+
+Severity = Literal["note", "warning", "corrected", "fault"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,7 @@ class Finding:
     the days from `date` to `last`.
     """
 
-    severity: Literal["note", "warning", "corrected", "fault"]
+    severity: Severity
     kind: str
     message: str
     symbol: str | None = None
@@ -42,7 +58,10 @@ class Market:
 
     `fields` always has "close", and each is a C-ordered float64 array that nothing writes to.
     A score has a column a symbol, or a single one for all. `cash_rate` is the annual rate, as a
-    fraction, that cash earns on each day.
+    fraction, that cash earns on each day, and `rated` the first and last day on which it is known.
+    `as_of` is the day on which the list of names was drawn. `unpriced_members` counts the past
+    members that the data lacks. The `halted` symbols lack a price on the last day, and are known
+    to trade again.
     """
 
     dates: np.ndarray
@@ -58,6 +77,10 @@ class Market:
     source: str = "a table"
     snapshot: str | None = None
     simulated: bool = False
+    rated: tuple[np.datetime64, np.datetime64] | None = None
+    as_of: np.datetime64 | None = None
+    unpriced_members: int = 0
+    halted: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
         label = "SIMULATED data, " if self.simulated else ""
@@ -73,16 +96,8 @@ class Market:
 
     @property
     def notes(self) -> list[str]:
-        """The data's name, and all that was found in it but the later warnings."""
-        warnings = [finding for finding in self.findings if finding.severity == "warning"]
-        lines = [f"Data: {self!r}."]
-        lines += [finding.message for finding in self.findings if finding.severity != "warning"]
-        lines += [finding.message for finding in warnings[:WARNINGS_SHOWN]]
-        if len(warnings) > WARNINGS_SHOWN:
-            lines.append(
-                f"{len(warnings) - WARNINGS_SHOWN:,} more warnings are in market.findings."
-            )
-        return lines
+        """The data's name, and each kind of thing that was found in it."""
+        return [f"Data: {self!r}.", *grouped(self.findings)]
 
     @property
     def close(self) -> np.ndarray:
@@ -91,6 +106,55 @@ class Market:
     @property
     def days_per_year(self) -> int:
         return self.calendar.days_per_year
+
+    @property
+    def delisting_wait(self) -> int:
+        """The rows without a price after which a name is delisted: two weeks on any calendar."""
+        return max(round(DELISTED_AFTER_DAYS * self.days_per_year / TRADING_DAYS_PER_YEAR), 1)
+
+    @property
+    def own_scores(self) -> tuple[str, ...]:
+        """The scores that the user gave, as opposed to a model's stored ones."""
+        return tuple(name for name in self.scores if NEW.format(name) in self.scores)
+
+    @property
+    def cash_returns(self) -> np.ndarray:
+        """What a dollar of cash earns on each day."""
+        rate = np.zeros(len(self.dates)) if self.cash_rate is None else self.cash_rate
+        return np.power(1 + rate, 1 / self.days_per_year) - 1
+
+    @property
+    def rate_known(self) -> np.ndarray:
+        """On which days the cash rate is known. With `cash_rate=0` it never is."""
+        if self.rated is None:
+            return np.full(len(self.dates), self.cash_rate is not None)
+        return (self.dates >= self.rated[0]) & (self.dates <= self.rated[1])
+
+    @property
+    def rates(self) -> pd.Series | int:
+        """The changes of the cash rate, in the form that `tb.load(cash_rate=)` takes back."""
+        if self.cash_rate is None or not (known := self.rate_known).any():
+            return 0
+        rates = pd.Series(self.cash_rate, self.index - pd.Timedelta(days=1))[known]
+        newest = rates.index[-1] if known[-1] or not self.rated else self.rated[1] - RATE_LASTS
+        return rates[(rates.diff() != 0) | (rates.index == newest)]
+
+    def may_be_survivors(self, start: DateLike) -> bool:
+        """Whether the list may have been drawn with hindsight, for a run that begins on `start`.
+
+        It was not if it was drawn by then, or if its names really come and go. But it is a list of
+        survivors whenever most of the members that left have no prices.
+        """
+        held = self.close if self.members is None else np.where(self.members, self.close, np.nan)
+        last = last_priced(held)
+        leavers = ((last >= 0) & (last + self.delisting_wait < len(held))).sum()
+        if self.unpriced_members > leavers:
+            return True
+        if self.as_of is not None and self.as_of <= as_day(start):
+            return False
+        # One or two dead tickers are found in any list.
+        name_years = (~np.isnan(held)).sum() / self.days_per_year
+        return bool(leavers <= max(MIN_LEAVING * name_years, 2))
 
     @cached_property
     def _symbols_priced(self) -> int:
@@ -102,17 +166,40 @@ class Market:
         return pd.DatetimeIndex(self.dates.astype("datetime64[us]"), name="date")
 
     def table(self, name: str = "close") -> pd.DataFrame:
-        """A copy of one field as traded, with a column a symbol."""
+        """A copy of one field as traded, with a column a symbol.
+
+        These prices drop at every split and dividend. For returns, use `total_return()`.
+        """
         return pd.DataFrame(self.fields[name], self.index, list(self.symbols), copy=True)
 
     def total_return(self, name: str = "close") -> pd.DataFrame:
         """A price field with splits and distributions reinvested from the first day on."""
         return self.table(name) * (1.0 if self.return_factor is None else self.return_factor)
 
+    def by_symbol(self, table: pd.DataFrame, fill: float = np.nan) -> pd.DataFrame:
+        """A dated table with its columns spelled as `symbols` are. Unknown ones stay as they were.
+
+        Rows from before a ticker was reused go to the company that had it then, and leave `fill`.
+        """
+        own = set(self.symbols)
+        spelled = {spelling(symbol): symbol for symbol in self.symbols}
+        table = table.rename(columns=lambda x: x if x in own else spelled.get(spelling(x), x))
+        if not table.columns.is_unique:
+            twice = table.columns[table.columns.duplicated()][0]
+            raise DataError(f"The table has two columns for {twice}. Keep one.")
+        for former in sorted(symbol for symbol in own if FORMER in symbol):
+            ticker, _, last = former.partition(FORMER)
+            if ticker in table and former not in table:
+                then = table.index <= last
+                table[former] = table[ticker].where(then, fill)
+                table[ticker] = table[ticker].mask(then, fill)
+        return table
+
     @cached_property
     def carried(self) -> tuple[np.ndarray, Actions]:
         """What a backtest books: a mark for every cell, and actions that include delistings."""
-        return carry_forward(self.close, self.actions)
+        halted = [column for column, symbol in enumerate(self.symbols) if symbol in self.halted]
+        return carry_forward(self.close, self.actions, self.delisting_wait, halted)
 
     @cached_property
     def return_factor(self) -> np.ndarray | None:
@@ -147,8 +234,12 @@ class Market:
             raise DataError("\n".join([f"{self.source} cannot be traded as it is.", *faults]))
 
     def select(self, symbols: Iterable[str], *, trim: bool = True) -> "Market":
-        """Only these symbols, in this order, and by default only the span that they cover."""
-        wanted = tuple(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
+        """Only these symbols, in this order, and by default only the span that they cover.
+
+        The earlier companies of a reused ticker come with it, after the rest.
+        """
+        named = dict.fromkeys([symbols] if isinstance(symbols, str) else symbols)
+        wanted = (*named, *(x for x in self.symbols if x not in named and ticker_of(x) in named))
         if wanted == self.symbols:
             return self
         columns = pd.Index(self.symbols).get_indexer(wanted)
@@ -189,8 +280,11 @@ class Market:
             return self
         rows = slice(start, end)
         actions = self.actions.take((self.actions.row >= start) & (self.actions.row < end))
+        paused = np.flatnonzero(np.isnan(self.close[end - 1]))
+        resuming = paused[~np.isnan(self.close[end:, paused]).all(axis=0)]
         return replace(
             self,
+            halted=self.halted.union(self.symbols[column] for column in resuming),
             dates=self.dates[rows],
             fields={name: array[rows] for name, array in self.fields.items()},
             scores={name: array[rows] for name, array in self.scores.items()},
@@ -208,6 +302,20 @@ class Market:
     def until(self, last: DateLike) -> "Market":
         """The market as it stood at the close of `last`."""
         return self.between(None, last)
+
+
+def grouped(findings: Iterable[Finding]) -> list[str]:
+    """The findings' messages, with those of one kind about single symbols said once."""
+    kinds: dict[Any, list[Finding]] = {}
+    for finding in findings:
+        kind = (finding.severity, finding.kind) if finding.symbol else finding
+        kinds.setdefault(kind, []).append(finding)
+    lines = []
+    for first, *others in kinds.values():
+        symbols = listed(dict.fromkeys(finding.symbol for finding in others))
+        more = f" ({len(others):,} more of this kind, for {symbols}: see market.findings.)"
+        lines.append(first.message + (more if others else ""))
+    return lines
 
 
 def canonical(values: np.ndarray) -> np.ndarray:

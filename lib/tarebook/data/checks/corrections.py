@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tarebook.data.files.cells import days, numbers
 from tarebook.data.files.history import BAR, CORRECTIONS_FILE, NO_ACTION, History
 from tarebook.data.files.layouts import COLUMNS as DATA_COLUMNS
 from tarebook.data.files.layouts import spelling
-from tarebook.data.files.tables import key, keyed, read_table, require
+from tarebook.data.files.tables import read_table
 from tarebook.errors import DataError
+from tarebook.tables.cells import days, numbers
+from tarebook.tables.dated import key, keyed, require
 from tarebook.workspace.folders import find_workspace
 
 COLUMNS = ("symbol", "first", "last", "field", "value", "seen_close", "reason")

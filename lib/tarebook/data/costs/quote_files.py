@@ -5,8 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from tarebook.calendar import Calendar
-from tarebook.data.files import cells, tables
+from tarebook.data.files import tables
 from tarebook.errors import DataError
+from tarebook.tables import cells, dated
 
 _ALIASES = {
     **dict.fromkeys(["bid_price", "bidprice", "bp", "best_bid"], "bid"),
@@ -24,10 +25,10 @@ def read_quotes(path: str | Path, calendar: Calendar, venue: str | None = None) 
     """
     where = str(path)
     hints = ["bid", *(alias for alias, name in _ALIASES.items() if name == "bid")]
-    table = tables.keyed(tables.read_table(path, header=hints), _ALIASES)
+    table = dated.keyed(tables.read_table(path, header=hints), _ALIASES)
     if "time" not in table:
         table = table.rename(columns={"date": "time"})
-    tables.require(table, ("time", "bid", "ask"), where)
+    dated.require(table, ("time", "bid", "ask"), where)
     if table.empty:
         raise DataError(f"{where} has no quotes.")
     if "date" in table and table["time"].astype(str).str.match(r"\s*\d\d?:").all():

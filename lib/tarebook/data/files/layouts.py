@@ -4,19 +4,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from tarebook.data.files.cells import days, numbers, numeric_columns
 from tarebook.data.files.history import BAR, NO_ACTION, History
-from tarebook.data.files.tables import key, keyed, require
 from tarebook.errors import DataError
+from tarebook.market.symbols import spelling  # noqa: F401
+from tarebook.tables.cells import numbers, numeric_columns
+from tarebook.tables.dated import (  # noqa: F401
+    DATE_NAMES,
+    SYMBOL_NAMES,
+    UNNAMED_KEYS,
+    distinct_rows,
+    key,
+    keyed,
+    require,
+    split_dates,
+    symbol_codes,
+)
 
-DATE_NAMES = ("date", "datetime", "timestamp", "observation_date", "trade_date", "dates", "time")
-SYMBOL_NAMES = ("symbol", "ticker", "symbols", "tickers", "tic", "asset", "code", "name")
 COLUMNS = (*BAR, "adj_close", "volume", "nav", *NO_ACTION)
 _SPELLINGS = {
     "close": ("close_last", "close_price", "closing_price", "px_last", "last", "price"),
@@ -33,8 +40,6 @@ _SPELLINGS = {
 ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases}
 _PRICES = {"close", "adj_close"}
 UNNAMED = "asset"
-# What an index with no name is called in a file, and once pandas has read it back.
-UNNAMED_KEYS = ("", "unnamed_0")
 MAX_SYMBOLS = 20_000
 MAX_VALUES = 300_000_000
 
@@ -86,42 +91,6 @@ def refuse_past_limits(symbols: int, values: int, where: str) -> None:
         )
 
 
-def split_dates(table: pd.DataFrame, where: str) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each row's date, from the index or a column, and the table without it."""
-    if table.index.nlevels == 2:
-        names = [key(name) for name in table.index.names]
-        dated = [name in DATE_NAMES for name in names]
-        if not any(dated):
-            dated = [str(level[0])[:4].isdigit() for level in table.index.levels]
-        order = ["date", "symbol"] if dated[0] else ["symbol", "date"]
-        table = table.rename_axis(order).reset_index()
-    elif key(table.index.name) in SYMBOL_NAMES:
-        table = table.reset_index()
-    if _starts_with_row_numbers(table):
-        table = table.iloc[:, 1:]
-    keys = [key(label) for label in _levels(table)[0]]
-    # An index saved with no name holds the dates, even beside the ticker TIME.
-    preferred = (*(name for name in DATE_NAMES if name != "time"), *UNNAMED_KEYS, "time")
-    named = [keys.index(name) for name in preferred if name in keys]
-    counted = pd.api.types.is_integer_dtype(table.index) and key(table.index.name) not in DATE_NAMES
-    if "date" not in keys and not counted:
-        return days(table.index.to_series(name="date"), where), table
-    at = named[0] if named else 0
-    if not named and table.dtypes.iloc[0].kind == "f":
-        raise DataError(f"{where} has no dates. Put them in its index, or in a date column.")
-    rest = table.drop(columns=table.columns[at])
-    return days(table.iloc[:, at], where), rest
-
-
-def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
-    first, *others = map(key, table.columns)
-    if first not in UNNAMED_KEYS or not others:
-        return False
-    # With no other column for dates, five digits may be Excel's date, and six a month.
-    digits = r"\d+" if set(others) & set(DATE_NAMES) else r"\d{1,4}"
-    return bool(re.fullmatch(digits, str(table.iloc[0, 0])))
-
-
 def _levels(table: pd.DataFrame) -> list[pd.Index]:
     return [table.columns.get_level_values(level) for level in range(table.columns.nlevels)]
 
@@ -168,24 +137,6 @@ def _long(table: pd.DataFrame, dates: np.ndarray, where: str, name: str) -> Iter
         yield _in_order(history, table.index[rows], where)
 
 
-def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's place among the symbols, which are in order of first appearance."""
-    codes, written = pd.factorize(column)
-    if (codes < 0).any():
-        raise DataError(
-            f"{where}, row {column.index[codes.argmin()]}, has no symbol. If it is a ticker "
-            "such as NA, pass tb.load the file's path, as pandas reads that as missing."
-        )
-    names = [normalize("NFKC", str(symbol)).strip() for symbol in written]
-    merged = pd.factorize(pd.Index([spelling(name) for name in names]))[0]
-    return merged[codes], [names[at] for at in np.unique(merged, return_index=True)[1]]
-
-
-def spelling(symbol: str) -> str:
-    """What two spellings of a symbol share. Index lists write BRK.B for Yahoo's BRK-B."""
-    return symbol.upper().replace(".", "-")
-
-
 def _values(column: pd.Series, where: str) -> np.ndarray:
     if column.name == "split" and column.dtype == "str":
         # A split may be written "3:2" or "3/2".
@@ -213,21 +164,3 @@ def _in_order(history: History, labels: pd.Index, where: str) -> History:
         elif name in NO_ACTION and blank.any():
             history.values[name] = np.where(blank, NO_ACTION[name], cells)
     return history
-
-
-def distinct_rows(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> np.ndarray:
-    """The rows by date. One that repeats another is dropped, and one that differs is refused."""
-    order = np.argsort(dates, kind="stable")
-    repeats = np.flatnonzero(np.diff(dates[order]).astype(int) == 0)
-    one, other = order[repeats], order[repeats + 1]
-    for name, cells in values.items():
-        differ = (cells[one] != cells[other]) & ~(np.isnan(cells[one]) & np.isnan(cells[other]))
-        if differ.any():
-            first: Any = one[differ][0]
-            second: Any = other[differ][0]
-            raise DataError(
-                f"{where}: rows {labels[first]} and {labels[second]} are both for {dates[first]}, "
-                f"with {name} {cells[first]:g} and {cells[second]:g}. Delete the wrong one: "
-                "there can be only one row a day."
-            )
-    return np.delete(order, repeats + 1)

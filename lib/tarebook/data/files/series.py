@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import Calendar
-from tarebook.data.files.cells import numbers, numeric_columns
 from tarebook.data.files.layouts import (
     ALIASES,
     DATE_NAMES,
@@ -15,8 +14,10 @@ from tarebook.data.files.layouts import (
     split_dates,
     symbol_codes,
 )
-from tarebook.data.files.tables import key, keyed, read_table
+from tarebook.data.files.tables import read_table
 from tarebook.errors import DataError
+from tarebook.tables.cells import numbers, numeric_columns
+from tarebook.tables.dated import key, keyed
 
 # Ken French's marks for a missing value.
 FRENCH_MISSING = (-99.99, -999.0)

@@ -1,44 +1,21 @@
 """Read a table as people save it: any separator, a title above the header, blank rows."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tarebook.data.files import formats
-from tarebook.data.files.cells import decimal_mark
 from tarebook.data.files.formats import HEAD_ROWS
 from tarebook.errors import DataError
+from tarebook.tables.cells import decimal_mark
+from tarebook.tables.dated import key
 from tarebook.text import listed
 
 _DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
 _VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")
-
-
-def key(name: Any) -> str:
-    """A column's name with its case and punctuation dropped: "Adj Close" is "adj_close"."""
-    return re.sub(r"\W+", "_", str(name).lower()).strip("_")
-
-
-def keyed(frame: pd.DataFrame, aliases: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """`frame` with its columns named by `key`. An alias applies only if its target is absent."""
-    names = [key(name) for name in frame.columns]
-    for alias, name in (aliases or {}).items():
-        if name not in names:
-            names = [name if found == alias else found for found in names]
-    return frame.set_axis(names, axis=1)
-
-
-def require(frame: pd.DataFrame, names: Collection[str], where: str) -> None:
-    """Stop unless `frame` has each of these columns exactly once."""
-    for name in names:
-        count = list(frame.columns).count(name)
-        if count != 1:
-            found = listed(frame.columns, 12)
-            raise DataError(f"{where} needs one {name} column and has {count}. It has: {found}.")
 
 
 def read_table(

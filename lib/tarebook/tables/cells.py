@@ -1,6 +1,7 @@
 """Numbers and dates as people write them. What could be read two ways is refused."""
 
 import re
+from contextlib import suppress
 from typing import NoReturn
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tarebook.calendar import Calendar
 from tarebook.errors import DataError
 
 DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
@@ -24,6 +26,8 @@ _NUMBERS = {
 _EXCEL_SERIAL = r"[1-6][0-9]{4}(\.[0-9]*)?"
 _WITH_MONTH_NAME = r"([A-Za-z]+,? )?(\d+\W*[A-Za-z]{3,}\W*|[A-Za-z]{3,}\W*\d+\W+)\d+"
 _CLOCK = r"[T ,]+\d{1,2}:\d\d.*"
+_UTC_CLOCK = r"[T ,](\d{1,2}:\d\d(?::\d\d)?)[.\d]* ?(?:Z|UTC|GMT|\+00:?0?0?)$"
+_UNIX = r"\d{9,10}|\d{12,13}"
 
 
 def numbers(column: pd.Series, where: str) -> np.ndarray:
@@ -89,17 +93,27 @@ def _bare(text: pd.Series) -> pd.Series:
     return text.mask(text.isin(MISSING))
 
 
-def days(column: pd.Series, where: str) -> np.ndarray:
-    """Dates as written, as datetime64[D], with no time-zone shift. Every cell needs one."""
+def days(column: pd.Series, where: str, calendar: Calendar | None = None) -> np.ndarray:
+    """Dates as datetime64[D]. Every cell needs one, and a period's label means its last day.
+
+    A date is taken as written, but a time in UTC lands on its day at the calendar's exchange.
+    """
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.end_time
     if column.isna().any():
         _refuse(column, column.isna(), where, "has no date", "YYYY-MM-DD")
     if column.dtype.kind == "M":
-        return pd.DatetimeIndex(column).tz_localize(None).to_numpy().astype("datetime64[D]")
+        stamps = pd.DatetimeIndex(column)
+        if str(stamps.tz).upper() in ("UTC", "ETC/UTC", "GMT"):
+            stamps = _at_exchange(stamps, where, calendar)
+        return stamps.tz_localize(None).to_numpy().astype("datetime64[D]")
     codes, written = pd.factorize(column)
-    text = pd.Series([str(cell).strip() for cell in written], dtype=str).str.normalize("NFKC")
-    text = text.str.replace(_CLOCK, "", regex=True).str.replace(r"^(\d+)\.0*$", r"\1", regex=True)
+    # Most files are written this way, and need none of the slower readings below.
+    with suppress(pa.ArrowException):
+        iso = pc.cast(pa.array(written, pa.large_string()), pa.date32())
+        return iso.to_numpy(zero_copy_only=False)[codes]
+    whole = pd.Series([str(cell).strip() for cell in written], dtype=str).str.normalize("NFKC")
+    text = whole.str.replace(_CLOCK, "", regex=True).str.replace(r"^(\d+)\.0*$", r"\1", regex=True)
     found = _plain_dates(text)
     unordered = text[text.str.fullmatch(r"\d{1,2}([-/.] ?)\d{1,2}[-/.] ?(\d\d|\d{4})")]
     if len(unordered):
@@ -111,7 +125,32 @@ def days(column: pd.Series, where: str) -> np.ndarray:
         found[unordered.index] = readings[0]
     if found.isna().any():
         _refuse(column, found.isna().to_numpy()[codes], where, "is not a date", "YYYY-MM-DD")
+    clock = whole.str.extract(_UTC_CLOCK, expand=False).str.replace(
+        r"^(\d+:\d+)$", r"\1:00", regex=True
+    )
+    in_utc = clock.notna() | text.str.fullmatch(_UNIX)
+    if in_utc.any():
+        stamps = pd.DatetimeIndex((found + pd.to_timedelta(clock.fillna("0s")))[in_utc], tz="UTC")
+        found[in_utc] = _at_exchange(stamps, where, calendar).to_numpy()
     return found.to_numpy().astype("datetime64[D]")[codes]
+
+
+def _at_exchange(
+    stamps: pd.DatetimeIndex, where: str, calendar: Calendar | None
+) -> pd.DatetimeIndex:
+    """UTC stamps on the exchange's clock. Midnight in UTC is how many vendors write a bare date."""
+    bare = stamps == stamps.normalize()
+    local = stamps.tz_convert(calendar.zone if calendar else "UTC").tz_localize(None)
+    weekdays = set(local[~bare].day_name())
+    open_on_sundays = (
+        calendar and calendar.opens is not None and not np.is_busday(calendar.days).all()
+    )
+    if "Sunday" in weekdays and "Friday" not in weekdays and not open_on_sundays:
+        raise DataError(
+            f"{where} has times in UTC that fall on Sundays and never on Fridays, so they are a day "
+            'early. Name their exchange, as in calendar="XETR", or convert them with tz_convert.'
+        )
+    return local.where(~bare, stamps.tz_localize(None))
 
 
 def _plain_dates(text: pd.Series) -> pd.Series:
@@ -120,12 +159,16 @@ def _plain_dates(text: pd.Series) -> pd.Series:
     def parsed(cells: pd.Series, layout: str) -> pd.Series:
         return pd.to_datetime(cells, format=layout, errors="coerce")
 
+    def ends(cells: pd.Series, period: str) -> pd.Series:
+        return parsed(cells, "mixed").dt.to_period(period).dt.end_time.dt.normalize()
+
     readers = {
         r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}": lambda cells: parsed(cells, "ISO8601"),
-        # A month's figure is not known before the month is over.
-        r"\d{4}-?\d\d": lambda cells: (
-            parsed(cells.str.replace("-", ""), "%Y%m") + pd.offsets.MonthEnd(0)
-        ),
+        # A period's figure is not known before the period is over.
+        r"\d{4}[-/M]?\d\d": lambda cells: ends(cells.str[:4] + "-" + cells.str[-2:], "M"),
+        r"[A-Za-z]{3,}\W*\d{4}": lambda cells: ends(cells, "M"),
+        r"\d{4}\W?Q[1-4]": lambda cells: ends(cells.str[:4] + cells.str[-2:], "Q"),
+        r"(19|20)\d\d": lambda cells: ends(cells, "Y"),
         _EXCEL_SERIAL: _from_serials,
         r"\d{9,10}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="s"),
         r"\d{12,13}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="ms"),
@@ -176,7 +219,7 @@ def times(column: pd.Series, where: str) -> pd.DatetimeIndex:
     if text.str.fullmatch(_EXCEL_SERIAL).all():
         return pd.DatetimeIndex(_from_serials(text))
     clock = text.str.extract(f"({_CLOCK})", expand=False).fillna("00:00").str.lstrip("T ,")
-    if text.str.fullmatch(r"\d{9,13}").all() and len(text):
+    if text.str.fullmatch(_UNIX).all() and len(text):
         unit = "ms" if text.str.len().max() > 10 else "s"
         return pd.DatetimeIndex(pd.to_datetime(text.astype("int64"), unit=unit, utc=True))
     zoned = clock.str.contains(r"(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)$")

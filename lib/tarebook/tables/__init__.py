@@ -1,0 +1,1 @@
+"""Dates and numbers out of tables that are already in memory."""

@@ -1,0 +1,178 @@
+"""The one reader of dated tables: prices, weights, scores, benchmarks and rates all pass here."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from tarebook.calendar import Calendar
+from tarebook.errors import DataError
+from tarebook.market.symbols import spelling
+from tarebook.tables.cells import days, numbers, numeric_columns
+from tarebook.text import listed
+
+DATE_NAMES = ("date", "datetime", "timestamp", "observation_date", "trade_date", "dates", "time")
+SYMBOL_NAMES = ("symbol", "ticker", "symbols", "tickers", "tic", "asset", "code", "name")
+# What an index with no name is called in a file, and once pandas has read it back.
+UNNAMED_KEYS = ("", "unnamed_0")
+# A mean absolute return, annualised as a volatility is. No book moves this much.
+MAX_ANNUAL_MOVE = 3.0
+# Levels follow the day before this closely. So does the return on cash, but it earns less a year.
+LEVEL_AUTOCORRELATION = 0.9
+# A larger annual rate is a percentage that was not divided by 100.
+MAX_CASH_RATE = 0.5
+# A price may be negative by a vendor's slip, but not this often.
+MAX_NEGATIVE_SHARE = 0.2
+
+
+def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.DataFrame:
+    """A Series or DataFrame as floats by date, oldest first. A long one gets a column a symbol."""
+    if not isinstance(source, pd.Series | pd.DataFrame) or source.empty:
+        raise DataError(f"{where} must be a Series or DataFrame with dated rows.")
+    dates, table = split_dates(source.to_frame() if source.ndim == 1 else source, where, calendar)
+    named = [
+        at for at, label in enumerate(table.columns) if key(label) in (*SYMBOL_NAMES, "permno")
+    ]
+    # Among tickers, NAME or TIC is one more of them.
+    if table.shape[1] != 2 or not named or table.dtypes.iloc[named[0]].kind == "f":
+        return _dated(dates, numeric_columns(table, where), table.index, where)
+    codes, symbols = symbol_codes(table.iloc[:, named[0]], where)
+    cells = numbers(table.iloc[:, 1 - named[0]], where)
+    parts = [
+        _dated(dates[rows], {symbol: cells[rows]}, table.index[rows], where)
+        for symbol, rows in zip(
+            symbols, pd.Series(codes).groupby(codes).indices.values(), strict=True
+        )
+    ]
+    return pd.concat(parts, axis=1, sort=True)
+
+
+def _dated(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> pd.DataFrame:
+    rows = distinct_rows(dates, values, labels, where)
+    index = pd.DatetimeIndex(dates[rows].astype("datetime64[us]"), name="date")
+    return pd.DataFrame(np.array(list(values.values())).T[rows], index, list(values))
+
+
+def are_not_levels(values: np.ndarray) -> bool:
+    """Whether these are negative too often to be prices or an index's levels."""
+    return bool((values < 0).sum() > max(np.isfinite(values).sum() * MAX_NEGATIVE_SHARE, 1))
+
+
+def require_levels(values: np.ndarray, what: str) -> None:
+    """Refuse returns where prices or an index's levels are wanted."""
+    if (values <= 0).any():
+        raise DataError(
+            f"{what} falls to {np.nanmin(values):.4g}, so it is not a level. If it holds returns, "
+            "pass (1 + returns).cumprod()."
+        )
+
+
+def require_returns(values: np.ndarray, what: str, per_year: int) -> None:
+    """Refuse levels and percentages where returns as fractions are wanted. NaN is passed over."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return
+    move, centred = abs(values).mean(), values - values.mean()
+    follows = centred[1:] @ centred[:-1] > LEVEL_AUTOCORRELATION * (centred @ centred)
+    level = follows and move * per_year > MAX_CASH_RATE
+    if level or values.min() < -1 or move * per_year**0.5 > MAX_ANNUAL_MOVE:
+        raise DataError(
+            f"{what} runs from {values.min():.4g} to {values.max():.4g} and looks like prices, "
+            "running totals or percent. Pass each day's return as a fraction: "
+            "prices.pct_change(), or percent / 100."
+        )
+
+
+def key(name: Any) -> str:
+    """A column's name with its case and punctuation dropped: "Adj Close" is "adj_close"."""
+    return re.sub(r"\W+", "_", str(name).lower()).strip("_")
+
+
+def keyed(frame: pd.DataFrame, aliases: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """`frame` with its columns named by `key`. An alias applies only if its target is absent."""
+    names = [key(name) for name in frame.columns]
+    for alias, name in (aliases or {}).items():
+        if name not in names:
+            names = [name if found == alias else found for found in names]
+    return frame.set_axis(names, axis=1)
+
+
+def require(frame: pd.DataFrame, names: Collection[str], where: str) -> None:
+    """Stop unless `frame` has each of these columns exactly once."""
+    for name in names:
+        count = list(frame.columns).count(name)
+        if count != 1:
+            found = listed(frame.columns, 12)
+            raise DataError(f"{where} needs one {name} column and has {count}. It has: {found}.")
+
+
+def split_dates(
+    table: pd.DataFrame, where: str, calendar: Calendar | None = None
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's date, from the index or a column, and the table without it."""
+    if table.index.nlevels == 2:
+        names = [key(name) for name in table.index.names]
+        dated = [name in DATE_NAMES for name in names]
+        if not any(dated):
+            dated = [str(level[0])[:4].isdigit() for level in table.index.levels]
+        order = ["date", "symbol"] if dated[0] else ["symbol", "date"]
+        table = table.rename_axis(order).reset_index()
+    elif key(table.index.name) in SYMBOL_NAMES:
+        table = table.reset_index()
+    if _starts_with_row_numbers(table):
+        table = table.iloc[:, 1:]
+    keys = [key(label) for label in table.columns.get_level_values(0)]
+    # An index saved with no name holds the dates, even beside the ticker TIME.
+    preferred = (*(name for name in DATE_NAMES if name != "time"), *UNNAMED_KEYS, "time")
+    named = [keys.index(name) for name in preferred if name in keys]
+    counted = pd.api.types.is_integer_dtype(table.index) and key(table.index.name) not in DATE_NAMES
+    if "date" not in keys and not counted:
+        return days(table.index.to_series(name="date"), where, calendar), table
+    at = named[0] if named else 0
+    if not named and table.dtypes.iloc[0].kind == "f":
+        raise DataError(f"{where} has no dates. Put them in its index, or in a date column.")
+    rest = table.drop(columns=table.columns[at])
+    return days(table.iloc[:, at], where, calendar), rest
+
+
+def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
+    first, *others = map(key, table.columns)
+    if first not in UNNAMED_KEYS or not others:
+        return False
+    # With no other column for dates, five digits may be Excel's date, and six a month.
+    digits = r"\d+" if set(others) & set(DATE_NAMES) else r"\d{1,4}"
+    return bool(re.fullmatch(digits, str(table.iloc[0, 0])))
+
+
+def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
+    """Each row's place among the symbols, which are in order of first appearance."""
+    codes, written = pd.factorize(column)
+    if (codes < 0).any():
+        raise DataError(
+            f"{where}, row {column.index[codes.argmin()]}, has no symbol. If it is a ticker "
+            "such as NA, pass tb.load the file's path, as pandas reads that as missing."
+        )
+    names = [normalize("NFKC", str(symbol)).strip() for symbol in written]
+    merged = pd.factorize(pd.Index([spelling(name) for name in names]))[0]
+    return merged[codes], [names[at] for at in np.unique(merged, return_index=True)[1]]
+
+
+def distinct_rows(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> np.ndarray:
+    """The rows by date. One that repeats another is dropped, and one that differs is refused."""
+    order = np.argsort(dates, kind="stable")
+    repeats = np.flatnonzero(np.diff(dates[order]).astype(int) == 0)
+    one, other = order[repeats], order[repeats + 1]
+    for name, cells in values.items():
+        differ = (cells[one] != cells[other]) & ~(np.isnan(cells[one]) & np.isnan(cells[other]))
+        if differ.any():
+            first: Any = one[differ][0]
+            second: Any = other[differ][0]
+            raise DataError(
+                f"{where}: rows {labels[first]} and {labels[second]} are both for {dates[first]}, "
+                f"with {name} {cells[first]} and {cells[second]}. Delete the wrong one: "
+                "there can be only one row a day."
+            )
+    return np.delete(order, repeats + 1)
