@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.data.files import formats
-from tarebook.data.files.tables import read_table
+from tarebook.data.files import reader
+from tarebook.data.files.reader import read_table
 from tarebook.errors import DataError
 from tarebook.tables.cells import days, numbers, times
 from tests.markets import eventful
@@ -152,12 +152,12 @@ def test_files_are_refused_only_past_the_limits(monkeypatch):
         ("MAX_CELLS", 9, "prices.parquet"),
         ("MAX_FILE_BYTES", len(CLEAN), "prices.csv"),
     ):
-        monkeypatch.setattr(formats, limit, size)
+        monkeypatch.setattr(reader, limit, size)
         assert len(read_table(name)) == 3
-        monkeypatch.setattr(formats, limit, size - 1)
+        monkeypatch.setattr(reader, limit, size - 1)
         with pytest.raises(DataError, match="over the limit"):
             read_table(name)
-        monkeypatch.setattr(formats, limit, 10 * size)
+        monkeypatch.setattr(reader, limit, 10 * size)
 
 
 def test_a_point_groups_thousands_where_another_column_has_decimal_commas():

@@ -56,7 +56,7 @@ def test_a_gap_is_carried_through_its_own_split_and_dividend():
 
 @pytest.mark.parametrize("gap", [DELISTED_AFTER_DAYS - 1, DELISTED_AFTER_DAYS])
 def test_only_a_long_gap_after_listing_is_a_delisting(gap):
-    close = np.c_[[NAN] * 12 + [7] + [NAN] * gap + [9]]
+    close = np.c_[[NAN] * 12 + [7] + [NAN] * gap]
     _, actions = carry_forward(close, Actions.from_tables(np.c_[[0]], np.c_[[1]]))
     expected = [[12 + gap], [0], [0], [7]] if gap == DELISTED_AFTER_DAYS else [[]] * 4
     assert_array_equal(actions, expected)

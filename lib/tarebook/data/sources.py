@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tarebook.data.checks.basis import SPLIT_ADJUSTED, TOTAL_RETURN
-from tarebook.data.files.formats import SUFFIXES
 from tarebook.data.files.layouts import (
     DATE_NAMES,
     UNNAMED,
@@ -18,7 +17,7 @@ from tarebook.data.files.layouts import (
     refuse_past_limits,
     spelling,
 )
-from tarebook.data.files.tables import read_tables
+from tarebook.data.files.reader import SUFFIXES, read_tables
 from tarebook.data.sample import SAMPLES, read_sample, sample_note
 from tarebook.errors import DataError
 from tarebook.market.market import Finding

@@ -10,7 +10,7 @@ import pandas as pd
 from tarebook.calendar import FIRST_DAY, LAST_DAY
 from tarebook.data.extras import Spells
 from tarebook.data.files.layouts import SYMBOL_NAMES, spelling, symbol_codes
-from tarebook.data.files.tables import read_table
+from tarebook.data.files.reader import read_table
 from tarebook.errors import DataError
 from tarebook.tables.cells import days
 from tarebook.tables.dated import keyed, require

@@ -147,8 +147,8 @@ def _at_exchange(
     )
     if "Sunday" in weekdays and "Friday" not in weekdays and not open_on_sundays:
         raise DataError(
-            f"{where} has times in UTC that fall on Sundays and never on Fridays, so they are a day "
-            'early. Name their exchange, as in calendar="XETR", or convert them with tz_convert.'
+            f"{where} has times in UTC that fall on Sundays and never on Fridays, so they are "
+            'a day early. Name their exchange, as in calendar="XETR", or use tz_convert.'
         )
     return local.where(~bare, stamps.tz_localize(None))
 

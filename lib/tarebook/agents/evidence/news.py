@@ -11,9 +11,10 @@ import pandas as pd
 from tarebook.agents.evidence.archive import Record, end_of, moment
 from tarebook.agents.evidence.download import download
 from tarebook.clock import NEW_YORK
-from tarebook.data.files import cells, tables
+from tarebook.data.files.reader import read_table
 from tarebook.data.yahoo import client as yahoo
 from tarebook.errors import DataError
+from tarebook.tables import cells, dated
 
 YAHOO_HEADLINES = 100
 MAX_HEADLINE_CHARACTERS = 300
@@ -61,8 +62,8 @@ def file_news(path: Path) -> tuple[list[Record], int]:
 
     No other column is read, so a price or label beside a headline cannot reach an analyst.
     """
-    table = tables.keyed(tables.read_table(path, header=("title", "headline")), COLUMNS)
-    tables.require(table, ("date", "title"), str(path))
+    table = dated.keyed(read_table(path, header=("title", "headline")), COLUMNS)
+    dated.require(table, ("date", "title"), str(path))
     usable = table.dropna(subset=["date", "title"])
     symbols = usable.get("symbol", pd.Series("", usable.index)).fillna("").astype(str)
     lists = symbols.str.normalize("NFKC").str.upper().str.findall(r"[\w.^=-]+")

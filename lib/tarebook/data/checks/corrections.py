@@ -9,7 +9,7 @@ import pandas as pd
 from tarebook.data.files.history import BAR, CORRECTIONS_FILE, NO_ACTION, History
 from tarebook.data.files.layouts import COLUMNS as DATA_COLUMNS
 from tarebook.data.files.layouts import spelling
-from tarebook.data.files.tables import read_table
+from tarebook.data.files.reader import read_table
 from tarebook.errors import DataError
 from tarebook.tables.cells import days, numbers
 from tarebook.tables.dated import key, keyed, require

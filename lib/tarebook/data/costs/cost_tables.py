@@ -5,8 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT
-from tarebook.data.files import tables
-from tarebook.data.files.formats import SUFFIXES
+from tarebook.data.files.reader import SUFFIXES, read_table
 from tarebook.errors import DataError
 from tarebook.tables import cells, dated
 from tarebook.workspace.files import replacing
@@ -27,7 +26,7 @@ def read_costs(name: str | Path) -> pd.Series:
     path = cost_path(name)
     if not path.is_file():
         raise DataError(f"There is no cost table {path}. Make one with `tarebook data spreads`.")
-    table = dated.keyed(tables.read_table(path, header=COLUMNS), {"ticker": "symbol"})
+    table = dated.keyed(read_table(path, header=COLUMNS), {"ticker": "symbol"})
     dated.require(table, COLUMNS, str(path))
     symbols = table["symbol"].str.strip().replace({"Default": "default", "DEFAULT": "default"})
     costs = pd.Series(cells.numbers(table["cost_bps"], str(path)), table.index)

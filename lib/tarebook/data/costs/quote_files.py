@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from tarebook.calendar import Calendar
-from tarebook.data.files import tables
+from tarebook.data.files.reader import read_table
 from tarebook.errors import DataError
 from tarebook.tables import cells, dated
 
@@ -25,7 +25,7 @@ def read_quotes(path: str | Path, calendar: Calendar, venue: str | None = None) 
     """
     where = str(path)
     hints = ["bid", *(alias for alias, name in _ALIASES.items() if name == "bid")]
-    table = dated.keyed(tables.read_table(path, header=hints), _ALIASES)
+    table = dated.keyed(read_table(path, header=hints), _ALIASES)
     if "time" not in table:
         table = table.rename(columns={"date": "time"})
     dated.require(table, ("time", "bid", "ask"), where)

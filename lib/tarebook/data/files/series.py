@@ -14,7 +14,7 @@ from tarebook.data.files.layouts import (
     split_dates,
     symbol_codes,
 )
-from tarebook.data.files.tables import read_table
+from tarebook.data.files.reader import read_table
 from tarebook.errors import DataError
 from tarebook.tables.cells import numbers, numeric_columns
 from tarebook.tables.dated import key, keyed

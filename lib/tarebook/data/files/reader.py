@@ -1,0 +1,306 @@
+"""Read a CSV, Parquet or Excel file as people save it: any separator, a title, blank rows."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tarebook.errors import DataError
+from tarebook.tables.cells import decimal_mark
+from tarebook.tables.dated import key
+from tarebook.text import listed
+
+MAX_FILE_BYTES = 2_000_000_000
+MAX_EXCEL_BYTES = 50_000_000
+MAX_UNPACKED_EXCEL_BYTES = 500_000_000
+MAX_CELLS = 300_000_000
+MAX_COLUMNS = 25_000
+# Short rows are padded to the widest. Up to so many cells a byte, that costs what the file does.
+CELLS_A_BYTE, SPARE_CELLS = 4, 10_000_000
+PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
+SUFFIXES = (".csv", ".tsv", ".csv.gz", *PARQUET, *EXCEL)
+# In order of preference: a file with semicolons may also have a comma in every number.
+SEPARATORS = "\t;|,"
+HEAD_ROWS = 100
+_DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
+_DECIMAL = re.compile(r"(-?\d+\.\d+(e-?\d+)?)?")
+_VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")
+
+
+def read_table(
+    path: str | Path, *, header: Collection[str] = (), names: Collection[str] = ()
+) -> pd.DataFrame:
+    """A CSV, Parquet or Excel file. Cells of text stay text; the index is each row's number.
+
+    `header` has keys of which the header row holds one, which helps to tell it from a title.
+    A file with no such row is read as having the columns `names`, if those are given.
+    """
+    found = read_tables(path, header=header, names=names)
+    if len(found) > 1:
+        raise DataError(f"{path} has tables on sheets {listed(found)}. Save each as its own file.")
+    return found.popitem()[1]
+
+
+def read_tables(
+    path: str | Path,
+    *,
+    header: Collection[str] = (),
+    names: Collection[str] = (),
+    floats: bool = False,
+) -> dict[str, pd.DataFrame]:
+    """As `read_table`, for each sheet of a workbook that holds a table.
+
+    With `floats`, columns of decimals may come as numbers, which is several times as fast.
+    """
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    with _reading(path):
+        if suffix in PARQUET:
+            return {"": _read_parquet(path)}
+        if suffix == ".xls":
+            raise ValueError("it is in Excel's old format. Save it as .xlsx or CSV")
+        if suffix in EXCEL:
+            sheets = _read_workbook(path)
+        else:
+            mark, head = _first_rows(path)
+            if floats and mark == "," and (table := _read_tidy(path, head, header)) is not None:
+                return {"": table}
+            sheets = {"": _read_text(path, mark, max(1, *map(len, head)))}
+    titles = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
+    found = {}
+    for title in titles:
+        with _reading(f"{path}, sheet {title}" if len(titles) > 1 else path):
+            found[title] = _under_header(sheets[title].dropna(how="all"), header, list(names))
+    return found
+
+
+def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str]) -> pd.DataFrame:
+    if names and not any(key(cell) in hints for row in _head(cells) for cell in row):
+        return cells.reindex(columns=range(len(names))).astype(str).set_axis(names, axis=1)
+    if cells.empty:
+        raise ValueError("it is empty")
+    # A table may start some columns in, and a spreadsheet may save thousands of empty ones.
+    cells = cells.dropna(axis=1, how="all")
+    cells = cells.set_axis(range(cells.shape[1]), axis=1)
+    head = _head(cells)
+    at = _header_row(head, hints)
+    columns = pd.Index(head[at])
+    if _DATE.fullmatch(columns[0]):
+        raise ValueError(f"row {cells.index[at]} has values, and no headings above it. Add them")
+    if _names_only_the_index(head, at, hints):
+        # Excel merges the cells of a label that repeats.
+        levels = [pd.Series([columns[0], *row[1:]]) for row in head[at - 2 : at]]
+        columns = pd.MultiIndex.from_arrays([levels[0].replace("", None).ffill(), levels[1]])
+    body = _rows_under(cells, at)
+    unnamed = np.array(columns.get_level_values(-1) == "")
+    for column in np.flatnonzero(unnamed):
+        filled = body[column].astype(str).str.contains(r"\d" if column else ".")
+        if column and filled.any():
+            raise ValueError(
+                f"row {filled.idxmax()} has a value under no heading. Name that column, or put "
+                "quotes around any value that holds the separator"
+            )
+        unnamed[column] = not filled.any()
+    table = body.set_axis(columns, axis=1).loc[:, ~unnamed]
+    commas_split = cells.attrs.get("separator", ",") == ","
+    sample = pd.Series([cell for row in head[at + 1 :] for cell in row[:50]], dtype=str)
+    table.attrs = {"decimal": decimal_mark(sample) or ("." if commas_split else None)}
+    return table
+
+
+def _rows_under(cells: pd.DataFrame, header_row: int) -> pd.DataFrame:
+    body, header = cells[header_row + 1 :], cells.iloc[header_row]
+    # Files that were joined end to end repeat their header.
+    repeats = body[body[0] == header[0]].fillna("") == header.fillna("")
+    return _without_footer(body.drop(repeats.index[repeats.all(axis=1)]) if len(repeats) else body)
+
+
+def _without_footer(body: pd.DataFrame) -> pd.DataFrame:
+    for _ in range(min(len(body), HEAD_ROWS)):
+        if not _is_footer(body.iloc[-1]):
+            break
+        body = body[:-1]
+    return body
+
+
+def _head(cells: pd.DataFrame) -> list[list[str]]:
+    return [[cell.strip() for cell in row] for row in cells[:HEAD_ROWS].fillna("").to_numpy()]
+
+
+def _names_only_the_index(head: list[list[str]], at: int, hints: Collection[str]) -> bool:
+    """pandas saves such a row under two levels of columns."""
+    return at >= 2 and key(head[at][0]) in hints and not any(head[at][1:])
+
+
+def _header_row(head: list[list[str]], hints: Collection[str]) -> int:
+    """The first full row that holds a hint, or else the last row of words above the values."""
+    filled = [1 + sum(map(bool, row[1:])) for row in head]
+    usual = sorted(filled)[len(filled) // 2]
+    full = [at for at, count in enumerate(filled) if count >= usual]
+    words = [at for at in full if not any(map(_VALUE.fullmatch, head[at]))]
+    for at in range(len(head)):
+        if _names_only_the_index(head, at, hints) and at - 1 in words and filled[at - 2] > 1:
+            return at
+    for at in words + full:
+        if any(key(cell) in hints for cell in head[at]):
+            return at
+    values = [at for at in full if words and at > words[0] and at not in words]
+    return max(at for at in words if at < values[0]) if values else (words or full)[0]
+
+
+def _is_footer(row: pd.Series) -> bool:
+    """A remark under the table, such as a copyright."""
+    text = row.dropna().astype(str)
+    if len(text) > 1 or len(row) == 1:
+        return False
+    return not text.iloc[0].strip() or bool(re.match(r"[^\d]{4}.* [^\W\d]", text.iloc[0]))
+
+
+@contextmanager
+def _reading(where: str | Path) -> Iterator[None]:
+    """Turn whatever a file's reader raises into one error that names the file."""
+    try:
+        yield
+    except UnicodeError:
+        raise DataError(f'{where} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except OSError as cause:
+        raise DataError(f"Cannot read {where}: {cause.strerror or cause}.") from None
+    except (ValueError, KeyError, EOFError, zlib.error, csv.Error) as cause:
+        raise DataError(f"Cannot read {where}: {str(cause).strip()}.") from None
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet as pq
+
+    _require_within(path.stat().st_size, MAX_FILE_BYTES, "bytes")
+    try:
+        with pq.ParquetFile(path) as file:
+            _require_within(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
+            table = file.read().to_pandas(date_as_object=False, split_blocks=True)
+    except pa.ArrowException as cause:
+        raise ValueError(cause) from None
+    if isinstance(table.index, pd.RangeIndex):
+        table.index = pd.RangeIndex(1, len(table) + 1)
+    return table
+
+
+def _read_workbook(path: Path) -> dict[str, pd.DataFrame]:
+    """Each sheet's cells as text, by row number. Only the filled ones take any room."""
+    from openpyxl import load_workbook
+
+    _require_within(path.stat().st_size, MAX_EXCEL_BYTES, "bytes")
+    sheets = {}
+    try:
+        with ZipFile(path) as parts:
+            unpacked = sum(part.file_size for part in parts.infolist())
+        _require_within(unpacked, MAX_UNPACKED_EXCEL_BYTES, "bytes, once unpacked")
+        with path.open("rb") as file, closing(load_workbook(file, True, data_only=True)) as book:
+            for sheet in book.worksheets:
+                # A sheet's stated size is often wrong, and takes in cells that are only formatted.
+                sheet.reset_dimensions()
+                sheets[sheet.title] = {
+                    number: {at: str(cell) for at, cell in enumerate(row) if cell not in (None, "")}
+                    for number, row in enumerate(sheet.iter_rows(values_only=True), 1)
+                    if row
+                }
+    except (OSError, ValueError, MemoryError):
+        raise
+    except Exception as cause:  # A damaged workbook fails anywhere in zipfile or openpyxl.
+        raise ValueError(f"it is not a whole workbook ({type(cause).__name__})") from None
+    return {
+        name: pd.DataFrame(list(rows.values()), list(rows), dtype=str).sort_index(axis=1)
+        for name, rows in sheets.items()
+    }
+
+
+def _first_rows(path: Path) -> tuple[str, list[list[str]]]:
+    """The separator on which most of a text file's first rows agree, and those rows."""
+    _require_within(_unpacked_size(path), MAX_FILE_BYTES, "bytes")
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        lines = [file.readline(1_000_000) for _ in range(HEAD_ROWS)]
+    if "\0" in (text := "".join(lines)):
+        raise UnicodeError
+    marks = [mark for mark in SEPARATORS if mark in text] or ["\t"]
+    rows = {mark: list(csv.reader(lines, delimiter=mark)) for mark in marks}
+
+    def agreement(mark: str) -> int:
+        return max(Counter(len(row) for row in rows[mark] if len(row) > 1).values(), default=0)
+
+    mark = max(rows, key=agreement)
+    _require_within(max(map(len, rows[mark])), MAX_COLUMNS, "columns")
+    return mark, rows[mark]
+
+
+def _unpacked_size(path: Path) -> int:
+    if path.suffix.lower() != ".gz":
+        return path.stat().st_size
+    with gzip.open(path) as file:
+        return file.seek(MAX_FILE_BYTES + 1)
+
+
+def _read_tidy(path: Path, head: list[list[str]], hints: Collection[str]) -> pd.DataFrame | None:
+    """A long CSV file with headings in its first row and numbers below, or else None."""
+    from pyarrow import csv as arrow
+
+    names, *rows = head
+    tidy = len(rows) == HEAD_ROWS - 1 and all(len(row) == len(names) for row in rows)
+    headed = tidy and len(names) > 1 and all(map(str.strip, names[1:]))
+    if not headed or _DATE.fullmatch(names[0]) or _header_row(head[:10], hints):
+        return None
+    decimal = [all(map(_DECIMAL.fullmatch, cells)) for cells in zip(*rows[:10], strict=True)]
+    types = {str(at): pa.float64() if x and at else pa.string() for at, x in enumerate(decimal)}
+    # A repeated header or a cell such as "$1.50" fails here, and is left to the reader of text.
+    with suppress(pa.ArrowInvalid):
+        table = arrow.read_csv(
+            path,
+            arrow.ReadOptions(
+                use_threads=False,
+                block_size=max(len(names) * 8_000, 1 << 20),
+                skip_rows=1,
+                column_names=list(types),
+            ),
+            arrow.ParseOptions(ignore_empty_lines=False),
+            arrow.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+        ).to_pandas(self_destruct=True, split_blocks=True)
+        table.index += 2
+        table.columns, table.attrs = pd.Index(map(str.strip, names)), {"decimal": "."}
+        if any(decimal[1:]):
+            return _without_footer(table.dropna(how="all") if table.iloc[:, 0].hasnans else table)
+    return None
+
+
+def _read_text(path: Path, mark: str, width: int) -> pd.DataFrame:
+    """The cells as text, by row number."""
+    most = min(CELLS_A_BYTE * _unpacked_size(path) + SPARE_CELLS, MAX_CELLS)
+    cells = pd.read_csv(
+        path,
+        sep=mark,
+        names=range(width),
+        nrows=most // width + 1,
+        dtype=str,
+        encoding="utf-8-sig",
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    _require_within(cells.size, most, f"cells, with each row padded to the widest's {width:,}")
+    cells.index += 1
+    cells.attrs["separator"] = mark
+    return cells
+
+
+def _require_within(size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise ValueError(f"it is over the limit of {limit:,} {unit}. Split it by symbol")
