@@ -1,10 +1,20 @@
+import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from sqlite_utils import Migrations
 
-from tarebook.workspace.store import StoreError, open_store, transaction
+from tarebook.workspace.store import (
+    StoreError,
+    StoreLost,
+    begun_stores,
+    is_begun,
+    open_store,
+    start_again,
+    transaction,
+)
 
 
 def version(count, kind="notebook"):
@@ -56,3 +66,59 @@ def test_a_transaction_holds_the_write_lock_and_commits_whole_or_not_at_all(tmp_
             db["t0"].insert({"x": 1})
             raise KeyboardInterrupt
         assert db["t0"].count == 0
+
+
+def begin(workspace, name="books/s.db"):
+    with open_store(workspace.home / name, version(1), workspace=workspace) as db:
+        db["t0"].insert({"x": 7})
+    return workspace.home / name
+
+
+LOSSES = {
+    "missing": lambda path: path.unlink(),
+    "missing,": lambda path: shutil.rmtree(path.parent.parent),
+    "empty": lambda path: path.write_bytes(b""),
+    "damaged": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "damaged ": lambda path: path.write_text("not a database, though long enough to be one" * 9),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_lost_store_is_refused_until_it_is_given_up(workspace, loss):
+    path = begin(workspace)
+    LOSSES[loss](path)
+    left = path.read_bytes() if path.exists() else None
+    with pytest.raises(StoreLost, match=f"is {loss}.*tarebook restore.*tarebook start-again"):
+        begin(workspace)
+    kept = start_again(workspace, path)
+    assert (kept and kept.read_bytes()) == left
+    assert not is_begun(workspace, path)
+    assert begun_stores(workspace) == [] and [begin(workspace)] == begun_stores(workspace)
+
+
+def test_a_store_from_before_there_were_marks_gets_one_when_it_is_first_seen(workspace):
+    path = begin(workspace)
+    shutil.rmtree(workspace.research / "record")
+    assert is_begun(workspace, path)
+    assert begun_stores(workspace) == [path]
+
+
+def test_a_file_outside_the_private_folder_leaves_no_mark(workspace, tmp_path):
+    with open_store(tmp_path / "s.db", version(1), workspace=workspace):
+        assert begun_stores(workspace) == []
+
+
+def test_many_at_once_make_one_store_and_none_finds_it_empty(workspace):
+    with ThreadPoolExecutor(8) as pool:
+        (path,) = set(pool.map(begin, [workspace] * 8))
+    with open_store(path, version(1)) as db:
+        assert db["t0"].count == 8
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_store_that_cannot_be_made_leaves_no_file(tmp_path):
+    migrations = Migrations("notebook")
+    migrations(name="broken")(lambda db: db.execute("NOT SQL"))
+    with pytest.raises(StoreError, match="Cannot make"), open_store(tmp_path / "s.db", migrations):
+        pass
+    assert not list(tmp_path.iterdir())

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
 from tarebook.errors import TarebookError
+from tarebook.workspace import store
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.store import open_store, transaction
 
 INDEXED, ACTIVE, HALTED = "INDEXED", "ACTIVE", "HALTED"
 MODES_FILE = "modes.db"
@@ -49,11 +50,15 @@ class Mode(NamedTuple):
         return lines
 
 
+def log_path(workspace: Workspace) -> Path:
+    return workspace.home / MODES_FILE
+
+
 def mode_log(workspace: Workspace) -> list[Mode]:
     """Every change, oldest first. Reading makes no file."""
-    if not (workspace.home / MODES_FILE).exists():
+    if not _is_begun(workspace):
         return []
-    with open_store(workspace.home / MODES_FILE, migrations, read_only=True) as db:
+    with store.open_store(log_path(workspace), migrations, read_only=True) as db:
         return _log(db)
 
 
@@ -99,6 +104,13 @@ def rearm(workspace: Workspace, reason: str, *, indexed: bool = False) -> Mode:
     return _change(workspace, change)
 
 
+def start_again(workspace: Workspace) -> Path | None:
+    """Begin a new log, in INDEXED. Gives the place where the old one is now kept."""
+    kept = store.start_again(workspace, log_path(workspace))
+    with store.open_store(log_path(workspace), migrations, workspace=workspace):
+        return kept
+
+
 def require_reason(reason: str, option: str = "--reason") -> str:
     if not reason.strip():
         raise TarebookError(f'Write down why, as {option} "...". It is logged and reported.')
@@ -106,12 +118,24 @@ def require_reason(reason: str, option: str = "--reason") -> str:
 
 
 def _change(workspace: Workspace, change: Callable[[Mode], Mode]) -> Mode:
-    with open_store(workspace.home / MODES_FILE, migrations) as db, transaction(db):
+    _is_begun(workspace)
+    with (
+        store.open_store(log_path(workspace), migrations, workspace=workspace) as db,
+        store.transaction(db),
+    ):
         new = change([Mode(), *_log(db)][-1])
         require_reason(new.reason)
         new = new._replace(at=datetime.now(UTC).isoformat(timespec="seconds"))
         db.table("mode_changes").insert(new._asdict())
     return new
+
+
+def _is_begun(workspace: Workspace) -> bool:
+    """A paper book is proof too that there was a log, as only a promotion can start one."""
+    begun = store.is_begun(workspace, log_path(workspace))
+    if not begun and any(workspace.home.glob("books/paper/*.sqlite")):
+        raise store.StoreLost.at(log_path(workspace), "missing")
+    return begun
 
 
 def _log(db: Database) -> list[Mode]:

@@ -1,44 +1,84 @@
-"""Open a versioned SQLite store. Its version is the list of migrations applied to it."""
+"""Versioned SQLite stores, and the refusal to take a lost one for a new one.
 
+A store's version is the list of migrations applied to it. A store that cannot be rebuilt leaves a
+mark in research/, which travels in git, so its loss is noticed even if all of .tarebook/ is gone.
+"""
+
+import os
+import shlex
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sqlite_utils import Database, Migrations
 
 from tarebook.errors import TarebookError
+from tarebook.workspace.folders import Workspace
 
 BUSY_TIMEOUT_SECONDS = 30.0
+MARKS, MARK_SUFFIX = "record/stores", ".begun"
 
 
 class StoreError(TarebookError):
-    """A store is locked, full, damaged, of another kind or from a newer version."""
+    """A store is locked, full, of another kind or from a newer version."""
+
+
+class StoreLost(StoreError):
+    """A store that once held something is missing, empty or damaged."""
+
+    @classmethod
+    def at(cls, path: Path, state: str) -> "StoreLost":
+        file = shlex.quote(str(path))
+        return cls(
+            f"{path} is {state}, and nothing was started in its place. Put it back with "
+            f"`tarebook restore BACKUP --only {file}`, or give up what it held with "
+            f"`tarebook start-again {file}`."
+        )
 
 
 @contextmanager
 def open_store(
-    path: Path, migrations: Migrations, *, read_only: bool = False
+    path: Path,
+    migrations: Migrations,
+    *,
+    read_only: bool = False,
+    workspace: Workspace | None = None,
 ) -> Iterator[Database]:
-    """A connection of its own, on a store brought up to date unless it is `read_only`.
+    """A connection of its own. Unless `read_only`, the store is first made or brought up to date.
 
     `migrations.name` says what kind of store it is. A file of another kind, or from a newer
-    version, is refused untouched.
+    version, is refused untouched. Give the `workspace` of a store that cannot be rebuilt.
     """
-    if not read_only:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    address = f"{path.resolve().as_uri()}?mode={'rw' if read_only else 'rwc'}"
+    if not (is_begun(workspace, path) or read_only):
+        _create(path, migrations)
+        _mark(workspace, path)
+    with connect(path, migrations.name) as db:
+        # Unlike mode=ro, this lets SQLite roll back what a killed writer left half done.
+        db.execute(f"PRAGMA query_only = {int(read_only)}")
+        if _outdated(db, migrations, path) and not read_only:
+            with transaction(db):
+                migrations.apply(db)
+        yield db
+
+
+@contextmanager
+def connect(path: Path, kind: str = "store") -> Iterator[Database]:
+    """A connection to a store that exists, whatever its kind and version."""
+    address = f"{path.resolve().as_uri()}?mode=rw"
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=BUSY_TIMEOUT_SECONDS)) as link:
             db = Database(link, execute_plugins=False)
-            # Unlike mode=ro, this lets SQLite roll back what a killed writer left half done.
-            db.execute(f"PRAGMA query_only = {int(read_only)}")
-            if _outdated(db, migrations, path) and not read_only:
-                with transaction(db):
-                    migrations.apply(db)
+            if not db.table_names():
+                raise StoreLost.at(path, "empty")
             yield db
     except sqlite3.DatabaseError as cause:
-        raise StoreError(f"Cannot use the {migrations.name} {path}: {cause}.") from cause
+        # A corrupt file raises DatabaseError itself. Other faults raise its subclasses.
+        if type(cause) is sqlite3.DatabaseError:
+            raise StoreLost.at(path, f"damaged ({cause})") from cause
+        raise StoreError(f"Cannot use the {kind} {path}: {cause}.") from cause
 
 
 @contextmanager
@@ -53,10 +93,80 @@ def transaction(db: Database) -> Iterator[None]:
         raise
 
 
+def is_begun(workspace: Workspace | None, path: Path) -> bool:
+    """False if the store was never made. One that was made and is gone raises `StoreLost`."""
+    # The mark is written after the store, so it must be looked for first.
+    marked = (mark := _mark_of(workspace, path)) is not None and mark.exists()
+    if path.exists():
+        if not marked:
+            _mark(workspace, path)
+        return True
+    if marked:
+        raise StoreLost.at(path, "missing")
+    return False
+
+
+def begun_stores(workspace: Workspace) -> list[Path]:
+    """Where each marked store should be."""
+    marks = workspace.research / MARKS
+    found = sorted(marks.rglob(f"*{MARK_SUFFIX}"))
+    return [workspace.home / mark.relative_to(marks).with_suffix("") for mark in found]
+
+
+def start_again(workspace: Workspace | None, path: Path) -> Path | None:
+    """Let a new store begin at `path`. Gives the place where what was there is now kept."""
+    kept = put_aside(path) if path.exists() else None
+    if mark := _mark_of(workspace, path):
+        mark.unlink(missing_ok=True)
+    return kept
+
+
+def put_aside(path: Path) -> Path:
+    """Move a file, unchanged, into earlier/ beside it."""
+    folder = path.parent / "earlier"
+    folder.mkdir(exist_ok=True)
+    names = (folder / f"{path.stem}-{number}{path.suffix}" for number in count(1))
+    kept = path.rename(next(name for name in names if not name.exists()))
+    # Left behind, a killed writer's rollback journal would be played into the next file.
+    with suppress(FileNotFoundError):
+        Path(f"{path}-journal").rename(f"{kept}-journal")
+    return kept
+
+
+def _create(path: Path, migrations: Migrations) -> None:
+    """The store appears whole, so an empty file is never one that is still being made."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(".tmp", ".", path.parent) as folder:
+        scratch = Path(folder) / "new"
+        try:
+            with closing(sqlite3.connect(scratch)) as link:
+                db = Database(link, execute_plugins=False)
+                with transaction(db):
+                    migrations.apply(db)
+        except sqlite3.DatabaseError as cause:
+            raise StoreError(f"Cannot make the {migrations.name} {path}: {cause}.") from cause
+        # Unlike a rename, a link does not replace a store that another process has just made.
+        with suppress(FileExistsError):
+            os.link(scratch, path)
+
+
+def _mark_of(workspace: Workspace | None, path: Path) -> Path | None:
+    """None for a file that is not among a workspace's private state."""
+    if workspace is None or not path.resolve().is_relative_to(workspace.home.resolve()):
+        return None
+    name = path.resolve().relative_to(workspace.home.resolve())
+    return workspace.research / MARKS / f"{name}{MARK_SUFFIX}"
+
+
+def _mark(workspace: Workspace | None, path: Path) -> None:
+    if mark := _mark_of(workspace, path):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.write_text("This store was begun. If it is lost, tarebook will not start it afresh.\n")
+
+
 def _outdated(db: Database, migrations: Migrations, path: Path) -> bool:
-    tables = db.table_names()
     applied = {migration.name for migration in migrations.applied(db)}
-    if tables and not applied:
+    if not applied:
         raise StoreError(f"{path} is not a tarebook {migrations.name}. It was left untouched.")
     known = {migration.name for migration in migrations._migrations}
     if applied - known:

@@ -1,0 +1,56 @@
+"""`tarebook backup`, `restore` and `start-again`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tarebook.cli.app import JsonOption, app, show
+from tarebook.errors import TarebookError
+from tarebook.text import counted
+from tarebook.workspace.folders import require_workspace
+
+BackupArgument = Annotated[Path, typer.Argument(help="The backup, a zip file.")]
+
+
+@app.command()
+def backup(file: BackupArgument, as_json: JsonOption = False) -> None:
+    """Copy all private state into one file. It is safe while a cycle runs."""
+    from tarebook.workspace.backup import backup as write
+
+    names = write(require_workspace(), file)
+    text = f"Wrote {counted(len(names), 'file')} to {file}. research/ is not in it: commit that."
+    show({"path": file, "files": names}, text, as_json=as_json)
+
+
+@app.command()
+def restore(
+    file: BackupArgument,
+    only: Annotated[Path | None, typer.Option(help="Put back this file alone.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Put private state back from a backup. Whatever it replaces is kept."""
+    from tarebook.workspace.backup import restore as put_back
+
+    restored = put_back(require_workspace(), file, only)
+    lines = [f"Restored {counted(len(restored), 'file')} from {file}."]
+    lines += [f"The {name} that was there is now {old}." for name, old in restored.items() if old]
+    show({"restored": restored}, "\n".join(lines), as_json=as_json)
+
+
+@app.command()
+def start_again(
+    file: Annotated[Path, typer.Argument(help="A book, journal or log.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Give up a lost book or log on purpose, so that a new one may begin."""
+    from tarebook.workspace import modes, store
+
+    workspace = require_workspace()
+    is_mode_log = file.resolve() == modes.log_path(workspace).resolve()
+    marked = file.resolve() in [path.resolve() for path in store.begun_stores(workspace)]
+    if not (is_mode_log or marked or (file.is_file() and file.suffix in (".sqlite", ".db"))):
+        raise TarebookError(f"{file} is not a book, journal or log. Nothing was changed.")
+    kept = modes.start_again(workspace) if is_mode_log else store.start_again(workspace, file)
+    text = f"{file} starts again." + (f" What was there is now {kept}." if kept else "")
+    show({"path": file, "kept": kept}, text, as_json=as_json)
