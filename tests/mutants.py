@@ -21,10 +21,10 @@ PARTS = {
     "calendar": ("calendar", "test_calendar.py"),
     "view": ("market/view market/actions", "market book/test_accounting.py"),
     "book": (
-        "book/sizing book/orders book/ledger book/step book/costs",
+        "book/sizing book/orders book/ledger book/driver book/costs",
         "book/test_accounting.py book/test_orders.py book/test_gate.py harness/test_run.py",
     ),
-    "gate": ("book/gate book/breakers", "book/test_gate.py"),
+    "gate": ("book/gate", "book/test_gate.py"),
     "recharge": ("harness/recharge", "harness/test_recharge.py"),
     "verdict": (
         "harness/judge verdict/weigh verdict/verdict verdict/bootstrap",

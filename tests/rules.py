@@ -11,7 +11,9 @@ def script(market, *decisions):
 
 def scripted(table, *decisions, **settings):
     """A daily run of `script` from the second day, at no cost unless one is given."""
-    market = table if isinstance(table, tb.Market) else tb.load(table, prices="as_traded")
+    market = (
+        table if isinstance(table, tb.Market) else tb.load(table, cash_rate=0, prices="as_traded")
+    )
     defaults = {"every": "day", "cost_bps": 0, "seed": 1_000, "start": market.dates[1]}
     return tb.backtest(script(market, *decisions), market, **defaults | settings)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 # Imported on first use, so that the command starts at once.
 _HOMES = {
-    "Limits": "book.gate",
+    "KEEP": "sleeves.decisions",
+    "Limits": "book.terms",
     "Market": "market.market",
     "MarketView": "market.view",
     "Order": "book.orders",
@@ -25,6 +26,7 @@ _HOMES = {
     "study": "data.studies",
     "sweep": "harness.sweep",
     "top": "sleeves.weights",
+    "vectorized": "sleeves.table",
     "walk_forward": "harness.walk_forward",
     "with_scores": "data.scores",
 }

@@ -6,12 +6,14 @@ from tarebook.calendar import TRADING_DAYS_PER_YEAR
 
 
 def daily_returns(nav: np.ndarray) -> np.ndarray:
-    return nav[1:] / nav[:-1] - 1
+    """A book that has lost everything, as one on margin can, loses 100% and then has no returns."""
+    left = np.maximum(nav, 0)
+    return np.divide(left[1:], left[:-1], out=np.ones(len(nav) - 1), where=left[:-1] != 0) - 1
 
 
 def annual_growth(nav: np.ndarray, days_per_year: int = TRADING_DAYS_PER_YEAR) -> float:
     """Compound growth, with years counted in trading days."""
-    return float((nav[-1] / nav[0]) ** (days_per_year / (len(nav) - 1)) - 1)
+    return float((max(nav[-1], 0) / nav[0]) ** (days_per_year / (len(nav) - 1)) - 1)
 
 
 def volatility(returns: np.ndarray, days_per_year: int = TRADING_DAYS_PER_YEAR) -> float:

@@ -1,6 +1,7 @@
 """Turning values into text: phrases that messages share, and values that JSON can hold."""
 
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from itertools import islice
 from math import isfinite
 from typing import Any
@@ -16,6 +17,13 @@ def listed(items: Collection, most: int = MAX_LISTED) -> str:
     """The first few, and how many more there are."""
     shown, more = ", ".join(map(str, islice(items, most))), len(items) - most
     return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """A suggestion to follow an unknown name, or nothing if none is close."""
+    by_capitals = {each.upper(): each for each in known}
+    close = get_close_matches(str(name).upper(), by_capitals, 1, 0.5)
+    return f" (did you mean {by_capitals[close[0]]!r}?)" if close else ""
 
 
 def with_notes(*blocks: str, notes: Iterable[str]) -> str:

@@ -6,10 +6,10 @@ import pytest
 import tarebook as tb
 from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.book.ledger import DEFAULT_SEED
-from tarebook.book.orders import DUST, Orders, affordable
-from tarebook.book.sizing import CASH_SHORT, DEFAULT_VOLUME_CAP, NO_PRICE, VOLUME_CAP
+from tarebook.book.liquidity import WINDOW as VOLUME_WINDOW
+from tarebook.book.orders import DUST, WORDING, Log, Orders, Reason, spend_at_most
+from tarebook.book.settings import DEFAULT_VOLUME_CAP
 from tarebook.errors import TarebookError
-from tarebook.harness.tape import VOLUME_WINDOW
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tests.markets import long, wide
 from tests.rules import scripted, trades
@@ -17,7 +17,7 @@ from tests.rules import scripted, trades
 NAN = np.nan
 
 
-def test_b01_a_rise_is_acted_on_the_next_day():
+def test_a_rise_is_acted_on_the_next_day():
     def after_an_up_day(view):
         return {"A": 1} if view.ret(1)[0] > 0 else None
 
@@ -28,16 +28,18 @@ def test_b01_a_rise_is_acted_on_the_next_day():
 
 
 @pytest.mark.parametrize("later", [55, 41])
-def test_b02_a_gap_is_carried_at_the_last_price_and_cannot_trade(later):
+def test_a_gap_is_carried_at_the_last_price_and_cannot_trade(later):
     run = scripted(wide(A=[40, 40, NAN, later]), {"A": 0.8}, {"A": 0}, seed=500)
     assert run.nav.tolist() == [500, 500, 500, 100 + 10 * later]
     assert trades(run.fills) == [("A", 10)]
-    assert trades(run.unfilled, "quantity", "value", "reason") == [(-10, 400, NO_PRICE)]
+    assert trades(run.unfilled, "quantity", "value", "reason") == [
+        (-10, 400, WORDING[Reason.NO_PRICE])
+    ]
     assert trades(run.stale, "date", "symbol") == [(run.nav.index[2], "A")]
     assert any("Stale marks: A" in note for note in run.notes)
 
 
-def test_b03_a_delisted_name_is_carried_then_closed_and_cannot_be_bought():
+def test_a_delisted_name_is_carried_then_closed_and_cannot_be_bought():
     table = wide(A=[30] * 14, B=[42, 42] + [NAN] * 12)
     run = scripted(table, [tb.Order("A", 10), tb.Order("B", 5)], [tb.Order("B", 1)], seed=710)
     assert run.nav.tolist() == [710] * 14
@@ -50,13 +52,13 @@ def test_b03_a_delisted_name_is_carried_then_closed_and_cannot_be_bought():
     assert any("B was treated as delisted" in note for note in run.notes)
 
 
-def test_b04_a_split_in_adjusted_closes_is_not_applied_again():
+def test_a_split_in_adjusted_closes_is_not_applied_again():
     run = scripted(tb.load(long(A={"close": [30, 30, 30], "split": [0, 0, 3]})), {"A": 1}, seed=300)
     assert run.nav.tolist() == pytest.approx([300, 300, 300])
     assert run.positions.A.tolist() == pytest.approx([0, 10 / 3, 10])
 
 
-def test_b05_a_dividend_restated_for_a_later_split_pays_what_it_paid():
+def test_a_dividend_restated_for_a_later_split_pays_what_it_paid():
     feed = {"close": [25, 25, 24.5, 24.5], "dividend": [0, 0, 0.5, 0], "split": [0, 0, 0, 4]}
     run = scripted(tb.load(long(A=feed)), {"A": 1})
     assert trades(run.actions, "kind", "shares", "cash") == [
@@ -65,7 +67,7 @@ def test_b05_a_dividend_restated_for_a_later_split_pays_what_it_paid():
     ]
 
 
-def test_b06_later_reverse_splits_do_not_round_a_holding_to_nothing():
+def test_later_reverse_splits_do_not_round_a_holding_to_nothing():
     feed = {"close": [20_000, 20_000, 22_000, 22_000], "split": [0, 0, 0, 1e-4]}
     run = scripted(tb.load(long(A=feed)), {"A": 1}, seed=5_000, whole_shares=True)
     assert trades(run.fills, "quantity", "price") == [(2_500, 2)]
@@ -73,18 +75,20 @@ def test_b06_later_reverse_splits_do_not_round_a_holding_to_nothing():
 
 
 @pytest.mark.parametrize("order", [["A", "Z"], ["Z", "A"]])
-def test_b07_sells_settle_before_buys(order):
+def test_sells_settle_before_buys(order):
     run = scripted(wide(A=[25] * 3, Z=[50] * 3)[order], {"Z": 1}, {"A": 1}, seed=500)
     assert trades(run.fills) == [("Z", 10), ("Z", -10), ("A", 20)]
     assert run.cash.iloc[-1] == 0
 
 
 @pytest.mark.parametrize(("whole", "shares", "cash"), [(True, 19, 11.012), (False, 19.211558, 0)])
-def test_b08_a_buy_that_cannot_be_paid_for_is_cut_and_reported(whole, shares, cash):
+def test_a_buy_that_cannot_be_paid_for_is_cut_and_reported(whole, shares, cash):
     run = scripted(wide(A=[50, 52]), [tb.Order("A", 20)], cost_bps=10, whole_shares=whole)
     assert trades(run.fills) == [("A", shares)]
     assert run.cash.iloc[-1] == pytest.approx(cash, abs=0, rel=1e-9)
-    assert trades(run.unfilled, "quantity", "reason") == [(round(20 - shares, 6), CASH_SHORT)]
+    assert trades(run.unfilled, "quantity", "reason") == [
+        (round(20 - shares, 6), WORDING[Reason.CASH_SHORT])
+    ]
 
 
 def test_buys_shrink_by_one_factor_and_sells_not_at_all():
@@ -167,7 +171,9 @@ def capped(volume, split=None):
 def test_a_fill_is_capped_by_the_median_of_earlier_volume(volume, median):
     run, most = capped(volume), DEFAULT_VOLUME_CAP * median
     assert trades(run.fills) == [("A", most)]
-    assert trades(run.unfilled, "value", "reason") == [(DEFAULT_SEED - 10 * most, VOLUME_CAP)]
+    assert trades(run.unfilled, "value", "reason") == [
+        (DEFAULT_SEED - 10 * most, WORDING[Reason.VOLUME_CAP])
+    ]
     assert any(f"${DEFAULT_SEED - 10 * most:,.0f}" in note for note in run.notes)
 
 
@@ -219,8 +225,13 @@ def test_one_impossible_cost_in_a_table_is_named(bps):
 
 def test_buys_that_overdraw_by_a_rounding_error_of_a_large_book_are_not_cut():
     nav = 1e9
-    orders = Orders(np.array([0]), np.array([nav]), np.ones(1), np.zeros(1))
-    assert affordable(orders, nav * (1 - DUST / 2), nav) is None
-    assert affordable(orders, nav * (1 - 2 * DUST), nav) < nav
+
+    def bought(quantity, cash):
+        orders = Orders(0, False, np.array([0]), *np.array([[quantity], [0], [1], [0], [np.nan]]))
+        spend_at_most(orders, cash, nav, Reason.CASH_SHORT, Log(np.zeros((1, 6)), np.zeros(1, int)))
+        return orders.quantity[0]
+
+    assert bought(nav, nav * (1 - DUST / 2)) == nav
+    assert bought(nav, nav * (1 - 2 * DUST)) < nav
     # Nor does what rounding leaves of the cash buy a crumb.
-    assert affordable(orders._replace(quantity=np.ones(1)), nav * DUST / 2, nav) == 0
+    assert bought(1, nav * DUST / 2) == 0

@@ -1,44 +1,51 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
 import tarebook as tb
-from tarebook.book.breakers import DAILY_LOSS, DRAWDOWN
-from tarebook.book.gate import REPLAY_ACCOUNT, Context, Limits, Universe, evaluate
-from tarebook.book.ledger import Book, Days
-from tarebook.book.orders import DUST, Orders
-from tarebook.book.sizing import Quotes
-from tarebook.book.step import Terms, step
+from tarebook.book.driver import advance
+from tarebook.book.gate import gate as put_to_the_gate
+from tarebook.book.ledger import Book
+from tarebook.book.orders import DUST, WORDING, Entries, Log, Orders, Reason
+from tarebook.book.settings import Settings
+from tarebook.book.terms import Limits
 from tarebook.errors import TarebookError
+from tarebook.harness.tape import Tape
 from tests.markets import wide
 from tests.rules import scripted, trades
 
+DAILY_LOSS, DRAWDOWN = WORDING[Reason.DAILY_LOSS], WORDING[Reason.DRAWDOWN]
 PRICE = np.array([10.0, 10.0, 10.0])
+LONG_SHORT = {"max_short": 1, "max_gross": 2}
 
 
-def gate(quantity, *, held=(0, 0, 0), limits=None, universe=None, cost=0.0, **context):
+@cache
+def flat():
+    return Tape(tb.load(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2)), Settings())
+
+
+def gate(quantity, *, held=(0, 0, 0), limits=None, cost=0.0, nav=1_000.0, **terms):
     """A $1,000 book of three $10 names. Gives what passed, and what each reason refused."""
-    shares, quantity = np.array(held, float), np.array(quantity, float)
-    book = Context(REPLAY_ACCOUNT, 1_000 - shares @ PRICE, 1_000.0, shares, PRICE)
-    proposal = Orders(np.arange(3), quantity, PRICE, np.full(3, cost)).take(quantity != 0)
-    orders, refused = evaluate(
-        proposal, book._replace(**context), Limits(**limits or {}), universe or Universe()
-    )
-    assert shares.tolist() == list(held)
-    assert (orders.quantity != 0).all()
-    passed = np.bincount(orders.column, orders.quantity, 3).round(9).tolist()
-    return passed, {cut.reason: cut.quantity.round(9).tolist() for cut in refused}
+    book = Book.seeded(1_000, 3)._replace(shares=np.array(held, float))
+    book.balance.cash -= book.shares @ PRICE
+    book.balance.has_traded = not terms.pop("opening", False)
+    days = flat().days(0, 1)._replace(members=np.array([terms.pop("members", [True] * 3)]))
+    terms = flat().terms._replace(limits=Limits(**limits or {}).bounds, **terms)
+    numbers = np.array([quantity, held, PRICE, [cost] * 3, [np.nan] * 3], float)
+    orders = Orders(0, terms.whole_shares, np.arange(3), *numbers)
+    log = Log(np.zeros((20, 6)), np.zeros(1, int))
+    put_to_the_gate(orders, book, days, nav, terms, log)
+    assert book.shares.tolist() == list(held)
+    cuts = Entries.of(log.table[: log.size[0]])
+    refused = {WORDING[x]: cuts.quantity[cuts.reason == x].round(9).tolist() for x in cuts.reason}
+    return orders.quantity.round(9).tolist(), refused
 
 
-@pytest.mark.parametrize("account", [REPLAY_ACCOUNT, "DU1234567", "PA3ABCDEF"])
-def test_paper_accounts_pass(account):
-    assert gate([100, 0, 0], account=account) == ([100, 0, 0], {})
-
-
-@pytest.mark.parametrize("account", ["U1234567", "912345678", "", "du-replay"])
-def test_any_other_account_may_not_even_sell(account):
-    result = gate([5, -5, 0], held=(0, 5, 0), account=account)
+def test_an_account_that_is_not_paper_may_not_even_sell():
+    assert gate([100, 0, 0]) == ([100, 0, 0], {})
+    result = gate([5, -5, 0], held=(0, 5, 0), paper=False)
     assert result == ([0, 0, 0], {"not a paper account": [5, -5]})
 
 
@@ -53,8 +60,7 @@ def test_nothing_trades_on_a_book_of_unknown_value():
 
 
 def test_a_name_outside_the_universe_may_be_sold_but_not_bought():
-    universe = Universe(members=np.array([False, False, True]))
-    result = gate([5, -5, 5], held=(0, 5, 0), universe=universe)
+    result = gate([5, -5, 5], held=(0, 5, 0), members=[False, False, True])
     assert result == ([0, -5, 5], {"not in the universe": [5]})
 
 
@@ -69,7 +75,45 @@ def test_no_leverage_counting_costs_and_sells():
 
 
 def test_a_halt_stops_entries_and_lets_exits_through():
-    assert gate([5, -5, 0], held=(0, 5, 0), halt="halted") == ([0, -5, 0], {"halted": [5]})
+    assert gate([5, -5, 0], held=(0, 5, 0), halted=True) == ([0, -5, 0], {"halted": [5]})
+
+
+def test_a_halt_lets_a_book_cover_but_not_go_short_or_cross_zero():
+    result = gate([8, -5, -9], held=(-5, 0, 6), limits=LONG_SHORT, halted=True)
+    assert result == ([5, 0, -6], {"halted": [3, -5, -3]})
+
+
+def test_the_short_limit_counts_what_is_short_already_less_what_is_covered():
+    limits = {"max_short": 0.5, "max_gross": 2}
+    assert gate([-40, -20, 60], limits=limits)[0] == pytest.approx([-100 / 3, -50 / 3, 60])
+    result = gate([10, -40, 0], held=(-40, 0, 0), limits=limits)
+    assert result == ([10, -20, 0], {"short limit": [-20]})
+    # The 30 that close a long holding are no short sale.
+    assert gate([-90, 0, 0], held=(30, 0, 0), limits=limits) == (
+        [-80, 0, 0],
+        {"short limit": [-10]},
+    )
+
+
+def test_the_gross_limit_shrinks_both_sides_and_no_closing_order():
+    assert gate([100, -100, 0], limits=LONG_SHORT, cost=0.01) == ([100, -100, 0], {})
+    result = gate([200, -100, -50], held=(0, 0, 100), limits=LONG_SHORT)
+    assert result == ([100, -50, -50], {"leverage": [100, -50]})
+    assert gate([80, 0, 0], limits={"max_gross": 0.5}) == ([50, 0, 0], {"leverage": [30]})
+
+
+def test_position_and_sector_limits_bind_shorts_too():
+    limits = LONG_SHORT | {"max_position": 0.3}
+    result = gate([-40, 90, 0], held=(0, -50, 0), limits=limits)
+    assert result == ([-30, 80, 0], {"position limit": [-10, 10]})
+    limits = LONG_SHORT | {"max_sector": 0.4}
+    result = gate([40, -40, 0], limits=limits, sector=np.array([0, 0, 1]))
+    assert result == ([20, -20, 0], {"sector limit": [20, -20]})
+
+
+def test_want_of_cash_never_stops_a_cover():
+    result = gate([10, 10, 0], held=(-10, 0, 110), limits={"max_short": 1, "min_cash": 0.5})
+    assert result[0] == [10, 0, 0]
 
 
 def test_the_position_limit_trims_buys_and_forces_no_sale():
@@ -79,13 +123,13 @@ def test_the_position_limit_trims_buys_and_forces_no_sale():
 
 
 def test_the_sector_limit_counts_holdings_and_sells():
-    options = {"limits": {"max_sector": 0.4}, "universe": Universe(sector=np.array([0, 0, 1]))}
+    options = {"limits": {"max_sector": 0.4}, "sector": np.array([0, 0, 1])}
     assert gate([30, 20, 40], **options) == ([24, 16, 40], {"sector limit": [6, 4]})
     assert gate([30, -10, 0], held=(0, 30, 0), **options) == ([20, -10, 0], {"sector limit": [10]})
     assert gate([5, -1, 5], held=(0, 50, 0), **options) == ([0, -1, 5], {"sector limit": [5]})
     assert gate([0, -1, 0], held=(0, 50, 0), **options) == ([0, -1, 0], {})
     with pytest.raises(TarebookError, match="sector"):
-        gate([1, 0, 0], limits={"max_sector": 0.4})
+        scripted(wide(A=[10] * 2), {"A": 1}, limits={"max_sector": 0.4})
 
 
 def test_order_size_and_turnover_limits_spare_the_opening():
@@ -116,7 +160,7 @@ def test_a_refused_sell_does_not_pay_for_buys():
 
 @pytest.mark.parametrize("limit", ["max_position", "max_order", "max_sector"])
 def test_an_order_is_over_a_limit_only_by_more_than_rounding(limit):
-    options = {"limits": {limit: 0.3}, "universe": Universe(sector=np.arange(3))}
+    options = {"limits": {limit: 0.3}, "sector": np.arange(3)}
     # The book is $1,000 and a share $10, so dust is 100 times DUST in shares.
     assert gate([30 + 50 * DUST, 0, 0], **options)[1] == {}
     assert len(gate([30 + 200 * DUST, 0, 0], **options)[1]) == 1
@@ -210,14 +254,13 @@ def test_a_loss_after_the_open_on_a_rebalance_day_trips_too():
 
 
 def test_a_breaker_trips_on_a_quiet_day_stepped_alone_and_trims_by_fractions():
-    terms = Terms(Limits(max_daily_loss=0.05, max_position=0.255))
-    book = Book.seeded(1_000, 1)
-    quotes = Quotes(np.array([10.0]), np.zeros(1))
-    book = step(book, Days(np.array([[10.0]])), np.ones(1), quotes, terms).book
-    assert book.shares.tolist() == [25.5]
-    assert (
-        step(book, Days(np.array([[7.0]])), None, quotes, terms).book.breaker.tripped == DAILY_LOSS
-    )
+    settings = Settings(cost_bps=0, limits=Limits(max_daily_loss=0.05, max_position=0.255))
+    tape = Tape(tb.load(wide(A=[10, 7]), cash_rate=0), settings)
+    seeded = Book.seeded(1_000, 1)
+    book = advance(seeded, tape.days(0, 1), {0: np.ones(1)}, tape.terms).book
+    assert (book.shares.tolist(), seeded.shares.tolist()) == ([25.5], [0])
+    assert advance(book, tape.days(1, 2), {}, tape.terms).book.balance.tripped == Reason.DAILY_LOSS
+    assert not book.balance.tripped
 
 
 def test_a_loss_spread_over_the_days_up_to_a_rebalance_is_not_one_days():

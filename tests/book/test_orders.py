@@ -1,11 +1,12 @@
 import pytest
 
 import tarebook as tb
-from tarebook.book.sizing import LIMIT_NOT_REACHED, UNDER_ONE_SHARE
+from tarebook.book.orders import WORDING, Reason
 from tarebook.sleeves.decisions import read_decision
 from tests.markets import long, wide
 from tests.rules import scripted, trades
 
+LIMIT_NOT_REACHED = WORDING[Reason.LIMIT_NOT_REACHED]
 BARS = long(
     A={
         "open": [50, 50, 50, 40],
@@ -80,7 +81,9 @@ def test_a_limit_is_restated_with_its_split(ratio, close, limit):
 def test_only_an_order_that_rounds_to_nothing_is_reported():
     orders = [tb.Order("A", 1.5), tb.Order("B", 0.5), tb.Order("C", 0)]
     run = scripted(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2), orders, whole_shares=True)
-    assert trades(run.unfilled, "symbol", "quantity", "reason") == [("B", 0.5, UNDER_ONE_SHARE)]
+    assert trades(run.unfilled, "symbol", "quantity", "reason") == [
+        ("B", 0.5, WORDING[Reason.UNDER_ONE_SHARE])
+    ]
 
 
 def test_orders_keep_their_limits_on_the_way_to_a_book_and_back():

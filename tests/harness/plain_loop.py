@@ -5,8 +5,8 @@ from statistics import median
 
 import exchange_calendars
 
-from tarebook.book.sizing import DEFAULT_VOLUME_CAP
-from tarebook.harness.tape import VOLUME_WINDOW
+from tarebook.book.liquidity import WINDOW as VOLUME_WINDOW
+from tarebook.book.settings import DEFAULT_VOLUME_CAP
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 
 

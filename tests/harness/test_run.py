@@ -11,17 +11,17 @@ from tests.markets import random_walks, wide
 from tests.rules import scripted
 
 
-def test_b09_drawdown_counts_from_the_starting_capital():
+def test_drawdown_counts_from_the_starting_capital():
     run = scripted(wide(A=[100, 100, 88, 92, 95]), {"A": 1})
     assert run.summary.strategy.max_drawdown == pytest.approx(-0.12)
     assert metrics.drawdowns(np.array([1_000, 880, 920, 950])).min() == pytest.approx(-0.12)
 
 
-def test_b10_a_year_is_252_trading_days():
+def test_a_year_is_252_trading_days():
     assert metrics.annual_growth(np.geomspace(100, 121, 505)) == pytest.approx(0.10)
 
 
-def test_b11_sharpe_takes_a_daily_rate_and_a_sample_deviation():
+def test_sharpe_takes_a_daily_rate_and_a_sample_deviation():
     returns = np.array([0.01, -0.005, 0.007, -0.002, 0.004])
     assert metrics.volatility(returns) == pytest.approx(0.098754, abs=5e-7)
     assert metrics.sharpe(returns, 0.05) == pytest.approx(6.650905, abs=5e-7)
@@ -29,7 +29,7 @@ def test_b11_sharpe_takes_a_daily_rate_and_a_sample_deviation():
     assert np.isnan(metrics.sharpe(np.full(5, 0.01)))
 
 
-def test_b18_a_decision_before_a_closed_day_fills_after_it():
+def test_a_decision_before_a_closed_day_fills_after_it():
     run = scripted(wide("2025-01-08", A=[10, 10, 10]), {"A": 1})
     assert run.fills.date.tolist() == [pd.Timestamp("2025-01-10")]
     assert run.stale.empty

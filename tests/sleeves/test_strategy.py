@@ -32,7 +32,7 @@ def test_weights_come_in_any_usual_form(weights):
         ({"B": None}, "NaN weight.* for B"),
         (np.array([0.5, 0, -0.1]), r"negative weight \(-0.1\) for C"),
         ({"A": 0.6, "B": 0.41}, "total 1.01, above 1"),
-        ({"A": np.inf}, "above 1"),
+        ({"A": np.inf}, "an infinite weight for A"),
         ({"Z": 0.5}, "unknown symbol 'Z'"),
         ([tb.Order("Z", 1)], "unknown symbol 'Z'"),
         (pd.Series([0.1, 0.1], ["A", "A"]), "named A twice"),

@@ -19,7 +19,7 @@ SLEEVE = '\n[[sleeve]]\nrule = "equal_weight"\n'
         (SLEEVE + "parms = {}", "sleeve.1.parms: unknown key"),
         (SLEEVE + "[limits]\nmax_postion = 0.1", "limits.max_postion: unknown key"),
         (SLEEVE + "[limits]\nmax_position = 25", "0.25 for 25%"),
-        ('every = "monthly"' + SLEEVE, "every: .*'month'"),
+        ('every = "monthly"' + SLEEVE, "every='monthly' is not one of .*month"),
         ('symbols = ["A"]\nuniverse = "etfs"' + SLEEVE, "not both"),
         ("start = 2020" + SLEEVE, "start: "),
         ("start = 0" + SLEEVE, "start: "),
@@ -74,5 +74,5 @@ def test_a_failed_write_leaves_the_old_file_and_no_scraps(tmp_path):
 )
 def test_true_is_not_the_number_one(line):
     Path("flag.toml").write_text(f"{line} = true\n{SLEEVE}")
-    with pytest.raises(TarebookError, match=f"{line}: Input should be a valid"):
+    with pytest.raises(TarebookError, match=f"{line}(: Input should be a valid| is True)"):
         load_plan("flag.toml")

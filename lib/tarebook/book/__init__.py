@@ -1,1 +1,1 @@
-"""The one engine: size, gate, fill and book. No files, network or clock."""
+"""The one driver and its step: mark, propose and settle. No files, network or clock."""

@@ -1,151 +1,129 @@
-"""The gate that every order passes, in a backtest, a shadow book and a paper account."""
+"""The gate that every order passes, in a backtest, a shadow book and a paper account.
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import cached_property
-from math import isfinite
-from numbers import Real
-from typing import NamedTuple
+An order that breaks a limit is trimmed to it, and only the excess is refused. Limits on holdings
+bind the part of an order that adds exposure, so none forces a trade or stops a book from closing
+a holding, long or short.
+"""
 
 import numpy as np
 
-from tarebook.book.orders import DUST, Cut, Orders, affordable, reduce_to
-from tarebook.errors import TarebookError
-
-REPLAY_ACCOUNT = "DU-REPLAY"
-# Interactive Brokers' paper accounts start with DU, and Alpaca's with PA.
-PAPER_PREFIXES = ("DU", "PA")
+from tarebook.book.compiled import compilable
+from tarebook.book.ledger import Balance, Book
+from tarebook.book.orders import DUST, Log, Orders, Reason, closing_part, reduce_to, spend_at_most
+from tarebook.book.terms import Bounds, Days, Terms, on_day
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Each is a fraction of NAV. Turnover is half of what one rebalance buys and sells."""
-
-    max_position: float | None = None
-    max_sector: float | None = None
-    max_order: float | None = None
-    max_turnover: float | None = None
-    min_cash: float | None = None
-    max_daily_loss: float | None = None
-    max_drawdown: float | None = None
-
-    def __post_init__(self) -> None:
-        for limit in fields(self):
-            value = getattr(self, limit.name)
-            if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
-                raise TarebookError(
-                    f"The limit {limit.name} is {value}, but must be a fraction of NAV "
-                    "from 0 to 1: write 0.25 for 25%."
-                )
-
-    @cached_property
-    def has_breakers(self) -> bool:
-        return self.max_daily_loss is not None or self.max_drawdown is not None
-
-    @cached_property
-    def checks(self) -> list[tuple[str, "_Check", float]]:
-        """The reason, test and value of each limit on orders that is set."""
-        values = ((reason, check, getattr(self, name)) for name, reason, check in _CHECKS)
-        return [entry for entry in values if entry[2] is not None]
+@compilable
+def gate(orders: Orders, book: Book, days: Days, nav: float, terms: Terms, log: Log) -> None:
+    """Shrink the orders to what may trade. `nav` is the book's at the day's fill prices."""
+    balance, limits, members = book.balance, terms.limits, on_day(days.members, orders.row)
+    _, _, columns, quantity, held, price, _, _ = orders
+    halt = Reason.DAILY_LOSS if balance.tripped == Reason.DAILY_LOSS.value else Reason.DRAWDOWN
+    for at, column in enumerate(columns):
+        if not terms.paper:
+            reduce_to(orders, at, 0.0, Reason.NOT_PAPER, log)
+        if not np.isfinite(quantity[at] * price[at] * nav):
+            reduce_to(orders, at, 0.0, Reason.NOT_FINITE, log)
+        if limits.max_short == 0 and quantity[at] < -max(held[at], 0.0):
+            reduce_to(orders, at, -max(held[at], 0.0), Reason.SHORT_SALE, log)
+        if not members[column] or terms.halted or balance.tripped:
+            why = Reason.HALTED if terms.halted else halt
+            why = why if members[column] else Reason.NOT_MEMBER
+            reduce_to(orders, at, closing_part(quantity[at], held[at]), why, log)
+    if not balance.closed:
+        _apply_limits(orders, book, days.prices[orders.row], nav, terms, log)
 
 
-class Universe(NamedTuple):
-    """By symbol: whether it may be bought (None for all), and its sector as a number."""
+@compilable
+def _apply_limits(
+    orders: Orders, book: Book, prices: np.ndarray, nav: float, terms: Terms, log: Log
+) -> None:
+    """Those that can trim a closing order come before those that count on the closing orders."""
+    limits, cash, opening = terms.limits, book.balance.cash, not book.balance.has_traded
+    _, _, _, quantity, held, price, _, _ = orders
+    if limits.max_order < np.inf and not opening:
+        for at in range(len(quantity)):
+            most = limits.max_order * nav / price[at]
+            _trim(orders, at, min(max(quantity[at], -most), most), nav, Reason.ORDER_SIZE, log)
+    if limits.max_position < np.inf:
+        for at in range(len(quantity)):
+            most = limits.max_position * nav / price[at]
+            low, high = min(-most - held[at], 0.0), max(most - held[at], 0.0)
+            _trim(orders, at, min(max(quantity[at], low), high), nav, Reason.POSITION, log)
+    if limits.max_turnover < np.inf and not opening:
+        one_way = 0.0
+        for at in range(len(quantity)):
+            one_way += abs(quantity[at]) * price[at] / 2
+        if one_way > limits.max_turnover * nav:
+            factor = limits.max_turnover * nav / one_way
+            for at in range(len(quantity)):
+                _trim(orders, at, quantity[at] * factor, nav, Reason.TURNOVER, log)
+    if limits.max_sector < np.inf:
+        _cap(orders, book.shares, prices, terms.sector, limits.max_sector, nav, Reason.SECTOR, log)
+    if limits.max_short > 0 or limits.max_gross != 1:
+        together = np.zeros(len(prices), np.int64)
+        _cap(orders, book.shares, prices, together, limits.max_short, nav, Reason.SHORT_LIMIT, log)
+        _cap(orders, book.shares, prices, together, limits.max_gross, nav, Reason.LEVERAGE, log)
+    if limits.min_cash > -np.inf:
+        spend_at_most(orders, cash - limits.min_cash * nav, nav, Reason.CASH_FLOOR, log)
+    if limits.max_gross <= 1:
+        # Sizing did this too, but a sell that has been refused since leaves less to buy with.
+        spend_at_most(orders, cash, nav, Reason.LEVERAGE, log)
 
-    members: np.ndarray | None = None
-    sector: np.ndarray | None = None
 
+@compilable
+def _cap(
+    orders: Orders,
+    shares: np.ndarray,
+    prices: np.ndarray,
+    group: np.ndarray,
+    limit: float,
+    nav: float,
+    reason: Reason,
+    log: Log,
+) -> None:
+    """Hold each group's gross exposure to a limit, by shrinking all that adds to it alike.
 
-class Context(NamedTuple):
-    """The book at fill prices. A non-empty `halt` is the reason why it may only sell."""
-
-    account: str
-    cash: float
-    nav: float
-    shares: np.ndarray
-    price: np.ndarray
-    opening: bool = False
-    halt: str = ""
-    whole_shares: bool = False
-
-
-def evaluate(
-    proposal: Orders, context: Context, limits: Limits, universe: Universe
-) -> tuple[Orders, list[Cut]]:
-    """The part of a proposal that may trade, and each refusal with its reason.
-
-    An order that breaks a limit is trimmed to it; only the excess is refused.
+    The short limit counts the short side alone.
     """
-    refused: list[Cut] = []
-    orders, lots = proposal, context.whole_shares
-    if not context.account.startswith(PAPER_PREFIXES):
-        nothing = np.zeros(len(orders.column))
-        return reduce_to(orders, nothing, "not a paper account", refused, lots), refused
-    if not (isfinite(orders.quantity.dot(orders.price)) and isfinite(context.nav)):
-        finite = np.isfinite(orders.quantity) & np.isfinite(orders.price) & isfinite(context.nav)
-        allowed = np.where(finite, orders.quantity, 0.0)
-        orders = reduce_to(orders, allowed, "size is not finite", refused, lots)
-    if universe.members is not None:
-        allowed = np.minimum(orders.quantity, np.where(universe.members[orders.column], np.inf, 0))
-        orders = reduce_to(orders, allowed, "not in the universe", refused, lots)
-    allowed = np.maximum(orders.quantity, -context.shares[orders.column])
-    orders = reduce_to(orders, allowed, "short sale", refused, lots)
-    if context.halt:
-        orders = reduce_to(orders, np.minimum(orders.quantity, 0), context.halt, refused, lots)
-    for reason, check, limit in limits.checks:
-        within = check(orders, context, limit * context.nav, universe)
-        if within is not None:
-            # An order that sits on a limit to within rounding is not over it.
-            over = abs(orders.quantity - within) * orders.price > DUST * context.nav
-            orders = reduce_to(
-                orders, np.where(over, within, orders.quantity), reason, refused, lots
-            )
-    # Last, since a refused sell leaves less to buy with.
-    paid_for = affordable(orders, context.cash, context.nav)
-    if paid_for is not None:
-        orders = reduce_to(orders, paid_for, "leverage", refused, lots)
-    return orders, refused
+    _, _, columns, quantity, held, price, _, _ = orders
+    both_sides = reason != Reason.SHORT_LIMIT
+    exposure, added = np.zeros(len(shares)), np.zeros(len(shares))
+    for column in range(len(shares)):
+        if both_sides or shares[column] < 0:
+            exposure[group[column]] += abs(shares[column]) * prices[column]
+    for at, column in enumerate(columns):
+        closing = closing_part(quantity[at], held[at])
+        if both_sides or held[at] < 0:
+            exposure[group[column]] -= abs(closing) * price[at]
+        if both_sides or quantity[at] < 0:
+            added[group[column]] += abs(quantity[at] - closing) * price[at]
+    for at, column in enumerate(columns):
+        room = max(limit * nav - exposure[group[column]], 0.0)
+        if added[group[column]] > room and (both_sides or quantity[at] < 0):
+            closing = closing_part(quantity[at], held[at])
+            allowed = closing + (quantity[at] - closing) * (room / added[group[column]])
+            _trim(orders, at, allowed, nav, reason, log)
 
 
-def _order_size(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
-    if book.opening:
-        return None
-    return np.copysign(np.minimum(abs(orders.quantity), most / orders.price), orders.quantity)
+@compilable
+def _trim(orders: Orders, at: int, allowed: float, nav: float, reason: Reason, log: Log) -> None:
+    """An order that sits on a limit to within rounding is not over it."""
+    if abs(orders.quantity[at] - allowed) * orders.price[at] > DUST * nav:
+        reduce_to(orders, at, allowed, reason, log)
 
 
-def _position(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
-    room = most / orders.price - book.shares[orders.column]
-    return np.minimum(orders.quantity, np.maximum(room, 0))
+@compilable
+def has_breakers(limits: Bounds) -> bool:
+    return limits.max_daily_loss < np.inf or limits.max_drawdown < np.inf
 
 
-def _turnover(orders: Orders, book: Context, most: float, _: Universe) -> np.ndarray | None:
-    one_way = abs(orders.quantity).dot(orders.price) / 2
-    return None if book.opening or one_way <= most else orders.quantity * (most / one_way)
-
-
-def _sector(orders: Orders, book: Context, most: float, universe: Universe) -> np.ndarray | None:
-    if universe.sector is None:
-        raise TarebookError("max_sector needs each symbol's sector. Use a universe that has them.")
-    sector, buys = universe.sector[orders.column], np.maximum(orders.quantity, 0)
-    sells = orders.quantity - buys
-    held = np.bincount(universe.sector, book.shares * book.price)
-    room = np.maximum(most - held - np.bincount(sector, sells * orders.price, len(held)), 0)
-    wanted = np.bincount(sector, buys * orders.price, len(held))
-    factor = np.divide(room, wanted, out=np.ones(len(held)), where=wanted > room)
-    return sells + buys * factor[sector]
-
-
-def _cash_floor(orders: Orders, book: Context, least: float, _: Universe) -> np.ndarray | None:
-    return affordable(orders, book.cash - least, book.nav)
-
-
-# Takes its limit in dollars; gives the quantities within it, or None if all are.
-_Check = Callable[[Orders, Context, float, Universe], np.ndarray | None]
-# Those that can trim a sell come before those that count on the sells.
-_CHECKS: list[tuple[str, str, _Check]] = [
-    ("max_order", "order size limit", _order_size),
-    ("max_position", "position limit", _position),
-    ("max_turnover", "turnover limit", _turnover),
-    ("max_sector", "sector limit", _sector),
-    ("min_cash", "cash floor", _cash_floor),
-]
+@compilable
+def watch_breakers(balance: Balance, nav: float, limits: Bounds) -> None:
+    """Trip a breaker if `nav` is too far below the book's last close, or below its peak."""
+    if not balance.tripped:
+        balance.peak = max(balance.peak, nav)
+        if nav < balance.nav * (1 - limits.max_daily_loss):
+            balance.tripped = Reason.DAILY_LOSS.value
+        elif nav < balance.peak * (1 - limits.max_drawdown):
+            balance.tripped = Reason.DRAWDOWN.value

@@ -1,76 +1,140 @@
-"""The book, and the only two things that change it: corporate actions and fills."""
+"""The book, and the two parts of a step that change it: `mark` and `settle`."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.book.breakers import Breaker
-from tarebook.book.orders import DUST, Fills
-from tarebook.market.actions import Actions
+from tarebook.book.compiled import compilable
+from tarebook.book.orders import DUST, Fills, Log, Reason, write
+from tarebook.book.terms import Days, Terms
 
 DEFAULT_SEED = 100_000.0
-_NOTHING_HELD = np.zeros(0)
+
+
+@dataclass
+class Balance:
+    """A book's figures at its last close. `short_value` is the value held short, from 0 up.
+
+    `peak` is the highest NAV that the drawdown breaker has seen. `tripped` is the `Reason` of a
+    breaker that has tripped, or 0; once it has held back a rebalance it is `served`, and rearms
+    at the next. A book that is `closed` fell below its maintenance margin, and only sells out.
+    """
+
+    cash: float
+    nav: float
+    peak: float
+    short_value: float = 0.0
+    tripped: int = 0
+    served: bool = False
+    has_traded: bool = False
+    closed: bool = False
 
 
 class Book(NamedTuple):
-    """Cash and as-traded shares, with the NAV at which they were last marked."""
+    """A balance and, by symbol, as-traded `shares` and the date on which each was `entered`.
 
-    cash: float
+    Under the policy of retrying, `missed` marks the symbols that the last rebalance could not
+    trade, and `pending` has the weights to try again: NaN for a symbol that needs no more.
+    """
+
+    balance: Balance
     shares: np.ndarray
-    nav: float
-    breaker: Breaker
-    has_traded: bool = False
+    entered: np.ndarray
+    pending: np.ndarray
+    missed: np.ndarray
 
     @classmethod
     def seeded(cls, seed: float, symbols: int) -> "Book":
-        return cls(float(seed), np.zeros(symbols), float(seed), Breaker(peak=float(seed)))
+        balance = Balance(cash=float(seed), nav=float(seed), peak=float(seed))
+        never = np.full(symbols, "NaT", "datetime64[D]")
+        pending, missed = np.full(symbols, np.nan), np.zeros(symbols, bool)
+        return cls(balance, np.zeros(symbols), never, pending, missed)
+
+    def copy(self) -> "Book":
+        return Book(replace(self.balance), *(values.copy() for values in self[1:]))
 
 
-class Days(NamedTuple):
-    """The days since the book was last marked: a row of closing marks for each.
+class Daily(NamedTuple):
+    """By day: closing NAV and cash, interest (negative if paid) and the fee on shorts.
 
-    The actions' rows count from the first of these days. `interest` is each day's return on cash.
+    `entitled` has, for each of the days' actions, the shares that it applied to.
     """
 
-    marks: np.ndarray
-    actions: Actions | None = None
-    interest: np.ndarray | None = None
+    nav: np.ndarray
+    cash: np.ndarray
+    interest: np.ndarray
+    borrow_fee: np.ndarray
+    entitled: np.ndarray
 
 
-def hold(book: Book, days: Days) -> tuple[np.ndarray | float, np.ndarray, np.ndarray, np.ndarray]:
-    """Carry the book through days without trading.
-
-    Gives each day's cash (one number if it never moves), each day's NAV, the last day's shares,
-    and the shares that each action applied to.
-    """
-    marks, actions, interest = days
-    shares = held = book.shares
-    cash: np.ndarray | float = book.cash
-    income: np.ndarray | float = 0.0
-    entitled = _NOTHING_HELD
-    if actions is not None:
-        row, column, ratio, per_share = actions
-        entitled = shares[column]
-        splits = (ratio != 1).nonzero()[0]
-        if len(splits):
-            path = np.tile(shares, (len(marks) + 1, 1))
-            for at in splits:
-                path[row[at] + 1 :, column[at]] *= ratio[at]
-            entitled, held, shares = path[row, column], path[1:], path[-1].copy()
-        income = np.bincount(row, entitled * per_share, len(marks))
-    if interest is not None:
-        growth = np.multiply.accumulate(1 + interest)
-        cash = growth * (cash + np.add.accumulate(income / growth))
-    elif actions is not None:
-        cash = cash + np.add.accumulate(income)
-    # Row by row, so a day's value does not depend on how many days are marked with it.
-    return cash, np.vecdot(marks, held) + cash, shares, entitled
+@compilable
+def mark(book: Book, days: Days, first: int, end: int, terms: Terms, daily: Daily) -> None:
+    """Hold the book from row `first` up to `end`: interest, fees, actions and each day's NAV."""
+    balance, shares, marks = book.balance, book.shares, days.marks
+    action_row, action_column, ratio, per_share = days.actions
+    held, cash = shares.nonzero()[0], balance.cash
+    action = first_action(action_row, first)
+    for row in range(first, end):
+        rate = days.interest[row] if cash >= 0 else days.margin_interest[row]
+        # A debt that is left when everything has been sold no longer belongs to a book.
+        daily.interest[row] = cash * rate if cash >= 0 or len(held) else 0.0
+        daily.borrow_fee[row] = balance.short_value * terms.borrow_fee
+        cash += daily.interest[row] - daily.borrow_fee[row]
+        todays = action
+        while action < len(action_row) and action_row[action] == row:
+            daily.entitled[action] = shares[action_column[action]]
+            action += 1
+        # Apart from the loop above, as all of a day's actions apply to yesterday's shares.
+        for at in range(todays, action):
+            cash += daily.entitled[at] * per_share[at]
+            shares[action_column[at]] *= ratio[at]
+        value, balance.short_value = value_of(shares, held, marks[row])
+        daily.cash[row], daily.nav[row] = cash, cash + value
+    balance.cash = cash
 
 
-def settle(cash: float, shares: np.ndarray, fills: Fills, nav: float) -> tuple[float, np.ndarray]:
-    """Cash and shares after fills, of which a symbol has at most one."""
-    cash -= float(fills.quantity.dot(fills.price) + np.add.reduce(fills.cost))
-    shares = shares.copy()
-    shares[fills.column] += fills.quantity
+@compilable
+def settle(
+    book: Book, fills: Fills, days: Days, row: int, nav: float, daily: Daily, log: Log
+) -> None:
+    """Book a day's fills, and mark that day again. `nav` is the book's before them."""
+    balance, shares = book.balance, book.shares
+    column, quantity, price, cost = fills
+    paid = 0.0
+    for at in range(len(column)):
+        if quantity[at] != 0:
+            before = shares[column[at]]
+            shares[column[at]] = before + quantity[at]
+            if before * shares[column[at]] <= 0:
+                book.entered[column[at]] = days.dates[row]
+            paid += quantity[at] * price[at] + cost[at]
+            write(log, row, column[at], Reason.FILLED, quantity[at], price[at], cost[at])
+            balance.has_traded = True
+    cash = balance.cash - paid
     # Buys that were shrunk to the cash leave none, not a rounding error.
-    return (0.0 if abs(cash) <= DUST * nav else cash), shares
+    balance.cash = cash = 0.0 if abs(cash) <= DUST * nav else cash
+    value, balance.short_value = value_of(shares, shares.nonzero()[0], days.marks[row])
+    daily.cash[row], daily.nav[row] = cash, cash + value
+
+
+@compilable
+def value_of(shares: np.ndarray, held: np.ndarray, prices: np.ndarray) -> tuple[float, float]:
+    """The net value of the `held` columns, and the value of those that are short."""
+    net = short = 0.0
+    for column in held:
+        value = shares[column] * prices[column]
+        net += value
+        if value < 0:
+            short -= value
+    return net, short
+
+
+@compilable
+def first_action(action_row: np.ndarray, row: int) -> int:
+    """A binary search: numpy's own takes numba a second to compile."""
+    low, high = 0, len(action_row)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if action_row[middle] < row else (low, middle)
+    return low

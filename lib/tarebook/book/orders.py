@@ -1,10 +1,13 @@
-"""Orders, fills and what was cut on the way from one to the other, as arrays."""
+"""Orders, fills, and the log of what became of each order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+
+from tarebook.book.compiled import compilable
 
 # Rounding error, as a share of NAV: smaller than this is neither an order nor an overdraft.
 DUST = 1e-13
@@ -12,9 +15,67 @@ DUST = 1e-13
 SHARE_ROUNDING = 1e-9
 
 
+class Reason(IntEnum):
+    """What became of part of an order. Books store the names, so none is ever renamed."""
+
+    FILLED = 0
+    NO_PRICE = 1
+    LIMIT_NOT_REACHED = 2
+    VOLUME_CAP = 3
+    CASH_SHORT = 4
+    UNDER_ONE_SHARE = 5
+    UNDER_MIN_TRADE = 6
+    NOT_FILLED = 7
+    # From here on, the gate refused it.
+    NOT_PAPER = 8
+    NOT_FINITE = 9
+    NOT_MEMBER = 10
+    SHORT_SALE = 11
+    HALTED = 12
+    DAILY_LOSS = 13
+    DRAWDOWN = 14
+    ORDER_SIZE = 15
+    POSITION = 16
+    TURNOVER = 17
+    SECTOR = 18
+    SHORT_LIMIT = 19
+    CASH_FLOOR = 20
+    LEVERAGE = 21
+
+
+FIRST_REFUSAL = Reason.NOT_PAPER
+WORDING = {
+    Reason.FILLED: "filled",
+    Reason.NO_PRICE: "no price",
+    Reason.LIMIT_NOT_REACHED: "limit not traded through",
+    Reason.VOLUME_CAP: "volume cap",
+    Reason.CASH_SHORT: "cash short",
+    Reason.UNDER_ONE_SHARE: "under one share",
+    Reason.UNDER_MIN_TRADE: "under the minimum trade",
+    Reason.NOT_FILLED: "not filled by the broker",
+    Reason.NOT_PAPER: "not a paper account",
+    Reason.NOT_FINITE: "size is not finite",
+    Reason.NOT_MEMBER: "not in the universe",
+    Reason.SHORT_SALE: "short sale",
+    Reason.HALTED: "halted",
+    Reason.DAILY_LOSS: "daily loss breaker",
+    Reason.DRAWDOWN: "drawdown breaker",
+    Reason.ORDER_SIZE: "order size limit",
+    Reason.POSITION: "position limit",
+    Reason.TURNOVER: "turnover limit",
+    Reason.SECTOR: "sector limit",
+    Reason.SHORT_LIMIT: "short limit",
+    Reason.CASH_FLOOR: "cash floor",
+    Reason.LEVERAGE: "leverage",
+}
+
+
 @dataclass(frozen=True)
 class Order:
-    """A DAY order for `quantity` shares, negative to sell; at the market unless it has a limit."""
+    """A DAY order for `quantity` shares, negative to sell; at the market unless it has a limit.
+
+    >>> tb.backtest(lambda view: [tb.Order("KO", 10, limit=0.99 * view.close("KO"))], market)
+    """
 
     symbol: str
     quantity: float
@@ -22,7 +83,10 @@ class Order:
 
 
 class Requests(NamedTuple):
-    """A rule's orders, in the shares and prices of the day it decided. No limit is NaN."""
+    """A rule's orders as arrays, in the shares and prices of the day on which it decided.
+
+    `limit` is NaN for an order at the market.
+    """
 
     column: np.ndarray
     quantity: np.ndarray
@@ -35,23 +99,24 @@ class Requests(NamedTuple):
         ]
 
 
-# Weights in symbol order, orders, or no decision.
+# Weights in symbol order, in which NaN keeps a holding as it is; or orders; or no decision.
 Decision = np.ndarray | Requests | None
 
 
 class Orders(NamedTuple):
-    """At most one a symbol, priced for the fill day. `cost_rate` is a fraction of traded value."""
+    """One day's orders, at most one a symbol. Sizing and the gate shrink `quantity` in place.
 
+    `held` is the shares that the book has before them. `cost_rate` is a fraction of traded value.
+    """
+
+    row: int
+    whole_shares: bool
     column: np.ndarray
     quantity: np.ndarray
+    held: np.ndarray
     price: np.ndarray
     cost_rate: np.ndarray
-    limit: np.ndarray | None = None
-
-    def take(self, which: np.ndarray) -> "Orders":
-        column, quantity, price, cost_rate, limit = self
-        limit = None if limit is None else limit[which]
-        return Orders(column[which], quantity[which], price[which], cost_rate[which], limit)
+    limit: np.ndarray
 
 
 class Fills(NamedTuple):
@@ -61,57 +126,106 @@ class Fills(NamedTuple):
     cost: np.ndarray
 
 
-NO_FILLS = Fills(np.zeros(0, int), np.zeros(0), np.zeros(0), np.zeros(0))
+class Entries(NamedTuple):
+    """Parts of orders: each one's day, symbol, `Reason`, signed shares, price and cost."""
 
-
-class Cut(NamedTuple):
-    """The signed shares taken off some orders, and why."""
-
-    reason: str
+    row: np.ndarray
     column: np.ndarray
+    reason: np.ndarray
     quantity: np.ndarray
     price: np.ndarray
+    cost: np.ndarray
+
+    @classmethod
+    def of(cls, table: np.ndarray) -> "Entries":
+        return cls(*table.T[:3].astype(np.int64), *table.T[3:])
+
+    def take(self, which: np.ndarray) -> "Entries":
+        return Entries(*(values[which] for values in self))
+
+    @property
+    def fills(self) -> "Entries":
+        return self.take(self.reason == Reason.FILLED)
+
+    @property
+    def unfilled(self) -> "Entries":
+        """What lacked a price, volume or cash."""
+        return self.take((self.reason != Reason.FILLED) & (self.reason < FIRST_REFUSAL))
+
+    @property
+    def refused(self) -> "Entries":
+        return self.take(self.reason >= FIRST_REFUSAL)
 
 
-def fill_in_full(orders: Orders) -> Fills:
-    """The simulated broker: each order fills at its own price and pays its own cost."""
-    column, quantity, price, cost_rate, _ = orders
-    return Fills(column, quantity, price, abs(quantity * price) * cost_rate)
+class Log(NamedTuple):
+    """`Entries` as they are written: the first `size[0]` rows of a table with room to spare."""
+
+    table: np.ndarray
+    size: np.ndarray
 
 
-def whole(quantity: np.ndarray) -> np.ndarray:
+@compilable
+def with_room(log: Log, entries: int) -> Log:
+    used = log.size[0]
+    if used + entries <= len(log.table):
+        return log
+    table = np.empty((2 * used + entries, log.table.shape[1]))
+    for entry in range(used):
+        for field in range(table.shape[1]):
+            table[entry, field] = log.table[entry, field]
+    return Log(table, log.size)
+
+
+@compilable
+def write(
+    log: Log, row: int, column: int, reason: Reason, quantity: float, price: float, cost: float
+) -> None:
+    table, at = log.table, log.size[0]
+    table[at, 0], table[at, 1], table[at, 2] = row, column, reason.value
+    table[at, 3], table[at, 4], table[at, 5] = quantity, price, cost
+    log.size[0] = at + 1
+
+
+@compilable
+def whole(quantity: float) -> float:
     """Round towards zero."""
     return np.trunc(quantity + np.copysign(SHARE_ROUNDING, quantity))
 
 
-def reduce_to(
-    orders: Orders, allowed: np.ndarray, reason: str, cuts: list[Cut], whole_shares: bool
-) -> Orders:
-    """Shrink orders to the `allowed` quantities, and add what they lost to `cuts`."""
-    column, quantity, price, cost_rate, limit = orders
-    changed = allowed != quantity
-    at = changed.nonzero()[0]
-    if not len(at):
-        return orders
-    if whole_shares:
-        allowed = np.where(changed, whole(allowed), allowed)
-    cuts.append(Cut(reason, column[at], (quantity - allowed)[at], price[at]))
-    orders = Orders(column, allowed, price, cost_rate, limit)
-    left = allowed.nonzero()[0]
-    return orders if len(left) == len(column) else orders.take(left)
+@compilable
+def reduce_to(orders: Orders, at: int, allowed: float, reason: Reason, log: Log) -> None:
+    """Shrink one order to the `allowed` quantity, and log what it lost."""
+    quantity = orders.quantity[at]
+    if allowed != quantity:
+        allowed = whole(allowed) if orders.whole_shares else allowed
+        write(log, orders.row, orders.column[at], reason, quantity - allowed, orders.price[at], 0.0)
+        orders.quantity[at] = allowed
 
 
-def affordable(orders: Orders, cash: float, nav: float) -> np.ndarray | None:
-    """Quantities with all buys shrunk by one factor to spend `cash` and the sells' proceeds.
+@compilable
+def closing_part(quantity: float, held: float) -> float:
+    """The part of an order that takes a holding towards zero. The rest adds exposure."""
+    return min(max(quantity, min(-held, 0.0)), max(-held, 0.0))
 
-    None if they can be paid for as they are.
+
+@compilable
+def spend_at_most(orders: Orders, cash: float, nav: float, reason: Reason, log: Log) -> None:
+    """Shrink all buys by one factor, to spend no more than `cash` and the sells' proceeds.
+
+    A buy that covers a short is never shrunk.
     """
-    value = orders.quantity * orders.price
-    outlay = value + abs(value) * orders.cost_rate
-    shortfall = np.add.reduce(outlay) - cash
-    if shortfall <= DUST * nav:
-        return None
-    buying = value > 0
-    buys = outlay.dot(buying)
-    factor = 1 - shortfall / buys if buys > shortfall + DUST * nav else 0.0
-    return np.where(buying, orders.quantity * factor, orders.quantity)
+    _, _, _, quantity, held, price, cost_rate, _ = orders
+    outlay = buys = 0.0
+    for at in range(len(quantity)):
+        value = quantity[at] * price[at]
+        outlay += value + abs(value) * cost_rate[at]
+        if value > 0:
+            value = (quantity[at] - closing_part(quantity[at], held[at])) * price[at]
+            buys += value + value * cost_rate[at]
+    shortfall = outlay - cash
+    if shortfall > DUST * abs(nav):
+        factor = 1 - shortfall / buys if buys > shortfall + DUST * abs(nav) else 0.0
+        for at in range(len(quantity)):
+            if quantity[at] > 0:
+                cover = closing_part(quantity[at], held[at])
+                reduce_to(orders, at, cover + (quantity[at] - cover) * factor, reason, log)

@@ -1,106 +1,103 @@
 """Turn a decision into the orders that the fill day's prices, volume and cash allow."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from tarebook.book.orders import DUST, Cut, Orders, Requests, affordable, reduce_to, whole
-
-DEFAULT_VOLUME_CAP = 0.10
-
-NO_PRICE = "no price"
-LIMIT_NOT_REACHED = "limit not traded through"
-VOLUME_CAP = "volume cap"
-CASH_SHORT = "cash short"
-UNDER_ONE_SHARE = "under one share"
+from tarebook.book.compiled import compilable
+from tarebook.book.ledger import Book
+from tarebook.book.orders import DUST, Log, Orders, Reason, reduce_to, spend_at_most, whole, write
+from tarebook.book.terms import Days, Terms, on_day
 
 
-class Quotes(NamedTuple):
-    """The fill day, by symbol. Every `price` is positive: one that cannot trade has its mark.
-
-    `tradable` and `max_shares` may be None for "all" and "no cap". `bar` is the day's open,
-    high and low, against which a limit order rests; without it only `price` is known.
-    """
-
-    price: np.ndarray
-    cost_rate: np.ndarray
-    tradable: np.ndarray | None = None
-    max_shares: np.ndarray | None = None
-    bar: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-
-
+@compilable
 def size(
-    decision: np.ndarray | Requests,
-    quotes: Quotes,
-    shares: np.ndarray,
-    cash: float,
+    book: Book,
+    amounts: np.ndarray,
+    limits: np.ndarray,
+    days: Days,
+    row: int,
     nav: float,
-    whole_shares: bool,
-) -> tuple[Orders, list[Cut]]:
-    """The orders to put to the gate, and what expires unfilled."""
-    cuts: list[Cut] = []
-    if isinstance(decision, Requests):
-        orders = _from_requests(decision, quotes, shares, whole_shares, cuts)
+    terms: Terms,
+    log: Log,
+) -> Orders:
+    """The orders to put to the gate.
+
+    By symbol, `amounts` are shares to trade at `limits`, or target weights if `limits` is empty.
+    """
+    orders = _wanted(book.shares, amounts, len(limits) > 0, days, row, nav, terms, log)
+    quotes, max_shares = days.quotes[row], on_day(days.max_shares, row)
+    _, _, columns, quantity, held, price, _, _ = orders
+    for at, column in enumerate(columns):
+        if len(limits) and limits[column] > 0:
+            _rest_at_limit(orders, at, limits[column], days, log)
+        # A holding may always be closed, however little is left of it.
+        if abs(quantity[at] * price[at]) < terms.min_trade and quantity[at] != -held[at]:
+            reduce_to(orders, at, 0.0, Reason.UNDER_MIN_TRADE, log)
+        if not quotes[column] > 0:
+            reduce_to(orders, at, 0.0, Reason.NO_PRICE, log)
+        if abs(quantity[at]) > max_shares[column]:
+            cap = np.copysign(max_shares[column], quantity[at])
+            reduce_to(orders, at, cap, Reason.VOLUME_CAP, log)
+    if terms.limits.max_gross <= 1:
+        spend_at_most(orders, book.balance.cash, nav, Reason.CASH_SHORT, log)
+    return orders
+
+
+@compilable
+def _wanted(
+    shares: np.ndarray,
+    amounts: np.ndarray,
+    in_shares: bool,
+    days: Days,
+    row: int,
+    nav: float,
+    terms: Terms,
+    log: Log,
+) -> Orders:
+    prices, cost_rates = days.prices[row], on_day(days.cost_rate, row)
+    columns, numbers, count = np.empty(len(shares), np.int64), np.empty((5, len(shares))), 0
+    quantity, held, price, cost_rate = numbers[0], numbers[1], numbers[2], numbers[3]
+    for column in range(len(shares)):
+        amount, have = amounts[column], shares[column]
+        if (amount == 0 and (in_shares or have == 0)) or np.isnan(amount):
+            continue
+        wanted = amount if in_shares else amount * nav / prices[column]
+        if terms.whole_shares:
+            # Rounding is routine, and is reported only where it leaves nothing.
+            if whole(wanted) == 0 and wanted != 0:
+                write(log, row, column, Reason.UNDER_ONE_SHARE, wanted, prices[column], 0.0)
+            wanted = whole(wanted)
+        if in_shares:
+            # An exit that misses the holding only by rounding leaves no crumb, long or short.
+            change = -have if abs(have + wanted) <= DUST * abs(have) else wanted
+        else:
+            change = wanted - have if abs((wanted - have) * prices[column]) > DUST * nav else 0.0
+        if change != 0:
+            columns[count], quantity[count], held[count] = column, change, have
+            price[count], cost_rate[count] = prices[column], cost_rates[column]
+            numbers[4, count] = np.nan
+            count += 1
+    return Orders(
+        row,
+        terms.whole_shares,
+        columns[:count],
+        quantity[:count],
+        held[:count],
+        price[:count],
+        cost_rate[:count],
+        numbers[4][:count],
+    )
+
+
+@compilable
+def _rest_at_limit(orders: Orders, at: int, limit: float, days: Days, log: Log) -> None:
+    """A limit order fills only if traded through: at its limit, unless the day opened better."""
+    side, row, column = 1.0 if orders.quantity[at] > 0 else -1.0, orders.row, orders.column[at]
+    opens, highs, lows = days.bar
+    first, best = on_day(opens, row)[column], on_day(lows if side > 0 else highs, row)[column]
+    first = orders.price[at] if np.isnan(first) else first
+    best = orders.price[at] if np.isnan(best) else best
+    orders.limit[at] = limit
+    if side * best < side * limit:
+        orders.price[at] = side * min(side * first, side * limit)
     else:
-        orders = _from_weights(decision, quotes, shares, nav, whole_shares, cuts)
-    if quotes.tradable is not None:
-        allowed = orders.quantity * quotes.tradable[orders.column]
-        orders = reduce_to(orders, allowed, NO_PRICE, cuts, whole_shares)
-    if quotes.max_shares is not None:
-        cap = quotes.max_shares[orders.column]
-        allowed = np.minimum(np.maximum(orders.quantity, -cap), cap)
-        orders = reduce_to(orders, allowed, VOLUME_CAP, cuts, whole_shares)
-    shrunk = affordable(orders, cash, nav)
-    if shrunk is not None:
-        orders = reduce_to(orders, shrunk, CASH_SHORT, cuts, whole_shares)
-    return orders, cuts
-
-
-def _from_weights(
-    weights: np.ndarray,
-    quotes: Quotes,
-    shares: np.ndarray,
-    nav: float,
-    whole_shares: bool,
-    cuts: list[Cut],
-) -> Orders:
-    target = weights * nav / quotes.price
-    if whole_shares:
-        target = _rounded(np.arange(len(target)), target, quotes, cuts)
-    change = target - shares
-    column = (abs(change * quotes.price) > DUST * nav).nonzero()[0]
-    return Orders(column, change[column], quotes.price[column], quotes.cost_rate[column])
-
-
-def _from_requests(
-    requests: Requests, quotes: Quotes, shares: np.ndarray, whole_shares: bool, cuts: list[Cut]
-) -> Orders:
-    column, quantity, limit = requests
-    if whole_shares:
-        quantity = _rounded(column, quantity, quotes, cuts)
-    # An exit that misses the holding only by rounding is neither a short nor leaves a crumb.
-    held = shares[column]
-    quantity = np.where(abs(held + quantity) <= DUST * held, -held, quantity)
-    price = first = high = low = quotes.price[column]
-    if quotes.bar is not None:
-        first, high, low = (np.where(np.isnan(x[column]), price, x[column]) for x in quotes.bar)
-    side = np.sign(quantity)
-    at_market = np.isnan(limit)
-    reached = at_market | (side * np.where(side > 0, low, high) < side * limit)
-    # A resting order gets its own limit, unless the day opened better.
-    limit_price = side * np.minimum(side * first, side * limit)
-    price = np.where(reached & ~at_market, limit_price, price)
-    orders = Orders(column, quantity, price, quotes.cost_rate[column], limit).take(quantity != 0)
-    allowed = (quantity * reached)[quantity != 0]
-    return reduce_to(orders, allowed, LIMIT_NOT_REACHED, cuts, whole_shares)
-
-
-def _rounded(
-    column: np.ndarray, quantity: np.ndarray, quotes: Quotes, cuts: list[Cut]
-) -> np.ndarray:
-    """Whole shares. Rounding is routine, and is reported only where it leaves nothing."""
-    rounded = whole(quantity)
-    lost = (rounded == 0) & (quantity != 0)
-    if lost.any():
-        cuts.append(Cut(UNDER_ONE_SHARE, column[lost], quantity[lost], quotes.price[column[lost]]))
-    return rounded
+        reduce_to(orders, at, 0.0, Reason.LIMIT_NOT_REACHED, log)

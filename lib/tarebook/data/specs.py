@@ -1,6 +1,5 @@
 """Look up what a spec names: its rules, universes, cost table and prices."""
 
-from dataclasses import fields
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from tarebook.data.sources import is_named_source
 from tarebook.data.universes import Universe, read_universe
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
-from tarebook.harness.settings import Settings
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.spec import Named, SpecFile, read_spec
@@ -32,14 +30,16 @@ def load_plan(name: str | Path) -> Plan:
         for sleeve, universe in zip(spec.sleeve, universes, strict=True)
     )
     every = dict.fromkeys(symbol for universe in universes for symbol in universe.symbols)
-    symbols = tuple(every) if all(sleeve.symbols for sleeve in sleeves) else None
-    keywords = {entry.name: getattr(spec, entry.name) for entry in fields(Settings)}
+    settings = spec.settings()
     if isinstance(spec.cost_bps, str):
         table = spec.cost_bps if spec.cost_bps.endswith(".csv") else f"costs/{spec.cost_bps}.csv"
-        keywords["cost_bps"] = read_costs(file.locate(table)).to_dict()
+        settings = spec.settings(cost_bps=read_costs(file.locate(table)).to_dict())
+    symbols = None
+    if all(sleeve.symbols for sleeve in sleeves):
+        symbols = tuple(dict.fromkeys([*every, *settings.watch, *settings.benchmark_weights]))
     required = {symbol for named in naming for symbol in named.symbols or ()}
     optional = tuple(symbol for symbol in every if symbol not in required)
-    return Plan(file, sleeves, Settings(**keywords), symbols, _merged(universes, optional, file))
+    return Plan(file, sleeves, settings, symbols, _merged(universes, optional, file))
 
 
 def _universe(named: Named, file: SpecFile) -> Universe:
@@ -71,7 +71,8 @@ def _merged(universes: list[Universe], optional: tuple[str, ...], file: SpecFile
 
 def needs(plan: Plan) -> tuple[tuple[str, ...], dict[str, str]]:
     """The symbols that a pull must fetch for a plan, and the NAV tickers of its funds."""
-    symbols = tuple(dict.fromkeys(name for sleeve in plan.sleeves for name in sleeve.symbols or ()))
+    named = [name for sleeve in plan.sleeves for name in sleeve.symbols or ()]
+    symbols = tuple(dict.fromkeys([*named, *plan.settings.watch, *plan.settings.benchmark_weights]))
     known = plan.universe.get("nav_tickers", {})
     return symbols, {symbol: known[symbol] for symbol in symbols if symbol in known}
 

@@ -4,20 +4,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from tarebook.book.settings import Settings
 from tarebook.calendar import DateLike
-from tarebook.errors import RuleError, TarebookError
+from tarebook.errors import DataError, RuleError, TarebookError
 from tarebook.harness.counting import code_of, record_run
 from tarebook.harness.engine import simulate
 from tarebook.harness.holdout import guard
 from tarebook.harness.run import Run
-from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import built_in
 from tarebook.sleeves.strategy import Sleeve, name_of
 from tarebook.sleeves.table import WeightsTable
+from tarebook.text import nearest
 
 Rule: TypeAlias = Callable[..., Any] | str | pd.DataFrame | Sleeve | Sequence[Sleeve]
 
@@ -31,14 +33,17 @@ def backtest(
     open_holdout: bool = False,
     **settings: Any,
 ) -> Run:
-    """Run a rule on a market, beside the same names in equal weight.
+    """Run a rule on a market, beside its benchmark: the same names in equal weight.
 
-    `rule` is a function of the view, a built-in's name, a table of dated weights or a list of
-    `Sleeve`. `params` go to the rule. The other keywords are those of `Settings`: every,
-    cost_bps, start, end, fill, seed, whole_shares, volume_cap and limits.
+    `rule` is a function of the view, a `tb.vectorized` one, a built-in's name, a table of dated
+    weights or a list of `Sleeve`. `params` go to the rule. The other keywords are settings: every,
+    cost_bps, start, end, fill, seed, whole_shares, volume_cap, min_trade, no_price, limits,
+    borrow_rate, margin_spread, maintenance_margin, benchmark and watch.
 
     In a workspace the run is entered in the trial ledger. The days from `holdout` on, or from
     the workspace's if that is earlier, are hidden unless `open_holdout`, which goes on record.
+
+    >>> run = tb.backtest("momentum", tb.load("sample"), params={"top": 3}, every="quarter")
     """
     sleeves, tape = prepare(rule, market, params or {}, settings)
     tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
@@ -59,28 +64,41 @@ def prepare(
     if not isinstance(params, Mapping):
         raise TarebookError(f'params is {params!r}. Name each one, as in {{"top": 5}}.')
     settings = Settings.from_keywords(keywords)
-    market = market.between(None, settings.end)
-    if isinstance(rule, pd.DataFrame):
-        repeat = "every" in keywords and str(settings.every) != "day"
-        table = WeightsTable(rule, market, repeat=repeat, start=settings.start)
-        if "every" not in keywords:
-            # The benchmark then trades on the table's days too.
-            settings = replace(settings, every=table.days + 1)
-        rule = table
-    if isinstance(rule, str) or callable(rule):
-        sleeves = [Sleeve(_function(rule), params=params)]
-    else:
-        given: Any = rule if isinstance(rule, Sequence) else [rule]
-        if not all(isinstance(sleeve, Sleeve) for sleeve in given):
-            raise RuleError("A rule is a function, a built-in's name, a table or a list of Sleeve.")
-        sleeves = [
-            replace(sleeve, rule=_function(sleeve.rule), params={**sleeve.params, **params})
-            for sleeve in given
-        ]
-    if sleeves and all(sleeve.symbols for sleeve in sleeves):
-        market = market.select(name for sleeve in sleeves for name in sleeve.symbols or ())
+    given: Any = rule
+    if not isinstance(rule, list | tuple):
+        given = [rule if isinstance(rule, Sleeve) else Sleeve(rule)]
+    if not all(isinstance(x, Sleeve) and _is_a_rule(x.rule) for x in given):
+        raise RuleError("A rule is a function, a built-in's name, a table or a list of Sleeve.")
+    market = _only_what_is_named(market.between(None, settings.end), given, settings)
+    sleeves = [
+        replace(sleeve, rule=_function(sleeve.rule, market), params={**sleeve.params, **params})
+        for sleeve in given
+    ]
     return sleeves, Tape(market, settings)
 
 
-def _function(rule: Callable[..., Any] | str) -> Callable[..., Any]:
+def _only_what_is_named(market: Market, sleeves: Sequence[Sleeve], settings: Settings) -> Market:
+    for name in (*settings.watch, *settings.benchmark_weights):
+        if name not in market.symbols:
+            raise DataError(
+                f"{market.source} has no prices for {name}{nearest(name, market.symbols)}, which "
+                "is to be watched or to be the benchmark. Load it with the other symbols."
+            )
+    if sleeves and all(sleeve.symbols for sleeve in sleeves):
+        held = market.select(name for sleeve in sleeves for name in sleeve.symbols or ())
+        others = [*settings.watch, *settings.benchmark_weights]
+        market = market.select([*held.symbols, *others]).until(held.dates[-1]) if others else held
+    if settings.watch and market.members is not None:
+        # The view hides a symbol while it is no member, and one that is watched need never be.
+        market = replace(market, members=market.members | np.isin(market.symbols, settings.watch))
+    return market
+
+
+def _is_a_rule(rule: Any) -> bool:
+    return callable(rule) or isinstance(rule, str | pd.DataFrame)
+
+
+def _function(rule: Any, market: Market) -> Any:
+    if isinstance(rule, pd.DataFrame):
+        return WeightsTable(rule, market)
     return built_in(rule) if isinstance(rule, str) else rule

@@ -7,10 +7,10 @@ import pandas as pd
 
 from tarebook import metrics
 from tarebook.book.costs import DEFAULT_COST_BPS
+from tarebook.book.settings import Settings
 from tarebook.errors import DataError
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
-from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve

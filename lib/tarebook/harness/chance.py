@@ -1,11 +1,14 @@
 """Random portfolios that trade as a run did. They offer no rule to choose, so are not trials."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from tarebook import metrics
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
+from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.sleeves.table import WeightsTable
@@ -13,7 +16,7 @@ from tarebook.sleeves.table import WeightsTable
 
 def random_portfolios(run: Run, count: int, workers: object = None) -> pd.DataFrame:
     """The lead and turnover of books that trade as the run did, but in names drawn by lot."""
-    rows = np.unique(run.record.fill_rows)
+    rows = np.unique(run.record.fills.row)
     if not (len(rows) and count):
         return pd.DataFrame(columns=["active_return", "turnover"], dtype=float)
     held = run.weights.to_numpy()[rows - run.record.first_row + 1]
@@ -52,7 +55,8 @@ def _random_book(job: tuple[Run, np.ndarray, np.ndarray], seed: int) -> dict[str
     listed &= np.isin(market.symbols, list(named))
     weights = stand_ins(held, listed, np.random.default_rng(seed))
     table = pd.DataFrame(weights, market.index[rows - 1], list(market.symbols))
-    sleeves = [Sleeve(WeightsTable(table, market, repeat=False))]
-    book = Run(sleeves, equal.tape, simulate(sleeves, equal.tape, equal.record.first_row))
+    sleeves = [Sleeve(WeightsTable(table, market))]
+    tape = Tape(market, replace(equal.settings, every=None))
+    book = Run(sleeves, tape, simulate(sleeves, tape, equal.record.first_row))
     lead = metrics.lead((book.returns - equal.returns).to_numpy(), market.days_per_year)
     return {"active_return": lead["active_return"], "turnover": book.measures()["turnover"]}

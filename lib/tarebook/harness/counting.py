@@ -71,8 +71,8 @@ def outcome_of(run: Run) -> Outcome:
     """The measures are turnover, and the dollars of orders that were refused or left unfilled."""
     record = run.record
     cut = {
-        name: float(sum(abs(x.quantity).dot(x.price) for _, x in cuts))
-        for name, cuts in (("refused", record.refused), ("unfilled", record.unfilled))
+        name: float(abs(cuts.quantity * cuts.price).sum())
+        for name, cuts in (("refused", record.log.refused), ("unfilled", record.log.unfilled))
     }
     return metrics.daily_returns(record.nav), {"turnover": run.measures()["turnover"], **cut}
 
@@ -111,6 +111,7 @@ def as_trial(
     }
     terms = {name: shown(getattr(settings, name)) for name in ("every", "cost_bps", "fill")}
     terms |= {name: limit for name, limit in asdict(settings.limits).items() if limit is not None}
+    terms["every"] = terms["every"] or settings.schedule
     texts = json.dumps(params), json.dumps(terms)
     lead = metrics.lead(returns - ground.benchmark, tape.market.days_per_year)["active_return"]
     return Trial(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tarebook.book.sizing import CASH_SHORT
+from tarebook.book.orders import WORDING, Reason
 from tarebook.display import card
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.market.actions import DELISTED_AFTER_DAYS
@@ -42,7 +42,9 @@ def formatted(measures: pd.DataFrame) -> pd.DataFrame:
 
 def heading(run: "Run") -> str:
     settings, dates = run.settings, run.nav.index
-    every = f"every {settings.every}" if isinstance(settings.every, str) else "on set dates"
+    every = f"every {settings.schedule}".replace("every never", "never rebalanced")
+    if not settings.schedule or (settings.every is None and run.sleeves[0].is_table):
+        every = "on set dates"
     flat = isinstance(settings.cost_bps, Real)
     cost = f"{settings.cost_bps:g} bps" if flat else "per-symbol costs"
     return f"{run.name}, {dates[1]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {every}, {cost} a side"
@@ -52,6 +54,19 @@ def notes(run: "Run") -> list[str]:
     market = run.market
     lines = market.notes
     lines.append(f"Cash earns {'nothing' if market.cash_rate is None else 'the given rate'}.")
+    if run.record.book.balance.closed:
+        gross = (run.weights.abs().sum(axis=1) * run.nav.abs()) * run.settings.maintenance_margin
+        lines.append(
+            f"On {(run.nav < gross).idxmax():%Y-%m-%d} its equity fell below the maintenance "
+            f"margin of {run.settings.maintenance_margin:.0%} of its holdings, so the book was "
+            "closed."
+        )
+    interest, fees = run.record.daily.interest, run.record.daily.borrow_fee.sum()
+    if fees or (run.record.cash < 0).any():
+        lines.append(
+            f"It paid ${fees:,.0f} to borrow shares, and ${abs(interest[interest < 0].sum()):,.0f} "
+            "of interest on borrowed cash."
+        )
     if run.fills.empty:
         lines.append("The rule never traded.")
     for label, cuts in (("Refused by the gate", run.refusals), ("Left unfilled", run.unfilled)):
@@ -60,7 +75,7 @@ def notes(run: "Run") -> list[str]:
                 f"{label} ({reason}): ${orders.value.sum():,.0f} in "
                 f"{counted(len(orders), 'order')}, first on {orders.date.min():%Y-%m-%d}."
             )
-    if (run.unfilled.reason == CASH_SHORT).any():
+    if (run.unfilled.reason == WORDING[Reason.CASH_SHORT]).any():
         lines.append("Cash runs short whenever a fully invested book has to pay its costs.")
     for gone in run.actions[run.actions.kind == "delisting"].itertuples():
         lines.append(

@@ -1,106 +1,142 @@
-"""Drive the step over past days, and keep what it did."""
+"""Ask a strategy for its decisions over past days, and give them to the driver."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tarebook.book.ledger import Book
-from tarebook.book.orders import Cut, Decision, Fills, Requests
-from tarebook.book.step import Step, step
+from tarebook.book.driver import Progress, advance
+from tarebook.book.ledger import Book, Daily
+from tarebook.book.orders import WORDING, Decision, Entries, Reason, Requests
 from tarebook.calendar import as_day
 from tarebook.errors import RuleError, TarebookError
 from tarebook.harness.tape import Tape
 from tarebook.sleeves.strategy import Sleeve, Strategy
 
+# Decisions go to the driver in batches of about this many weights, which bounds the memory used.
+CELLS_AT_ONCE = 100_000
 
-@dataclass(frozen=True)
+
+class NothingFilled(TarebookError):
+    """A run placed orders, and none of them traded."""
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
-    """What a run did. `nav` and `cash` open on the row before `first_row`, at the seed."""
+    """What a run did. `nav` and `cash` open on the row before `first_row`, at the seed.
+
+    `scheduled` has the rows on which the schedule fills. `stretches` are the driver's results, by
+    the row on which each began. `remarks` are the rules', by the row on which they decided.
+    """
 
     first_row: int
-    nav: np.ndarray
-    cash: np.ndarray
-    book: Book
-    fill_rows: np.ndarray
-    fills: Fills
-    entitled: np.ndarray
-    unfilled: list[tuple[int, Cut]]
-    refused: list[tuple[int, Cut]]
+    seed: float
+    scheduled: np.ndarray
+    stretches: Mapping[int, Progress]
     remarks: list[tuple[int, str]]
+    scores_read: set[str]
+
+    @property
+    def book(self) -> Book:
+        """The book at the end."""
+        return self.stretches[max(self.stretches)].book
+
+    @cached_property
+    def daily(self) -> Daily:
+        """From `first_row` on."""
+        parts = (stretch.daily for stretch in self.stretches.values())
+        return Daily(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @cached_property
+    def nav(self) -> np.ndarray:
+        return np.append(self.seed, self.daily.nav)
+
+    @cached_property
+    def cash(self) -> np.ndarray:
+        return np.append(self.seed, self.daily.cash)
+
+    @cached_property
+    def log(self) -> Entries:
+        """What became of every order, by the market's rows."""
+        tables = [stretch.written for stretch in self.stretches.values()]
+        log = Entries.of(np.concatenate(tables))
+        return log._replace(row=log.row + np.repeat([*self.stretches], [*map(len, tables)]))
+
+    @cached_property
+    def fills(self) -> Entries:
+        return self.log.fills
 
 
-class _Recorder:
-    """Steps a book along a tape, and keeps the results."""
+class _Batches:
+    """Saves decisions up, so that the driver is called as seldom as the rules allow."""
 
     def __init__(self, tape: Tape, first_row: int) -> None:
-        self.tape, self.first_row, self.next_row = tape, first_row, first_row
+        self.tape, self.next_row = tape, first_row
         self.book = Book.seeded(tape.settings.seed, len(tape.market.symbols))
-        self.nav, self.cash = np.full((2, len(tape.marks)), self.book.cash)
-        self.rows: list[int] = []
-        self.fills: list[Fills] = []
-        self.entitled: list[np.ndarray] = []
-        self.unfilled: list[tuple[int, Cut]] = []
-        self.refused: list[tuple[int, Cut]] = []
+        self.waiting: dict[int, np.ndarray | Requests] = {}
+        self.stretches: dict[int, Progress] = {}
 
-    def advance(self, row: int, decision: Decision) -> None:
-        tape, first, end = self.tape, self.next_row, row + 1
-        if first >= end:
-            return
-        quotes = None if decision is None else tape.quotes(row, with_bar=type(decision) is Requests)
-        done: Step = step(self.book, tape.days(first, end), decision, quotes, tape.terms(row))
-        self.book, self.nav[first:end], self.cash[first:end], entitled, fills, unfilled, refused = (
-            done
-        )
-        self.cash[row], self.next_row = self.book.cash, end
-        self.rows.append(row)
-        self.fills.append(fills)
-        self.entitled.append(entitled)
-        for cut in unfilled:
-            self.unfilled.append((row, cut))
-        for cut in refused:
-            self.refused.append((row, cut))
-
-    def record(self, remarks: list[tuple[int, str]]) -> Record:
-        return Record(
-            self.first_row,
-            self.nav[self.first_row - 1 :],
-            self.cash[self.first_row - 1 :],
-            self.book,
-            np.repeat(self.rows, [len(fills.column) for fills in self.fills]),
-            Fills(*map(np.concatenate, zip(*self.fills, strict=True))),
-            np.concatenate(self.entitled),
-            self.unfilled,
-            self.refused,
-            [remark for remark in dict.fromkeys(remarks) if remark[0] >= self.first_row - 1],
-        )
+    def run_until(self, end: int) -> Book:
+        """The book at the close of the row before `end`."""
+        first, tape = self.next_row, self.tape
+        if first < end:
+            decisions = {row - first: decision for row, decision in self.waiting.items()}
+            trading = None if tape.terms.retry else np.array([*self.waiting], int)
+            done = advance(self.book, tape.days(first, end, trading), decisions, tape.terms)
+            if done.book.balance.closed:
+                # Selling out trades off the schedule, on days whose costs were not worked out.
+                done = advance(self.book, tape.days(first, end), decisions, tape.terms)
+            self.book, self.stretches[first], self.next_row, self.waiting = done.book, done, end, {}
+        return self.book
 
 
-def simulate(sleeves: Sequence[Sleeve], tape: Tape, first_row: int | None = None) -> Record:
-    """Run sleeves to the tape's end, from `first_row` or else from the settings' start."""
-    market = tape.market
+def simulate(
+    sleeves: Sequence[Sleeve],
+    tape: Tape,
+    first_row: int | None = None,
+    *,
+    switches: Mapping[int, Sequence[Sleeve]] = {},
+    audit: bool = True,
+) -> Record:
+    """Run sleeves to the tape's end, from `first_row` or else from the settings' start.
+
+    `switches` has other sleeves, by the row from which they trade the same book.
+    """
+    market, settings = tape.market, tape.settings
     market.require_sound()
-    strategy = Strategy(sleeves, market)
+    strategy = Strategy(sleeves, market, settings, audit=audit)
+    scheduled, read = fill_rows(strategy, tape), set[str]()
     first_row, decision = first_decision(strategy, tape, first_row)
-    recorder = _Recorder(tape, first_row)
-    recorder.advance(first_row, decision)
-    for row in tape.scheduled[tape.scheduled > first_row].tolist():
-        held = None
-        if strategy.wants_held:
-            recorder.advance(row - 1, None)
-            held = recorder.book.shares * tape.marks[row - 1] / recorder.book.nav
-        decision = strategy.decide(row - 1, held)
+    batches, batch_size = _Batches(tape, first_row), 1 + CELLS_AT_ONCE // len(market.symbols)
+    if decision is not None:
+        batches.waiting[first_row] = decision
+    for row in sorted({*scheduled[scheduled > first_row].tolist(), *switches}):
+        if row in switches:
+            read |= strategy.scores_read
+            strategy = strategy.switched_to(switches[row])
+        wanted = strategy.wants_book or len(batches.waiting) >= batch_size
+        decision = strategy.decide(row - 1, batches.run_until(row) if wanted else None)
         if decision is not None:
-            recorder.advance(row, decision)
-    recorder.advance(len(market.dates) - 1, None)
-    record = recorder.record(strategy.remarks)
-    if not record.book.has_traded and (record.unfilled or record.refused):
-        row, cut = min(record.unfilled + record.refused, key=lambda entry: entry[0])
-        raise TarebookError(
+            batches.waiting[row] = decision
+    batches.run_until(len(market.dates))
+    remarks = [remark for remark in dict.fromkeys(strategy.remarks) if remark[0] >= first_row - 1]
+    read |= strategy.scores_read
+    record = Record(first_row, float(settings.seed), scheduled, batches.stretches, remarks, read)
+    if not record.book.balance.has_traded and len(record.log.row):
+        row, column, reason = (values[0] for values in record.log[:3])
+        raise NothingFilled(
             f"Every order in this run went unfilled, so it has no result. The first was for "
-            f"{market.symbols[cut.column[0]]} on {market.dates[row]}: {cut.reason}."
+            f"{market.symbols[column]} on {market.dates[row]}: {WORDING[Reason(reason)]}."
         )
     return record
+
+
+def fill_rows(strategy: Strategy, tape: Tape) -> np.ndarray:
+    """The tape's rows on which a strategy rebalances, once its book is open."""
+    if strategy.own_rows is None:
+        return tape.scheduled
+    return strategy.own_rows[strategy.own_rows < len(tape.market.dates) - 1] + 1
 
 
 def first_decision(strategy: Strategy, tape: Tape, row: int | None = None) -> tuple[int, Decision]:

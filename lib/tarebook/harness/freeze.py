@@ -91,7 +91,7 @@ def _decisions(sleeve: Sleeve, market: Market, rows: list[int]) -> dict[int, str
     strategy = Strategy([replace(sleeve, share=1.0)], market)
     # A rule that reads its holdings is tried both in cash and invested.
     invested = np.full(len(market.symbols), 1 / len(market.symbols))
-    return {row: digest(strategy.decide(row, invested if row % 2 else None)) for row in rows}
+    return {row: digest(strategy.decide(row, invested if row % 2 else None)) for row in rows}  # type: ignore[arg-type]
 
 
 def _in_fresh_process(job: bytes, seed: str) -> list[tuple]:

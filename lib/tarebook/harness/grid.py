@@ -8,16 +8,17 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from tarebook.book.settings import Settings
 from tarebook.errors import TarebookError
 from tarebook.harness.counting import shown
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
-from tarebook.harness.settings import Settings
 from tarebook.harness.tape import Tape
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.identity import digest
 
 MAX_VARIANTS = 100_000
+MAX_AUDITED = 100
 
 
 class Grid:
@@ -42,6 +43,11 @@ class Grid:
         for choice in product(*(options.items() for options in self.values.values())):
             labels, chosen = zip(*choice, strict=True)
             self.variants[", ".join(labels)] = dict(zip(values, chosen, strict=True))
+        # A value can switch a look-ahead on, so a vectorized rule is audited with each of them.
+        self.audited = {
+            ", ".join([*options][turn % len(options)] for options in self.values.values())
+            for turn in range(min(max(map(len, self.values.values())), MAX_AUDITED))
+        }
 
     def sleeves_of(self, label: str) -> list[Sleeve]:
         if label not in self.variants:
@@ -53,10 +59,10 @@ class Grid:
             for sleeve, own in zip(self.sleeves, self._taken, strict=True)
         ]
 
-    def run(self, label: str, tape: Tape, first_row: int) -> Run:
-        sleeves = self.sleeves_of(label)
+    def run(self, label: str, tape: Tape, first_row: int, *, audit: bool = False) -> Run:
+        sleeves, audit = self.sleeves_of(label), audit or label in self.audited
         with naming(label):
-            return Run(sleeves, tape, simulate(sleeves, tape, first_row))
+            return Run(sleeves, tape, simulate(sleeves, tape, first_row, audit=audit))
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from tarebook.book.settings import Settings
 from tarebook.harness.backtest import backtest
 from tarebook.harness.run import Run
-from tarebook.harness.settings import Settings
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.spec import SpecFile
@@ -16,7 +16,7 @@ from tarebook.workspace.spec import SpecFile
 class Plan:
     """Made by `tarebook.data.specs.load_plan`, with no prices read.
 
-    `symbols` is every symbol that a sleeve may hold, or None for all that the data has.
+    `symbols` are those that it may hold, watch or be set against; None for all the data's.
     `universe` is what its universes say beyond their symbols, for freezing to pin.
     """
 

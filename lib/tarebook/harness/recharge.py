@@ -16,9 +16,9 @@ MAX_BREAK_EVEN_BPS = 1_000.0
 
 def recharged_nav(record: Record, cost_rate: np.ndarray) -> np.ndarray:
     """Daily NAV had each fill paid its symbol's `cost_rate`. A book that hits zero stays there."""
-    column, quantity, price, paid = record.fills
+    row, column, _, quantity, price, paid = record.fills
     extra = abs(quantity * price) * cost_rate[column] - paid
-    by_day = np.bincount(record.fill_rows - record.first_row + 1, extra, len(record.nav))
+    by_day = np.bincount(row - record.first_row + 1, extra, len(record.nav))
     return record.nav * np.cumprod(np.maximum(1 - by_day / record.nav, 0))
 
 

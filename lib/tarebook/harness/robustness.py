@@ -42,8 +42,8 @@ def by_rebalance_day(run: Run, workers: object = None) -> pd.Series:
 
     A period that has fewer days trades on its last. Empty for any other schedule.
     """
-    every = run.settings.every
-    if not isinstance(every, str) or every == "day":
+    every = run.settings.schedule
+    if every not in ("week", "month") or any(sleeve.is_table for sleeve in run.sleeves):
         return pd.Series(dtype=float)
     days = run.market.calendar.days
     # Whole periods only, so that a day's number does not depend on where the data starts.

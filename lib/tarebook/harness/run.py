@@ -1,4 +1,4 @@
-"""A finished backtest, always beside equal weight."""
+"""A finished backtest, always beside its benchmark."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +10,15 @@ import pandas as pd
 
 from tarebook import metrics
 from tarebook.book.costs import CostBps, cost_rates
-from tarebook.book.gate import Limits
-from tarebook.book.orders import Cut
+from tarebook.book.orders import WORDING, Entries
+from tarebook.book.settings import RETRY, Settings
+from tarebook.book.terms import Limits
 from tarebook.errors import DataError
 from tarebook.harness import display, recharge
-from tarebook.harness.engine import Record, simulate
-from tarebook.harness.settings import Settings
+from tarebook.harness.engine import NothingFilled, Record, simulate
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
+from tarebook.sleeves.rules import fixed_mix
 from tarebook.sleeves.strategy import Sleeve, name_of
 
 if TYPE_CHECKING:
@@ -26,7 +27,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """Everything is computed when first asked for, the equal-weight leg included."""
+    """What `tb.backtest` gives. Each part is computed when it is first asked for.
+
+    >>> run = tb.backtest("momentum", tb.load("sample"))
+    >>> run.summary
+    """
 
     sleeves: Sequence[Sleeve]
     tape: Tape
@@ -46,11 +51,35 @@ class Run:
 
     @cached_property
     def equal_weight(self) -> "Run":
-        """The benchmark's own run: the same names, start, schedule and costs, with no limits."""
-        sleeves, tape = [sleeve.benchmark() for sleeve in self.sleeves], self.tape
-        if self.settings.limits != Limits():
-            tape = Tape(self.market, replace(self.settings, limits=Limits()))
-        return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
+        """The same names in equal weight: the default benchmark, which is always shown."""
+        return self._beside([sleeve.benchmark() for sleeve in self.sleeves], self.market)
+
+    @cached_property
+    def benchmark_run(self) -> "Run":
+        """The run of the `benchmark` that was chosen, or else of equal weight."""
+        if self.settings.benchmark is None:
+            return self.equal_weight
+        market, weights = self.market, self.settings.benchmark_weights
+        closes = market.table()[list(weights)]
+        first, last = self.nav.index[[1, -1]]
+        lacking = closes[:first].isna().all() | closes[last:].isna().all()
+        if lacking.any():
+            raise DataError(
+                f"The benchmark's {lacking.idxmax()} lacks prices for part of {first:%Y-%m-%d} to "
+                f"{last:%Y-%m-%d}. Change the benchmark, or the run's start or end."
+            )
+        # An index fund is held whether or not it is a member of the universe.
+        market = market if market.members is None else replace(market, members=None)
+        return self._beside([Sleeve(fixed_mix, 1, {"weights": weights})], market)
+
+    @property
+    def benchmark_name(self) -> str:
+        return self.settings.benchmark_name
+
+    @property
+    def scores_read(self) -> set[str]:
+        """The names of the market's scores that the rule read."""
+        return self.record.scores_read
 
     @cached_property
     def nav(self) -> pd.Series:
@@ -63,7 +92,7 @@ class Run:
 
     @property
     def benchmark(self) -> pd.Series:
-        return self.equal_weight.nav.rename("benchmark")
+        return self.benchmark_run.nav.rename("benchmark")
 
     @property
     def returns(self) -> pd.Series:
@@ -71,19 +100,19 @@ class Run:
 
     @property
     def benchmark_returns(self) -> pd.Series:
-        return self.equal_weight.returns
+        return self.benchmark_run.returns
 
     @cached_property
     def fills(self) -> pd.DataFrame:
         """date, symbol, quantity (negative to sell), price, cost. A day's sells come first."""
-        rows, (column, quantity, price, cost) = self.record.fill_rows, self.record.fills
+        rows, column, _, quantity, price, cost = self.record.fills
         table = self._table(rows, column, quantity=quantity, price=price, cost=cost)
         return table.take(np.lexsort((quantity > 0, rows))).reset_index(drop=True)
 
     @cached_property
     def actions(self) -> pd.DataFrame:
         """What happened to holdings: date, symbol, kind, shares (the change) and cash."""
-        held = self.record.entitled
+        held = self.record.daily.entitled
         met = self.tape.actions.take(self.tape.actions.row >= self.record.first_row)
         (row, column, ratio, cash), held = met.take(held != 0), held[held != 0]
         kind = np.select([ratio == 0, ratio != 1], ["delisting", "split"], "distribution")
@@ -94,12 +123,15 @@ class Run:
         """Shares at each close, rebuilt from the fills and actions alone."""
         record, before = self.record, self.record.first_row - 1
         shares = np.zeros((len(record.nav), len(self.market.symbols)))
-        shares[record.fill_rows - before, record.fills.column] = record.fills.quantity
+        shares[record.fills.row - before, record.fills.column] = record.fills.quantity
+        actions = self.tape.actions
+        splits = actions.take((actions.ratio != 1) & (actions.row > before))
+        eventful = set(splits.row.tolist())
         for day in range(1, len(shares)):
-            held, actions = shares[day - 1], self.tape.days(before + day, before + day + 1).actions
-            if actions is not None:
-                held = held.copy()
-                np.multiply.at(held, actions.column, actions.ratio)
+            held = shares[day - 1]
+            if before + day in eventful:
+                held, today = held.copy(), splits.take(splits.row == before + day)
+                np.multiply.at(held, today.column, today.ratio)
             shares[day] += held
         return pd.DataFrame(shares, self.nav.index, list(self.market.symbols))
 
@@ -115,24 +147,26 @@ class Run:
         before = self.record.first_row - 1
         carried = np.isnan(self.market.close[before:])
         if carried.any():
-            carried &= self.positions.to_numpy() > 0
+            carried &= self.positions.to_numpy() != 0
         day, column = carried.nonzero()
         return self._table(day + before, column)
 
     @cached_property
     def unfilled(self) -> pd.DataFrame:
         """What lacked a price, volume or cash: date, symbol, quantity, value, reason."""
-        return self._cuts(self.record.unfilled)
+        return self._cuts(self.record.log.unfilled)
 
     @cached_property
     def refusals(self) -> pd.DataFrame:
         """What the gate refused, with the columns of `unfilled`."""
-        return self._cuts(self.record.refused)
+        return self._cuts(self.record.log.refused)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """Turnover is one-way and, like cost, a share of NAV a year."""
         legs = {"strategy": self, "equal_weight": self.equal_weight}
+        if self.settings.benchmark is not None:
+            legs["benchmark"] = self.benchmark_run
         return pd.DataFrame({name: leg.measures() for name, leg in legs.items()})
 
     @property
@@ -141,7 +175,7 @@ class Run:
         return display.notes(self)
 
     def recharge(self, cost_bps: CostBps | Iterable[CostBps]) -> pd.DataFrame:
-        """The same orders at other costs, flat or by symbol, with equal weight charged alike."""
+        """The same orders at other costs, flat or by symbol, with the benchmark charged alike."""
         one = isinstance(cost_bps, Mapping | pd.Series) or not isinstance(cost_bps, Iterable)
         costs: Any = [cost_bps] if one else list(cast(Iterable, cost_bps))
         rows = []
@@ -149,7 +183,7 @@ class Run:
             rate = cost_rates(cost, self.market.symbols)
             own, equal = (
                 self.performance_of(recharge.recharged_nav(run.record, rate))
-                for run in (self, self.equal_weight)
+                for run in (self, self.benchmark_run)
             )
             rows.append(
                 own | {f"benchmark_{key}": equal[key] for key in ("total_return", "growth")}
@@ -159,8 +193,8 @@ class Run:
 
     @cached_property
     def break_even_bps(self) -> float:
-        """The flat cost at which the lead over equal weight is gone: 0 if none, inf if never."""
-        return recharge.break_even_bps(self.record, self.equal_weight.record)
+        """The flat cost at which the lead over the benchmark is gone: 0 if none, inf if never."""
+        return recharge.break_even_bps(self.record, self.benchmark_run.record)
 
     def against_index(self, index: "pd.Series | Market") -> pd.DataFrame:
         """Both legs beside an index. Equal weight's lead is the size of the survivorship."""
@@ -170,7 +204,11 @@ class Run:
         level, dates = level.sort_index(), self.nav.index
         if level.empty or level.index[0] > dates[0] or level.index[-1] < dates[-1]:
             raise DataError(f"The index must cover {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}.")
-        legs = {"strategy": self.nav, "equal_weight": self.benchmark, "index": level.asof(dates)}
+        legs = {
+            "strategy": self.nav,
+            "equal_weight": self.equal_weight.nav,
+            "index": level.asof(dates),
+        }
         return pd.DataFrame(
             {name: self.performance_of(nav.to_numpy()) for name, nav in legs.items()}
         )
@@ -188,7 +226,7 @@ class Run:
     def measures(self) -> dict[str, float]:
         record = self.record
         years = (len(record.nav) - 1) / self.market.days_per_year
-        nav_then = record.nav[record.fill_rows - record.first_row + 1]
+        nav_then = abs(record.nav[record.fills.row - record.first_row + 1])
         traded = (abs(record.fills.quantity * record.fills.price) / nav_then).sum()
         return self.performance_of(record.nav) | {
             "turnover": traded / 2 / years,
@@ -213,15 +251,24 @@ class Run:
         symbols = pd.Index(self.market.symbols).take(columns)
         return pd.DataFrame({"date": self.market.index.take(rows), "symbol": symbols, **values})
 
-    def _cuts(self, cuts: list[tuple[int, Cut]]) -> pd.DataFrame:
-        nothing = (0, Cut("", np.zeros(0, int), np.zeros(0), np.zeros(0)))
-        rows, entries = zip(nothing, *cuts, strict=True)
-        reasons, columns, quantities, prices = zip(*entries, strict=True)
-        counts, quantity = [len(column) for column in columns], np.concatenate(quantities)
+    def _cuts(self, cuts: Entries) -> pd.DataFrame:
+        reasons = pd.Index(list(WORDING.values())).take(cuts.reason)
+        value = abs(cuts.quantity * cuts.price)
         return self._table(
-            np.repeat(rows, counts),
-            np.concatenate(columns),
-            quantity=quantity,
-            value=abs(quantity * np.concatenate(prices)),
-            reason=pd.Index(reasons).repeat(counts),
+            cuts.row, cuts.column, quantity=cuts.quantity, value=value, reason=reasons
         )
+
+    def _beside(self, sleeves: list[Sleeve], market: Market) -> "Run":
+        """A book with this run's start, schedule and costs, and no limits."""
+        settings = replace(self.settings, limits=Limits(), benchmark=None)
+        if self.settings.every is None and all(sleeve.is_table for sleeve in self.sleeves):
+            settings = replace(settings, every=market.dates[self.record.scheduled])
+        if sleeves[0].rule is fixed_mix:
+            settings = replace(settings, watch=())
+        try:
+            tape = Tape(market, settings)
+            return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
+        except NothingFilled:
+            # Left in cash by one holiday, it would be no benchmark at all.
+            tape = Tape(market, replace(settings, no_price=RETRY))
+            return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))

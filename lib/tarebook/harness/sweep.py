@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +51,8 @@ class Sweep:
     grid: Grid
     tape: Tape
     equal_weight: Run
+    benchmark_run: Run
+    scores_read: set[str]
     returns: pd.DataFrame
     measures: pd.DataFrame
     opened: bool
@@ -66,7 +68,11 @@ class Sweep:
 
     @property
     def benchmark_returns(self) -> pd.Series:
-        return self.equal_weight.returns
+        return self.benchmark_run.returns
+
+    @property
+    def benchmark_name(self) -> str:
+        return self.tape.settings.benchmark_name
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -91,7 +97,7 @@ class Sweep:
 
     def run(self, label: str) -> Run:
         """One variant in full, with its fills. It is run again, as a sweep keeps only returns."""
-        run = self.grid.run(label, self.tape, self.equal_weight.record.first_row)
+        run = self.grid.run(label, self.tape, self.equal_weight.record.first_row, audit=True)
         if not np.allclose(run.returns, self.returns[label], rtol=0, atol=ROUNDING):
             raise RuleError(
                 f"{label} no longer gives the returns that it gave in the sweep. Something that "
@@ -162,7 +168,13 @@ def sweep(
                 journal.add(label, outcome)
     table = pd.DataFrame(returns.T, first.returns.index, labels, copy=False)
     measured = pd.DataFrame([measures[label] for label in labels], labels)
-    return Sweep(variants, tape, first.equal_weight, table, measured, opened, resumed)
+    # A variant may name its scores in a parameter.
+    named = {
+        x for values in variants.values.values() for x in values.values() if isinstance(x, str)
+    }
+    scores = first.scores_read | (named & set(tape.market.scores))
+    beside = first.equal_weight, first.benchmark_run
+    return Sweep(variants, tape, *beside, scores, table, measured, opened, resumed)
 
 
 def _common_start(grid: Grid, tape: Tape) -> int:
@@ -171,11 +183,16 @@ def _common_start(grid: Grid, tape: Tape) -> int:
     # Grids mostly ascend, so the longest warm-up tends to come last.
     for label in reversed(grid.variants):
         with naming(label):
-            if latest:
-                strategy = Strategy(grid.sleeves_of(label), tape.market)
-                if strategy.decide(latest - 1) is not None and not strategy.warming_up:
-                    continue
-            row, _ = first_decision(Strategy(grid.sleeves_of(label), tape.market), tape)
+            strategy = partial(
+                Strategy, grid.sleeves_of(label), tape.market, tape.settings, audit=False
+            )
+            if (
+                latest
+                and (asked := strategy()).decide(latest - 1) is not None
+                and not asked.warming_up
+            ):
+                continue
+            row, _ = first_decision(strategy(), tape)
         if tape.settings.start is not None:
             return row
         latest = max(latest, row)

@@ -1,20 +1,20 @@
-"""Serve a market's past days to the step: their marks, actions, quotes and terms."""
+"""Serve a market's past days to the driver, on a run's settings."""
+
+from functools import cached_property
 
 import numpy as np
 
-from tarebook.book.costs import cost_rates
-from tarebook.book.gate import Universe
-from tarebook.book.ledger import Days
-from tarebook.book.sizing import Quotes
-from tarebook.book.step import Terms
+from tarebook.book.costs import DEFAULT_COST_BPS, cost_rates
+from tarebook.book.liquidity import Liquidity
+from tarebook.book.settings import RETRY, Settings
+from tarebook.book.terms import Days, Terms
 from tarebook.errors import DataError
-from tarebook.harness.settings import Settings
-from tarebook.market.actions import Actions, ex_price
+from tarebook.market.actions import ex_price
 from tarebook.market.market import Market
 from tarebook.metrics import daily_rate
 from tarebook.text import listed
 
-VOLUME_WINDOW = 20
+_BAR = ("open", "high", "low")
 
 
 class Tape:
@@ -25,84 +25,78 @@ class Tape:
             raise DataError(f'fill="open" needs opening prices, and {market.source} has none.')
         self.market, self.settings = market, settings
         self.marks, self.actions = market.carried
-        self.cost_rate = cost_rates(settings.cost_bps, market.symbols)
         self.scheduled = settings.scheduled_rows(market)
-        rate, days_per_year = market.cash_rate, market.days_per_year
-        self.interest = None if rate is None else daily_rate(rate, days_per_year)
-        self._first_action = self.actions.row.searchsorted(range(len(market.dates) + 1)).tolist()
-        self._complete = self.marks is market.close and settings.fill == "close"
-        self._capped = settings.volume_cap is not None and "volume" in market.fields
-        self._max_shares: dict[int, np.ndarray] = {}
-        universe = Universe(
-            sector=_sectors(market) if settings.limits.max_sector is not None else None
+        flat = DEFAULT_COST_BPS if settings.cost_bps is None else settings.cost_bps
+        self._cost_rate = cost_rates(flat, market.symbols)[None]
+        year = market.days_per_year
+        rate = np.zeros(len(market.dates)) if market.cash_rate is None else market.cash_rate
+        self._interest = daily_rate(rate, year), daily_rate(rate + settings.margin_spread, year)
+        self.terms = Terms(
+            settings.limits.bounds,
+            _sectors(market, settings),
+            whole_shares=bool(settings.whole_shares),
+            min_trade=float(settings.min_trade),
+            retry=settings.no_price == RETRY,
+            borrow_fee=float(daily_rate(settings.borrow_rate, year)),
+            maintenance_margin=float(settings.maintenance_margin),
         )
-        self._terms = Terms(settings.limits, universe, settings.whole_shares)
 
-    def days(self, first: int, end: int) -> Days:
-        """Rows `first` up to but not including `end`."""
-        low, high = self._first_action[first], self._first_action[end]
-        actions = None
-        if low < high:
-            row, column, ratio, cash = self.actions
-            at = slice(low, high)
-            actions = Actions(row[at] - first, column[at], ratio[at], cash[at])
-        interest = None if self.interest is None else self.interest[first:end]
-        return Days(self.marks[first:end], actions, interest)
+    def days(self, first: int, end: int, trading: np.ndarray | None = None) -> Days:
+        """Rows `first` up to but not including `end`.
 
-    def quotes(self, row: int, *, with_bar: bool = False) -> Quotes:
-        """The prices at which `row` fills. Only limit orders need the bar."""
-        fields, price, tradable = self.market.fields, self.marks[row], None
-        if not self._complete:
-            traded = fields[self.settings.fill][row]
-            tradable = traded > 0
-            if self.settings.fill == "open":
-                price = np.where(tradable, traded, self._carried_into(row))
-        bar = None
-        if with_bar and fields.keys() >= {"open", "high", "low"}:
-            bar = (fields["open"][row], fields["high"][row], fields["low"][row])
-        return Quotes(price, self.cost_rate, tradable, self.max_shares(row), bar)
-
-    def terms(self, row: int) -> Terms:
-        if self.market.members is None:
-            return self._terms
-        universe = self._terms.universe._replace(members=self.market.members[row])
-        return self._terms._replace(universe=universe)
-
-    def max_shares(self, row: int) -> np.ndarray | None:
-        """The volume cap for a fill on `row`, from the days before it, in `row`'s shares.
-
-        `row` may be one past the last, and is then in the last day's shares.
+        Costs and volume caps are worked out only for the rows that are `trading`, if given.
         """
-        if not self._capped:
-            return None
-        if row not in self._max_shares:
-            window = slice(max(row - VOLUME_WINDOW, 0), row)
-            volume, splits = self.market.fields["volume"][window], self.market.split_factor
-            if splits is not None:
-                volume = volume * (splits[min(row, len(splits) - 1)] / splits[window])
-            # Sorting puts NaN last, which makes this nanmedian at a tenth of its cost.
-            ranked = np.sort(volume.T.copy())
-            last = np.count_nonzero(ranked == ranked, axis=1) - 1
-            each = np.arange(len(ranked))
-            median = (ranked[each, last // 2] + ranked[each, (last + 1) // 2]) / 2
-            known = ranked[each, last] > 0
-            self._max_shares[row] = np.where(known, median * self.settings.volume_cap, np.inf)
-        return self._max_shares[row]
+        market, settings, rows = self.market, self.settings, slice(first, end)
+        everywhere = np.ones((1, len(market.symbols)))
+        cost_rate, max_shares = self._cost_rate, everywhere * np.inf
+        if "volume" in market.fields:
+            trading = np.arange(first, end) if trading is None else trading
+            liquidity = Liquidity.of(market)
+            if settings.cost_bps is None:
+                cost_rate = liquidity.cost_rate(trading)[rows]
+            if settings.volume_cap is not None:
+                max_shares = np.empty((end - first, len(market.symbols)))
+                max_shares[trading - first] = (
+                    liquidity.volume(trading)[trading] * settings.volume_cap
+                )
+        has_bar = market.fields.keys() >= set(_BAR)
+        opens, highs, lows = (
+            market.fields[x][rows] if has_bar else everywhere * np.nan for x in _BAR
+        )
+        actions = self.actions.take(slice(*self.actions.row.searchsorted([first, end])))
+        return Days(
+            dates=market.dates[rows],
+            marks=self.marks[rows],
+            quotes=market.fields[settings.fill][rows],
+            prices=(self.marks if settings.fill == "close" else self._opens)[rows],
+            cost_rate=cost_rate,
+            max_shares=max_shares,
+            members=everywhere > 0 if market.members is None else market.members[rows],
+            bar=(opens, highs, lows),
+            actions=actions._replace(row=actions.row - first),
+            interest=self._interest[0][rows],
+            margin_interest=self._interest[1][rows],
+        )
 
-    def _carried_into(self, row: int) -> np.ndarray:
-        """Yesterday's marks after today's actions: at the open, today's close is not yet known."""
-        price = self.marks[row - 1].copy()
-        today = self.actions.take(slice(self._first_action[row], self._first_action[row + 1]))
-        today = today.take(today.ratio > 0)
-        price[today.column] = ex_price(price[today.column], today.ratio, today.cash)
-        return price
+    @cached_property
+    def _opens(self) -> np.ndarray:
+        """Where there is none, yesterday's mark after today's actions, as the close is unknown."""
+        carried = np.vstack([self.marks[:1], self.marks[:-1]])
+        row, column, ratio, cash = self.actions.take(self.actions.ratio > 0)
+        carried[row, column] = ex_price(carried[row, column], ratio, cash)
+        opens = self.market.fields["open"]
+        return np.where(opens > 0, opens, carried)
 
 
-def _sectors(market: Market) -> np.ndarray:
-    lacking = [symbol for symbol in market.symbols if symbol not in market.sectors]
-    if lacking:
+def _sectors(market: Market, settings: Settings) -> np.ndarray:
+    if settings.limits.max_sector is None:
+        return np.zeros(len(market.symbols), np.int64)
+    never_held = {*settings.watch, *settings.benchmark_weights}
+    lacking = [name for name in market.symbols if name not in market.sectors]
+    if lacking := [name for name in lacking if name not in never_held]:
         raise DataError(
             f"max_sector needs a sector for every symbol, and {listed(lacking)} has none. "
             "Use a universe with sectors, or tb.load(..., sectors={...})."
         )
-    return np.unique([market.sectors[name] for name in market.symbols], return_inverse=True)[1]
+    sectors = [market.sectors.get(name, "") for name in market.symbols]
+    return np.unique(sectors, return_inverse=True)[1]

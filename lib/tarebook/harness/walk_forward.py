@@ -1,7 +1,6 @@
 """`tb.walk_forward`: choose a variant on past days, trade it on the next ones, and repeat."""
 
-import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral
@@ -18,8 +17,6 @@ from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.market.market import Market
-from tarebook.market.view import MarketView
-from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.study_plan import StudyPlan
 
 DEFAULTS = StudyPlan()
@@ -41,23 +38,6 @@ class WalkForward(Run):
             f"variants. Switches, each paid for: {switches}.",
             *super().notes,
         ]
-
-
-class _Switching:
-    """A rule that is, from each of `days` on, one sleeve's rule with that period's parameters."""
-
-    def __init__(self, days: np.ndarray, chosen: Sequence[Sleeve]) -> None:
-        self.days, self.chosen = days, chosen
-        self.__name__ = f"{chosen[0].name} (walk-forward)"
-        # The engine works out holdings only for a rule whose signature asks for them.
-        wants_held = "held" in inspect.signature(chosen[0].rule).parameters
-        self.__signature__ = inspect.signature(
-            (lambda view, held: 0) if wants_held else lambda view: 0
-        )
-
-    def __call__(self, view: MarketView, **held: np.ndarray) -> Any:
-        sleeve = self.chosen[self.days.searchsorted(view.today.to_datetime64(), "right") - 1]
-        return sleeve.rule(view, **sleeve.params, **held)
 
 
 def walk_forward(
@@ -92,7 +72,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
             f"train={train} and gap={gap}. Shorten them, or give more data."
         )
     # A switch is an ordinary rebalance, so each later period opens on a scheduled day.
-    scheduled = np.append(tape.scheduled - offset, len(dates))
+    scheduled = np.append(runs.equal_weight.record.scheduled - offset, len(dates))
     later = scheduled[scheduled.searchsorted(range(train + gap + test, len(dates), test))]
     edges = np.unique([train + gap, *later, len(dates)])
     returns, benchmark = runs.returns.to_numpy(), runs.benchmark_returns.to_numpy()
@@ -107,10 +87,12 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     columns = ["train_start", "train_end", "test_start", "test_end", "variant", "train_active"]
     choices = pd.DataFrame(periods, columns=columns)
 
-    decided = runs.market.dates[offset + edges[:-1] - 1]
-    by_sleeve = zip(*map(runs.grid.sleeves_of, choices.variant), strict=True)
-    sleeves = [replace(each[0], rule=_Switching(decided, each), params={}) for each in by_sleeve]
-    run = WalkForward(sleeves, tape, simulate(sleeves, tape, offset + train + gap), choices, runs)
+    chosen = choices.variant.set_axis(offset + edges[:-1])
+    switches = {row: runs.grid.sleeves_of(x) for row, x in chosen[chosen != chosen.shift()].items()}
+    first_row = min(switches)
+    record = simulate(switches.pop(first_row), tape, first_row, switches=switches)
+    sleeves = [replace(x, label=f"{x.name} (walk-forward)") for x in runs.grid.sleeves]
+    run = WalkForward(sleeves, tape, record, choices, runs)
     record_run(run, code_of(runs.grid.sleeves), opened=runs.opened)
     tested = np.split((run.returns - run.benchmark_returns).to_numpy(), edges[1:-1] - edges[0])
     choices["test_active"] = [

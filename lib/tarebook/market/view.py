@@ -1,20 +1,28 @@
 """What a rule may know: the market through one close, and nothing later."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from tarebook.errors import RuleError
 from tarebook.market.market import PRICE_FIELDS, Market
+from tarebook.text import nearest
 
 # Tuples, so that no score's name can collide with them.
 _RETURN_FACTOR = ("return factor",)
 _SPLIT_FACTOR = ("split factor",)
+_DATES = ("dates",)
 
 
 class _Seen:
-    """The days that have arrived. It holds no reference to the market or the feed."""
+    """The first `rows` days, which have arrived. It holds no reference to the market or the feed.
 
-    __slots__ = ("arrays", "columns", "hidden", "origin", "rows", "short", "symbols", "today")
+    `origin` is the first row with a price, and `hidden` marks today's non-members. `short` is
+    whether more history was asked for today than there is, and `read` the fields ever asked for.
+    """
+
+    __slots__ = ("arrays", "columns", "hidden", "origin", "read", "rows", "short", "symbols")
 
     def __init__(self, symbols: tuple[str, ...], arrays: dict, origin: int) -> None:
         self.symbols = symbols
@@ -22,16 +30,22 @@ class _Seen:
         self.arrays = arrays
         self.origin = origin
         self.rows = 0
-        self.today = np.datetime64("NaT", "D")
         self.hidden: np.ndarray | None = None
         self.short = False
+        self.read: set[str] = set()
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         return values if self.hidden is None else np.where(self.hidden, np.nan, values)
 
 
 class MarketView:
-    """Arrays have a column for each of `symbols`, and NaN where a value is unknown."""
+    """What a rule is given: the market through one close, and nothing later.
+
+    Arrays have a column for each of `symbols`, and NaN where a value is unknown.
+
+    >>> def momentum(view, top=5):
+    ...     return tb.top(view.ret(252, skip=21), top)
+    """
 
     __slots__ = ("_seen",)
 
@@ -41,7 +55,7 @@ class MarketView:
     @property
     def today(self) -> pd.Timestamp:
         """The last completed trading day."""
-        return pd.Timestamp(self._seen.today)
+        return pd.Timestamp(self._seen.arrays[_DATES][self._seen.rows - 1])
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -55,17 +69,27 @@ class MarketView:
         if symbol is None:
             return closes.copy()
         if symbol not in seen.columns:
-            raise RuleError(f"{symbol!r} is not one of the view's symbols")
+            raise RuleError(
+                f"{symbol!r} is not one of the view's symbols{nearest(symbol, seen.symbols)}"
+            )
         return float(closes[seen.columns[symbol]])
 
-    def history(self, n: int, field: str = "close") -> np.ndarray:
-        """The last n rows, or all if there are fewer, adjusted for the actions known today."""
+    def history(self, n: int, field: str = "close", *, frame: bool = False) -> Any:
+        """The last n rows, or all if there are fewer, adjusted for the actions known today.
+
+        With `frame` they come as a DataFrame, with dates and symbols.
+        """
         seen = self._seen
+        if isinstance(n, str) or (
+            isinstance(field, str) and field in seen.columns and field not in seen.arrays
+        ):
+            raise RuleError(_how_to_call(n, field, seen))
         if n < 1:
             raise RuleError(f"history needs at least one row, not {n}")
         if field not in seen.arrays:
             known = ", ".join(name for name in seen.arrays if isinstance(name, str))
             raise RuleError(f"the data has no {field!r} field (it has {known})")
+        seen.read.add(field)
         first = seen.rows - n
         if first < seen.origin:
             seen.short = True
@@ -81,6 +105,11 @@ class MarketView:
         elif values.shape[1] != len(seen.symbols):
             values = np.broadcast_to(values, (len(values), len(seen.symbols)))
         values = seen.shown(values)
+        if frame:
+            dates = pd.DatetimeIndex(
+                seen.arrays[_DATES][rows].astype("datetime64[us]"), name="date"
+            )
+            return pd.DataFrame(values, dates, seen.symbols, copy=True)
         values.flags.writeable = False
         return values
 
@@ -101,16 +130,25 @@ class MarketView:
         return seen.shown(growth)
 
 
+def _how_to_call(n: Any, field: Any, seen: _Seen) -> str:
+    name, count = (n, field) if isinstance(n, str) else (field, n)
+    count = count if isinstance(count, int) else "N"
+    if name in seen.arrays:
+        return f"history takes the number of rows first: history({count}, {name!r})"
+    return f"history takes a number of rows and a field. Use history({count}, frame=True)[{name!r}]"
+
+
 class Feed:
     """Copies each day into the view's own buffers as it arrives, so no later day is there."""
 
     def __init__(self, market: Market) -> None:
         sources: dict = {**market.scores, **market.fields, _RETURN_FACTOR: market.return_factor}
+        sources[_DATES] = market.dates
         if "volume" in sources:
             sources[_SPLIT_FACTOR] = market.split_factor
         sources = {name: array for name, array in sources.items() if array is not None}
         # Zeros, as `empty` could hand back memory that still holds later prices.
-        buffers = {name: np.zeros(array.shape) for name, array in sources.items()}
+        buffers = {name: np.zeros(array.shape, array.dtype) for name, array in sources.items()}
         self._pairs = [(buffers[name], sources[name]) for name in sources if name != "nav"]
         self._market = market
         listed = (row for row, closes in enumerate(market.close) if not np.isnan(closes).all())
@@ -121,6 +159,10 @@ class Feed:
     def ran_short(self) -> bool:
         """Whether today's view was asked for more history than there is."""
         return self._seen.short
+
+    @property
+    def fields_read(self) -> set[str]:
+        return self._seen.read
 
     def view(self, row: int) -> MarketView:
         """The view at the close of `row`. A feed only moves forward."""
@@ -137,5 +179,5 @@ class Feed:
             seen.arrays["nav"][row] = np.nan
         if market.members is not None:
             seen.hidden = ~market.members[row]
-        seen.rows, seen.today, seen.short = end, market.dates[row], row < seen.origin
+        seen.rows, seen.short = end, row < seen.origin
         return self._view

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sqlite_utils import Database
 
-from tarebook.book.gate import Limits
+from tarebook.book.terms import Limits
 from tarebook.harness.plan import Plan
 from tarebook.shadow import store
 from tarebook.shadow.corrections import corrections

@@ -29,7 +29,7 @@ class Source:
         self.tape = Tape(market, plan.settings)
         self.strategy = Strategy(plan.sleeves, market)
         self.symbols = list(market.symbols)
-        self.scheduled = market.calendar.rebalance_days(plan.file.spec.every)
+        self.scheduled = market.calendar.rebalance_days(str(plan.settings.schedule))
 
     def row(self, day: str) -> int:
         market = self.tape.market
@@ -60,10 +60,10 @@ class Source:
         strategy, symbols = self.strategy, self.symbols
         for number, weights in enumerate(state.sleeves if state else []):
             strategy.last[number] = in_order(symbols, weights)
-        held = self._held(state, inputs) if state and strategy.wants_held else None
+        held = self._held(state, inputs) if state and strategy.wants_book else None
         strategy.remarks.clear()
         yesterday = int(self.history.dates.searchsorted(np.datetime64(inputs.day))) - 1
-        decision = strategy.decide(yesterday, held)
+        decision = strategy.decide(yesterday, held)  # type: ignore[arg-type]
         inputs.sleeves = [by_name(symbols, weights) for weights in strategy.last]
         inputs.notes += dict.fromkeys(remark for _, remark in strategy.remarks)
         if isinstance(decision, Requests):

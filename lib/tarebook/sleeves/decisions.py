@@ -1,21 +1,42 @@
-"""Check what a rule returned, and put it in the form that the step takes."""
+"""Check what a rule returned, and put it in the form that the driver takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from enum import Enum
 from math import isfinite, nan
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tarebook.book.orders import Decision, Order, Requests
+from tarebook.book.orders import DUST, Decision, Order, Requests
+from tarebook.book.terms import Bounds
 from tarebook.errors import RuleError
+from tarebook.text import nearest
 
-# Room for weights that were rounded, or summed in single precision.
-WEIGHT_TOLERANCE = 1e-6
+# An optimiser's weights may total this far above 1, or lie this far below 0, by rounding alone.
+TOTAL_ROUNDING, WEIGHT_ROUNDING = 5e-4, 1e-5
+LONG_ONLY = Bounds()
 
 
-def read_decision(answer: Any, columns: Mapping[str, int]) -> Decision:
+class _Keep(Enum):
+    """As a mapping's value: do not trade this holding.
+
+    >>> def rule(view):
+    ...     return {"KO": tb.KEEP, "PEP": 0.2}
+    """
+
+    KEEP = "KEEP"
+
+    def __repr__(self) -> str:
+        return "tb.KEEP"
+
+
+KEEP = _Keep.KEEP
+
+
+def read_decision(answer: Any, columns: Mapping[str, int], limits: Bounds = LONG_ONLY) -> Decision:
     """`columns` gives each symbol's place. An error's text completes "The rule ..."."""
+    kept: list[int] = []
     if type(answer) is not np.ndarray or answer.dtype.char != "d":
         if answer is None:
             return None
@@ -24,48 +45,79 @@ def read_decision(answer: Any, columns: Mapping[str, int]) -> Decision:
         try:
             if isinstance(answer, list | tuple) and all(isinstance(x, Order) for x in answer):
                 return _read_orders(answer, columns)
-            answer = _as_array(answer, columns)
+            answer, kept = _as_array(answer, columns)
         except KeyError as unknown:
-            raise RuleError(f"named the unknown symbol {unknown}") from None
+            hint = nearest(unknown.args[0], columns)
+            raise RuleError(f"named the unknown symbol {unknown}{hint}") from None
         except RuleError:
             raise
         except (TypeError, ValueError):
+            hint = ". Put @tb.vectorized above a rule that makes a table of them"
             raise RuleError(
-                f"returned a {type(answer).__name__} that is not numeric weights, "
-                "a list of tb.Order or None"
+                f"returned a {type(answer).__name__} that is not numeric weights, a list of "
+                f"tb.Order or None{hint if isinstance(answer, pd.DataFrame) else ''}"
             ) from None
     if answer.shape != (len(columns),):
         raise RuleError(f"returned weights of shape {answer.shape} for {len(columns)} symbols")
-    # argmin finds NaN too.
-    lowest = answer.argmin()
-    if not answer[lowest] >= 0:
-        fault = "the negative weight" if answer[lowest] < 0 else "a NaN weight"
+    # argmin finds NaN too. Nearly all answers pass this one quick test.
+    if answer[answer.argmin()] >= 0 and np.add.reduce(answer) <= 1 + DUST:
+        weights = answer.copy()
+    else:
+        weights = within_rounding(answer, list(columns), limits)
+    if kept:
+        weights[kept] = nan
+    return weights
+
+
+def within_rounding(weights: np.ndarray, symbols: Sequence[str], limits: Bounds) -> np.ndarray:
+    """A copy with rounding errors put right. Anything more that no limit allows is an error.
+
+    Where a limit allows shorts or leverage, it is for the gate to hold the book to it.
+    """
+    if not np.isfinite(weights).all():
+        at = np.isfinite(weights).argmin()
+        fault = "a NaN" if np.isnan(weights[at]) else "an infinite"
+        raise RuleError(f"returned {fault} weight for {symbols[at]}. Use 0 to hold none of it")
+    if not limits.max_short:
+        if weights.min() < -WEIGHT_ROUNDING:
+            raise RuleError(
+                f"returned the negative weight ({weights.min():g}) for "
+                f"{symbols[int(weights.argmin())]}. "
+                "Books are long only, unless limits allow shorts, "
+                'as in limits={"max_short": 1, "max_gross": 2}'
+            )
+        weights = np.maximum(weights, 0)
+    total, most = abs(weights).sum(), max(limits.max_gross, 1)
+    if most < total <= most * (1 + TOTAL_ROUNDING):
+        return weights * (most / total)
+    if most == 1 < total:
+        sides = ", long and short" if weights.min() < 0 else ""
         raise RuleError(
-            f"returned {fault} ({answer[lowest]:g}) for {list(columns)[lowest]}. "
-            "Books are long only: use 0 to hold none of it"
+            f"returned weights that total {total:.8g}{sides}, "
+            'above 1. Books are unlevered, unless limits={"max_gross": ...} allows more'
         )
-    total = np.add.reduce(answer)
-    if total > 1 + WEIGHT_TOLERANCE:
-        raise RuleError(f"returned weights that total {total:.8g}, above 1. Books are unlevered")
-    return answer
+    return weights.copy()
 
 
-def _as_array(answer: Any, columns: Mapping[str, int]) -> np.ndarray:
+def _as_array(answer: Any, columns: Mapping[str, int]) -> tuple[np.ndarray, list[int]]:
+    """Weights in symbol order, and the columns to keep as they are."""
     # A Series that was never given labels is an array.
     if isinstance(answer, pd.Series) and not answer.index.equals(pd.RangeIndex(len(columns))):
         if not answer.index.is_unique:
             raise RuleError(f"named {answer.index[answer.index.duplicated()][0]} twice")
-        symbols, values = answer.index.tolist(), answer.to_numpy(float)
-    elif isinstance(answer, Mapping):
-        symbols, values = list(answer), np.fromiter(answer.values(), float, len(answer))
-    else:
-        return np.ma.filled(np.ma.asarray(answer, float), nan).view(np.ndarray)
+        answer = dict(zip(answer.index.tolist(), answer.tolist(), strict=True))
+    if isinstance(answer, pd.DataFrame):
+        raise TypeError
+    if not isinstance(answer, Mapping):
+        return np.ma.filled(np.ma.asarray(answer, float), nan).view(np.ndarray), []
     weights = np.zeros(len(columns))
-    weights[[columns[symbol] for symbol in symbols]] = values
-    return weights
+    weights[[columns[symbol] for symbol in answer]] = [
+        0.0 if value is KEEP else value for value in answer.values()
+    ]
+    return weights, [columns[symbol] for symbol, value in answer.items() if value is KEEP]
 
 
-def _read_orders(orders: list[Order] | tuple[Order, ...], columns: Mapping[str, int]) -> Requests:
+def _read_orders(orders: Sequence[Order], columns: Mapping[str, int]) -> Requests:
     netted: dict[int, tuple[float, float | None]] = {}
     for order in orders:
         if not isfinite(order.quantity):

@@ -1,6 +1,6 @@
 """The built-in rules. Their default parameters are common choices, not fitted ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,14 @@ NAV_FROZEN_DAYS = 15
 
 
 def equal_weight(view: MarketView) -> np.ndarray | None:
-    """Hold every listed symbol in equal weight. This is the benchmark."""
+    """Hold every listed symbol in equal weight. This is the default benchmark."""
     listed = windows.listed(view)
     return weights.equally(listed) if listed.any() else None
+
+
+def fixed_mix(view: MarketView, weights: Mapping[str, float]) -> Mapping[str, float]:
+    """Hold the same weights throughout, as a benchmark such as 60/40 does."""
+    return weights
 
 
 def momentum(

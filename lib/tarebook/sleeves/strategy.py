@@ -1,156 +1,331 @@
 """Ask each sleeve's rule for its decision, and combine them by share."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from traceback import walk_tb
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tarebook.book.orders import Decision, Requests
+from tarebook.book.ledger import Book
+from tarebook.book.orders import DUST, Decision, Requests
+from tarebook.book.settings import WEIGHT_TOLERANCE, Settings
 from tarebook.errors import RuleError
 from tarebook.market.market import Market
 from tarebook.market.view import Feed
-from tarebook.sleeves.decisions import WEIGHT_TOLERANCE, read_decision
-from tarebook.sleeves.rules import equal_weight
+from tarebook.sleeves.decisions import read_decision, within_rounding
+from tarebook.sleeves.positions import positions_of
+from tarebook.sleeves.rules import BUILT_IN, equal_weight
+from tarebook.sleeves.table import Vectorized, WeightsTable, find_look_ahead, table_of
 from tarebook.sleeves.weights import Flagged
 
 WARMING_UP = "A rule held nothing while it asked for more history than there was"
 RAN_SHORT = "A rule traded on less history than it asked for"
+# What a rule is given if it has a parameter of that name.
+EXTRAS = ("held", "positions", "memory", "sectors")
+DEFAULTS = Settings()
+_NO_DEFAULT = (None, inspect.Parameter.empty)
 
 
 @dataclass(frozen=True)
 class Sleeve:
-    """A rule with its parameters, its share of the book and, optionally, its own symbols."""
+    """A rule with its parameters, its share of the book and, optionally, its own symbols.
 
-    rule: Callable[..., Any]
+    >>> tb.backtest([tb.Sleeve("momentum", share=0.6), tb.Sleeve("trend", share=0.4)], market)
+    """
+
+    rule: Any
     share: float = 1.0
     params: Mapping[str, Any] = field(default_factory=dict)
     symbols: Sequence[str] | None = None
+    label: str = ""
+
+    @property
+    def function(self) -> Any:
+        """The rule, out of any `functools.partial`."""
+        return self.rule.func if isinstance(self.rule, partial) else self.rule
 
     @property
     def name(self) -> str:
-        rule = self.rule.func if isinstance(self.rule, partial) else self.rule
-        return getattr(rule, "__name__", type(rule).__name__)
+        return self.label or getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.function, Vectorized | WeightsTable)
 
     def benchmark(self) -> "Sleeve":
         """The same names and share, in equal weight."""
-        return replace(self, rule=equal_weight, params={})
+        return replace(self, rule=equal_weight, params={}, label="")
 
 
 def name_of(sleeves: Sequence[Sleeve]) -> str:
     return " + ".join(sleeve.name for sleeve in sleeves)
 
 
-class _Asker:
-    """One sleeve, with a view of its own symbols."""
-
-    def __init__(self, sleeve: Sleeve, market: Market) -> None:
-        self.sleeve = sleeve
-        own = market.select(sleeve.symbols or market.symbols, trim=False)
-        self.feed = Feed(own)
-        self.columns = {symbol: column for column, symbol in enumerate(own.symbols)}
-        everywhere = {symbol: column for column, symbol in enumerate(market.symbols)}
-        self.in_book = np.array([everywhere[symbol] for symbol in own.symbols])
-        try:
-            signature = inspect.signature(sleeve.rule)
-            self.wants_held = "held" in signature.parameters
-            signature.bind("view", **sleeve.params, **({"held": 0} if self.wants_held else {}))
-        except TypeError as cause:
-            raise RuleError(
-                f"The rule {sleeve.name} cannot be called with a view and the parameters "
-                f"{dict(sleeve.params)}: {cause}."
-            ) from None
-
-
 class Strategy:
     """Sleeves on a market, asked in date order.
 
-    `last` has each sleeve's newest weights over all the market's symbols. It is the only state
-    between days, and a forward book stores it. `remarks` holds (row, text) for what rules flagged.
+    All that it keeps between days is `last`, each sleeve's newest weights over the market's
+    symbols, and `memories`, each sleeve's `memory`. A forward book stores both.
+
+    `own_rows` has the rows at whose close its tables decide, if it keeps to those and to no
+    schedule. `remarks` holds (row, text) for what rules flagged.
     """
 
-    def __init__(self, sleeves: Sequence[Sleeve], market: Market) -> None:
+    def __init__(
+        self,
+        sleeves: Sequence[Sleeve],
+        market: Market,
+        settings: Settings = DEFAULTS,
+        *,
+        audit: bool = True,
+    ) -> None:
         self.shares = np.array([sleeve.share for sleeve in sleeves], float)
         if not (0 < self.shares.sum() <= 1 + WEIGHT_TOLERANCE and self.shares.min() > 0):
             raise RuleError(
                 f"The sleeves' shares are {self.shares.tolist()}. "
                 "There must be at least one, each above 0, and they may total at most 1."
             )
-        self.market = market
-        self.askers = [_Asker(sleeve, market) for sleeve in sleeves]
+        self.sleeves, self.market, self.settings, self.audit = sleeves, market, settings, audit
         self.last = np.zeros((len(sleeves), len(market.symbols)))
+        self.memories: list[dict] = [{} for _ in sleeves]
         self.remarks: list[tuple[int, str]] = []
         self.warming_up = False
-        self.wants_held = any(asker.wants_held for asker in self.askers)
-        first = self.askers[0]
-        self._undivided = self.shares.tolist() == [1] and tuple(first.columns) == market.symbols
+        self.askers = [
+            (_TableAsker if sleeve.is_table else _RuleAsker)(self, number)
+            for number, sleeve in enumerate(sleeves)
+        ]
+        self.wants_book = any({"held", "positions"} & set(x.extras) for x in self.askers)
+        self.own_rows: np.ndarray | None = None
+        tables = [asker.table for asker in self.askers if isinstance(asker, _TableAsker)]
+        if len(tables) == len(sleeves) and (settings.every is None or settings.schedule == "day"):
+            self.own_rows = np.unique(np.concatenate([table.rows for table in tables]))
+        self._undivided = self.shares.tolist() == [1] and self.askers[0].seen is market
 
-    def decide(self, row: int, held: np.ndarray | None = None) -> Decision:
-        """The decision at the close of `row`. `held` is the book's weights then; None for cash.
+    def decide(self, row: int, book: Book | None = None) -> Decision:
+        """The decision at the close of `row`, when the book was `book`; None for all in cash.
 
         Afterwards `warming_up` says whether a sleeve held nothing for want of history.
         """
         self.warming_up = False
-        answers = [self._ask(number, row, held) for number in range(len(self.askers))]
-        if isinstance(answers[0], Requests) and len(answers) == 1:
-            return answers[0]._replace(column=self.askers[0].in_book[answers[0].column])
-        if self._undivided and answers[0] is not None:
-            self.last[0] = answers[0]
-            return answers[0]
+        if self._undivided:
+            return self.askers[0].ask(row, book)
+        answers = [asker.ask(row, book) for asker in self.askers]
+        kept, wanted = np.zeros((2, len(self.market.symbols)), bool)
         for last, asker, answer in zip(self.last, self.askers, answers, strict=True):
             if isinstance(answer, Requests):
-                raise self._error(asker, row, "returned orders, which need a single sleeve")
+                if len(answers) > 1:
+                    raise asker.error(row, "returned orders, which need a single sleeve")
+                return answer._replace(column=asker.in_book[answer.column])
+            keeps = np.zeros(len(last), bool)
             if answer is not None:
-                last[asker.in_book] = answer
+                keeps[asker.in_book] = np.isnan(answer)
+                last[asker.in_book] = np.where(np.isnan(answer), last[asker.in_book], answer)
+            kept, wanted = kept | keeps, wanted | ((last != 0) & ~keeps)
         if all(answer is None for answer in answers):
             return None
-        return (self.shares[:, None] * self.last).sum(axis=0)
+        # A holding that another sleeve has a weight in is traded, to the sum of their last ones.
+        return np.where(kept & ~wanted, np.nan, (self.shares[:, None] * self.last).sum(axis=0))
 
-    def _ask(self, number: int, row: int, held: np.ndarray | None) -> Decision:
-        asker = self.askers[number]
-        view, params = asker.feed.view(row), asker.sleeve.params
-        if asker.wants_held:
-            params = {**params, "held": self._sleeve_held(number, held)[asker.in_book]}
-        try:
-            answer = asker.sleeve.rule(view, **params)
-        except Exception as cause:
-            kind = "" if isinstance(cause, RuleError) else f"{type(cause).__name__}: "
-            raise self._error(asker, row, f"failed: {kind}{cause}{_place(cause)}") from cause
-        if type(answer) is Flagged:
-            self.remarks += [(row, remark) for remark in answer.remarks]
-        try:
-            decision = read_decision(answer, asker.columns)
-        except RuleError as fault:
-            raise self._error(asker, row, str(fault)) from None
-        if asker.feed.ran_short:
-            wanted = decision.quantity if isinstance(decision, Requests) else decision
-            if wanted is None or not wanted.any():
-                self.warming_up = True
-                self.remarks.append((row, WARMING_UP))
-            elif asker.sleeve.rule is not equal_weight:
-                self.remarks.append((row, RAN_SHORT))
-        return decision
+    @property
+    def scores_read(self) -> set[str]:
+        """The market's scores that a rule has read. A vectorized one may have read them all."""
+        read = (
+            x.feed.fields_read if isinstance(x, _RuleAsker) else x.seen.scores for x in self.askers
+        )
+        return set().union(*read) & set(self.market.scores)
 
-    def _sleeve_held(self, number: int, held: np.ndarray | None) -> np.ndarray:
+    def switched_to(self, sleeves: Sequence[Sleeve]) -> "Strategy":
+        """Other sleeves for the same book. Each starts with an empty memory."""
+        new = Strategy(sleeves, self.market, self.settings, audit=self.audit)
+        new.last, new.remarks = self.last, self.remarks
+        return new
+
+    def held_by(self, number: int, row: int, book: Book | None) -> np.ndarray:
         """A sleeve's part of each holding, by its last targets, as weights of its own capital."""
-        if held is None:
+        if isinstance(book, np.ndarray):  # Until forward books are on the driver.
+            cash = Book.seeded(1, len(book))
+            book = cash._replace(shares=book / self.market.carried[0][row])
+        if book is None or book.balance.nav <= 0:
             return np.zeros(len(self.market.symbols))
+        held = book.shares * self.market.carried[0][row] / book.balance.nav
         if len(self.askers) > 1:
             targets = self.shares[:, None] * self.last
-            held = held * targets[number] / np.where(targets[number] > 0, targets.sum(axis=0), 1)
-        return held / max(self.shares[number], held.sum())
+            sizes = abs(targets).sum(axis=0)
+            part = abs(targets[number]) / np.where(sizes > 0, sizes, 1)
+            # Weights that have drifted from their targets drift alike for every sleeve.
+            held = np.where(held != 0, targets[number] + (held - targets.sum(axis=0)) * part, 0)
+        return held / max(self.shares[number], held.sum() / self.settings.limits.bounds.max_gross)
 
-    def _error(self, asker: _Asker, row: int, what: str) -> RuleError:
-        return RuleError(f"On {self.market.dates[row]} the rule {asker.sleeve.name} {what}.")
+
+class _Asker:
+    """One sleeve, with a market of the symbols that it may read."""
+
+    extras: Sequence[str] = ()
+
+    def __init__(self, strategy: Strategy, number: int) -> None:
+        self.strategy, self.number, self.sleeve = strategy, number, strategy.sleeves[number]
+        market, watch = strategy.market, strategy.settings.watch
+        names = [*self.sleeve.symbols, *watch] if self.sleeve.symbols else list(market.symbols)
+        if watch and any(self.sleeve.function is rule for rule in BUILT_IN.values()):
+            names = [name for name in names if name not in watch]
+        self.seen = market.select(names, trim=False)
+        self.columns = {symbol: column for column, symbol in enumerate(self.seen.symbols)}
+        everywhere = {symbol: column for column, symbol in enumerate(market.symbols)}
+        self.in_book = np.array([everywhere[symbol] for symbol in self.seen.symbols])
+        self.watched = [self.columns[symbol] for symbol in watch if symbol in self.columns]
+        self.limits = strategy.settings.limits.bounds
+
+    def ask(self, row: int, book: Book | None) -> Decision:
+        raise NotImplementedError
+
+    def error(self, row: int, what: str) -> RuleError:
+        return RuleError(f"On {self.seen.dates[row]} the rule {self.sleeve.name} {what}.")
+
+    def require_callable(self, first: str, extras: Sequence[str] = ()) -> None:
+        params = self.sleeve.params
+        try:
+            inspect.signature(self.sleeve.rule).bind(first, **params, **dict.fromkeys(extras))
+        except TypeError as cause:
+            raise RuleError(
+                f"The rule {self.sleeve.name} cannot be called with a {first} and the parameters "
+                f"{dict(params)}: {cause}."
+            ) from None
+
+    def require_unwatched(self, row: int, decision: np.ndarray | Requests) -> None:
+        traded = (
+            decision.column if isinstance(decision, Requests) else (abs(decision) > 0).nonzero()
+        )
+        for column in np.intersect1d(self.watched, traded):
+            raise self.error(row, f"would hold {self.seen.symbols[column]}, which it only watches")
 
 
-def _place(error: Exception) -> str:
-    """The last line that ran in the rule's own file, unless that is one of ours."""
-    frames = list(walk_tb(error.__traceback__))[1:]
+class _RuleAsker(_Asker):
+    """Calls a rule with the view."""
+
+    def __init__(self, strategy: Strategy, number: int) -> None:
+        super().__init__(strategy, number)
+        self.feed, declared = Feed(self.seen), inspect.signature(self.sleeve.rule).parameters
+        # A parameter with a value of its own, such as positions=5, is the rule's and not ours.
+        self.extras = [
+            name
+            for name in EXTRAS
+            if name in declared and name not in self.sleeve.params
+            if name == "held" or any(declared[name].default is none for none in _NO_DEFAULT)
+        ]
+        self.require_callable("view", self.extras)
+
+    def ask(self, row: int, book: Book | None) -> Decision:
+        view, params, strategy = self.feed.view(row), self.sleeve.params, self.strategy
+        if self.extras:
+            params = {**params, **{name: self._extra(name, row, book) for name in self.extras}}
+        try:
+            answer = self.sleeve.rule(view, **params)
+        except Exception as cause:
+            raise self.error(row, _failure(cause)) from cause
+        if type(answer) is Flagged:
+            strategy.remarks += [(row, remark) for remark in answer.remarks]
+        try:
+            decision = read_decision(answer, self.columns, self.limits)
+        except RuleError as fault:
+            raise self.error(row, str(fault)) from None
+        if self.watched and decision is not None:
+            self.require_unwatched(row, decision)
+        if self.feed.ran_short:
+            wanted = decision.quantity if isinstance(decision, Requests) else decision
+            if wanted is None or not wanted.any():
+                strategy.warming_up = True
+                strategy.remarks.append((row, WARMING_UP))
+            elif self.sleeve.rule is not equal_weight:
+                strategy.remarks.append((row, RAN_SHORT))
+        return decision
+
+    def _extra(self, name: str, row: int, book: Book | None) -> Any:
+        strategy = self.strategy
+        if name == "memory":
+            return strategy.memories[self.number]
+        if name == "sectors":
+            if not self.seen.sectors:
+                raise self.error(row, "asks for sectors. Use a universe or tb.load(sectors=...)")
+            return pd.Series(self.seen.sectors, dtype="str").reindex(self.seen.symbols)
+        held = strategy.held_by(self.number, row, book)
+        if name == "held":
+            return held[self.in_book]
+        held[np.setdiff1d(np.arange(len(held)), self.in_book, assume_unique=True)] = 0
+        share = strategy.shares[self.number] if len(strategy.askers) > 1 else None
+        return positions_of(strategy.market, row, book, held, share)
+
+
+class _TableAsker(_Asker):
+    """Gives the newest row of a table: the user's own, or one that a vectorized rule makes."""
+
+    def __init__(self, strategy: Strategy, number: int) -> None:
+        super().__init__(strategy, number)
+        rule, self.warm = self.sleeve.function, 0
+        self.require_callable("market")
+        if isinstance(rule, WeightsTable):
+            self.table, self.weights = rule, rule.weights
+            if self.seen is not strategy.market:
+                self.weights = rule.weights[:, self.in_book]
+        else:
+            self.table = self._made_on(self.seen)
+            self.weights = self.table.weights
+            # Until its windows have filled, such a rule holds nothing: that is no decision yet.
+            self.warm = int(np.append(self.weights.any(axis=1), True).argmax())
+            if strategy.audit and rule.audit:
+                self._audit()
+        self.newest = (
+            self.table.rows.searchsorted(range(len(self.seen.dates)), "right") - 1
+        ).tolist()
+        total, lowest = self.weights.sum(axis=1), self.weights.min(axis=1)
+        self.plain = ((lowest >= 0) & (total <= 1 + DUST)).tolist()
+
+    def ask(self, row: int, book: Book | None) -> Decision:
+        at = self.newest[row]
+        if at < self.warm:
+            self.strategy.warming_up = True
+            if self.warm:
+                self.strategy.remarks.append((row, WARMING_UP))
+        if at < 0:
+            return None
+        weights = self.weights[at]
+        if not self.plain[at]:
+            try:
+                weights = within_rounding(weights, self.seen.symbols, self.limits)
+            except RuleError as fault:
+                raise self.error(row, str(fault)) from None
+        if self.watched:
+            self.require_unwatched(row, weights)
+        return weights
+
+    def _made_on(self, market: Market) -> WeightsTable:
+        try:
+            return table_of(self.sleeve.rule, market, self.sleeve.params)
+        except Exception as cause:
+            raise RuleError(
+                f"On the days up to {market.dates[-1]} the rule {self.sleeve.name} "
+                f"{_failure(cause).rstrip('.')}."
+            ) from cause
+
+    def _audit(self) -> None:
+        if found := find_look_ahead(self._made_on, self.table, self.seen):
+            raise RuleError(
+                f"The rule {self.sleeve.name} looks ahead. {found}. Look for a centred window, a "
+                "mean or a model of all days, shift(-1), bfill, a period labelled by its start, "
+                "or random numbers with no seed."
+            )
+
+
+def _failure(error: Exception) -> str:
+    """What a rule raised, with the last line that ran in its own file, unless that is ours."""
+    kind = "" if isinstance(error, RuleError) else f"{type(error).__name__}: "
+    frames = list(walk_tb(error.__traceback__))
+    while frames and frames[0][0].f_globals.get("__name__") in (__name__, table_of.__module__):
+        del frames[0]
     if not frames or str(frames[0][0].f_globals.get("__name__")).startswith("tarebook."):
-        return ""
+        return f"failed: {kind}{error}"
     frame, line = [x for x in frames if x[0].f_globals is frames[0][0].f_globals][-1]
-    return f" (in {frame.f_code.co_name}, line {line})"
+    return f"failed: {kind}{error} (in {frame.f_code.co_name}, line {line})"

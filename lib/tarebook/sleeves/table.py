@@ -1,52 +1,157 @@
-"""A table of dated weights, made elsewhere, standing in for a rule."""
+"""Tables of dated weights: those made elsewhere, and those that a vectorized rule makes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial, update_wrapper
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import DateLike, as_day
 from tarebook.errors import RuleError
 from tarebook.market.market import Market
-from tarebook.market.view import MarketView
+from tarebook.text import nearest
+
+# Weights that agree this closely differ only by the order in which a sum was taken.
+SAME_WEIGHT = 1e-9
+# The audit calls a rule at most this often, on cut markets that add up to at most this many whole
+# ones, or to this many prices if that is more.
+MAX_CUTS, AUDIT_MARKETS, AUDIT_CELLS = 40, 2.5, 2_000_000
+MIN_CUTS = 12
 
 
 class WeightsTable:
     """A row dated d is what was known at d's close, so it trades on the next trading day.
 
-    An empty row is no decision. On a day without a row, the table gives its newest one if it
-    is to `repeat`, and otherwise no decision. A run from `start` opens on the newest row before it.
+    `rows` has the market's row at whose close each of `weights` is seen. An empty row is no
+    decision, and is left out.
     """
 
     __name__ = "weights table"
 
-    def __init__(
-        self, table: pd.DataFrame, market: Market, *, repeat: bool, start: DateLike | None = None
-    ) -> None:
+    def __init__(self, table: pd.DataFrame, market: Market) -> None:
         table = table.set_index("date") if "date" in table else table
         if pd.api.types.is_numeric_dtype(table.index):
             raise RuleError("A table of weights needs dates as its index, and a column a symbol.")
+        unknown = table.columns.difference(market.symbols, sort=False)
+        if len(unknown):
+            hint = nearest(unknown[0], market.symbols)
+            raise RuleError(f"The table of weights names the unknown symbol {unknown[0]}{hint}.")
         try:
-            dates = pd.to_datetime(table.index, format="ISO8601").tz_localize(None).normalize()
-            table = table.astype(float).set_axis(dates).dropna(how="all").sort_index()
+            index = pd.to_datetime(table.index, format="ISO8601", cache=False).tz_localize(None)
+            dated = index.to_numpy("datetime64[D]")
+            weights = table.reindex(columns=list(market.symbols), fill_value=0).to_numpy(float)
         except (TypeError, ValueError) as cause:
             raise RuleError(f"A table of weights needs dates and numbers: {cause}") from None
-        unknown = [str(symbol) for symbol in table.columns if symbol not in market.symbols]
-        if unknown:
-            raise RuleError(f"The table of weights names the unknown symbol {', '.join(unknown)}.")
-        if not table.index.is_unique:
-            twice = table.index[table.index.duplicated()][0]
-            raise RuleError(f"The table of weights has two rows for {twice:%Y-%m-%d}.")
-        dated = table.index.to_numpy("datetime64[D]")
-        kept = dated <= market.dates[-1]
+        kept = dated.argsort(kind="stable")
+        if np.isnan(weights.sum()):
+            kept = kept[table.notna().any(axis=1).to_numpy()[kept]]
+        if len(twice := dated[kept][1:][np.diff(dated[kept]) == np.timedelta64(0)]):
+            raise RuleError(f"The table of weights has two rows for {twice[0]}.")
         # A row dated on a weekend or holiday is seen with the close before it.
-        rows = market.dates.searchsorted(dated[kept], "right") - 1
-        first_fill = 0 if start is None else int(market.dates.searchsorted(as_day(start)))
-        self.days = market.dates[np.maximum(rows, max(first_fill - 1, 0))]
-        self.weights = table.reindex(columns=list(market.symbols), fill_value=0).to_numpy()[kept]
-        self.repeat = repeat
+        later = market.calendar.days[market.calendar.days.searchsorted(market.dates[-1], "right") :]
+        kept = kept[dated[kept] < (later[0] if len(later) else market.dates[-1] + 1)]
+        rows = (market.dates.searchsorted(dated[kept], "right") - 1).clip(0)
+        newest = np.diff(rows, append=len(market.dates)) > 0
+        self.rows, self.weights = rows[newest], weights[kept[newest]]
 
-    def __call__(self, view: MarketView) -> np.ndarray | None:
-        today = view.today.to_datetime64().astype("datetime64[D]")
-        row = self.days.searchsorted(today, "right") - 1
-        if row < 0 or not (self.repeat or self.days[row] == today):
-            return None
-        return self.weights[row]
+    def __call__(self, market: Market) -> "WeightsTable":
+        """As a vectorized rule with no parameters, whose table is already made."""
+        return self
+
+
+class Vectorized:
+    """A rule that takes the whole market and returns a table of weights. See `vectorized`."""
+
+    def __init__(self, function: Callable[..., pd.DataFrame], audit: bool) -> None:
+        update_wrapper(self, function, updated=())
+        self.function, self.audit = function, audit
+
+    def __call__(self, market: Market, *arguments: Any, **params: Any) -> pd.DataFrame:
+        return self.function(market, *arguments, **params)
+
+
+def vectorized(function: Callable[..., pd.DataFrame] | None = None, *, audit: bool = True) -> Any:
+    """Mark a rule that works on all days at once: a market in, a table of dated weights out.
+
+    It is audited: called again on the market cut at many of the table's dates, and refused if a
+    row changes once later days are gone. Without the audit it can be `unchecked` at best.
+
+    >>> @tb.vectorized
+    ... def trend(market, window=210):
+    ...     prices = market.total_return()
+    ...     return (prices > prices.rolling(window).mean()) / len(market.symbols)
+    """
+    return partial(vectorized, audit=audit) if function is None else Vectorized(function, audit)
+
+
+def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]) -> WeightsTable:
+    """A vectorized rule's weights, on the market as it stood at its last close."""
+    if "nav" in market.fields:
+        # Funds post a day's NAV after its close.
+        navs = market.fields["nav"].copy()
+        navs[-1] = np.nan
+        market = replace(market, fields={**market.fields, "nav": navs})
+    table = rule(market, **params)
+    if isinstance(table, pd.Series) and len(market.symbols) == 1:
+        table = table.to_frame(market.symbols[0])
+    if not isinstance(table, pd.DataFrame):
+        raise RuleError(
+            f"it returned a {type(table).__name__}, where a vectorized rule returns a DataFrame "
+            "with a row a date and a column a symbol"
+        )
+    return WeightsTable(table, market)
+
+
+def find_look_ahead(
+    remake: Callable[[Market], WeightsTable], table: WeightsTable, market: Market
+) -> str | None:
+    """Where a table first differs from what its rule makes without the later days, if it does."""
+    for cut in _cuts(table, market).tolist():
+        then, count = remake(market.until(market.dates[cut])), table.rows.searchsorted(cut, "right")
+        rows = np.union1d(then.rows, table.rows[:count])
+        before, after = (_on_rows(each, rows) for each in (then, table))
+        differs = ~(abs(before - after) <= SAME_WEIGHT)
+        if differs.any():
+            differs &= ~(np.isnan(before) & np.isnan(after))
+        if differs.any():
+            at, column = np.argwhere(differs)[0]
+            was, now = (
+                f"{x:.4g}".replace("nan", "none") for x in (after[at, column], before[at, column])
+            )
+            return (
+                f"Its weight for {market.symbols[column]} on {market.dates[rows[at]]} is {was}, "
+                f"but {now} once the days after {market.dates[cut]} are gone"
+            )
+    return None
+
+
+def _on_rows(table: WeightsTable, rows: np.ndarray) -> np.ndarray:
+    """The table's weights on each of `rows`, with NaN where it has no row."""
+    if np.array_equal(table.rows[: len(rows)], rows):
+        return table.weights[: len(rows)]
+    return pd.DataFrame(table.weights, table.rows).reindex(rows).to_numpy()
+
+
+def _cuts(table: WeightsTable, market: Market) -> np.ndarray:
+    """The rows at which a look-ahead is likeliest to show, as many as can be afforded.
+
+    It shows most where the weights have just changed, and a back-fill only where a price is
+    missing. A cut costs as much as the days that it keeps, so on a large market most are early.
+    """
+    usable = (table.rows < len(market.dates) - 1) & table.weights.any(axis=1).cumsum().astype(bool)
+    rows, weights = table.rows[usable], table.weights[usable]
+    if not len(rows):
+        return rows
+    changed = rows[np.append(True, (weights[1:] != weights[:-1]).any(axis=1))]
+    pool = changed if len(changed) >= MIN_CUTS else rows
+    in_gaps = rows[(np.isnan(market.close)[rows] & (weights != 0)).any(axis=1)]
+    always = [*in_gaps[:: 1 + len(in_gaps) // 3][:2], *changed[: MIN_CUTS // 3], pool[-1]]
+    budget = max(AUDIT_MARKETS * len(market.dates), AUDIT_CELLS / len(market.symbols))
+    for count in range(MAX_CUTS, MIN_CUTS // 2, -1):
+        crowding = 1 + (MAX_CUTS - count) / 8
+        places = np.linspace(0, 1, count, endpoint=False) ** crowding * len(pool)
+        cuts = np.union1d(pool[places.astype(int)], always)
+        if cuts.sum() <= budget:
+            break
+    return cuts

@@ -14,11 +14,20 @@ def top(scores: ArrayLike, count: int) -> Any:
     """Equal weights on the `count` highest scores, or on all that are known if there are fewer.
 
     NaN is never picked. Names tied for the last place share it, so their order cannot matter.
-    Scores in a Series give weights in one, by the same labels, and others give an array.
+    Scores in a Series give weights in one, a DataFrame is taken row by row, and the rest give an
+    array.
+
+    >>> tb.top([0.3, -0.1, 0.2], 2)
+    array([0.5, 0. , 0.5])
     """
-    if isinstance(scores, pd.Series):
-        return pd.Series(top(scores.to_numpy(float), count), scores.index)
-    scores = np.asarray(scores, dtype=float)
+    if type(scores) is not np.ndarray or scores.dtype.char != "d":
+        if isinstance(scores, pd.Series):
+            return pd.Series(top(scores.to_numpy(float), count), scores.index)
+        if isinstance(scores, pd.DataFrame):
+            rows = [top(row, count) for row in np.ascontiguousarray(scores.to_numpy(float))]
+            weights = np.array(rows).reshape(scores.shape)
+            return pd.DataFrame(weights, scores.index, scores.columns, copy=False)
+        scores = np.asarray(scores, dtype=float)
     if count < 1 or count != int(count) or scores.ndim != 1:
         raise RuleError(
             f"top needs one score a symbol and a whole count from 1, "

@@ -2,17 +2,16 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, create_model, model_validator
 
 from tarebook.book.costs import DEFAULT_COST_BPS
-from tarebook.book.gate import Limits
-from tarebook.book.ledger import DEFAULT_SEED
-from tarebook.book.sizing import DEFAULT_VOLUME_CAP
+from tarebook.book.settings import Settings
+from tarebook.book.terms import Limits
 from tarebook.calendar import NYSE
 from tarebook.errors import RuleError, TarebookError
 from tarebook.sleeves.rules import built_in
@@ -44,8 +43,16 @@ class SleeveSpec(Named):
     params: dict[str, Any] = Field(default_factory=dict)
 
 
-class Spec(Named):
-    """`cost_bps` is a number, a table by symbol, or the name of a table in research/costs."""
+# A spec has a key for each of a run's settings, with the same default.
+_KEYS: dict[str, Any] = {
+    x.name: (StrictFloat if x.type is float else Any, getattr(Settings(), x.name))
+    for x in fields(Settings)
+}
+_SettingKeys: Any = create_model("SettingKeys", __base__=Named, **_KEYS)
+
+
+class Spec(_SettingKeys):
+    """`cost_bps` may also be the name of a table in research/costs."""
 
     hypothesis: str = ""
     sleeve: list[SleeveSpec] = Field(min_length=1)
@@ -53,18 +60,23 @@ class Spec(Named):
     prices: Literal["as_traded", "split_adjusted", "total_return"] | None = None
     calendar: str = NYSE
     cash_rate: str | None = None
-    every: Literal["day", "week", "month"] = "month"
+    shadow: bool = False
+    study: StudyPlan = StudyPlan()
+    exit: ExitCriteria = ExitCriteria()
+    # The settings that TOML writes in a way of its own.
+    every: str | list[Day] = "month"
     cost_bps: StrictFloat | dict[str, StrictFloat] | str = DEFAULT_COST_BPS
     start: Day | None = None
     end: Day | None = None
-    fill: Literal["close", "open"] = "close"
-    seed: StrictFloat = Field(DEFAULT_SEED, gt=0)
-    whole_shares: bool = False
-    volume_cap: StrictFloat = Field(DEFAULT_VOLUME_CAP, gt=0, le=1)
-    shadow: bool = False
     limits: Annotated[Limits, BeforeValidator(_NUMBERS.validate_python)] = Limits()
-    study: StudyPlan = StudyPlan()
-    exit: ExitCriteria = ExitCriteria()
+
+    @model_validator(mode="after")
+    def _valid_settings(self) -> Self:
+        self.settings(cost_bps=None)
+        return self
+
+    def settings(self, **instead: Any) -> Settings:
+        return Settings(**{x.name: getattr(self, x.name) for x in fields(Settings)} | instead)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictFloat, StrictInt, field_validator
 
+from tarebook.book.settings import WEIGHT_TOLERANCE
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
-from tarebook.sleeves.decisions import WEIGHT_TOLERANCE
 from tarebook.workspace.files import Day, Strict, read_toml
 
 Weight = Annotated[StrictFloat, Field(gt=0, le=1)]

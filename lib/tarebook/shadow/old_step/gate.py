@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.book.gate import Limits
+from tarebook.book.terms import Limits
 from tarebook.errors import TarebookError
 from tarebook.shadow.old_step.orders import DUST, Cut, Orders, affordable, reduce_to
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tarebook.book.costs import cost_rates
+from tarebook.book.settings import Settings
 from tarebook.errors import DataError
-from tarebook.harness.settings import Settings
 from tarebook.market.actions import Actions, ex_price
 from tarebook.market.market import Market
 from tarebook.metrics import daily_rate
