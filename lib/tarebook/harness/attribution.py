@@ -1,40 +1,56 @@
-"""How much of a run's lead known factors explain."""
+"""How much of a run's return, and of its lead, known factors explain."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from tarebook import metrics
+from tarebook.data.files.series import load_factors
+from tarebook.display import formatted
 from tarebook.errors import DataError
-from tarebook.harness.run import Run
+from tarebook.tables.dated import key, read_dated, require_returns
 from tarebook.verdict.statistics import long_run_covariance
 
+if TYPE_CHECKING:
+    from tarebook.harness.run import Run
+
 MIN_FACTOR_PERIODS = 24
+MONTHS_A_YEAR = 12
+Factors = pd.DataFrame | pd.Series | str | Path
+_FORMATS = {"loading": "{:+z.2f}", "t": "{:+z.1f}", "a_year": "{:+z.2%}"}
 
 
-def attribution(run: Run, factors: pd.DataFrame) -> pd.DataFrame:
-    """Regress the lead on daily or monthly factor returns, with Newey-West errors.
+def attribution(run: "Run", *tables: Factors, of_lead: bool = True) -> pd.DataFrame:
+    """Regress the lead over the benchmark, or else the return above cash, on factor returns.
 
-    The row "alpha" is the lead that they leave unexplained. `a_year` is each one's share of it.
+    The row "alpha" is what they leave unexplained, and `a_year` is each row's share of the whole.
+    The `t` values use Newey-West errors.
     """
-    legs = pd.DataFrame({"own": run.returns, "equal": run.benchmark_returns})
-    factors = factors.drop(columns=[x for x in factors if str(x).strip().upper() == "RF"]).dropna()
-    year, spacing = run.market.days_per_year, factors.index.to_series().diff().median()
-    if spacing > pd.Timedelta(days=25) and spacing < pd.Timedelta(days=35):
+    factors, year = _joined(tables, run)
+    rate, days = run.market.cash_rate, run.returns
+    cash = 0.0 if rate is None else metrics.daily_rate(rate[-len(days) :], run.market.days_per_year)
+    legs = pd.DataFrame({"own": days, "other": run.benchmark_returns if of_lead else cash})
+    if isinstance(factors.index, pd.PeriodIndex):
         # The first and last months may be short.
         legs = ((1 + legs).groupby(legs.index.to_period("M")).prod() - 1).iloc[1:-1]
-        factors, year = factors.to_period("M"), 12
-    elif spacing > pd.Timedelta(days=4):
-        raise DataError("Factor returns must be daily or monthly.")
     common = legs.index.intersection(factors.index)
     if len(common) < MIN_FACTOR_PERIODS:
         raise DataError(
-            f"The factors share {len(common)} dates with the run from {run.nav.index[1]:%Y-%m-%d}. "
+            f"The factors share {len(common)} dates with the run from {days.index[0]:%Y-%m-%d}. "
             f"Give a file that shares at least {MIN_FACTOR_PERIODS}."
         )
-    lead = (legs.own - legs.equal).loc[common].to_numpy()
-    design = np.column_stack([np.ones(len(common)), factors.loc[common]])
+    legs, factors = legs.loc[common], factors.loc[common]
+    for name in [name for name in factors if key(name) == "rf"]:
+        # The market factor is measured above this rate, so the run must be too.
+        riskless = factors.pop(name)
+        legs["other"] = legs.other if of_lead else riskless
+    gap = (legs.own - legs.other).to_numpy()
+    design = np.column_stack([np.ones(len(common)), factors])
     inverse = np.linalg.pinv(design.T @ design / len(common))
-    loading = inverse @ design.T @ lead / len(common)
-    spread = long_run_covariance(design * (lead - design @ loading)[:, None])
+    loading = inverse @ design.T @ gap / len(common)
+    spread = long_run_covariance(design * (gap - design @ loading)[:, None])
     error = np.sqrt(np.diag(inverse @ spread @ inverse) / len(common))
     columns = {
         "loading": np.append(np.nan, loading[1:]),
@@ -43,4 +59,29 @@ def attribution(run: Run, factors: pd.DataFrame) -> pd.DataFrame:
     }
     table = pd.DataFrame(columns, ["alpha", *factors.columns])
     table.attrs["span"] = f"{str(common[0])[:10]} to {str(common[-1])[:10]}"
-    return table
+    return formatted(table, _FORMATS | {"alpha": ""})
+
+
+def _joined(tables: tuple[Factors, ...], run: "Run") -> tuple[pd.DataFrame, int]:
+    """The factors on the dates that all have, and how many of those make a year."""
+    frames, monthly = [], set()
+    for table in tables:
+        is_file = isinstance(table, str | Path)
+        frame = load_factors(table) if is_file else read_dated(table, "A table of factors")
+        spacing = frame.index.to_series().diff().median() / pd.Timedelta(days=1)
+        if spacing > 4 and not 25 < spacing < 35:
+            raise DataError("Factor returns must be daily or monthly.")
+        year = MONTHS_A_YEAR if spacing > 4 else run.market.days_per_year
+        for name, returns in frame.items():
+            require_returns(returns.to_numpy(), f"The factor {name}", year)
+        frames.append(frame.to_period("M") if spacing > 4 else frame)
+        monthly.add(spacing > 4)
+    if len(monthly) != 1:
+        raise DataError("Give one or more tables of factors: all daily, or all monthly.")
+    joined = pd.concat(frames, axis=1, join="inner").dropna()
+    # Ken French's files each repeat the market and the rate.
+    first = joined.loc[:, ~joined.columns.duplicated()]
+    for name, returns in joined.items():
+        if not returns.equals(first[name]):
+            raise DataError(f"Two of the tables give different returns for {name}. Drop one.")
+    return first, year
