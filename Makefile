@@ -63,4 +63,5 @@ $(VENV)/.core: pyproject.toml requirements.lock | $(BIN)/uv
 
 $(VENV)/.all $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) -e ".[$*]"
+	$(BIN)/python -m tarebook.harness.machine_code
 	@touch $@ $(VENV)/.core

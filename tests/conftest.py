@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tarebook.harness import machine_code
 from tarebook.workspace.folders import FOLDERS, Workspace
 
 pytest_plugins = ["tests.stand_ins.fixtures"]
@@ -45,6 +46,8 @@ def isolated(tmp_path, monkeypatch):
         if name.startswith(PROVIDER_PREFIXES):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+    # As in a new process: small runs are plain Python, which coverage and mutants can see into.
+    monkeypatch.setattr(machine_code, "_cells_run", 0)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
+from tarebook.harness.machine_code import compile_now
 from tests.benchmarks.workloads import OURS, TOOLS
 
 MOST_REPEATS, ENOUGH_SECONDS = 9, 5
@@ -59,7 +60,7 @@ def compare(workload, folder):
 
 
 def start_up(folder):
-    for tool in (OURS, "vectorbt"):
+    for tool in (OURS, "polars-backtest", "vectorbt"):
         call = f"from tests.benchmarks.workloads import TOOLS; TOOLS['A'][{tool!r}][0]()()"
         seconds = min(in_new_process(call, folder) for _ in range(5))
         if tool == OURS:
@@ -68,6 +69,7 @@ def start_up(folder):
 
 
 def main(workloads):
+    compile_now()
     with TemporaryDirectory() as folder:
         rows = [row for workload in workloads for row in compare(workload, folder)]
         rows += start_up(folder) if "A" in workloads else []
@@ -78,4 +80,4 @@ def main(workloads):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(TOOLS))
+    main(sys.argv[1:] or sorted(TOOLS))

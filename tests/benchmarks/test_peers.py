@@ -6,13 +6,13 @@ from tests.benchmarks import workloads
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", "ABC")
+@pytest.mark.parametrize("name", "ABH")
 def test_daily_nav_agrees_with_vectorbt(name):
     assert_allclose(workloads.ours(name)(), workloads.vectorbt(name)(), rtol=1e-9)
 
 
 def test_the_sample_ends_where_vectorbt_and_ml4t_backtest_both_end():
-    market = tb.load("sample")
+    market = tb.load("sample", cash_rate=0)
     month_ends = set(market.index.to_series().resample("ME").last())
 
     def rule(view):

@@ -1,9 +1,9 @@
-"""Workloads A to F, as tarebook and each peer would be asked to do them.
+"""Workloads A to H, as tarebook and each peer would be asked to do them.
 
 Each maker prepares its inputs and returns the call to be timed, which gives an array of answers.
 """
 
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -13,7 +13,7 @@ import tarebook as tb
 from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.calendar import get_calendar
 from tarebook.data.sample import read_sample
-from tests.markets import random_walks
+from tests.markets import eventful, random_walks
 
 SKIP, LONGEST, INVESTED, COST_BPS = 21, 252, 0.99, 5
 LOOKBACKS = np.linspace(42, LONGEST, 20).astype(int).tolist()
@@ -24,6 +24,8 @@ BACKTESTS = {
     "C": (partial(random_walks, 5_000, 500), "day", [LONGEST], [50]),
     "D": (partial(random_walks, 5_000, 100), "month", LOOKBACKS, list(range(5, 51, 5))),
 }
+# H is C from a ready table of weights.
+BACKTESTS["H"] = BACKTESTS["C"]
 
 
 def momentum(view, lookback, top):
@@ -32,13 +34,17 @@ def momentum(view, lookback, top):
 
 def ours(name, **options):
     prices, every, lookbacks, tops = BACKTESTS[name]
-    market = tb.load(prices())
+    market = tb.load(prices(), cash_rate=0)
     settings = {"every": every, "cost_bps": COST_BPS, "start": market.dates[LONGEST + 1]}
+    if name == "H":
+        _, rows, weights, *_ = peer_inputs(name)
+        table = pd.DataFrame(
+            weights(*lookbacks, *tops), market.index[rows + LONGEST], market.symbols
+        )
+        return lambda: _nav(tb.backtest(table, market, **settings))
     if name != "D":
         params = {"lookback": lookbacks[0], "top": tops[0]}
-        return lambda: tb.backtest(momentum, market, params=params, **settings).nav.to_numpy()[
-            1:, None
-        ]
+        return lambda: _nav(tb.backtest(momentum, market, params=params, **settings))
 
     def sweep():
         grid = {"lookback": lookbacks, "top": tops}
@@ -46,6 +52,17 @@ def ours(name, **options):
         return DEFAULT_SEED * np.cumprod(1 + runs.returns.to_numpy(), axis=0)
 
     return sweep
+
+
+def on_real_shaped_data():
+    """C with dividends, splits, gaps, bars and volume, at the default costs and cash rate."""
+    market = tb.load(eventful(5_000, 500, start="2001-01-02", splits=0.0002), prices="as_traded")
+    given = {"params": {"lookback": LONGEST, "top": 50}, "start": market.dates[LONGEST + 1]}
+    return lambda: _nav(tb.backtest(momentum, market, every="day", **given))
+
+
+def _nav(run):
+    return run.nav.to_numpy()[1:, None]
 
 
 def peer_inputs(name):
@@ -62,7 +79,7 @@ def peer_inputs(name):
         np.put_along_axis(picked, np.argpartition(-gains, top)[:, :top], INVESTED / top, axis=1)
         return picked
 
-    return prices[first:], rows - first, weights, lookbacks, tops
+    return prices[first:], rows - first, cache(weights) if name == "H" else weights, lookbacks, tops
 
 
 def vectorbt(name, *, daily_nav=True):
@@ -89,6 +106,39 @@ def vectorbt(name, *, daily_nav=True):
         return portfolio.value().to_numpy().reshape(len(prices), -1)
 
     return lambda: np.hstack([one_lookback(lookback) for lookback in lookbacks])
+
+
+def polars(name):
+    import polars as pl
+    import polars_backtest
+
+    prices, rows, weights, lookbacks, tops = peer_inputs(name)
+    # It trades a weight on the day after its date, so it needs the day before the first fill.
+    prices = BACKTESTS[name][0]()[LONGEST:]
+    days, symbols = prices.shape
+    long = pl.DataFrame(
+        {
+            "date": np.repeat(prices.index.to_numpy("datetime64[D]"), symbols),
+            "symbol": np.tile(prices.columns.to_numpy(str), days),
+            "close": prices.to_numpy().ravel(),
+        }
+    )
+    # Its own monthly schedule decides on each month's last day, a day or two after ours.
+    resample = "D" if BACKTESTS[name][1] == "day" else "M"
+    newest = rows.searchsorted(np.arange(days), "right") - 1
+
+    def with_weights(lookback, top):
+        return long.with_columns(weight=weights(lookback, top)[newest].ravel())
+
+    ready = with_weights(*lookbacks, *tops) if name == "H" else None
+
+    def one(lookback, top):
+        table = with_weights(lookback, top) if ready is None else ready
+        costs = {"fee_ratio": COST_BPS / 10_000, "tax_ratio": 0.0}
+        growth = polars_backtest.backtest(table, resample=resample, **costs)["creturn"].to_numpy()
+        return DEFAULT_SEED * np.pad(growth, (days - len(growth), 0), constant_values=1)[1:]
+
+    return lambda: np.column_stack([one(*variant) for variant in product(lookbacks, tops)])
 
 
 def bt(name):
@@ -167,15 +217,19 @@ def pandas_rank_ic():
 
 OURS = "tarebook"
 # Each workload's tools, as (maker, the gap allowed from our answer). bt takes fees out of each
-# order's budget, and arch draws other samples, so those two agree only roughly.
+# order's budget, polars-backtest has fee conventions and month ends of its own, and arch draws
+# other samples, so those three agree only roughly.
 TOOLS = {
     name: {OURS: (partial(ours, name), 0), "vectorbt": (partial(vectorbt, name), 1e-9)}
     for name in BACKTESTS
 }
+for name in BACKTESTS:
+    TOOLS[name]["polars-backtest"] = (partial(polars, name), 0.25)
 for name in "ABC":
     TOOLS[name]["bt"] = (partial(bt, name), 1e-2)
 for name in "BD":
     TOOLS[name]["vectorbt, fill days only"] = (partial(vectorbt, name, daily_nav=False), None)
 TOOLS["D"]["tarebook, one core"] = (partial(ours, "D", workers=1), 1e-12)
+TOOLS["G"] = {OURS: (on_real_shaped_data, 0)}
 TOOLS["E"] = {OURS: (our_verdict, 0), "arch": (arch, 0.07)}
 TOOLS["F"] = {OURS: (our_rank_ic, 0), "pandas": (pandas_rank_ic, 1e-9)}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarebook.book.compiled import compilable, compiled, is_worth_compiling
+from tarebook.book import compilable
 from tarebook.book.gate import gate, has_breakers, watch_breakers
 from tarebook.book.ledger import Balance, Book, Daily, mark, settle, value_of
 from tarebook.book.orders import Entries, Fills, Log, Orders, Reason, Requests, with_room, write
@@ -53,28 +53,31 @@ def advance(
     decisions: Mapping[int, np.ndarray | Requests],
     terms: Terms,
     broker: Execution | None = None,
+    *,
+    compiled: Callable | None = None,
 ) -> Progress:
     """Take a book through `days`. Nothing that it is given is changed.
 
     `decisions` are by the row on which they trade, in order: each was made at the close before.
-    With no `broker`, every order that passes the gate fills in full at its own price.
+    With no `broker`, every order that passes the gate fills in full at its own price, and
+    `compiled` may stand in for `drive`.
     """
     book, count = book.copy(), len(days.dates)
     daily = Daily(*map(np.empty, [count] * 4 + [len(days.actions.row)]))
     log = Log(np.empty((0, len(Entries._fields))), np.zeros(1, np.int64))
     packed = _packed(decisions, days)
-    if broker is None and is_worth_compiling(days.marks.size):
+    if compiled:
         record, given = _as_record(book.balance), map(_read_only, (days, packed, terms))
-        log = compiled(_drive)(book._replace(balance=record), *given, daily, log, None)
+        log = compiled(book._replace(balance=record), *given, daily, log)
     else:
-        log = _drive(book, days, packed, terms, daily, log, broker and partial(_at_broker, broker))
+        log = drive(book, days, packed, terms, daily, log, broker and partial(_at_broker, broker))
         record = _as_record(book.balance)
     book = book._replace(balance=Balance(*record.item()))
     return Progress(book, daily, log.table[: log.size[0]])
 
 
 @compilable
-def _drive(
+def drive(
     book: Book, days: Days, decisions: _Decisions, terms: Terms, daily: Daily, log: Log, broker: Any
 ) -> Log:
     balance, limits, count = book.balance, terms.limits, len(days.dates)

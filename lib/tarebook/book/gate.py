@@ -7,7 +7,7 @@ a holding, long or short.
 
 import numpy as np
 
-from tarebook.book.compiled import compilable
+from tarebook.book import compilable
 from tarebook.book.ledger import Balance, Book
 from tarebook.book.orders import DUST, Log, Orders, Reason, closing_part, reduce_to, spend_at_most
 from tarebook.book.terms import Bounds, Days, Terms, on_day

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.book.compiled import compilable
+from tarebook.book import compilable
 from tarebook.book.orders import DUST, Fills, Log, Reason, write
 from tarebook.book.terms import Days, Terms
 

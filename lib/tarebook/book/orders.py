@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.book.compiled import compilable
+from tarebook.book import compilable
 
 # Rounding error, as a share of NAV: smaller than this is neither an order nor an overdraft.
 DUST = 1e-13

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tarebook.book.compiled import compilable
+from tarebook.book import compilable
 from tarebook.book.ledger import Book
 from tarebook.book.orders import DUST, Log, Orders, Reason, reduce_to, spend_at_most, whole, write
 from tarebook.book.terms import Days, Terms, on_day

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tarebook.book.compiled import compilable
+from tarebook.book import compilable
 from tarebook.errors import TarebookError
 from tarebook.market.actions import Actions
 

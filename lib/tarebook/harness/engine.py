@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tarebook.book.ledger import Book, Daily
 from tarebook.book.orders import WORDING, Decision, Entries, Reason, Requests
 from tarebook.calendar import as_day
 from tarebook.errors import RuleError, TarebookError
+from tarebook.harness.machine_code import compiled_driver
 from tarebook.harness.tape import Tape
 from tarebook.sleeves.strategy import Sleeve, Strategy
 
@@ -73,6 +74,7 @@ class _Batches:
 
     def __init__(self, tape: Tape, first_row: int) -> None:
         self.tape, self.next_row = tape, first_row
+        self.compiled = compiled_driver(tape.marks[first_row:].size)
         self.book = Book.seeded(tape.settings.seed, len(tape.market.symbols))
         self.waiting: dict[int, np.ndarray | Requests] = {}
         self.stretches: dict[int, Progress] = {}
@@ -83,10 +85,11 @@ class _Batches:
         if first < end:
             decisions = {row - first: decision for row, decision in self.waiting.items()}
             trading = None if tape.terms.retry else np.array([*self.waiting], int)
-            done = advance(self.book, tape.days(first, end, trading), decisions, tape.terms)
+            run = partial(advance, terms=tape.terms, compiled=self.compiled)
+            done = run(self.book, tape.days(first, end, trading), decisions)
             if done.book.balance.closed:
                 # Selling out trades off the schedule, on days whose costs were not worked out.
-                done = advance(self.book, tape.days(first, end), decisions, tape.terms)
+                done = run(self.book, tape.days(first, end), decisions)
             self.book, self.stretches[first], self.next_row, self.waiting = done.book, done, end, {}
         return self.book
 

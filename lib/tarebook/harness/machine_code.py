@@ -1,0 +1,88 @@
+"""The driver as machine code, for processes that do enough work for that to pay.
+
+Compiling takes some ten seconds, once on a machine. Another process does it, so that nobody waits:
+until it is done, the driver runs as Python.
+"""
+
+import inspect
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tarebook.book import COMPILABLE, driver
+
+# Days times symbols. Python gets through this many in the time that loading numba takes.
+CELLS_BEFORE_LOADING = 400_000
+_cells_run = 0
+
+
+def compiled_driver(cells: int) -> Callable | None:
+    """What to run so many more cells with: the compiled loop, or None for Python's."""
+    global _cells_run
+    _cells_run += cells
+    if _cells_run <= CELLS_BEFORE_LOADING:
+        return None
+    loop, ready = _loop()
+    if loop.signatures or ready.exists():
+        return loop
+    _compile_elsewhere()
+    return None
+
+
+def compile_now() -> None:
+    """Compile unless that has been done, by holding an empty book for a day."""
+    from filelock import FileLock
+
+    from tarebook.book.ledger import Book
+    from tarebook.book.settings import Settings
+    from tarebook.calendar import Calendar
+    from tarebook.harness.tape import Tape
+    from tarebook.market.market import Market
+
+    loop, ready = _loop()
+    dates = np.zeros(1, "datetime64[D]")
+    market = Market(dates, ("A",), {"close": np.ones((1, 1))}, Calendar.from_dates(dates))
+    tape = Tape(market, Settings())
+    with FileLock(ready.with_suffix(".lock")):
+        driver.advance(Book.seeded(1, 1), tape.days(0, 1), {}, tape.terms, compiled=loop)
+        ready.touch()
+
+
+@cache
+def _compile_elsewhere() -> subprocess.Popen:
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen([sys.executable, "-m", __name__], stdout=quiet, stderr=quiet)
+
+
+@cache
+def _loop() -> tuple[Any, Path]:
+    """numba's lazy form of the driver's loop, and the file that says its cache is filled."""
+    import numba
+    from numba.extending import register_jitable
+
+    options: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+    for function in COMPILABLE:
+        register_jitable(**options)(function)
+    files = {inspect.getfile(function) for function in (*COMPILABLE, compiled_driver)}
+    sources = [Path(file).read_text("utf-8") for file in sorted(files)]
+    version = sha256(repr((sources, numba.__version__, sys.version)).encode()).hexdigest()[:16]
+
+    def loop(book: Any, days: Any, decisions: Any, terms: Any, daily: Any, log: Any) -> Any:
+        # numba's cache notices a change in what this closure holds, but not in other files.
+        version  # noqa: B018
+        return driver.drive(book, days, decisions, terms, daily, log, None)
+
+    lazy = numba.njit(cache=True, **options)(loop)
+    return lazy, Path(lazy.stats.cache_path) / f"driver-{version}.ready"
+
+
+if __name__ == "__main__":
+    from tarebook.harness import machine_code
+
+    machine_code.compile_now()
