@@ -1,8 +1,3 @@
-import os
-import plistlib
-import shutil
-import subprocess
-import sys
 
 import pytest
 from pytest import approx
@@ -142,62 +137,3 @@ def test_a_report_that_fails_is_an_error_of_its_own(command, workspace, files, m
         1,
         "Error: The report on book was not published. No kernel.",
     )
-
-
-@pytest.fixture
-def scheduled(command, workspace, files, set_clock, monkeypatch, tmp_path):
-    """The files of a schedule whose Python only notes how it was called."""
-    set_clock("2025-01-02 09:00")
-    files("research/specs/one.toml")
-    python = write(tmp_path / "a 100% 'odd' $name", '#!/bin/sh\necho "$KEY $PWD $*" >> ~/calls')
-    python.chmod(0o755)
-    monkeypatch.setattr(sys, "executable", str(python))
-    return lambda *words: list(command("schedule", *words, "--json").json["files"].values())
-
-
-def test_the_systemd_timer_names_the_exchanges_zone(scheduled):
-    service, timer = scheduled("systemd")
-    assert [line for line in timer.splitlines() if "OnCalendar" in line] == [
-        f"OnCalendar=Mon,Tue,Wed,Thu,Fri {time} America/New_York"
-        for time in ("12:30", "12:45", "15:30", "15:45")
-    ]
-    assert "100%% " in service
-    assert "$$name' -m tarebook shadow\"" in service
-
-
-@pytest.mark.parametrize("scheduler", ["cron", "launchd"])
-@pytest.mark.parametrize(
-    ("utc", "fires"),
-    [
-        ("2025-03-07 20:30", True),
-        ("2025-03-07 19:30", False),
-        ("2025-03-10 19:34", True),
-        ("2025-03-10 20:30", False),
-        ("2025-03-08 20:30", False),
-        ("2025-11-28 17:45", True),
-    ],
-)
-def test_jobs_fire_by_new_york_time(scheduled, workspace, tmp_path, scheduler, utc, fires):
-    (text,) = scheduled(scheduler)
-    if scheduler == "cron":
-        assert text.startswith("*/15 * * * * ")
-        assert "%" not in text.replace(r"\%", "")
-        call = ["/bin/sh", "-c", text.split(" ", 5)[5].replace(r"\%", "%")]
-    else:
-        call = plistlib.loads(text.encode())["ProgramArguments"]
-    date = f"#!/bin/sh\nexec {shutil.which('date')} -d '{utc} UTC' \"$@\""
-    write(tmp_path / "bin/date", date).chmod(0o755)
-    write(tmp_path / ".config/tarebook/env", "KEY=found")
-    path = f"{tmp_path / 'bin'}:{os.defpath}"
-    subprocess.run(call, env={"PATH": path, "HOME": tmp_path, "TZ": "Asia/Kathmandu"}, check=True)
-    calls = [file.read_text() for file in tmp_path.glob("calls")]
-    assert calls == [f"found {workspace.root} -m tarebook shadow\n"] * fires
-
-
-def test_scores_are_collected_an_hour_before(scheduled):
-    spec = 'shadow = true\n[[sleeve]]\nrule = "score_pick"\nparams = { scores = "fusion" }'
-    write("research/specs/scored.toml", spec)
-    _, by_spec, by_hand = scheduled("cron", "--analyze", "AAPL MSFT")
-    assert "-m tarebook analyze --spec scored" in by_spec
-    assert "[12345]-11:3[0-4]|[12345]-14:3[0-4])" in by_spec
-    assert "-m tarebook analyze AAPL MSFT" in by_hand

@@ -1,5 +1,6 @@
 """The entry point: gather the commands, and turn a user's mistake into one message."""
 
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -15,6 +16,10 @@ for module in pkgutil.iter_modules(cli.__path__):
 
 def main() -> None:
     try:
+        if keys_file := os.environ.get("TAREBOOK_KEYS_FILE"):
+            from tarebook.shadow.schedule import read_keys
+
+            os.environ.update(read_keys(keys_file) | os.environ)
         app(prog_name="tarebook")
     except (TarebookError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -19,7 +19,7 @@ def schedule(
 ) -> None:
     """Print a systemd timer, crontab or launchd job for the daily run."""
     from tarebook.shadow.forward import enrolled
-    from tarebook.shadow.schedule import KEYS_FILE, SCHEDULERS, plan_jobs
+    from tarebook.shadow.schedule import KEYS_FILE, SCHEDULERS, folder_warnings, plan_jobs
     from tarebook.workspace.spec import read_spec
 
     workspace = require_workspace()
@@ -27,7 +27,10 @@ def schedule(
     scheduler = scheduler or ("launchd" if sys.platform == "darwin" else "systemd")
     write, install = SCHEDULERS[scheduler]
     files = {name: text for job in jobs for name, text in write(job, workspace).items()}
-    lines = [f"# {install}\n# Keys go in ~/{KEYS_FILE}, as NAME=value lines.\n"]
+    lines = [f"# {install}\n# Keys go in {KEYS_FILE}, as NAME=value lines.\n"]
     lines += [f"# {name}\n{text}" for name, text in files.items()]
-    result = {"scheduler": scheduler, "files": files, "install": install}
+    warnings = folder_warnings(workspace)
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    result = {"scheduler": scheduler, "files": files, "install": install, "warnings": warnings}
     show(result, "\n".join(lines).rstrip(), as_json=as_json)
