@@ -32,6 +32,17 @@ def sharpe(
     return float(excess.mean() * days_per_year / risk) if risk > 1e-12 else np.nan
 
 
+def sortino(
+    returns: np.ndarray,
+    annual_rate: float | np.ndarray = 0.0,
+    days_per_year: int = TRADING_DAYS_PER_YEAR,
+) -> float:
+    """As `sharpe`, but risk is the root mean square of each day's shortfall from that rate."""
+    excess = returns - daily_rate(annual_rate, days_per_year)
+    risk = np.sqrt(np.square(np.minimum(excess, 0)).mean() * days_per_year)
+    return float(excess.mean() * days_per_year / risk) if risk > 1e-12 else np.nan
+
+
 def daily_rate(annual_rate: float | np.ndarray, days_per_year: int) -> np.ndarray:
     return np.power(1 + annual_rate, 1 / days_per_year) - 1
 
@@ -46,13 +57,16 @@ def performance(
     annual_rate: float | np.ndarray = 0.0,
     days_per_year: int = TRADING_DAYS_PER_YEAR,
 ) -> dict[str, float]:
-    returns = daily_returns(nav)
+    returns, growth = daily_returns(nav), annual_growth(nav, days_per_year)
+    deepest = float(drawdowns(nav).min())
     return {
         "total_return": float(nav[-1] / nav[0] - 1),
-        "growth": annual_growth(nav, days_per_year),
+        "growth": growth,
         "volatility": volatility(returns, days_per_year),
         "sharpe": sharpe(returns, annual_rate, days_per_year),
-        "max_drawdown": float(drawdowns(nav).min()),
+        "sortino": sortino(returns, annual_rate, days_per_year),
+        "calmar": growth / -deepest if deepest < -1e-12 else np.nan,
+        "max_drawdown": deepest,
     }
 
 

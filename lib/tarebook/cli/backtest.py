@@ -45,9 +45,9 @@ def backtest(
         "unfilled": run.unfilled.groupby("reason").value.sum().to_dict(),
         "notes": run.notes,
     }
-    text = f"{run!r}\n- {display.break_even(run)}"
+    text = f"{display.text(run)}\n- {display.break_even(run)}"
     if index:
         beside = run.against_index(load(index, calendar=plan.file.spec.calendar))
         result["index"] = beside["index"].to_dict()
-        text += f"\n\n{display.formatted(beside).to_string()}\n\n{display.survivorship(beside)}"
+        text += f"\n\n{beside!r}\n\n{display.survivorship(beside)}"
     show(result, text, as_json=as_json)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tarebook import metrics
 from tarebook.data.files.series import load_factors
 from tarebook.display import formatted
 from tarebook.errors import DataError
@@ -29,16 +28,15 @@ def attribution(run: "Run", *tables: Factors, of_lead: bool = True) -> pd.DataFr
     The `t` values use Newey-West errors.
     """
     factors, year = _joined(tables, run)
-    rate, days = run.market.cash_rate, run.returns
-    cash = 0.0 if rate is None else metrics.daily_rate(rate[-len(days) :], run.market.days_per_year)
-    legs = pd.DataFrame({"own": days, "other": run.benchmark_returns if of_lead else cash})
+    other = run.benchmark_returns if of_lead else run.cash_returns
+    legs = pd.DataFrame({"own": run.returns, "other": other})
     if isinstance(factors.index, pd.PeriodIndex):
         # The first and last months may be short.
         legs = ((1 + legs).groupby(legs.index.to_period("M")).prod() - 1).iloc[1:-1]
     common = legs.index.intersection(factors.index)
     if len(common) < MIN_FACTOR_PERIODS:
         raise DataError(
-            f"The factors share {len(common)} dates with the run from {days.index[0]:%Y-%m-%d}. "
+            f"The factors share {len(common)} dates with the run from {run.nav.index[1]:%F}. "
             f"Give a file that shares at least {MIN_FACTOR_PERIODS}."
         )
     legs, factors = legs.loc[common], factors.loc[common]

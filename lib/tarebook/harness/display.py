@@ -1,66 +1,52 @@
-"""A run as a person reads it: a table, notes and a figure."""
+"""A run as a person reads it: a heading, notes, a figure and a page."""
 
+from html import escape
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from tarebook.book.orders import WORDING, Reason
-from tarebook.display import card
+from tarebook.display import badge, card, formatted, render
+from tarebook.errors import TarebookError
+from tarebook.harness.details import span
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
-from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.text import counted, labelled, listed, with_notes
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
     from tarebook.harness.run import Run
 
-MEASURES = {
-    "total_return": ("Total return", "{:,.1%}"),
-    "growth": ("Growth a year", "{:.2%}"),
-    "volatility": ("Volatility a year", "{:.2%}"),
-    "sharpe": ("Sharpe ratio", "{:.2f}"),
-    "max_drawdown": ("Worst drawdown", "{:.1%}"),
-    "turnover": ("Turnover a year, one way", "{:.0%}"),
-    "exposure": ("Average exposure", "{:.0%}"),
-    "cost": ("Cost a year", "{:.3%}"),
-    "final_nav": ("Final NAV", "${:,.0f}"),
-    "benchmark_total_return": ("Equal weight's total return", "{:,.1%}"),
-    "benchmark_growth": ("Equal weight's growth a year", "{:.2%}"),
-}
-
-
-def formatted(measures: pd.DataFrame) -> pd.DataFrame:
-    """A table with a row a measure, rounded and labelled for reading."""
-    rows = {
-        MEASURES[name][0]: ["n/a" if np.isnan(x) else MEASURES[name][1].format(x) for x in values]
-        for name, values in measures.iterrows()
-    }
-    return pd.DataFrame(rows, [str(name).replace("_", " ") for name in measures.columns]).T
+NEXT = (
+    "Next: tb.judge(run) says whether the lead is skill. Look closer with run.monthly, "
+    'run.drawdowns, run.contribution, run.trades or run["2008":"2009"], and try other costs with '
+    "run.recharge([0, 10, 50])."
+)
 
 
 def heading(run: "Run") -> str:
-    settings, dates = run.settings, run.nav.index
+    settings = run.settings
     every = f"every {settings.schedule}".replace("every never", "never rebalanced")
     if not settings.schedule or (settings.every is None and run.sleeves[0].is_table):
         every = "on set dates"
     flat = isinstance(settings.cost_bps, Real)
     cost = f"{settings.cost_bps:g} bps" if flat else "per-symbol costs"
-    return f"{run.name}, {dates[1]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}, {every}, {cost} a side"
+    return f"{run.name}, {span(run)}, {every}, {cost} a side"
 
 
 def notes(run: "Run") -> list[str]:
     market = run.market
     lines = market.notes
     lines.append(f"Cash earns {'nothing' if market.cash_rate is None else 'the given rate'}.")
+    margin = run.settings.maintenance_margin
     if run.record.book.balance.closed:
-        gross = (run.weights.abs().sum(axis=1) * run.nav.abs()) * run.settings.maintenance_margin
-        lines.append(
-            f"On {(run.nav < gross).idxmax():%Y-%m-%d} its equity fell below the maintenance "
-            f"margin of {run.settings.maintenance_margin:.0%} of its holdings, so the book was "
-            "closed."
-        )
+        below = run.nav.index[run.nav < margin * run.weights.abs().sum(axis=1) * run.nav.abs()]
+        lines += [
+            f"On {day:%Y-%m-%d} its equity fell below the maintenance margin of {margin:.0%} of "
+            "its holdings, so the book was closed."
+            for day in below[:1]
+        ]
     interest, fees = run.record.daily.interest, run.record.daily.borrow_fee.sum()
     if fees or (run.record.cash < 0).any():
         lines.append(
@@ -77,10 +63,12 @@ def notes(run: "Run") -> list[str]:
             )
     if (run.unfilled.reason == WORDING[Reason.CASH_SHORT]).any():
         lines.append("Cash runs short whenever a fully invested book has to pay its costs.")
-    for gone in run.actions[run.actions.kind == "delisting"].itertuples():
+    gone = run.actions[run.actions.kind == "delisting"]
+    if len(gone):
+        names = [f"{one.symbol} ({one.date:%Y-%m-%d})" for one in gone.itertuples()]
         lines.append(
-            f"{gone.symbol} was treated as delisted on {gone.date:%Y-%m-%d}, after "
-            f"{DELISTED_AFTER_DAYS} days with no price, and closed at its last one."
+            f"{counted(len(gone), 'holding')} stopped trading for good, and each was treated as "
+            f"delisted and closed at its last price: {listed(names)}. run.actions has them all."
         )
     if not run.stale.empty:
         lines.append(
@@ -95,11 +83,12 @@ def notes(run: "Run") -> list[str]:
 
 
 def break_even(run: "Run") -> str:
-    if run.break_even_bps == 0:
-        return "It does not end ahead of equal weight even at no cost."
-    if run.break_even_bps > MAX_BREAK_EVEN_BPS:
-        return f"It ends ahead of equal weight at any cost up to {MAX_BREAK_EVEN_BPS:,.0f} bps."
-    return f"Its lead over equal weight is gone at a cost of {run.break_even_bps:.1f} bps a side."
+    cost, other = run.break_even_bps, run.benchmark_name
+    if cost == 0:
+        return f"It does not end ahead of {other} even at no cost."
+    if cost > MAX_BREAK_EVEN_BPS:
+        return f"It ends ahead of {other} at any cost up to {MAX_BREAK_EVEN_BPS:,.0f} bps."
+    return f"Its lead over {other} is gone at a cost of {cost:.1f} bps a side."
 
 
 def survivorship(against_index: pd.DataFrame) -> str:
@@ -114,13 +103,41 @@ def survivorship(against_index: pd.DataFrame) -> str:
 def figure(run: "Run") -> "Picture":
     from tarebook.figures import growth_figure
 
-    title = labelled(f"{run.name} against equal weight", run.market.simulated)
-    return growth_figure(run.nav.index.to_numpy(), {run.name: run.nav}, run.benchmark, title)
+    navs = {run.name: run.nav, "equal weight": run.equal_weight.nav}
+    navs[run.benchmark_name] = run.benchmark
+    # Some days of a run open with each book at a NAV of its own.
+    navs = {name: nav / (nav.iloc[0] / run.nav.iloc[0]) for name, nav in navs.items()}
+    benchmark = navs.pop(run.benchmark_name)
+    return growth_figure(run.nav.index, navs, benchmark, _title(run), run.benchmark_name)
 
 
 def text(run: "Run") -> str:
-    return with_notes(heading(run), formatted(run.summary).to_string(), notes=run.notes)
+    return with_notes(heading(run), repr(_summary(run)), notes=run.notes)
 
 
 def html(run: "Run") -> str:
-    return card(heading(run), figure(run), formatted(run.summary).to_html(border=0), run.notes)
+    body = card(heading(run), figure(run), _summary(run)._repr_html_(), run.notes)
+    return f'{body}<p class="jupyter-only"><i>{escape(NEXT)}</i></p>'
+
+
+def write_page(run: "Run", path: Path) -> Path:
+    from tarebook.harness.judge import judge
+    from tarebook.workspace.files import replacing
+    from tarebook.workspace.version import described
+
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise TarebookError(f"A report is a web page, so end its name in .html: {path}.")
+    verdict = judge(run)
+    values = {"verdict": verdict, "label": badge(verdict.label), "version": described()}
+    with replacing(path) as scratch:
+        scratch.write_text(render("run.html", title=_title(run), run=run, **values), "utf-8")
+    return path
+
+
+def _title(run: "Run") -> str:
+    return labelled(f"{run.name} against {run.benchmark_name}", run.market.simulated)
+
+
+def _summary(run: "Run") -> pd.DataFrame:
+    """With a chosen benchmark under its own name."""
+    return formatted(run.summary.rename(columns={"benchmark": run.benchmark_name}))

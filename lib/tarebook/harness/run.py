@@ -1,8 +1,10 @@
 """A finished backtest, always beside its benchmark."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -10,11 +12,16 @@ import pandas as pd
 
 from tarebook import metrics
 from tarebook.book.costs import CostBps, cost_rates
+from tarebook.book.driver import Progress
+from tarebook.book.ledger import Daily
 from tarebook.book.orders import WORDING, Entries
 from tarebook.book.settings import RETRY, Settings
 from tarebook.book.terms import Limits
-from tarebook.errors import DataError
-from tarebook.harness import display, recharge
+from tarebook.calendar import DateLike
+from tarebook.display import formatted
+from tarebook.errors import DataError, TarebookError
+from tarebook.harness import details, display, recharge
+from tarebook.harness.attribution import Factors, attribution
 from tarebook.harness.engine import NothingFilled, Record, simulate
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
@@ -23,6 +30,9 @@ from tarebook.sleeves.strategy import Sleeve, name_of
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
+
+# Members that other parts of tarebook use, which tab completion leaves out.
+_INNER = {"cash_returns", "measures", "performance_of", "record", "scores_read", "sleeves", "tape"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,14 +49,17 @@ class Run:
 
     @property
     def market(self) -> Market:
+        """The data that it ran on."""
         return self.tape.market
 
     @property
     def settings(self) -> Settings:
+        """Its schedule, costs and limits."""
         return self.tape.settings
 
     @property
     def name(self) -> str:
+        """The name of its rule."""
         return name_of(self.sleeves)
 
     @cached_property
@@ -74,6 +87,7 @@ class Run:
 
     @property
     def benchmark_name(self) -> str:
+        """Such as "equal weight" or "SPY"."""
         return self.settings.benchmark_name
 
     @property
@@ -88,19 +102,28 @@ class Run:
 
     @property
     def cash(self) -> pd.Series:
+        """Dollars of cash at each close."""
         return self._series(self.record.cash, "cash")
 
     @property
     def benchmark(self) -> pd.Series:
+        """The benchmark's NAV: `(run.nav / run.benchmark).plot()`."""
         return self.benchmark_run.nav.rename("benchmark")
 
     @property
     def returns(self) -> pd.Series:
+        """Each day's return after costs, as a fraction: `run.returns.loc["2008"]`."""
         return self._series(metrics.daily_returns(self.record.nav), self.name)
 
     @property
     def benchmark_returns(self) -> pd.Series:
+        """The benchmark's: `run.returns - run.benchmark_returns` is the daily lead."""
         return self.benchmark_run.returns
+
+    @property
+    def cash_returns(self) -> np.ndarray:
+        """What cash earned on each day of `returns`."""
+        return metrics.daily_rate(self._cash_rate, self.market.days_per_year)
 
     @cached_property
     def fills(self) -> pd.DataFrame:
@@ -167,7 +190,64 @@ class Run:
         legs = {"strategy": self, "equal_weight": self.equal_weight}
         if self.settings.benchmark is not None:
             legs["benchmark"] = self.benchmark_run
-        return pd.DataFrame({name: leg.measures() for name, leg in legs.items()})
+        return formatted(pd.DataFrame({name: leg.measures() for name, leg in legs.items()}))
+
+    @property
+    def monthly(self) -> pd.DataFrame:
+        """Returns, with a row a year and a column a month: `run.monthly.loc[2008, "Oct"]`."""
+        return details.monthly(self)
+
+    @property
+    def drawdowns(self) -> pd.DataFrame:
+        """Every fall from a peak, deepest first: `run.drawdowns.head()`.
+
+        `start` is the day of the peak, and `end` the day it was regained, or NaT if it never was.
+        """
+        return details.drawdowns(self)
+
+    @property
+    def contribution(self) -> pd.Series:
+        """Dollars gained on each symbol, largest first: `run.contribution.head()`.
+
+        They include distributions, and are after costs and borrow fees. If cash earned or paid
+        any, a last row has the "interest", so that all add up to the change in NAV.
+        """
+        return details.contribution(self)
+
+    @property
+    def trades(self) -> pd.DataFrame:
+        """A row for each spell of holding a symbol: `run.trades.sort_values("gain")`.
+
+        `gain` is as in `contribution`, and `return` is its share of all the dollars `invested`
+        to open or add to the position. One that is still open has no `exit`.
+        """
+        return details.trades(self)
+
+    def holdings(self, date: DateLike | None = None) -> pd.DataFrame:
+        """What was held at a day's close, or at the end: `run.holdings("2008-10-10")`."""
+        return details.holdings(self, date)
+
+    def rolling(self, days: int = 252) -> pd.DataFrame:
+        """Measures over the last `days` trading days: `run.rolling(756).sharpe.plot()`."""
+        return details.rolling(self, days)
+
+    def factors(self, *tables: Factors, of_lead: bool = False) -> pd.DataFrame:
+        """Loadings on factor returns, from files or tables: `run.factors("ff5.csv", "mom.csv")`.
+
+        They explain the return above cash, or with `of_lead` the lead over the benchmark.
+        """
+        return attribution(self, *tables, of_lead=of_lead)
+
+    def report(self, path: str | Path) -> Path:
+        """Write the run and its verdict as one self-contained page: `run.report("page.html")`."""
+        return display.write_page(self, Path(path))
+
+    def __getitem__(self, days: Any) -> "Run":
+        """The same book over some of its days: `run["2008":"2009"]`, or `run["2008"]`."""
+        return Part.of(self, days if isinstance(days, slice) else slice(days, days))
+
+    # Or Python would take a run, with its __getitem__, for a sequence.
+    __iter__ = None
 
     @property
     def notes(self) -> list[str]:
@@ -175,7 +255,10 @@ class Run:
         return display.notes(self)
 
     def recharge(self, cost_bps: CostBps | Iterable[CostBps]) -> pd.DataFrame:
-        """The same orders at other costs, flat or by symbol, with the benchmark charged alike."""
+        """The same orders at other costs, flat or by symbol, with the benchmark charged alike.
+
+        >>> run.recharge([0, 10, 50])
+        """
         one = isinstance(cost_bps, Mapping | pd.Series) or not isinstance(cost_bps, Iterable)
         costs: Any = [cost_bps] if one else list(cast(Iterable, cost_bps))
         rows = []
@@ -185,11 +268,10 @@ class Run:
                 self.performance_of(recharge.recharged_nav(run.record, rate))
                 for run in (self, self.benchmark_run)
             )
-            rows.append(
-                own | {f"benchmark_{key}": equal[key] for key in ("total_return", "growth")}
-            )
+            both = {"growth": own["growth"], "benchmark_growth": equal["growth"]}
+            rows.append(both | own | {"benchmark_total_return": equal["total_return"]})
         labels = [cost if np.isscalar(cost) else "per symbol" for cost in costs]
-        return pd.DataFrame(rows, pd.Index(labels, name="cost_bps"))
+        return formatted(pd.DataFrame(rows, pd.Index(labels, name="cost_bps")))
 
     @cached_property
     def break_even_bps(self) -> float:
@@ -197,7 +279,10 @@ class Run:
         return recharge.break_even_bps(self.record, self.benchmark_run.record)
 
     def against_index(self, index: "pd.Series | Market") -> pd.DataFrame:
-        """Both legs beside an index. Equal weight's lead is the size of the survivorship."""
+        """Both legs beside an index. Equal weight's lead is the size of the survivorship.
+
+        >>> run.against_index(tb.load("sample_index"))
+        """
         if isinstance(index, Market):
             index = index.total_return().iloc[:, 0]
         level = index.dropna().set_axis(pd.to_datetime(index.dropna().index).tz_localize(None))
@@ -209,19 +294,13 @@ class Run:
             "equal_weight": self.equal_weight.nav,
             "index": level.asof(dates),
         }
-        return pd.DataFrame(
-            {name: self.performance_of(nav.to_numpy()) for name, nav in legs.items()}
-        )
+        measures = {name: self.performance_of(nav.to_numpy()) for name, nav in legs.items()}
+        return formatted(pd.DataFrame(measures))
 
     def performance_of(self, nav: np.ndarray) -> dict[str, float]:
         """The figures of merit of any NAV over this run's days."""
-        rate = self.market.cash_rate
         with np.errstate(invalid="ignore", divide="ignore"):
-            return metrics.performance(
-                nav,
-                0.0 if rate is None else rate[self.record.first_row :],
-                self.market.days_per_year,
-            )
+            return metrics.performance(nav, self._cash_rate, self.market.days_per_year)
 
     def measures(self) -> dict[str, float]:
         record = self.record
@@ -236,13 +315,22 @@ class Run:
         }
 
     def figure(self) -> "Picture":
+        """Growth and drawdowns, as a matplotlib figure: `run.figure().savefig("growth.png")`."""
         return display.figure(self)
 
     def __repr__(self) -> str:
-        return display.text(self)
+        return f"{display.text(self)}\n\n{display.NEXT}"
 
     def _repr_html_(self) -> str:
         return display.html(self)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in _INNER]
+
+    @property
+    def _cash_rate(self) -> np.ndarray:
+        rate, days = self.market.cash_rate, len(self.record.nav) - 1
+        return np.zeros(days) if rate is None else rate[-days:]
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, self.market.index[-len(values) :], name=name, copy=True)
@@ -272,3 +360,67 @@ class Run:
             # Left in cash by one holiday, it would be no benchmark at all.
             tape = Tape(market, replace(settings, no_price=RETRY))
             return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Part(Run):
+    """Some days of a run. It opens with what the whole run held on the eve of the first."""
+
+    whole: Run
+
+    @classmethod
+    def of(cls, whole: Run, days: slice) -> "Part":
+        first, end = _rows(whole, days)
+        tape, record = copy(whole.tape), whole.record
+        met = tape.actions.row[tape.actions.row >= record.first_row]
+        tape.market, tape.marks = tape.market.until(tape.market.dates[end - 1]), tape.marks[:end]
+        tape.actions = tape.actions.take(tape.actions.row < end)
+        tape.scheduled = tape.scheduled[tape.scheduled < end]
+        *by_day, entitled = record.daily
+        rows = slice(first - record.first_row, end - record.first_row)
+        daily = Daily._make([*(x[rows] for x in by_day), entitled[(met >= first) & (met < end)]])
+        log = record.log._replace(row=record.log.row - first)
+        written = np.column_stack(log)[(log.row >= 0) & (log.row < end - first)]
+        record = replace(
+            record,
+            first_row=first,
+            seed=record.nav[rows.start],
+            scheduled=record.scheduled[record.scheduled < end],
+            stretches={first: Progress(record.book, daily, written)},
+            remarks=[(row, text) for row, text in record.remarks if first <= row + 1 < end],
+        )
+        same = {field.name: getattr(whole, field.name) for field in fields(Run)}
+        return cls(**same | {"tape": tape, "record": record}, whole=whole)
+
+    @cached_property
+    def equal_weight(self) -> Run:
+        return self._same_days(self.whole.equal_weight)
+
+    @cached_property
+    def benchmark_run(self) -> Run:
+        return self._same_days(self.whole.benchmark_run)
+
+    @property
+    def cash(self) -> pd.Series:
+        return self.whole.cash.loc[self.nav.index]
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        return self.whole.positions.loc[self.nav.index]
+
+    def _same_days(self, other: Run) -> Run:
+        return other[self.nav.index[1] : self.nav.index[-1]]
+
+
+def _rows(run: Run, days: slice) -> tuple[int, int]:
+    """The market's rows from the first of `days` up to, but not including, the one after them."""
+    ends = [None if day is None else str(day) for day in (days.start, days.stop)]
+    try:
+        first, end = run.returns.index.slice_locs(*ends)
+    except (KeyError, TypeError, ValueError):
+        first = end = 0
+    if first >= end or days.step is not None:
+        raise TarebookError(
+            f'Give days within the run, from {details.span(run)}, as in run["2008":"2009"].'
+        )
+    return run.record.first_row + first, run.record.first_row + end

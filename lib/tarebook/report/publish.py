@@ -54,7 +54,7 @@ def publish(
     # papermill's own cell shows nothing, and its random id would change the page on every run.
     executed.cells = [x for x in executed.cells if "injected-parameters" not in x.metadata["tags"]]
     marks = (out.get("metadata", {}) for cell in executed.cells for out in cell.get("outputs", ()))
-    answer = next((mark[ANSWER_KEY] for mark in marks if ANSWER_KEY in mark), {})
+    answer: dict = next((mark[ANSWER_KEY] for mark in marks if ANSWER_KEY in mark), {})
     entry = {key: answer.get(key, blank) for key, blank in _NO_ENTRY.items()}
     question = re.search(r"^# (.+)", executed.cells[0].source, re.MULTILINE)
     entry["title"] = entry["title"] or (question[1] if question else path.stem)
