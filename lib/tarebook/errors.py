@@ -15,3 +15,10 @@ class DataError(TarebookError):
 
 class RuleError(TarebookError):
     """A rule raised, or returned something that is not a decision."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped long work. The message says how far it got."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]

@@ -4,7 +4,6 @@ import pytest
 import tarebook as tb
 from tarebook.errors import TarebookError
 from tarebook.harness.holdout import WORKSPACE_FILE
-from tarebook.workspace import trials
 from tests.markets import random_walks
 
 PRICES = random_walks(400, 4)
@@ -67,16 +66,14 @@ def test_the_first_look_is_clean_and_later_ones_are_stamped(workspace, market):
 def test_trials_that_saw_it_before_it_was_set_are_stamped(workspace, market):
     tb.backtest(momentum, market, end=LAST_SEEN)
     tb.backtest(momentum, market, end="2002-01-03")
-    tb.backtest(momentum, tb.load(PRICES.add_prefix("X")))
+    tb.backtest(momentum, tb.load(random_walks(400, 4, seed=1).add_prefix("X")))
     hide(workspace)
     assert "1 trial on these symbols saw" in note(tb.backtest(momentum, market, open_holdout=True))
 
 
-def test_a_private_ledger_is_no_way_around_it(workspace, market, monkeypatch):
+def test_a_private_ledger_is_no_way_around_it(workspace, market):
     hide(workspace)
-    with monkeypatch.context() as patch:
-        patch.setattr(trials, "_private", [])
-        trials.use_private_ledger()
+    with tb.private_ledger():
         assert tb.backtest(momentum, market).nav.index[-1] == LAST_SEEN
         tb.backtest(momentum, market, open_holdout=True)
     assert "opened 2 times" in note(tb.backtest(momentum, market, open_holdout=True))

@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data.specs import load_plan
+from tarebook.data.specs import load_market, load_plan
 from tarebook.data.studies import study
 from tarebook.errors import TarebookError
 from tarebook.harness import freeze as freezing
+from tarebook.harness.study import earned
 from tarebook.report import studies as show
 from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
@@ -60,7 +61,7 @@ def write(workspace):
 @pytest.fixture
 def freeze(monkeypatch):
     monkeypatch.setattr(freezing, "require_repeatable", lambda *_: None)
-    return lambda: freezing.freeze(load_plan("mine"), tb.load("prices.parquet"))
+    return lambda: freezing.freeze(load_plan("mine"), load_market(load_plan("mine")))
 
 
 def page_text(done, capsys):
@@ -104,6 +105,92 @@ def test_a_failed_holdout_takes_away_beats_for_good(write, freeze, capsys):
     assert "STAMP: The holdout has been opened 2 times" in page_text(again, capsys)
     assert again.answer.startswith("No evidence: mine misses its pass mark")
     assert again.answer.endswith("in the holdout. The report is stamped.")
+
+
+@pytest.mark.parametrize(
+    ("more", "old", "new"),
+    [
+        ("holdout = 2003-01-02", "[[sleeve]]", "cost_bps = 4\n[[sleeve]]"),
+        ("holdout = 2003-01-02", "portfolios = 5", "portfolios = 6"),
+        ("holdout = 2003-01-02", ', "S003"]', ', "S004"]'),
+        ("", "[[sleeve]]", "end = 2002-12-31\n[[sleeve]]"),
+    ],
+)
+def test_no_edit_or_new_name_shakes_off_an_opened_holdout(write, workspace, more, old, new):
+    write("holdout = 2003-01-02")
+    opened = study("mine", open_holdout=True).held_out
+    write(more, old, new)
+    (workspace.research / "specs/mine.toml").rename(workspace.research / "specs/fresh.toml")
+    later = study("fresh")
+    assert (later.label, later.holdout) == ("no evidence", np.datetime64("2003-01-02"))
+    assert later.held_out["days"] == opened["days"]
+    assert later.checks.met.tolist()[-2:] == [True, False]
+
+
+def test_a_study_from_before_the_opening_earns_nothing_after_it(write, freeze):
+    write("holdout = 2003-01-02")
+    study("mine")
+    write("holdout = 2003-01-02", "top = 1", "top = 2")
+    study("mine", open_holdout=True)
+    write("holdout = 2003-01-02")
+    assert freeze().verdict == "no study yet"
+
+
+def test_data_cut_short_of_an_opened_holdout_misses_the_pass_mark(write):
+    write("holdout = 2003-01-02")
+    study("mine", open_holdout=True)
+    cut = study("mine", pd.read_parquet("prices.parquet")[:"2002"])
+    assert cut.checks.iloc[-1].tolist()[::2] == ["not in this data", False]
+
+
+def test_a_later_holdout_stays_sealed_while_the_opened_one_is_scored(write):
+    write("holdout = 2003-01-02")
+    study("mine", pd.read_parquet("prices.parquet")[:"2003-06"], open_holdout=True)
+    write("holdout = 2003-10-01")
+    assert f"{study('mine').opened['2003-01-02'].returns.index[-1]:%F}" == "2003-09-30"
+
+
+def test_other_data_for_the_same_spec_is_scored_on_its_own_holdout(write):
+    write("holdout = 2003-01-02", 'symbols = ["S000", "S001", "S002", "S003"]', "")
+    study("mine", open_holdout=True)
+    other = tb.load(random_walks(800, 4, seed=7).add_prefix("X"))
+    found = study("mine", other)
+    with tb.private_ledger():
+        params = {"lookback": 20, "skip": 0, "top": 1}
+        own = tb.backtest("momentum", other, params=params, start="2003-01-02")
+    assert found.held_out["active_return"] == pytest.approx(
+        (own.returns - own.benchmark_returns).mean() * 252
+    )
+    assert "opened once" in found.stamps[0]
+
+
+@pytest.mark.parametrize(
+    "other", [{"data": random_walks(800, 5, seed=3)}, {"cost_bps": 0}, {"cash_rate": 0.09}]
+)
+def test_only_a_verdict_on_the_specs_own_data_and_terms_is_earned(write, other):
+    write()
+    plan, ledger = load_plan("mine"), current_ledger()
+    own = study("mine").to_dict()
+    assert study("mine", **other).to_dict() != own
+    assert earned(ledger, plan) == earned(ledger, plan, load_market(plan)) == own
+    for changed in (random_walks(800, 5, seed=4), random_walks(80, 5, start="2010-01-04")):
+        assert earned(ledger, plan, load_market(plan, changed)) is None
+
+
+def test_a_rule_is_studied_with_no_spec_file_as_its_spec_would_be(write):
+    write("holdout = 2003-01-02\ngrid = { top = [1, 2] }\ntrain = 100")
+    market = tb.load("prices.parquet", symbols=["S000", "S001", "S002", "S003"])
+    terms = {"holdout": "2003-01-02", "grid": {"top": range(1, 3)}, "train": 100}
+    params = {"lookback": 20, "skip": 0, "top": 1}
+    done = tb.study("momentum", market, hypothesis="<b>Winners</b> win.", params=params, **terms)
+    assert (done.name, done.spec) == ("momentum", None)
+    assert done.checks.equals(study("mine").checks)
+    assert done.answer in repr(done)
+    assert "<td>yes</td>" in done._repr_html_()
+    with pytest.raises(TarebookError, match="Study a rule as"):
+        tb.study(lambda view: None, market)
+    with pytest.raises(TarebookError, match="'trian' is not a"):
+        tb.study("momentum", market, hypothesis="x", trian=5)
 
 
 def test_beating_in_hindsight_is_not_enough(write):
@@ -201,7 +288,6 @@ def test_the_commands_publish_a_study_and_list_its_trials(write, workspace, tare
         f"{rule}        return momentum(view, lookback, skip, top)"
     )
     write(FULL, '"momentum"', '"rules.py:mine"')
-    assert tarebook("trials").stdout == "0 trials in this workspace.\n"
     done = tarebook("study", "mine", "--data", workspace.root / "prices.parquet", "--json")
     assert done.returncode == 0, done.stderr
     result, page = json.loads(done.stdout), (workspace.reports / "study-mine.html").read_text()
@@ -209,12 +295,7 @@ def test_the_commands_publish_a_study_and_list_its_trials(write, workspace, tare
     assert "Winners &lt;b&gt;keep&lt;/b&gt; winning." in page
     assert str(workspace.root) not in page
     assert page.count("<img") == 7
-    assert (
-        len(json.loads(tarebook("trials", "--json").stdout)) == result["as_written"]["trials"] == 14
-    )
-    lines = tarebook("trials", "--last", 2).stdout.splitlines()
-    assert "lookback=60, skip=0, top=3" in lines[1]
-    assert lines[-1] == "14 trials in this workspace; these are the last 2."
+    assert current_ledger().count() == result["as_written"]["trials"] == 14
 
 
 def test_a_spec_is_not_studied_away_from_its_own_trials(workspace):

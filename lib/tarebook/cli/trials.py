@@ -17,11 +17,10 @@ def trials(
 
     from tarebook.text import counted
     from tarebook.workspace.folders import require_workspace
-    from tarebook.workspace.trials import current_ledger
+    from tarebook.workspace.trial_ledger import Ledger
 
-    require_workspace()
-    ledger = current_ledger()
-    listed = ledger.listing() if ledger else []
+    ledger = Ledger.of(require_workspace())
+    listed, count = ledger.listing(None if as_json else last), ledger.count()
     rows = [
         {
             "id": trial["id"],
@@ -36,9 +35,9 @@ def trials(
         }
         for trial in listed[-last:]
     ]
-    shortened = f"; these are the last {last:,}" if len(listed) > last else ""
-    text = f"{counted(len(listed), 'trial')} in this workspace{shortened}."
-    untested = ledger.untested_series() if ledger else []
+    shortened = f"; these are the last {last:,}" if count > last else ""
+    text = f"{counted(count, 'trial')} in this workspace{shortened}."
+    untested = ledger.untested_series()
     if untested:
         series = pd.DataFrame(untested[-last:]).to_string(index=False)
         text += f"\n\nPrompts and models with no backtest, which count too: {len(untested):,}."

@@ -10,16 +10,17 @@ import pandas as pd
 from tarebook.book.settings import Settings
 from tarebook.calendar import DateLike
 from tarebook.errors import DataError, RuleError, TarebookError
-from tarebook.harness.counting import code_of, record_run
 from tarebook.harness.engine import simulate
 from tarebook.harness.holdout import guard
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
+from tarebook.harness.trials import Recorder
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import built_in
 from tarebook.sleeves.strategy import Sleeve, name_of
 from tarebook.sleeves.table import WeightsTable
 from tarebook.text import nearest
+from tarebook.workspace.trials import current_ledger
 
 Rule: TypeAlias = Callable[..., Any] | str | pd.DataFrame | Sleeve | Sequence[Sleeve]
 
@@ -47,9 +48,9 @@ def backtest(
     """
     sleeves, tape = prepare(rule, market, params or {}, settings)
     tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
-    code = code_of(sleeves)
+    recorder = Recorder(current_ledger(), sleeves, opened)
     run = Run(sleeves, tape, simulate(sleeves, tape))
-    record_run(run, code, opened=opened)
+    recorder.add_run(run)
     return run
 
 

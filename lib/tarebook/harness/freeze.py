@@ -16,6 +16,7 @@ from tarebook.errors import RuleError, TarebookError
 from tarebook.harness.backtest import prepare
 from tarebook.harness.engine import first_decision
 from tarebook.harness.plan import Plan
+from tarebook.harness.study import earned
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve, Strategy
 from tarebook.workspace import frozen
@@ -37,7 +38,7 @@ def freeze(plan: Plan, market: Market, today: date | None = None) -> frozen.Froz
     )
     require_repeatable(plan, market, pins.rules)
     ledger = current_ledger()
-    study = ledger.latest_study(pins.digest) if ledger else None
+    study = earned(ledger, plan, market) if ledger else None
     if study and study["simulated"] and not market.simulated:
         study = None  # made-up prices earn no verdict for real ones
     verdict: dict[str, Any] = {

@@ -10,10 +10,10 @@ from typing import Any
 
 from tarebook.book.settings import Settings
 from tarebook.errors import TarebookError
-from tarebook.harness.counting import shown
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
+from tarebook.harness.trials import shown
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.identity import digest
 

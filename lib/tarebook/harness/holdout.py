@@ -1,18 +1,23 @@
 """Keep the held-out days from a run, and put every look at them on record."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tarebook.calendar import DateLike, as_day
 from tarebook.errors import TarebookError
 from tarebook.harness.tape import Tape
-from tarebook.market.market import Finding, Market
+from tarebook.harness.trials import names_of
+from tarebook.market.market import Finding
 from tarebook.text import counted
 from tarebook.workspace.folders import find_workspace
+from tarebook.workspace.record import Names
 from tarebook.workspace.trials import current_ledger
 
 WORKSPACE_FILE = "workspace.toml"
+# As `open_holdout`, it runs the held-out days of a holdout whose opening is already recorded.
+ON_RECORD: Any = object()
 
 
 def first_hidden_day(own: DateLike | None = None) -> np.datetime64 | None:
@@ -31,10 +36,10 @@ def guard(tape: Tape, rule: str, own: DateLike | None, opening: bool) -> tuple[T
     if day is None or market.dates[-1] < day:
         return tape, False
     if opening:
-        # Before the look is taken, and never in a private ledger, where it would go unseen.
-        if ledger := current_ledger(shared=True):
-            ledger.record_opening(rule, market.symbols, market.simulated, str(market.dates[-1]))
-        note = " ".join([f"The holdout, from {day}, is open.", *stamps(market, day, opened=True)])
+        names = names_of(market)
+        if opening is not ON_RECORD:
+            record_opening(rule, names, day, market.dates[-1])
+        note = " ".join([f"The holdout, from {day}, is open.", *stamps(names, day, opened=True)])
     elif max(market.dates[0], as_day(tape.settings.start or market.dates[0])) >= day:
         raise TarebookError(
             f"This run lies wholly in the holdout, which hides the days from {day} on. Start "
@@ -44,7 +49,7 @@ def guard(tape: Tape, rule: str, own: DateLike | None, opening: bool) -> tuple[T
         market, note = market.until(day - 1), f"The holdout hides the days from {day} on."
         market = replace(market, findings=tuple(_without_later(x, day) for x in market.findings))
     market = replace(market, findings=(*market.findings, Finding("note", "holdout", note)))
-    return Tape(market, tape.settings), opening
+    return Tape(market, tape.settings), bool(opening)
 
 
 def _without_later(finding: Finding, day: np.datetime64) -> Finding:
@@ -56,12 +61,21 @@ def _without_later(finding: Finding, day: np.datetime64) -> Finding:
     return replace(finding, message=shown)
 
 
-def stamps(market: Market, day: np.datetime64, *, opened: bool) -> list[str]:
+def record_opening(
+    rule: str, names: Names, first: DateLike, last: DateLike, spec: str | None = None
+) -> None:
+    """Before the look is taken, and never in a private ledger, where it would go unseen."""
+    if ledger := current_ledger(shared=True):
+        span = {"first_day": str(first), "last_day": str(last)}
+        ledger.note("opening", rule=rule, spec=spec, names=names, **span)
+
+
+def stamps(names: Names, day: np.datetime64, *, opened: bool) -> list[str]:
     """What has spoiled a holdout, apart from the look that has just `opened` it."""
     ledger = current_ledger(shared=opened)
     if ledger is None:
         return ["Outside a workspace, looks at the holdout are not recorded."]
-    times, trials = ledger.looks(market.symbols, market.simulated, str(day))
+    times = [entry["at"] for entry in ledger.openings(names) if entry["last_day"] >= str(day)]
     lines = []
     if len(times) > opened:
         count = "once" if len(times) == 1 else f"{len(times):,} times"
@@ -69,7 +83,7 @@ def stamps(market: Market, day: np.datetime64, *, opened: bool) -> list[str]:
             f"The holdout has been opened {count}, first on {times[0][:10]}. "
             "Only the first look was out of sample."
         )
-    if trials:
+    if trials := ledger.trials_that_saw(names, str(day)):
         lines.append(
             f"{counted(trials, 'trial')} on these symbols saw days from {day} on without "
             "opening the holdout, so those days are not unseen."

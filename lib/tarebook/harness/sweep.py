@@ -14,17 +14,17 @@ from tarebook.calendar import DateLike
 from tarebook.display import card
 from tarebook.errors import RuleError
 from tarebook.harness.backtest import Rule, prepare
-from tarebook.harness.counting import Outcome, outcome_of, shown
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
-from tarebook.harness.journal import Journal
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
+from tarebook.harness.trials import Outcome, Recorder, outcome_of, shown
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Strategy, name_of
 from tarebook.text import counted, labelled, with_notes
+from tarebook.workspace.trials import current_ledger
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
@@ -149,12 +149,12 @@ def sweep(
     variants = Grid(sleeves, grid)
     tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
     tape.market.require_sound()
-    journal = Journal(variants, tape, opened)
+    recorder = Recorder(current_ledger(), sleeves, opened)
     labels, first_row = list(variants.variants), _common_start(variants, tape)
     first = variants.run(labels[0], tape, first_row)
     returns, measures = np.empty((len(labels), len(first.returns))), {}
     rows = dict(zip(labels, returns, strict=True))
-    with journal.open(first) as earlier:
+    with recorder.sweep(variants, first) as earlier:
         for label, outcome in earlier:
             rows[label][:], measures[label] = outcome
         resumed, left = len(measures) - 1, [label for label in labels if label not in measures]
@@ -165,7 +165,7 @@ def sweep(
         with closing(tasks) as outcomes:
             for label, outcome in zip(left, outcomes, strict=True):
                 rows[label][:], measures[label] = outcome
-                journal.add(label, outcome)
+                recorder.add(label, outcome)
     table = pd.DataFrame(returns.T, first.returns.index, labels, copy=False)
     measured = pd.DataFrame([measures[label] for label in labels], labels)
     # A variant may name its scores in a parameter.

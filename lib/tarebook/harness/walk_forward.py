@@ -12,12 +12,13 @@ import pandas as pd
 from tarebook import metrics
 from tarebook.errors import TarebookError
 from tarebook.harness.backtest import Rule
-from tarebook.harness.counting import code_of, record_run
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
 from tarebook.harness.sweep import Sweep, sweep
+from tarebook.harness.trials import Recorder
 from tarebook.market.market import Market
 from tarebook.workspace.study_plan import StudyPlan
+from tarebook.workspace.trials import current_ledger
 
 DEFAULTS = StudyPlan()
 
@@ -93,7 +94,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     record = simulate(switches.pop(first_row), tape, first_row, switches=switches)
     sleeves = [replace(x, label=f"{x.name} (walk-forward)") for x in runs.grid.sleeves]
     run = WalkForward(sleeves, tape, record, choices, runs)
-    record_run(run, code_of(runs.grid.sleeves), opened=runs.opened)
+    Recorder(current_ledger(), runs.grid.sleeves, runs.opened).add_run(run)
     tested = np.split((run.returns - run.benchmark_returns).to_numpy(), edges[1:-1] - edges[0])
     choices["test_active"] = [
         metrics.lead(x, runs.market.days_per_year)["active_return"] for x in tested

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
+from tarebook.harness.study import earned
 from tarebook.report.week import Week
 from tarebook.verdict.verdict import BEATS
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import changes, pins, read_frozen
 from tarebook.workspace.trial_ledger import Ledger
-from tarebook.workspace.trials import LEDGER_FILE
 
 
 class Claim(NamedTuple):
@@ -35,7 +35,7 @@ class Research:
 
 
 def read_research(workspace: Workspace, week: Week) -> Research:
-    ledger = Ledger(workspace.home / LEDGER_FILE)
+    ledger = Ledger.of(workspace)
     research = Research(list(_activity(ledger, week)), [], [])
     for path in workspace.spec_paths:
         try:
@@ -44,7 +44,7 @@ def read_research(workspace: Workspace, week: Week) -> Research:
         except TarebookError as error:
             research.unproven.append(Claim(f"{path.stem} cannot be read: {error}"))
             continue
-        state, study = "not frozen", ledger.latest_study(pinned.digest)
+        state, study = "not frozen", earned(ledger, plan)
         if frozen and changes(frozen.pins, pinned):
             state = f"changed since it was frozen on {frozen.frozen_on}"
         elif frozen:
@@ -61,7 +61,7 @@ def _finding(study: dict[str, Any]) -> str:
 
 
 def _activity(ledger: Ledger, week: Week) -> Iterator[str]:
-    if not ledger.path.exists():
+    if not (ledger.path.exists() or ledger.record.exists()):
         yield "No trial or study has been recorded."
         return
     new, total, studies, openings = ledger.activity(week.first, week.last)

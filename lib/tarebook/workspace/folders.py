@@ -8,6 +8,7 @@ from tarebook.errors import TarebookError
 
 FOLDERS = ("research", "notebooks", "reports")
 PRIVATE = ".tarebook"
+OWN_FILES = ("specs/*.toml", "record/*", "workspace.toml")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Workspace:
         return sorted((self.research / "specs").glob("*.toml"))
 
     @property
+    def record(self) -> Path:
+        """What was tried: trials, studies, opened holdouts and forward books begun."""
+        return self.research / "record"
+
+    @property
     def notebooks(self) -> Path:
         return self.root / "notebooks"
 
@@ -32,7 +38,7 @@ class Workspace:
 
     @property
     def home(self) -> Path:
-        """Private state: books, the data cache, the trial ledger and LLM usage."""
+        """Private state: books, the data cache, the trials' returns and LLM usage."""
         return Path(os.environ.get("TAREBOOK_HOME") or self.root / PRIVATE).expanduser()
 
 
@@ -40,9 +46,18 @@ def find_workspace(start: Path | None = None) -> Workspace | None:
     """The nearest workspace at or above `start`, or else at or above the current folder."""
     for place in ([start.resolve()] if start else []) + [Path.cwd().resolve()]:
         for folder in (place, *place.parents):
-            if all((folder / name).is_dir() for name in FOLDERS):
+            if _is_workspace(folder):
                 return Workspace(folder)
     return None
+
+
+def _is_workspace(folder: Path) -> bool:
+    """git keeps no empty folder, so a clone may have only research/ and what is in it."""
+    research = folder / "research"
+    return research.is_dir() and (
+        all((folder / name).is_dir() for name in FOLDERS)
+        or any(any(research.glob(pattern)) for pattern in OWN_FILES)
+    )
 
 
 def require_workspace(start: Path | None = None) -> Workspace:

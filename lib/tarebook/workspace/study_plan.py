@@ -36,8 +36,12 @@ class StudyPlan(Strict):
     benchmark: str | Annotated[dict[str, Weight], Field(min_length=1)] | None = None
     benchmark_data: str | None = None
     match_volatility: bool = False
-    factors: str | None = None
+    factors: str | list[str] | None = None
     random_portfolios: StrictInt = Field(default=100, ge=0, le=10_000)
+
+    @property
+    def factor_files(self) -> list[str]:
+        return [self.factors] if isinstance(self.factors, str) else self.factors or []
 
     @field_validator("benchmark")
     @classmethod

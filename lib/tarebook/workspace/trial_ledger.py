@@ -1,78 +1,38 @@
 """The trial ledger: every variant tried, every opening of a holdout and every study."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlite_utils import Database, Migrations
+from sqlite_utils import Database
 
-from tarebook.workspace.store import open_store, transaction
-
-migrations = Migrations("trial ledger")
-BLOCK_TRIALS = 500
-# In this order, symbols are compared once a ground and not once a trial.
-_BY_GROUND = "grounds CROSS JOIN trials ON ground = grounds.key"
-_NOW = "DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
-# As in loading, brk.b is BRK-B.
-_SPELLED = "upper(replace(value, '.', '-'))"
-_SHARES_A_SYMBOL = f"""EXISTS (SELECT 1 FROM json_each(symbols)
-    WHERE {_SPELLED} IN (SELECT {_SPELLED} FROM json_each(:symbols))) AND simulated = :simulated"""
+from tarebook.workspace import trial_store
+from tarebook.workspace.folders import Workspace
+from tarebook.workspace.record import Entry, Names, Scope, Trial, checksum, new_entry
+from tarebook.workspace.trials import LEDGER_FILE
 
 
-@migrations()
-def m001_tables(db: Database) -> None:
-    # Arrays are little-endian, and come last so that a listing never reads them.
-    for table in (
-        """grounds (key TEXT PRIMARY KEY, fingerprint TEXT, source TEXT, simulated INTEGER,
-            symbols TEXT, first_day TEXT, last_day TEXT, days BLOB, benchmark BLOB)""",
-        f"""trials (id INTEGER PRIMARY KEY, key TEXT UNIQUE, ground TEXT REFERENCES grounds,
-            recorded_at TEXT {_NOW}, rule TEXT, code TEXT, params TEXT, settings TEXT,
-            opened INTEGER, measures TEXT, checksum TEXT, returns BLOB)""",
-        "unfinished (sweep TEXT, variant TEXT, trial TEXT, PRIMARY KEY (sweep, variant))",
-        f"openings (at TEXT {_NOW}, rule TEXT, symbols TEXT, simulated INTEGER, last_day TEXT)",
-        f"studies (id INTEGER PRIMARY KEY, at TEXT {_NOW}, spec TEXT, promise TEXT, pins TEXT, "
-        "result TEXT)",
-    ):
-        db.execute(f"CREATE TABLE {table}")
-    db.execute("CREATE INDEX trials_by_ground ON trials (ground, opened)")
+class Group(NamedTuple):
+    """The daily returns of trials with the same days and benchmark, a column a trial."""
 
-
-@migrations()
-def m002_series(db: Database) -> None:
-    db.execute(
-        f"CREATE TABLE series (name TEXT, symbols TEXT, simulated INTEGER, first_day TEXT, "
-        f"last_day TEXT, recorded_at TEXT {_NOW}, PRIMARY KEY (name, symbols))"
-    )
-
-
-class Ground(NamedTuple):
-    """What trials that share data, dates and a benchmark have in common."""
-
-    key: str
-    fingerprint: str
-    source: str
-    simulated: bool
-    symbols: Sequence[str]
     days: np.ndarray
+    returns: np.ndarray
     benchmark: np.ndarray
 
 
-class Trial(NamedTuple):
-    """`checksum` is that of the daily `returns`. `opened` is whether it opened a holdout."""
+@dataclass(frozen=True)
+class OtherTrials:
+    """What else bears on a result. `missing` of the `count` have no returns at hand."""
 
-    key: str
-    rule: str
-    code: str
-    params: str
-    settings: str
-    opened: bool
-    measures: Mapping[str, float]
-    checksum: str
-    returns: np.ndarray
+    groups: Callable[[], Iterator[Group]]
+    count: int
+    missing: int
+    private: bool
 
 
 class Activity(NamedTuple):
@@ -84,173 +44,194 @@ class Activity(NamedTuple):
     openings: list[tuple]
 
 
+class _Indexed(NamedTuple):
+    """A trial as a search needs it. `block` and `place` say where its returns are, if anywhere."""
+
+    scope: str
+    checksum: str
+    lineage: list[str]
+    opened: bool
+    block: Any
+    place: Any
+
+
 @dataclass(frozen=True)
 class Ledger:
+    """`record` is the folder that travels in git. A `private` ledger is an example's own."""
+
     path: Path
+    record: Path
+    private: bool = False
 
-    def record(self, ground: Ground, trials: Mapping[str, Trial], sweep: str | None = None) -> None:
-        """Add those not yet there. A `sweep` can find them again, by label, until it finishes."""
-        span = (json.dumps(list(ground.symbols)), str(ground.days[0]), str(ground.days[-1]))
-        arrays = (ground.days.astype("<i8").tobytes(), _bytes(ground.benchmark))
-        rows = (
-            (ground.key, *x[:6], json.dumps(x.measures), x.checksum, _bytes(x.returns))
-            for x in trials.values()
-        )
-        with self._writing() as db:
-            db.execute(
-                "INSERT OR IGNORE INTO grounds VALUES (?,?,?,?,?,?,?,?,?)",
-                (*ground[:4], *span, *arrays),
-            )
-            db.conn.executemany(
-                f"INSERT OR IGNORE INTO trials (ground, {', '.join(Trial._fields)}) "
-                "VALUES (?,?,?,?,?,?,?,?,?,?)",
-                rows,
-            )
-            if sweep:
-                done = ((sweep, label, trial.key) for label, trial in trials.items())
-                db.conn.executemany("INSERT OR REPLACE INTO unfinished VALUES (?,?,?)", done)
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Ledger":
+        return cls(workspace.home / LEDGER_FILE, workspace.record)
 
-    def unfinished(self, sweep: str) -> dict[str, tuple[np.ndarray, dict[str, float]]]:
-        """The returns and measures of each variant that an interrupted sweep ran, by label."""
-        sql = "SELECT variant, returns, measures FROM unfinished JOIN trials ON key = trial"
-        rows = self._rows(f"{sql} WHERE sweep = ?", [sweep])
-        return {label: (np.frombuffer(x, "<f8"), json.loads(more)) for label, x, more in rows}
+    def record_trials(self, scope: Scope, trials: Iterable[Trial]) -> None:
+        with self._open() as db:
+            trial_store.add_trials(db, scope, trials)
 
-    def finish(self, sweep: str) -> None:
-        with self._writing() as db:
-            db.execute("DELETE FROM unfinished WHERE sweep = ?", [sweep])
+    def note(self, kind: str, identity: Any = None, /, **facts: Any) -> Entry:
+        """Enter an event. A fact that is a `Names` is entered once, and given by its key."""
+        names = {name: x.entry() for name, x in facts.items() if isinstance(x, Names)}
+        entry = new_entry(kind, identity, **facts | {name: x["key"] for name, x in names.items()})
+        with self._open() as db:
+            trial_store.add(db, [*names.values(), entry])
+        return entry
 
-    def active_returns(self, ground: Ground, own: set[str]) -> Iterator[np.ndarray]:
-        """Each overlapping trial's lead over its own benchmark on `ground`'s days, else zero.
+    def entries(self, kind: str, last: int | None = None) -> list[Entry]:
+        """All of one kind, or the `last` few, oldest first."""
+        sql = "SELECT body FROM entries WHERE kind = ? ORDER BY at DESC, rowid DESC LIMIT ?"
+        return [json.loads(body) for (body,) in reversed(self._rows(sql, kind, last or -1))]
 
-        They come in blocks of columns. Those on `ground` with a checksum in `own` are left out.
-        """
-        span = {"first": str(ground.days[0]), "last": str(ground.days[-1])}
-        found = self._rows(
-            f"SELECT id, ground, checksum FROM {_BY_GROUND} WHERE {_SHARES_A_SYMBOL} "
-            "AND first_day <= :last AND last_day >= :first ORDER BY id",
-            _about(ground.symbols, ground.simulated) | span,
-        )
-        ids = [
-            number for number, key, checksum in found if key != ground.key or checksum not in own
+    def studies(self) -> list[Entry]:
+        """Those that finished, oldest first. Each has its `spec`, `result` and time `at`."""
+        return self.entries("study")
+
+    def count(self) -> int:
+        return sum(n for (n,) in self._rows("SELECT count(*) FROM entries WHERE kind = 'trial'"))
+
+    def listing(self, last: int | None = None) -> list[dict[str, Any]]:
+        """Every trial or the `last` few, oldest first, without their returns."""
+        trials, scopes, names = self.entries("trial", last), self._scopes(), self.names()
+        return [
+            {"id": number, "recorded_at": trial["at"]}
+            | {key: trial[key] for key in ("rule", "code", "params", "settings")}
+            | {key: scope[key] for key in ("first_day", "last_day", "source", "fingerprint")}
+            | {"symbols": names[scope["names"]].symbols, "opened": trial["opened"]}
+            | trial["measures"]
+            for number, trial in enumerate(trials, self.count() - len(trials) + 1)
+            for scope in [scopes[trial["scope"]]]
         ]
-        for at in range(0, len(ids), BLOCK_TRIALS):
-            block, current = ids[at : at + BLOCK_TRIALS], None
-            active = np.zeros((len(block), len(ground.days)))
-            rows = self._rows(
-                "SELECT days, benchmark, returns FROM trials JOIN grounds ON ground = grounds.key "
-                "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id",
-                [json.dumps(block)],
-            )
-            for lead, (days, benchmark, returns) in zip(active, rows, strict=True):
-                if days != current:
-                    current, theirs = days, np.frombuffer(days, "<i8").astype(ground.days.dtype)
-                    _, here, there = np.intersect1d(ground.days, theirs, return_indices=True)
-                lead[here] = (np.frombuffer(returns, "<f8") - np.frombuffer(benchmark, "<f8"))[
-                    there
-                ]
-            yield active.T
+
+    def others(self, scope: Scope, judged: list[Trial]) -> OtherTrials:
+        """Record what is `judged`, if it is new, and find the trials that share a symbol or rule.
+
+        Returns that are a recorded run's take on that run's symbols and rule.
+        """
+        scopes, names, trials = self._scopes(), self.names(), self._indexed()
+        sums = [checksum(scope.days, trial.returns) for trial in judged]
+        benchmark, wanted = checksum(scope.days, scope.benchmark), set(sums)
+        same = [(x, names[scopes[x.scope]["names"]]) for x in trials if x.checksum in wanted]
+        if same and not scope.names.symbols:
+            scope = scope._replace(names=same[0][1])
+        same = [(x, theirs) for x, theirs in same if theirs.simulated == scope.names.simulated]
+
+        def is_judged(trial: _Indexed) -> bool:
+            return trial.checksum in wanted and scopes[trial.scope]["benchmark"] == benchmark
+
+        known = {trial.checksum for trial, _ in same if is_judged(trial)}
+        if new := [trial for trial, own in zip(judged, sums, strict=True) if own not in known]:
+            self.record_trials(scope, new)
+
+        lineage = {x for trial, _ in same for x in trial.lineage} | {*judged[0].facts["lineage"]}
+        alike = {key for key, x in names.items() if x.simulated == scope.names.simulated}
+        near = self._sharing(scope.names)
+        # A table from another tool could be of any symbols.
+        near |= {key for key in alike if not (names[key].symbols and scope.names.symbols)}
+        related = [
+            trial
+            for trial in trials
+            if (key := scopes[trial.scope]["names"]) in alike
+            and (key in near or lineage.intersection(trial.lineage))
+            and not is_judged(trial)
+        ]
+        count = len(related) + len(self.untested_series(near))
+        at_hand = [trial for trial in related if trial.block is not None]
+        return OtherTrials(lambda: self._groups(at_hand), count, count - len(at_hand), self.private)
+
+    def _groups(self, trials: list[_Indexed]) -> Iterator[Group]:
+        places = defaultdict(list)
+        for trial in trials:
+            places[trial.scope, trial.block].append(trial.place)
+        blocks = trial_store.read_returns(self.path, places)
+        for columns, (days, returns, benchmark) in zip(places.values(), blocks, strict=False):
+            yield Group(days, returns[:, columns], benchmark)
 
     def record_series(
         self, name: str, symbols: Iterable[str], simulated: bool, first: str, last: str
     ) -> None:
-        """Note that a prompt and model were tried, or widen the dates on which they were."""
-        with self._writing() as db:
-            db.execute(
-                "INSERT INTO series (name, symbols, simulated, first_day, last_day) "
-                "VALUES (:name, :symbols, :simulated, :first, :last) ON CONFLICT DO UPDATE "
-                "SET first_day = min(first_day, :first), last_day = max(last_day, :last)",
-                _about(symbols, simulated) | {"name": name, "first": first, "last": last},
-            )
+        """Note that a prompt and model were tried on these days."""
+        facts = {"name": name, "names": Names(list(symbols), simulated)}
+        self.note("series", (facts, first, last), **facts, first_day=first, last_day=last)
 
-    def untested_series(self, ground: Ground | None = None) -> list[dict[str, str]]:
-        """The prompts and models that no backtest stands for: all, or those on `ground`."""
-        near, where = "TRUE", {}
-        if ground is not None:
-            near = f"{_SHARES_A_SYMBOL} AND first_day <= :last AND last_day >= :first"
-            where = _about(ground.symbols, ground.simulated)
-            where |= {"first": str(ground.days[0]), "last": str(ground.days[-1])}
+    def untested_series(self, near: Collection[str] | None = None) -> list[dict[str, str]]:
+        """The prompts and models that no backtest stands for: all, or those on the names `near`."""
+        by_name = defaultdict(list)
+        for entry in self.entries("series"):
+            if near is None or entry["names"] in near:
+                by_name[entry["name"]].append(entry)
+        scopes = self._scopes() if by_name else {}
         # The opening quote and the prompts' hash, which ends a name, make the match exact.
-        tested = f"SELECT 1 FROM {_BY_GROUND} WHERE {near} AND instr(params, '\"' || series.name)"
-        rows = self._rows(
-            "SELECT name, min(recorded_at), min(first_day), max(last_day) FROM series "
-            f"WHERE {near} AND NOT EXISTS ({tested}) GROUP BY name ORDER BY min(rowid)",
-            where,
-        )
-        names = ("series", "recorded_at", "first_day", "last_day")
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        sql = "SELECT json_extract(body, '$.scope') FROM entries WHERE kind = 'trial' AND "
+        sql += "instr(json_extract(body, '$.params'), '\"' || ?)"
+        return [
+            {
+                "series": name,
+                "recorded_at": entries[0]["at"],
+                "first_day": min(entry["first_day"] for entry in entries),
+                "last_day": max(entry["last_day"] for entry in entries),
+            }
+            for name, entries in by_name.items()
+            if not any(near is None or scopes[x]["names"] in near for (x,) in self._rows(sql, name))
+        ]
 
-    def listing(self) -> list[dict[str, Any]]:
-        """Every trial, oldest first, without its returns."""
-        names = "id, recorded_at, rule, code, params, settings, first_day, last_day, source, "
-        names += "fingerprint, symbols, opened, measures"
-        sql = f"SELECT {names} FROM trials JOIN grounds ON ground = grounds.key ORDER BY id"
-        trials = [dict(zip(names.split(", "), row, strict=True)) for row in self._rows(sql)]
-        for trial in trials:
-            trial |= {key: json.loads(trial[key]) for key in ("params", "settings", "symbols")}
-            trial |= {"opened": bool(trial["opened"]), **json.loads(trial.pop("measures"))}
-        return trials
+    def openings(self, names: Names, spec: str | None = None) -> list[Entry]:
+        """The holdouts opened for any of these symbols, or by a study of `spec`, oldest first."""
+        known, marks = self.names(), names.marks
+        return [
+            entry | {"names": theirs}
+            for entry in self.entries("opening")
+            if (theirs := known[entry["names"]]).simulated == names.simulated
+            and (marks & theirs.marks or (spec and entry["spec"] == spec))
+        ]
 
-    def record_opening(self, rule: str, symbols: Iterable[str], simulated: bool, day: str) -> None:
-        """Note a look at held-out days, up to `day`."""
-        with self._writing() as db:
-            db.execute(
-                "INSERT INTO openings (rule, symbols, simulated, last_day) "
-                "VALUES (:rule, :symbols, :simulated, :day)",
-                _about(symbols, simulated) | {"rule": rule, "day": day},
-            )
-
-    def looks(self, symbols: Iterable[str], simulated: bool, day: str) -> tuple[list[str], int]:
-        """When days from `day` on were opened, and how many trials saw them without opening."""
-        where, near = _about(symbols, simulated) | {"day": day}, _SHARES_A_SYMBOL
-        near += " AND last_day >= :day"
-        times = self._rows(f"SELECT at FROM openings WHERE {near} ORDER BY rowid", where)
-        trials = f"FROM {_BY_GROUND}"
-        (seen,) = next(
-            self._rows(f"SELECT count(*) {trials} WHERE {near} AND NOT opened", where), [0]
-        )
-        return [at for (at,) in times], seen
-
-    def register(self, spec: str, promise: Mapping[str, Any], pins: str) -> tuple[int, list[dict]]:
-        """Note a study before it runs. Gives its number, and the spec's earlier promises."""
-        with self._writing() as db:
-            earlier = db.execute("SELECT DISTINCT promise FROM studies WHERE spec = ?", [spec])
-            promises = [json.loads(text) for (text,) in earlier]
-            sql = "INSERT INTO studies (spec, promise, pins) VALUES (?,?,?)"
-            return db.execute(sql, [spec, json.dumps(promise), pins]).lastrowid or 0, promises
-
-    def conclude(self, study: int, result: Mapping[str, Any]) -> None:
-        with self._writing() as db:
-            db.execute("UPDATE studies SET result = ? WHERE id = ?", [json.dumps(result), study])
-
-    def latest_study(self, pins: str) -> dict[str, Any] | None:
-        """The newest finished study of exactly this spec, code, universe and costs."""
-        sql = "SELECT result FROM studies WHERE pins = ? AND result IS NOT NULL ORDER BY id DESC"
-        return next((json.loads(result) for (result,) in self._rows(sql, [pins])), None)
+    def trials_that_saw(self, names: Names, day: str) -> int:
+        """How many on these symbols ran on days from `day` on, without opening a holdout."""
+        near, scopes = self._sharing(names), self._scopes().items()
+        late = {key for key, scope in scopes if scope["names"] in near and scope["last_day"] >= day}
+        return sum(trial.scope in late and not trial.opened for trial in self._indexed())
 
     def activity(self, first: str, last: str) -> Activity:
         """What was entered on the days from `first` to `last`."""
-        span, during = [first, last], "WHERE date(at) BETWEEN ? AND ? ORDER BY rowid"
-        counts = "SELECT total(recorded_at >= ?), count(*) FROM trials WHERE date(recorded_at) <= ?"
-        ((new, total),) = self._rows(counts, span)
-        studies = self._rows(f"SELECT date(at), spec, result FROM studies {during}", span)
-        openings = self._rows(f"SELECT date(at), rule FROM openings {during}", span)
-        return Activity(int(new), total, list(studies), list(openings))
 
-    @contextmanager
-    def _writing(self) -> Iterator[Database]:
-        with open_store(self.path, migrations) as db, transaction(db):
-            yield db
+        def during(kind: str) -> list[Entry]:
+            return [entry for entry in self.entries(kind) if first <= entry["at"][:10] <= last]
 
-    def _rows(self, sql: str, values: Any = ()) -> Iterator[tuple]:
-        if self.path.exists():
-            with open_store(self.path, migrations) as db:
-                yield from db.conn.execute(sql, values)
+        days = [at[:10] for (at,) in self._rows("SELECT at FROM entries WHERE kind = 'trial'")]
+        results = {study["promised"]: json.dumps(study["result"]) for study in self.studies()}
+        return Activity(
+            sum(first <= day <= last for day in days),
+            sum(day <= last for day in days),
+            [(x["at"][:10], x["spec"], results.get(x["key"])) for x in during("promise")],
+            [(x["at"][:10], x["rule"]) for x in during("opening")],
+        )
 
+    def _sharing(self, names: Names) -> set[str]:
+        """The keys of the sets of names that share a symbol. Simulated ones are kept apart."""
+        marks = names.marks
+        return {
+            key
+            for key, theirs in self.names().items()
+            if theirs.simulated == names.simulated and marks & theirs.marks
+        }
 
-def _about(symbols: Iterable[str], simulated: bool) -> dict[str, Any]:
-    return {"symbols": json.dumps(list(symbols)), "simulated": simulated}
+    def names(self) -> dict[str, Names]:
+        return {x["key"]: Names(*map(x.__getitem__, Names._fields)) for x in self.entries("names")}
 
+    def _scopes(self) -> dict[str, Entry]:
+        return {entry["key"]: entry for entry in self.entries("scope")}
 
-def _bytes(values: np.ndarray) -> bytes:
-    return values.astype("<f8", copy=False).tobytes()
+    def _indexed(self) -> list[_Indexed]:
+        facts = "json_extract(body, '$.scope', '$.checksum', '$.lineage', '$.opened')"
+        rows = self._rows(f"SELECT {facts}, block, place FROM entries WHERE kind = 'trial'")
+        return [_Indexed._make([*json.loads(facts), *where]) for facts, *where in rows]
+
+    def _open(self) -> AbstractContextManager[Database]:
+        return trial_store.synchronised(self.path, self.record)
+
+    def _rows(self, sql: str, *values: Any) -> list[tuple]:
+        if not (self.path.exists() or self.record.exists()):
+            return []
+        with self._open() as db:
+            return db.execute(sql, values).fetchall()
