@@ -16,6 +16,7 @@ _HOMES = {
     "TarebookError": "errors",
     "Verdict": "verdict.verdict",
     "backtest": "harness.backtest",
+    "compare": "harness.details",
     "judge": "harness.judge",
     "load": "data.load",
     "load_factors": "data.files.series",

@@ -97,7 +97,7 @@ def test_a_rehearsal_of_held_out_days_is_a_recorded_look(command, workspace, fil
     def looks_after(through):
         done = command(*REHEARSE.split(), "--on", "2025-01-28", "--through", through)
         assert done.code == 0
-        times, _ = current_ledger().looks(["A"], False, "2025-02-03")
+        times = current_ledger().entries("opening")
         return len(times), "The holdout, from 2025-02-03, is open" in done.err
 
     files()
