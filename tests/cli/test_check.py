@@ -2,9 +2,8 @@ import json
 
 from typer.testing import CliRunner
 
-import tarebook as tb
 from tarebook.cli.main import app
-from tarebook.figures.coverage import MAX_ROWS, coverage_figure
+from tests.essays import run_essay
 from tests.markets import random_walks, wide
 
 SLIPPED = wide(A=[10, 1000, 10], B=[5, None, 5])
@@ -27,10 +26,10 @@ def test_a_fault_exits_1_and_its_line_makes_it_exit_0(tarebook, workspace):
 
 
 def test_the_figure_keeps_a_faulty_symbol_however_many_there_are():
-    table = random_walks(5, MAX_ROWS + 5)
+    table = random_walks(5, 45)
     table.iloc[2, -1] *= 100
-    axes = coverage_figure(tb.load(table)).axes[0]
+    axes = run_essay("data_check", data=table).axes
     labels = [label.get_text() for label in axes.get_yticklabels()]
-    assert (len(labels), labels[-1]) == (MAX_ROWS, table.columns[-1])
+    assert (len(labels), labels[-1]) == (40, table.columns[-1])
     [faults] = [marks for marks in axes.collections if marks.get_label() == "fault"]
-    assert faults.get_offsets()[:, 1].tolist() == [MAX_ROWS - 1]
+    assert faults.get_offsets()[:, 1].tolist() == [39]

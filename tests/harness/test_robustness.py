@@ -27,17 +27,6 @@ def lead(run):
     return (run.returns - run.benchmark_returns).mean() * 252
 
 
-def test_years_and_sub_periods_cover_the_run(run):
-    years, parts = robustness.by_year(run), robustness.by_sub_period(run)
-    own, equal = (nav["2002-12-31"] / nav["2001-12-31"] - 1 for nav in (run.nav, run.benchmark))
-    assert years.loc[2002].tolist() == pytest.approx([own, equal, own - equal])
-    assert list(years.index) == [2001, 2002, 2003]
-    active = run.returns - run.benchmark_returns
-    assert len(active) == 639
-    assert parts.index[1] == f"{active.index[213]:%Y-%m-%d} to {active.index[425]:%Y-%m-%d}"
-    assert parts.active_return.iloc[1] == pytest.approx(active.iloc[213:426].mean() * 252)
-
-
 def test_each_rebalance_day_is_a_backtest_on_that_day(run):
     leads = robustness.by_rebalance_day(run)
     assert list(leads.index) == list(range(1, 24))

@@ -12,9 +12,9 @@ from tarebook.data.studies import study
 from tarebook.errors import TarebookError
 from tarebook.harness import freeze as freezing
 from tarebook.harness.study import earned
-from tarebook.report import studies as show
 from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
+from tests.essays import run_essay
 from tests.markets import random_walks
 
 SPEC = """
@@ -36,10 +36,6 @@ benchmark = { S004 = 0.6, S000 = 0.4 }
 match_volatility = true
 factors = "factors.csv"
 """
-SECTIONS = (
-    *(show.promise, show.data, show.as_written, show.walk_forward, show.holdout),
-    *(show.periods, show.parameters, show.rebalance_days, show.chance, show.factors),
-)
 
 
 @pytest.fixture
@@ -64,13 +60,7 @@ def freeze(monkeypatch):
     return lambda: freezing.freeze(load_plan("mine"), load_market(load_plan("mine")))
 
 
-def page_text(done, capsys):
-    for section in SECTIONS:
-        section(done)
-    return capsys.readouterr().out
-
-
-def test_a_study_keeps_out_of_the_holdout_and_counts_all_that_it_tried(write, capsys):
+def test_a_study_keeps_out_of_the_holdout_and_counts_all_that_it_tried(write):
     write(FULL)
     done = study("mine")
     assert done.run.market.index[-1] == done.walk.nav.index[-1] == pd.Timestamp("2002-12-31")
@@ -83,13 +73,15 @@ def test_a_study_keeps_out_of_the_holdout_and_counts_all_that_it_tried(write, ca
     mix, matched = "60% S004 + 40% S000", " at the same volatility"
     assert list(done.baselines) == [mix, f"equal weight{matched}", mix + matched]
     assert list(done.attribution.index) == ["alpha", "SMB"]
-    text = page_text(done, capsys)
-    assert "from 2003-01-02 on are sealed" in text
-    assert "Of the 6 within one step" in text
-    assert study("mine").to_dict() == done.to_dict()
+    page = run_essay("study", spec="mine")
+    assert "from 2003-01-02 on are sealed" in page.text
+    assert "Of the 6 within one step" in page.text
+    assert page.study.to_dict() == done.to_dict()
+    own, equal = (x["2002-12-31"] / x["2001-12-31"] for x in (done.run.nav, done.run.benchmark))
+    assert page.years[2002] == pytest.approx(own - equal)
 
 
-def test_a_failed_holdout_takes_away_beats_for_good(write, freeze, capsys):
+def test_a_failed_holdout_takes_away_beats_for_good(write, freeze):
     write("holdout = 2003-01-02")
     assert freeze().verdict == "no study yet"
     study("mine")
@@ -101,8 +93,9 @@ def test_a_failed_holdout_takes_away_beats_for_good(write, freeze, capsys):
     sealed = study("mine")
     assert (sealed.label, freeze().verdict) == ("no evidence", "no evidence")
     assert "opened once" in sealed.stamps[0]
-    again = study("mine", open_holdout=True)
-    assert "STAMP: The holdout has been opened 2 times" in page_text(again, capsys)
+    page = run_essay("study", spec="mine", open_holdout=True)
+    assert "! The holdout has been opened 2 times" in page.text
+    again = page.study
     assert again.answer.startswith("No evidence: mine misses its pass mark")
     assert again.answer.endswith("in the holdout. The report is stamped.")
 
@@ -267,16 +260,15 @@ def test_a_spec_off_the_grid_has_the_nearest_value_as_its_centre(write):
     assert study("mine").neighbours.lookback.tolist() == [10, 22, 40]
 
 
-def test_sections_with_nothing_to_show_say_so(write, capsys):
+def test_sections_with_nothing_to_show_say_so(write):
     write('benchmark = "X"\nbenchmark_data = "x.parquet"', "portfolios = 5", "portfolios = 0")
     pd.read_parquet("prices.parquet")[["S004"]].rename(columns={"S004": "X"}).to_parquet(
         "x.parquet"
     )
-    done = study("mine")
-    assert list(done.baselines) == ["X"]
-    text = page_text(done, capsys)
+    page = run_essay("study", spec="mine", cost_bps=40)
+    assert (list(page.study.baselines), page.run.settings.cost_bps) == (["X"], 40)
     for reason in ("has no grid", "No days of this data are held", "No random", "No factors"):
-        assert reason in text
+        assert reason in page.text
 
 
 def test_the_commands_publish_a_study_and_list_its_trials(write, workspace, tarebook):

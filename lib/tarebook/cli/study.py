@@ -12,7 +12,9 @@ from tarebook.cli.app import DataOption, JsonOption, OfflineOption, SpecArgument
 def study(
     spec: SpecArgument,
     data: DataOption = None,
-    factors: Annotated[Path | None, typer.Option(help="A file of Fama-French returns.")] = None,
+    factors: Annotated[
+        list[Path] | None, typer.Option(help="A file of Fama-French returns; may be repeated.")
+    ] = None,
     cash_rate: Annotated[Path | None, typer.Option(help="A file of rates for cash.")] = None,
     open_holdout: Annotated[
         bool, typer.Option("--open-holdout", help="Also run the held-out days. Goes on record.")
@@ -24,27 +26,25 @@ def study(
     as_json: JsonOption = False,
 ) -> None:
     """Study a spec out of sample, and publish the report."""
-    from tempfile import TemporaryDirectory
-
-    from tarebook.data import studies
     from tarebook.report.publish import publish
     from tarebook.workspace.folders import require_workspace
 
-    workspace, pool = require_workspace(), scheduler or workers
-    done = studies.study(
-        spec,
-        data,
-        factors=factors,
-        cash_rate=cash_rate,
-        open_holdout=open_holdout,
-        workers=pool,
-        offline=offline,
+    given = {
+        "spec": spec,
+        "data": data,
+        "factors": [str(path) for path in factors or ()],
+        "cash_rate": cash_rate and str(cash_rate),
+        "open_holdout": open_holdout,
+        "note": note,
+        "workers": scheduler or workers,
+        "offline": offline,
+    }
+    # The study runs in its notebook, where relative paths must mean what they do here.
+    report, facts, text = publish(
+        require_workspace(),
+        "study",
+        {name: value for name, value in given.items() if value},
+        name=f"study-{Path(spec).name.removesuffix('.toml')}",
+        folder=Path.cwd(),
     )
-    typer.echo("Writing the report.", err=True)
-    # Computed here, where progress and errors reach the terminal; the notebook only shows it.
-    with TemporaryDirectory() as folder:
-        saved = Path(folder) / "study.pickle"
-        done.save(saved)
-        given = {"spec": done.name, "data": data, "note": note, "computed": str(saved)}
-        report = publish(workspace, "study", given, name=f"study-{done.name}")
-    show(done.to_dict() | {"report": report}, f"{done!r}\n\nReport: {report}", as_json=as_json)
+    show(facts | {"report": report}, f"{text}\n\nReport: {report}", as_json=as_json)

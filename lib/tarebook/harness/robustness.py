@@ -1,4 +1,4 @@
-"""Does a result survive other years and other trading days?
+"""Does a result survive other trading days?
 
 These runs test one result and offer nothing to choose from, so they are not counted as trials.
 """
@@ -14,27 +14,9 @@ from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 
-SUB_PERIODS = 3
-
 
 def lead_of(run: Run) -> dict[str, float]:
     return metrics.lead((run.returns - run.benchmark_returns).to_numpy(), run.market.days_per_year)
-
-
-def by_year(run: Run) -> pd.DataFrame:
-    """Each calendar year's total returns. The first and last years may be short."""
-    legs = pd.DataFrame({"strategy": run.returns, "equal_weight": run.benchmark_returns})
-    years = (1 + legs).groupby(legs.index.year.rename("year")).prod() - 1
-    return years.assign(lead=years.strategy - years.equal_weight)
-
-
-def by_sub_period(run: Run) -> pd.DataFrame:
-    active, rows = run.returns - run.benchmark_returns, {}
-    for days in np.array_split(np.arange(len(active)), min(SUB_PERIODS, len(active))):
-        part = active.iloc[days]
-        span = f"{part.index[0]:%Y-%m-%d} to {part.index[-1]:%Y-%m-%d}"
-        rows[span] = metrics.lead(part.to_numpy(), run.market.days_per_year)
-    return pd.DataFrame(rows).T
 
 
 def by_rebalance_day(run: Run, workers: object = None) -> pd.Series:
