@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -16,8 +17,9 @@ NOTEBOOKS = sorted(path.name for path in (STARTER / "notebooks").glob("*.ipynb")
 def nbval(path):
     options = ["--nbval", "--nbval-current-env", "-q", "-p", "no:cacheprovider"]
     options += ["--nbval-sanitize-with", Path(__file__).with_name("nbval.cfg")]
+    quiet = os.environ | {"TQDM_DISABLE": "1"}
     command = [sys.executable, "-m", "pytest", *options, path]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, env=quiet)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

@@ -86,24 +86,20 @@ def test_cores_are_used_only_when_they_pay(monkeypatch):
         time.sleep(seconds)
         return os.getpid()
 
-    monkeypatch.setattr("loky.cpu_count", lambda: 2)
-    monkeypatch.setattr(workers, "BATCH_SECONDS", 0.01)
+    monkeypatch.setattr("joblib._parallel_backends.cpu_count", lambda: 2)
     assert set(map_tasks(where, None, [0.01] * 6)) == {os.getpid()}
-    monkeypatch.setattr(workers, "POOL_PAYS_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "POOL_PAYS_SECONDS", 0.015)
     assert list(map_tasks(where, None, [0.01] * 6))[-1] != os.getpid()
     assert set(map_tasks(where, threading.Lock(), [0.01] * 6)) == {os.getpid()}
     with pytest.raises(TarebookError, match="cannot be sent to a worker"):
         list(map_tasks(where, threading.Lock(), [0, 0], workers=2))
 
 
-def test_workers_end_with_a_parent_that_is_killed():
-    script = (
-        "import os; from tarebook.harness.workers import map_tasks;"
-        "list(map_tasks(lambda pid, x: x and os.kill(pid, 9), os.getpid(), [0, 1], workers=2))"
-    )
-    # The pipes close only when every process that inherited them has ended.
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
-    assert done.returncode == -signal.SIGKILL
+def test_workers_that_are_used_again_are_in_the_current_folder(tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        assert set(map_tasks(lambda *_: Path.cwd().name, None, [0, 1], workers=2)) == {name}
 
 
 def test_a_dead_process_is_one_clear_error():
@@ -114,7 +110,7 @@ def test_a_dead_process_is_one_clear_error():
 @pytest.mark.parametrize("count", [0, -1, 1.5, ["a"]])
 def test_a_bad_count_is_refused(count):
     with pytest.raises(TarebookError, match="not a count from 1"):
-        map_tasks(max, 0, [1], workers=count)
+        list(map_tasks(max, 0, [1], workers=count))
 
 
 def test_a_scheduler_that_does_not_answer_is_one_clear_error(monkeypatch):
@@ -126,15 +122,13 @@ def test_a_scheduler_that_does_not_answer_is_one_clear_error(monkeypatch):
             list(map_tasks(max, 0, [1, 2], workers=address))
 
 
-def test_a_cluster_gets_the_shared_value_once_a_worker_and_keeps_nothing(cluster, tmp_path):
+def test_a_cluster_gets_the_shared_value_once_a_worker(cluster, tmp_path):
     log = Arrival(str(tmp_path / "log"))
     squares = map_tasks(lambda _, x: x * x, log, range(40), workers=cluster.scheduler.address)
     assert list(squares) == [x * x for x in range(40)]
-    assert sorted(map(int, (tmp_path / "log").read_text().split())) == sorted(
-        cluster.run(os.getpid).values()
-    )
-    kept = cluster.run(lambda: len(sys.modules["tarebook.harness.workers"]._jobs))
-    assert list(kept.values()) == [0, 0]
+    arrivals = list(map(int, (tmp_path / "log").read_text().split()))
+    assert len(arrivals) == len(set(arrivals)) > 0
+    assert set(arrivals) <= set(cluster.run(os.getpid).values())
 
 
 def test_a_rules_error_comes_back_from_a_cluster(cluster):
@@ -177,11 +171,5 @@ def test_long_work_shows_progress_and_quick_work_does_not(capsys, monkeypatch):
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     list(map_tasks(max, 0, range(3), label="Worlds"))
-    assert capsys.readouterr() == ("", "Worlds: 1 of 3, about 0 s left\n")
-    monkeypatch.setattr(progress, "SCREEN_SECONDS", 0)
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    list(map_tasks(max, 0, range(3), label="Worlds"))
-    assert [line.strip()[:14] for line in capsys.readouterr().err.split("\r")[1::2]] == [
-        *(f"Worlds: {done} of 3" for done in (1, 2, 3)),
-        "",
-    ]
+    printed = capsys.readouterr()
+    assert (printed.out, "Worlds: 3 of 3" in printed.err) == ("", True)

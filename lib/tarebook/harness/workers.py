@@ -3,11 +3,10 @@
 import os
 import pickle
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor
-from contextlib import ExitStack, contextmanager
-from threading import Thread
-from time import perf_counter, sleep
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, closing
+from time import perf_counter
 from typing import Any
 from uuid import uuid4
 
@@ -19,14 +18,12 @@ from tarebook.text import needs_extra
 from tarebook.workspace.identity import is_library
 from tarebook.workspace.version import source_hash
 
-# Starting processes takes about a second, so less work than this is done sooner without them.
+# Starting processes takes a second or two, so less work than this is done sooner without them.
 POOL_PAYS_SECONDS = 3.0
-# Tasks are timed for this long first, and then sent in batches that take about as long.
-BATCH_SECONDS = 0.2
 CONNECT_SECONDS = 10
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
-# On a worker: each job's function, shared value and items, by the job's name.
-_jobs: dict[str, tuple[Callable, Any, Sequence]] = {}
+IDLE_SECONDS = 30
+# On a worker: the newest job's function, shared value and items, under its name.
+_job: dict[str, tuple[Callable, Any, Sequence]] = {}
 
 
 def map_tasks(
@@ -49,7 +46,8 @@ def map_tasks(
         raise TarebookError(
             f"workers={workers!r} is not a count from 1, a dask Client or a scheduler's address."
         )
-    return progress(_results(function, shared, items, workers), len(items), label, before)
+    with closing(_results(function, shared, items, workers)) as results:
+        yield from progress(results, len(items), label, before)
 
 
 def engine_version() -> str:
@@ -57,42 +55,33 @@ def engine_version() -> str:
 
 
 def _results(function: Callable, shared: Any, items: Sequence, workers: Any) -> Generator:
-    seconds: list[float] = []
-    left, spent = len(items), 0.0
-    # The first task may be slow for reasons that do not recur, so it is not counted.
-    while left and (workers == 1 or not seconds or (workers is None and spent < BATCH_SECONDS)):
+    done, quickest = 0, np.inf
+    # The quickest of a few tasks tells their pace, as the first ones also load and fill caches.
+    while done < len(items) and (workers == 1 or (workers is None and done < 4)):
         began = perf_counter()
-        result = function(shared, items[-left])
-        seconds.append(perf_counter() - began)
-        left, spent = left - 1, spent + (seconds[-1] if len(seconds) > 1 else 0)
+        result = function(shared, items[done])
+        done, quickest = done + 1, min(quickest, perf_counter() - began)
         yield result
-    if not left:
-        return
-    rest, each = items[-left:], max(float(np.median(seconds)), 1e-6)
-    job, pool = _job(function, shared, rest, workers, each * left)
-    if pool is None:
+    rest, job = items[done:], None
+    if len(rest) and (workers is not None or quickest * len(rest) > POOL_PAYS_SECONDS):
+        try:
+            job = _pickled((function, shared, rest))
+        except (pickle.PicklingError, TypeError) as cause:
+            if workers is not None:
+                raise TarebookError(
+                    f"The rule uses something that cannot be sent to a worker ({cause}). "
+                    "Use workers=1."
+                ) from None
+    if job is None:
         yield from (function(shared, item) for item in rest)
-        return
-    size, name = max(min(int(BATCH_SECONDS / each), left // 8), 1), uuid4().hex
-    batches = [slice(at, at + size) for at in range(0, left, size)]
-    start = _processes if isinstance(pool, int | np.integer) else _cluster
-    with start(pool, name, job) as executor:
-        for batch in executor.map(_run_batch, [name] * len(batches), batches):
-            yield from batch
+    else:
+        yield from _elsewhere(job, len(rest), workers)
 
 
-def _job(
-    function: Callable, shared: Any, items: Sequence, workers: Any, seconds: float
-) -> tuple[bytes, Any]:
-    """What to send, and to whom. To nobody, if it is better done here."""
-    if workers is None and seconds < POOL_PAYS_SECONDS:
-        return b"", None
+def _pickled(job: tuple) -> np.ndarray:
+    """As an array, which joblib sends to each worker once and not with every task."""
     import cloudpickle
-    from loky import cpu_count
 
-    pool = min(cpu_count(), len(items), int(seconds) + 2) if workers is None else workers
-    if pool == 1:
-        return b"", None
     # A worker cannot import the user's own modules, so their code travels with the job.
     own = [
         module
@@ -106,95 +95,52 @@ def _job(
         for module in own:
             cloudpickle.register_pickle_by_value(module)
             registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        try:
-            return cloudpickle.dumps((function, shared, items)), pool
-        except (pickle.PicklingError, TypeError) as cause:
-            if workers is None:
-                return b"", None
-            raise TarebookError(
-                f"The rule uses something that cannot be sent to a worker ({cause}). Use workers=1."
-            ) from None
+        return np.frombuffer(cloudpickle.dumps(job), np.uint8)
 
 
-@contextmanager
-def _processes(count: int, name: str, job: bytes) -> Iterator[Executor]:
-    # loky, unlike multiprocessing, neither forks nor runs the user's script again.
-    from loky import ProcessPoolExecutor
-
-    arguments = (name, job, os.getpid())
-    pool = ProcessPoolExecutor(int(count), initializer=_start, initargs=arguments, env=ONE_THREAD)
-    try:
-        yield pool
-    except BrokenExecutor as cause:
-        raise TarebookError(
-            "A worker process died, perhaps for want of memory. Run again with fewer workers."
-        ) from cause
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-@contextmanager
-def _cluster(client: Any, name: str, job: bytes) -> Iterator[Executor]:
-    try:
-        from distributed import Client, KilledWorker, WorkerPlugin
-    except ImportError:
-        raise TarebookError(needs_extra("A cluster", "cluster")) from None
-
-    version = engine_version()
-
-    class Job(WorkerPlugin):
-        """The scheduler hands this to each worker once, even to one that joins later."""
-
-        def setup(self, worker: Any) -> None:
-            _install(name, job, version)
-
-        def teardown(self, worker: Any) -> None:
-            _forget(name)
+def _elsewhere(job: np.ndarray, count: int, workers: Any) -> Generator:
+    from joblib import Parallel, delayed, parallel_config
 
     with ExitStack() as stack:
-        if isinstance(client, str):
-            try:
-                client = stack.enter_context(
-                    Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
-                )
-            except (OSError, ValueError) as cause:
-                raise TarebookError(f"No dask scheduler answers at {client}: {cause}") from None
-        stack.callback(client.unregister_worker_plugin, name)
-        client.register_plugin(Job(), name)
-        executor = client.get_executor(pure=False)
-        stack.callback(executor.shutdown, wait=False)
+        if workers is None or isinstance(workers, int | np.integer):
+            # Processes are used again while the folder is the same, so relative paths hold.
+            options = {"initializer": os.chdir, "initargs": (os.getcwd(),)}  # noqa: PTH109
+            config = parallel_config("loky", idle_worker_timeout=IDLE_SECONDS, **options)
+        else:
+            config = parallel_config("dask", client=_client(workers, stack), scatter=[job])
+            workers = None
+        stack.enter_context(config)
+        name, version = uuid4().hex, engine_version()
+        tasks = (delayed(_run)(name, job, version, number) for number in range(count))
         try:
-            yield executor
-        except KilledWorker as cause:
-            raise TarebookError(f"A task killed every worker that took it. {cause}") from None
+            yield from Parallel(int(workers or -1), return_as="generator")(tasks)
+        except BrokenExecutor as cause:
+            raise TarebookError(
+                "A worker process died, perhaps for want of memory. Run again with fewer workers."
+            ) from cause
 
 
-def _start(name: str, job: bytes, parent: int) -> None:
-    def end_with_parent() -> None:
-        # A parent that is killed outright, as a restarted kernel is, cannot stop its workers.
-        while os.name != "posix" or os.getppid() == parent:
-            sleep(1)
-        os._exit(1)
+def _client(given: Any, stack: ExitStack) -> Any:
+    if not isinstance(given, str):
+        return given
+    try:
+        from distributed import Client
 
-    Thread(target=end_with_parent, daemon=True).start()
-    _jobs[name] = pickle.loads(job)
-
-
-def _install(name: str, job: bytes, version: str) -> None:
-    if version != engine_version():
-        raise TarebookError(
-            f"A worker has tarebook {engine_version()}, and this machine {version}, so their "
-            "results could differ. Install the same versions on every worker."
-        )
-    _jobs[name] = pickle.loads(job)
+        return stack.enter_context(Client(given, timeout=CONNECT_SECONDS, set_as_default=False))
+    except ImportError:
+        raise TarebookError(needs_extra("A cluster", "cluster")) from None
+    except (OSError, ValueError) as cause:
+        raise TarebookError(f"No dask scheduler answers at {given}: {cause}") from None
 
 
-def _forget(name: str) -> None:
-    _jobs.pop(name, None)
-
-
-def _run_batch(name: str, batch: slice) -> list[Any]:
-    if name not in _jobs:
-        raise TarebookError("A worker could not load the job. Its log says why.")
-    function, shared, items = _jobs[name]
-    return [function(shared, item) for item in items[batch]]
+def _run(name: str, job: np.ndarray, version: str, number: int) -> Any:
+    if (loaded := _job.get(name)) is None:
+        if version != engine_version():
+            raise TarebookError(
+                f"A worker has tarebook {engine_version()}, and this machine {version}, so their "
+                "results could differ. Install the same versions on every worker."
+            )
+        _job.clear()
+        loaded = _job[name] = pickle.loads(job.data)
+    function, shared, items = loaded
+    return function(shared, items[number])
