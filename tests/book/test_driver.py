@@ -1,0 +1,113 @@
+"""The driver's policies, its broker, and its two forms."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tarebook as tb
+from tarebook.book.driver import advance
+from tarebook.book.ledger import Book
+from tarebook.book.orders import Fills, Reason
+from tarebook.book.settings import Settings
+from tarebook.harness import engine, machine_code
+from tarebook.harness.tape import Tape
+from tests.markets import eventful, wide
+from tests.rules import scripted, trades
+
+
+def test_an_order_with_no_price_expires_unless_the_policy_is_to_retry():
+    prices = wide(A=[10] * 5, B=[10, None, None, 20, 20])
+    assert trades(scripted(prices, {"A": 0.5, "B": 0.5}).fills) == [("A", 50)]
+    run = scripted(prices, {"A": 0.5, "B": 0.5}, no_price="retry")
+    assert trades(run.fills, "date", "symbol", "quantity")[1:] == [(prices.index[3], "B", 25)]
+    assert trades(run.unfilled, "symbol", "reason") == [("B", "no price")]
+
+
+def test_a_retry_takes_the_buys_that_an_unsold_holding_left_short_and_no_others():
+    prices = wide(A=[10, 10, None, 10, 10], B=[10] * 5, C=[10, 10, 10, 10.5, 10])
+    run = scripted(prices, {"A": 0.5, "C": 0.5}, {"B": 0.5, "C": 0.5}, no_price="retry")
+    assert trades(run.fills)[2:] == [("A", -50), ("B", 50)]
+
+
+def test_there_is_one_retry_and_none_for_orders_or_after_a_new_decision():
+    prices = wide(A=[10] * 5, B=[10, None, 10, 10, 10], C=[10, None, None, 10, 10])
+    run = scripted(prices, {"A": 0.2, "B": 0.2, "C": 0.2}, no_price="retry")
+    assert [name for name, _ in trades(run.fills)] == ["A", "B"]
+    run = scripted(prices, [tb.Order("A", 1), tb.Order("B", 1)], no_price="retry")
+    assert trades(run.fills) == [("A", 1)]
+    run = scripted(prices, {"A": 0.2, "C": 0.2}, {"A": 0.2}, no_price="retry")
+    assert trades(run.fills) == [("A", 20)]
+
+
+def test_a_broker_trades_between_propose_and_settle_and_what_it_fails_is_retried():
+    market = tb.load(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2), cash_rate=0)
+    tape, asked = Tape(market, Settings(cost_bps=0, no_price="retry")), []
+
+    def broker(book, orders):
+        asked.append((book.balance.cash, orders.column.tolist(), orders.quantity.tolist()))
+        return Fills(np.array([0, 2]), *np.array([[50, 10], [10.1, 10], [1, 0]])), [2]
+
+    weights = np.array([0.5, 0, 0.3])
+    done = advance(Book.seeded(1_000, 3), tape.days(0, 1), {0: weights}, tape.terms, broker)
+    assert asked == [(1_000, [0, 2], [50, 30])]
+    assert (done.book.balance.cash, done.book.balance.nav) == pytest.approx((394, 994))
+    assert (done.log.unfilled.reason.tolist(), *done.log.unfilled.quantity) == (
+        [Reason.NOT_FILLED],
+        20,
+    )
+    later = advance(done.book, tape.days(1, 2), {}, tape.terms)
+    assert later.book.shares.tolist() == pytest.approx([50, 0, 29.82])
+
+
+def restless(view, held):
+    day = view.today.day
+    if day % 3:
+        return np.nan_to_num(np.sign(view.ret(5))) * 0.3
+    limits = np.nan_to_num(view.close(), nan=1)
+    return [tb.Order(name, 40 - 5 * day, at) for name, at in zip(view.symbols, limits, strict=True)]
+
+
+EVERY_LIMIT = {
+    **{"max_position": 0.35, "max_sector": 0.8, "max_order": 0.4, "max_turnover": 0.6},
+    **{"min_cash": 0.05, "max_daily_loss": 0.02, "max_drawdown": 0.1},
+    **{"max_short": 0.7, "max_gross": 1.4},
+}
+
+
+@pytest.mark.parametrize(
+    ("rule", "settings"),
+    [
+        (restless, {"limits": EVERY_LIMIT, "every": "day", "whole_shares": True, "fill": "open"}),
+        (restless, {"limits": {"max_short": 2, "max_gross": 2}, "maintenance_margin": 0.5}),
+        ("equal_weight", {"every": "week", "no_price": "retry", "seed": 1e8, "min_trade": 1e5}),
+    ],
+)
+def test_compiled_or_not_and_in_any_batches_the_driver_gives_the_same_bits(
+    rule, settings, monkeypatch
+):
+    sectors = {f"S00{number}": "ab"[number % 2] for number in range(6)}
+    market = tb.load(eventful(250, 6), cash_rate=0.03, sectors=sectors)
+    plain = tb.backtest(rule, market, **settings)
+    machine_code.compile_now()
+    monkeypatch.setattr(machine_code, "CELLS_BEFORE_LOADING", 0)
+    monkeypatch.setattr(engine, "CELLS_AT_ONCE", 10)
+    assert machine_code.compiled_driver(1) is not None
+    compiled = tb.backtest(rule, market, **settings)
+    assert len(set(plain.record.log.reason)) > 2
+    assert plain.nav.equals(compiled.nav)
+    assert all(map(np.array_equal, plain.record.log, compiled.record.log))
+
+
+def test_a_first_large_run_starts_the_compiler_and_does_not_wait_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = (
+        "from tarebook.harness import machine_code as m;"
+        "started = lambda: m._compile_elsewhere.cache_info().misses;"
+        "print(m.compiled_driver(1), started());"
+        "print(m.compiled_driver(m.CELLS_BEFORE_LOADING), started());"
+        "print(m._compile_elsewhere().poll()); m._compile_elsewhere().kill()"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed == "None 0\nNone 1\nNone\n"

@@ -1,0 +1,250 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import tarebook as tb
+from tarebook.errors import RuleError
+from tarebook.sleeves import table as tables
+from tests.markets import eventful, random_walks, wide
+
+FREE = {"cost_bps": 5}
+MARKET = tb.load(random_walks(420, 6), cash_rate=0)
+
+
+def held_if(condition):
+    return condition / condition.shape[1]
+
+
+def trend(prices, window=40):
+    return held_if(prices > prices.rolling(window).mean())
+
+
+def run_of(weights, market=MARKET, **settings):
+    """A backtest of a function from prices to weights."""
+    rule = tb.vectorized(lambda market: weights(market.total_return()))
+    return tb.backtest(rule, market, **FREE | settings)
+
+
+def fitted_on_everything(prices):
+    returns = prices.pct_change().fillna(0)
+    slope = (returns * returns.shift(1)).sum() / (returns**2).sum()
+    return tb.top(returns * slope, 2)
+
+
+LEAKS = {
+    "centred window": lambda p: held_if(p < p.rolling(21, center=True).mean()),
+    "mean of all days": lambda p: held_if(p < p.mean()),
+    "z-score of all days": lambda p: tb.top(-(p - p.mean()) / p.std(), 2),
+    "tomorrow": lambda p: tb.top(p.pct_change().shift(-1), 2),
+    "tomorrow, filled": lambda p: held_if(p.shift(-1).ffill() > p),
+    "back-filled month ends": lambda p: tb.top(
+        p.resample("ME").last().pct_change().reindex(p.index, method="bfill"), 2
+    ),
+    "month labelled by its start": lambda p: tb.top(p.resample("MS").last().pct_change(), 2),
+    "model of all days": fitted_on_everything,
+}
+HONEST = {
+    "moving average": trend,
+    "month ends": lambda p: tb.top(p.resample("ME").last().pct_change(3), 2),
+    "week ends": lambda p: tb.top(p.resample("W").last().pct_change(4), 2),
+    "last day of each month": lambda p: trend(p).groupby(p.index.to_period("M")).tail(1),
+    "expanding z-score": lambda p: tb.top((p - p.expanding(20).mean()) / p.expanding(20).std(), 2),
+    "inverse volatility": lambda p: (x := 1 / p.pct_change().ewm(span=30).std()).div(
+        x.sum(axis=1), axis=0
+    ),
+}
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+def test_the_audit_names_the_date_and_symbol_of_a_look_ahead(leak):
+    with pytest.raises(RuleError, match=r"looks ahead. Its weight for S00\d on 200\d-\d\d-\d\d is"):
+        run_of(LEAKS[leak])
+
+
+@pytest.mark.parametrize("rule", HONEST)
+def test_the_audit_passes_an_honest_rule(rule):
+    assert len(run_of(HONEST[rule]).fills)
+
+
+def test_a_back_filled_gap_is_caught_though_it_is_one_day_of_one_symbol():
+    prices = random_walks(420, 6)
+    prices.iloc[333, 2] = np.nan
+    market = tb.load(prices, cash_rate=0)
+
+    def by_price(prices):
+        return prices.div(prices.sum(axis=1), axis=0).fillna(0)
+
+    assert len(run_of(lambda p: by_price(p.ffill()), market).fills)
+    with pytest.raises(RuleError, match=f"looks ahead.* on {prices.index[333]:%Y-%m-%d}"):
+        run_of(lambda p: by_price(p.bfill()), market)
+
+
+def test_todays_nav_is_a_look_ahead_as_funds_post_it_late():
+    market = tb.load(eventful(120, 4, gaps=False), cash_rate=0)
+
+    @tb.vectorized
+    def cheapest(market, lag):
+        return tb.top(-(market.table() / market.table("nav")).shift(lag), 1)
+
+    assert len(tb.backtest(cheapest, market, params={"lag": 1}).fills)
+    with pytest.raises(RuleError, match="looks ahead"):
+        tb.backtest(cheapest, market, params={"lag": 0})
+
+
+def test_a_month_that_ends_on_a_weekend_trades_on_the_monday():
+    # 2001-06-30 was a Saturday, and 2001-07-31 a Tuesday.
+    days = run_of(HONEST["month ends"]).fills.date.dt.strftime("%F").unique().tolist()
+    assert days[2:4] == ["2001-07-02", "2001-08-01"]
+
+
+def test_a_large_market_is_audited_within_a_few_times_its_size(monkeypatch):
+    monkeypatch.setattr(tables, "AUDIT_CELLS", 0)
+    market, lengths = tb.load(random_walks(3_000, 4), cash_rate=0), []
+
+    def counted(market):
+        lengths.append(len(market.dates))
+        return trend(market.total_return())
+
+    table = tables.table_of(counted, market, {})
+    assert not tables.find_look_ahead(lambda cut: tables.table_of(counted, cut, {}), table, market)
+    assert len(lengths) >= tables.MIN_CUTS
+    assert sum(lengths[1:]) <= tables.AUDIT_MARKETS * lengths[0]
+    assert max(lengths[1:]) > 0.95 * lengths[0]
+
+
+STEPS = [
+    lambda x, n: x.rolling(n).mean(),
+    lambda x, n: x - x.ewm(span=n).mean(),
+    lambda x, n: x.diff(n),
+    lambda x, n: x.shift(n % 3),
+    lambda x, n: x / x.rolling(n + 1).std(),
+    lambda x, n: x - x.expanding(n).mean(),
+    lambda x, n: x.sub(x.mean(axis=1), axis=0),
+    lambda x, n: x + x.resample("W").last().reindex(x.index, method="ffill"),
+]
+PLANTED = [
+    lambda x, n: x.shift(-1 - n % 3),
+    lambda x, n: x - x.rolling(2 * n + 1, center=True, min_periods=1).mean(),
+    lambda x, n: (x - x.mean()) / x.std(),
+    lambda x, n: x.resample("ME").last().reindex(x.index, method="bfill"),
+    lambda x, n: x.resample("MS").last().reindex(x.index, method="ffill"),
+    lambda x, n: x[::-1].cumsum()[::-1],
+]
+SHORT_MARKET = MARKET.until(MARKET.dates[160])
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), st.integers(2, 15)), max_size=3),
+    st.tuples(st.sampled_from(PLANTED), st.integers(2, 15)),
+)
+def test_causal_pipelines_pass_and_each_is_caught_once_a_leak_is_planted(steps, leak):
+    def pipeline(steps):
+        def weights(prices):
+            scores = prices.pct_change()
+            for step, days in steps:
+                scores = step(scores, days)
+            return tb.top(scores, 2)
+
+        return weights
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tables, "MAX_CUTS", tables.MIN_CUTS)
+        assert len(run_of(pipeline(steps), SHORT_MARKET, every="month").fills)
+        with pytest.raises(RuleError, match="looks ahead"):
+            run_of(pipeline([*steps, leak]), SHORT_MARKET, every="month")
+
+
+@pytest.mark.parametrize("every", ["day", "month"])
+def test_a_vectorized_rule_and_its_view_twin_give_the_same_nav(every):
+    market = tb.load(eventful(300, 5, gaps=False), cash_rate=0.02)
+
+    def twin(view):
+        return tb.top(view.ret(60), 2)
+
+    ours = run_of(lambda prices: tb.top(prices.pct_change(60), 2), market, every=every)
+    theirs = tb.backtest(twin, market, every=every, **FREE)
+    assert ours.nav.index[1] == market.index[61]
+    assert_allclose(ours.nav, theirs.nav, rtol=1e-12)
+    assert_allclose(ours.benchmark, theirs.benchmark, rtol=1e-12)
+
+
+def test_with_no_schedule_the_benchmark_trades_on_the_tables_own_days():
+    run = run_of(HONEST["week ends"])
+    assert set(run.equal_weight.fills.date) == set(run.fills.date)
+    assert run.fills.date.dt.day_name().mode()[0] == "Monday"
+
+
+def test_an_early_start_waits_in_cash_and_says_so():
+    run = run_of(trend, start=MARKET.dates[5])
+    assert run.fills.date.min() == MARKET.index[40]
+    assert any("more history than there was" in note for note in run.notes)
+
+
+@tb.vectorized
+def shifted(market, window, lag):
+    return tb.top(market.total_return().pct_change(window).shift(lag), 2)
+
+
+def test_a_sweep_audits_every_value_and_a_walk_forward_trades_the_chosen_tables():
+    grid = {"window": [5, 20, 60], "lag": [0, 1]}
+    with pytest.raises(RuleError, match=r"With window=60, lag=-1: .* looks ahead"):
+        tb.sweep(shifted, MARKET, grid | {"lag": [0, 1, -1]})
+
+    def twin(view, window, lag):
+        return tb.top(view.ret(window + lag, lag), 2)
+
+    walks = [
+        tb.walk_forward(rule, MARKET, grid, train=100, test=60, every="week", **FREE)
+        for rule in (shifted, twin)
+    ]
+    assert walks[0].choices.variant.nunique() > 1
+    assert_allclose(walks[0].nav, walks[1].nav, rtol=1e-12)
+
+
+def test_the_variant_that_is_judged_is_audited():
+    @tb.vectorized
+    def sly(market, window, top):
+        lag = -6 if (window, top) == (5, 2) else 0
+        return tb.top(market.total_return().pct_change(window).shift(lag), top)
+
+    runs = tb.sweep(sly, MARKET, {"window": [5, 20], "top": [1, 2]}, **FREE)
+    with pytest.raises(RuleError, match=r"With window=5, top=2: .* looks ahead"):
+        tb.judge(runs)
+
+
+def test_the_audit_can_be_turned_off_but_then_nothing_beats():
+    rule = tb.vectorized(audit=False)(lambda market: shifted(market, 1, -2))
+    assert tb.judge(tb.backtest(rule, MARKET, **FREE)).label == "unchecked"
+
+
+def test_mistakes_in_a_vectorized_rule_are_named():
+    with pytest.raises(RuleError, match="returned a ndarray, where a vectorized rule returns"):
+        run_of(lambda prices: trend(prices).to_numpy())
+    with pytest.raises(RuleError, match=r"failed: KeyError: 'SPY' \(in <lambda>, line"):
+        run_of(lambda prices: prices["SPY"])
+    with pytest.raises(RuleError, match="cannot be called with a market"):
+        tb.backtest(shifted, MARKET)
+    with pytest.raises(RuleError, match=r"Put @tb\.vectorized above"):
+        tb.backtest(lambda view: view.history(1, frame=True), MARKET)
+    with pytest.raises(RuleError, match="total 6, above 1"):
+        run_of(lambda prices: prices > 0)
+
+
+def test_one_symbols_weights_may_be_a_series_and_sleeves_may_mix_both_kinds_of_rule():
+    market = tb.load(wide(A=[10, 10, 20, 20], B=[10, 10, 10, 5]), cash_rate=0)
+    all_in = tb.vectorized(lambda market: market.table()["A"] > 0)
+    sleeves = [
+        tb.Sleeve(all_in, 0.5, symbols=["A"]),
+        tb.Sleeve("equal_weight", 0.25, symbols=["B"]),
+    ]
+    run = tb.backtest(sleeves, market, cost_bps=0, seed=100)
+    assert run.nav.tolist() == [100, 100, 150, 137.5]
+
+
+def test_top_takes_a_table_row_by_row():
+    scores = pd.DataFrame([[3, 1, 2], [np.nan] * 3, [1, 1, np.nan], [5, 2, 2]], columns=list("ABC"))
+    weights = [[0.5, 0, 0.5], [0, 0, 0], [0.5, 0.5, 0], [0.5, 0.25, 0.25]]
+    assert tb.top(scores, 2).equals(pd.DataFrame(weights, columns=list("ABC")))
