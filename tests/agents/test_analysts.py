@@ -5,14 +5,19 @@ import pytest
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 import tarebook as tb
-from tarebook.agents.analysts import ANALYSTS, cases
+from tarebook.agents.analysts import (
+    ANALYSTS,
+    KEYLESS,
+    MAX_HEADLINES,
+    finance_tone,
+    fuse,
+    keyless_views,
+)
 from tarebook.agents.evidence.archive import Record, end_of
-from tarebook.agents.evidence.macro import LAGGED, VINTAGE
-from tarebook.agents.fundamentals import MAX_AGE_DAYS
-from tarebook.agents.fusion import WEIGHTS, fuse
+from tarebook.agents.evidence.feeds import LAGGED, VINTAGE
+from tarebook.agents.filing_analysts import MAX_AGE_DAYS
 from tarebook.agents.opinions import HOLD_BAND, Opinion, abstain, scored
-from tarebook.agents.sentiment import MAX_HEADLINES
-from tests.agents.worlds import known, prices, texts, views
+from tests.agents.worlds import as_of, prices, texts, views
 
 DAY = "2021-06-01"
 
@@ -23,9 +28,9 @@ def fact(concept, value, start, end, filed="2021-05-03", unit="USD"):
 
 def test_with_prices_alone_four_analysts_abstain_and_say_why():
     found = views([], DAY)
-    assert tuple(found) == ANALYSTS
-    assert [view.status for view in found.values()] == ["scored"] + ["abstained"] * 4
-    assert all(view.reason and view.score is None for view in list(found.values())[1:])
+    assert tuple(found) == KEYLESS
+    assert [found[role].status for role in ANALYSTS] == ["scored"] + ["abstained"] * 4
+    assert all(found[role].reason and found[role].score is None for role in list(ANALYSTS)[1:])
 
 
 def test_the_technical_score_is_the_stated_formula():
@@ -43,13 +48,13 @@ def test_technical_confidence_grows_with_history(days, confidence):
     assert views([], DAY, market)["technical"].confidence == confidence
 
 
-def test_later_prices_change_nothing_and_an_unlisted_symbol_has_no_case():
+def test_later_prices_change_nothing_and_an_unlisted_symbol_has_no_opinion():
     table = prices(["A", "B"], "2021-09-01", 400)
     table.loc[:DAY, "B"] = np.nan
-    whole = list(cases(known([], DAY, tb.load(table))))
-    assert [case.symbol for case in whole] == ["A"]
+    whole = dict(keyless_views(as_of([], DAY, tb.load(table)), lambda *_: ""))
+    assert list(whole) == ["A"]
     early = views([], DAY, tb.load(table.loc[:DAY, ["A"]]))["technical"]
-    assert whole[0].views["technical"].score == pytest.approx(early.score)
+    assert whole["A"]["technical"].score == pytest.approx(early.score)
 
 
 def test_ratios_compare_like_spans_in_one_currency():
@@ -101,6 +106,19 @@ def test_sentiment_is_the_mean_tone_of_the_weeks_distinct_headlines():
     assert texts(view) == ["A great win", "A bad loss"]
     tones = [SentimentIntensityAnalyzer().polarity_scores(one)["compound"] for one in texts(view)]
     assert (view.score, view.confidence) == pytest.approx((np.mean(tones), 0.2))
+
+
+def test_the_finance_tone_reads_market_words_that_vader_does_not():
+    titles = {"2021-05-26": "Acme surges after upgrade", "2021-05-27": "Acme slumps 9%"}
+    for (day, title), sign in zip(titles.items(), (1, -1), strict=True):
+        found = views([Record("news", "A", end_of(day), title, "")], DAY)
+        assert (found["sentiment"].score, sign * found["finance_sentiment"].score > 0.5) == (
+            0,
+            True,
+        )
+        assert found["finance_sentiment"].evidence == found["sentiment"].evidence
+    assert abs(finance_tone("Acme to hold a board meeting on Tuesday")) < HOLD_BAND
+    assert abs(finance_tone("\u682a\u4fa1")) < HOLD_BAND
 
 
 def test_only_the_newest_headlines_are_read():
@@ -186,7 +204,7 @@ def test_fusion_weighs_by_confidence_and_an_abstention_is_no_zero():
     # By hand: (0.25 x 0.8 - 0.1 x 0.5) / 0.35.
     assert (both.score, both.confidence) == pytest.approx((3 / 7, 0.35))
     assert fuse(found | {"macro": scored(1, 1)}).status == "abstained"
-    assert sum(WEIGHTS.values()) == pytest.approx(1)
+    assert sum(ANALYSTS.values()) == pytest.approx(1)
 
 
 def test_actions_change_just_outside_the_hold_band():

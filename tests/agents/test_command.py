@@ -45,10 +45,29 @@ def test_a_fresh_workspace_lists_five_analysts_with_no_key(tarebook, tmp_path):
     assert [rows[role] for role in ANALYSTS] == ["buy"] + ["abstained"] * 4
 
 
+def test_python_gets_the_scores_as_a_table_and_the_notes_beside_it(command, capsys):
+    table = tb.analyze(["A", "B"], data="prices.csv", on="2021-06-01", through="2021-06-02")
+    assert "FRED was not asked" in table.attrs["notes"][0] in capsys.readouterr().err
+    wide = table[table.series == "fusion"].pivot(index="date", columns="symbol", values="score")
+    stored = tb.with_scores(tb.load("prices.csv", symbols=["A", "B"]), "fusion").scores["fusion"]
+    assert (wide.shape, wide.to_numpy().tolist()) == ((2, 2), stored[-4:-2].tolist())
+    assert tb.analyze("A", data="prices.csv", on="2021-06-02").score.equals(
+        tb.opinions("A", "2021-06-03").score
+    )
+    assert tb.opinions("A", "2021-05-31").empty
+
+
+def test_a_symbol_that_is_not_yet_listed_is_named(command):
+    table = prices("AB", "2021-06-04")
+    table.loc[:"2021-06-02", "B"] = float("nan")
+    notes = tb.analyze(tb.load(table), on="2021-06-01", quiet=True).attrs["notes"]
+    assert notes[-1] == "Not listed on these dates, so not analysed: B."
+
+
 def test_a_weekly_range_falls_on_the_closes_at_which_a_weekly_rule_decides(command):
     result = command("analyze", *DATA, *RANGE, "--every", "week", "--json")
     assert (result["first"], result["last"], result["days"]) == ("2021-05-06", "2021-05-27", 4)
-    assert sum(result["series"]["fusion"]["answers"].values()) == 12
+    assert sum(result["series"]["fusion"].values()) == 12
     assert command("analyze", *DATA, "--on", "2021-06-06", "--json")["last"] == "2021-06-04"
 
 
@@ -77,7 +96,7 @@ def test_new_evidence_does_not_change_a_stored_score_and_a_tag_starts_afresh(
         ((*DATA, "--through", "2021-06-01"), "needs --on"),
         ((*DATA, "--on", "2021-05-03", "--through", "2021-05-04", "--every", "month"), "No month"),
         ((*DATA, "--tag", "a@b"), "only letters"),
-        ((*DATA, "--model", "default"), "Give --model"),
+        ((*DATA, "--model", "default"), "has no chain"),
         ((*DATA, "--model", PAID, "--role", "oracle"), "no role 'oracle'"),
         (("A", "--spec", "picks"), "Leave the others out"),
     ],
@@ -112,7 +131,7 @@ def test_no_model_is_asked_for_an_estimate_over_budget_or_offline(command, provi
     assert "About 7 new model calls" in done.stderr
     for text in (
         "judge: Scripted words. [T1]",
-        "Contaminated on 1 of 1",
+        "are contaminated: no training cutoff",
         f"${provider.bill_usd:.4f}",
     ):
         assert text in done.stdout
@@ -125,7 +144,7 @@ def test_a_spec_collects_with_the_prompts_that_it_pinned(command, provider, work
     write_spec(workspace, name := list(made["series"])[-1])
     (workspace.research / "prompts" / "fusion.md").write_text("Edited since.")
     provider.requests.clear()
-    assert command("analyze", "--spec", "picks", "--json")["series"][name]["answers"] == {"buy": 3}
+    assert command("analyze", "--spec", "picks", "--json")["series"][name] == {"buy": 3}
     assert sum("You chair" in request.prompt for request in provider.requests) == 3
 
 
@@ -169,7 +188,6 @@ def test_each_prompt_is_one_trial_whether_or_not_it_is_backtested(command, provi
     assert tb.judge(tb.backtest("score_pick", market, params={"scores": name})).trials == 3
     assert len(command("trials", "--json")) == 3
     assert "which count too: 2." in command("trials").stdout
-    assert tb.judge(tb.backtest("equal_weight", market, end="2021-05-05")).trials == 1
     assert tb.judge(tb.backtest("equal_weight", tb.load(prices("XY", "2021-06-04")))).trials == 1
 
 

@@ -4,10 +4,18 @@ import json
 
 import pytest
 
-from tarebook.agents.evidence import filings, macro, news
+from tarebook.agents.evidence import feeds, filings
 from tarebook.agents.evidence.archive import end_of
-from tests.agents.worlds import gather, known, texts, views
-from tests.benchmarks.sentiment import keyless, labelled_sets, measure
+from tests.agents.worlds import as_of, gather, texts, views
+from tests.benchmarks.sentiment import (
+    WEIGHTS,
+    finance,
+    held_out,
+    labelled_sets,
+    measure,
+    train,
+    vader,
+)
 
 pytestmark = pytest.mark.shared_data
 
@@ -42,7 +50,7 @@ def test_an_ifrs_filer_is_answered_and_its_restatement_is_not_seen_early(workspa
     archive = gather(workspace, ["LPA"], restated["filed"]).archive()
 
     def seen(day):
-        facts = known(archive, day).records("fact", "LPA")
+        facts = as_of(archive, day).records("fact", "LPA")
         wanted = ("DilutedEarningsLossPerShare", "2023-12-31")
         return [fact.value for fact in facts if (fact.item, fact.period) == wanted]
 
@@ -75,7 +83,7 @@ def test_13f_holdings_are_dated_by_filing_and_not_by_quarter(workspace, settings
     archive = gather(workspace, ["AMZN", "MMM"], "2023-11-15").archive()
 
     def held(symbol, day, manager):
-        records = known(archive, day).records("holding", symbol)
+        records = as_of(archive, day).records("holding", symbol)
         return [record.value for record in records if record.item == manager]
 
     assert held("AMZN", "2023-11-14", "1894188") == []
@@ -105,8 +113,8 @@ def test_revised_gdp_is_not_seen_early(workspace, sources, shared_data):
     archive = gather(workspace, ["A"], "2024-12-02").archive()
 
     def by(moment):
-        found = macro.as_known(archive.known("macro", "GDP", moment))
-        return {period: record.value for period, record in found.items()}
+        found = {record.period: record.value for record in archive.known("macro", "GDP", moment)}
+        return {period: value for period, value in found.items() if value is not None}
 
     # FRED's two other replies are the oracle: every first release, and the series as last revised.
     assert by("9") == {row["date"]: float(row["value"]) for row in latest if row["value"] != "."}
@@ -129,7 +137,7 @@ def test_real_yahoo_stories_count_from_their_last_edit(yahoo, shared_data):
     ]
     page = {"edges": [{"node": {"asset": asset}} for asset in assets]}
     yahoo.routes["/"] = lambda query, body: (200, {"data": {"lightyearList": {"main": page}}})
-    records = news.yahoo_news("AAPL")
+    records = feeds.yahoo_news("AAPL")
     assert (len(records), records[0].public_at) == (len(stories), "2025-10-29T23:17:45Z")
 
 
@@ -142,11 +150,21 @@ def test_real_yahoo_stories_count_from_their_last_edit(yahoo, shared_data):
     ],
 )
 def test_real_headline_files_are_read_whole(shared_data, name, count, first):
-    records, dropped = news.file_news(shared_data / "news" / f"{name}.csv")
+    records, dropped = feeds.file_news(shared_data / "news" / f"{name}.csv")
     assert (len(records), dropped, records[0].public_at) == (count, 0, first)
 
 
-def test_the_keyless_tone_has_a_better_macro_f1_than_always_neutral(shared_data):
-    for rows in labelled_sets(shared_data / "sentiment").values():
-        neutral = measure(rows.label, rows.text.map(lambda text: "neutral"))
-        assert measure(rows.label, rows.text.map(keyless))["macro_f1"] > neutral["macro_f1"] + 0.2
+def test_the_finance_tone_beats_vader_and_always_neutral_on_sentences_it_never_saw(shared_data):
+    bank, trained_on = labelled_sets(shared_data / "sentiment").values()
+    assert measure(trained_on.label, held_out(trained_on))["macro_f1"] >= 0.82
+    own, other = (measure(bank.label, bank.text.map(label)) for label in (finance, vader))
+    assert own["macro_f1"] > max(0.53, other["macro_f1"])
+    assert own["accuracy"] > (bank.label == "neutral").mean()
+
+
+def test_the_shipped_weights_are_the_scripts(shared_data):
+    shipped = json.loads(WEIGHTS.read_text())["weights"]
+    again = train(labelled_sets(shared_data / "sentiment")["SEntFiN"])["weights"]
+    # Another machine's optimiser stops at slightly different weights.
+    assert len(shipped.keys() ^ again.keys()) < len(shipped) / 20
+    assert max(abs(shipped[x][0] - again[x][0]) for x in shipped.keys() & again.keys()) < 0.1

@@ -9,20 +9,20 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.agents import worth
 from tarebook.agents.evidence.archive import read_records
 from tarebook.agents.opinions import Opinion, abstain, scored
 from tarebook.data.scores import (
     CLEAN,
+    FINANCE_SENTIMENT,
     OLD_AFTER_DAYS,
     ScoreSeries,
-    read_opinions,
     save_opinions,
     stored_series,
     with_scores,
 )
-from tarebook.errors import DataError
+from tarebook.errors import DataError, TarebookError
 from tarebook.workspace.trials import current_ledger
+from tests.agents.worlds import prices
 from tests.markets import random_walks, wide
 
 KEYLESS = ScoreSeries("fusion")
@@ -56,7 +56,7 @@ def test_a_score_is_never_overwritten_but_may_follow_a_failure(workspace):
         put(workspace, KEYLESS, opinion)
     field = with_scores(tb.load(wide(A=[1, 1], B=[1, 1])), "fusion").scores["fusion"]
     np.testing.assert_array_equal(field, [[0.5, np.nan], [np.nan, np.nan]])
-    assert [row["score"] for row in read_opinions(workspace, "A")] == [0.5]
+    assert tb.opinions("A").score.tolist() == [0.5]
     with closing(sqlite3.connect(workspace.home / "scores.sqlite")) as db:
         for change in ("UPDATE opinions SET score = 1", "DELETE FROM opinions"):
             with pytest.raises(sqlite3.IntegrityError, match="never changed"):
@@ -70,6 +70,22 @@ def test_what_was_stored_later_can_be_left_out(workspace, set_clock):
     put(workspace, KEYLESS, scored(0.9, 1), "B")
     market = with_scores(tb.load(wide(A=[1, 1], B=[1, 1])), "fusion", made_by=then)
     np.testing.assert_array_equal(market.scores["fusion"][0], [0.5, np.nan])
+
+
+def test_each_day_can_have_its_own_deadline(workspace, set_clock):
+    set_clock("2021-03-02 17:00")
+    for day in ("2021-03-01", "2021-03-02", "2021-04-01"):
+        put(workspace, KEYLESS, scored(0.5, 1), day=day)
+    deadlines = pd.DatetimeIndex(["2021-03-02 20:30", "2021-03-03 20:30"], tz="UTC")
+    market = with_scores(tb.load(wide(A=[1, 1])), "fusion", made_by=deadlines)
+    np.testing.assert_array_equal(market.scores["fusion"][:, 0], [np.nan, 0.5])
+
+
+def test_the_trained_baseline_has_a_cutoff_and_vader_has_none(workspace):
+    market = tb.load(wide(A=[1, 1]))
+    for role, expected in ("sentiment", []), (FINANCE_SENTIMENT, ["contaminated"]):
+        put(workspace, ScoreSeries(role), scored(0.5, 1))
+        assert kinds(with_scores(market, role)) == expected
 
 
 def test_an_unknown_series_is_refused_with_the_known_ones(workspace):
@@ -102,8 +118,8 @@ def test_a_market_that_outlasts_its_scores_says_so(workspace, more, expected):
 def test_the_first_released_stores_still_open(workspace, repository):
     shutil.copytree(repository / "tests" / "fixtures" / "agents", workspace.home)
     assert stored_series(workspace) == {"debate@local:scripted#ae56aaec": MODEL}
-    assert Opinion.from_row(read_opinions(workspace, "A")[0]) == scored(0.5, 1)
-    assert [one.item for one in read_records(workspace.home / "evidence.sqlite", ["A"])] == ["Up"]
+    assert tb.opinions("A").loc[0, ["score", "confidence", "action"]].tolist() == [0.5, 1, "buy"]
+    assert [one.item for one in read_records(workspace, ["A"])] == ["Up"]
 
 
 @pytest.fixture
@@ -133,26 +149,33 @@ def test_planted_foresight_beats_only_after_the_cutoff(workspace, world):
     assert label(market, MODEL.name) == "beats"
 
 
-def test_random_scores_do_not_beat(workspace, world):
-    market, _, noise = world
-    plant(workspace, KEYLESS, noise)
-    assert label(market, "fusion") in ("no evidence", "worse")
+def test_random_scores_do_not_beat(workspace):
+    table = random_walks(300, 10)
+    market, labels = tb.load(table), []
+    for seed in range(8):
+        noise = pd.DataFrame(np.random.default_rng(seed).uniform(-1, 1, table.shape), *table.axes)
+        plant(workspace, series := ScoreSeries("fusion", f"draw{seed}"), noise[::5])
+        labels.append(label(market, series.name))
+    assert set(labels) <= {"no evidence", "worse"}
 
 
-def test_the_paired_gap_is_spearman_on_clean_dates(workspace, world):
+def test_the_ic_gain_is_spearman_on_clean_dates(workspace, world):
+    def row():
+        return tb.evaluate_agents(market, horizon=1, every="month").iloc[-1]
+
     market, foresight, noise = world
     plant(workspace, KEYLESS, noise)
     plant(workspace, MODEL, foresight, cost_usd=0.01)
-    waiting = worth.paired_gap(workspace, market, MODEL, 1)
+    waiting = row()
     # By hand: (2.8016 x sqrt(2 / 9) / 0.02) squared is 4,360.5 dates, at ten cents each.
-    assert (waiting.dates, waiting.more_dates) == (0, 4361)
+    assert (waiting.clean_dates, waiting.more_dates, waiting.contaminated) == (0, 4361, True)
     assert (waiting.more_years, waiting.more_usd) == pytest.approx((4361 / 252, 436.1))
-    assert np.isnan([waiting.mean, waiting.low, waiting.high]).all()
+    assert waiting[["ic_gain", "ic_low", "ic_high"]].isna().all()
     set_cutoff(workspace, "2001-12-31")
-    gap = worth.paired_gap(workspace, market, MODEL, 1)
+    gain = row()
     daily = 1 - noise.corrwith(foresight, axis=1, method="spearman")["2002":].dropna()
-    assert (gap.dates, gap.mean) == (len(daily), pytest.approx(daily.mean()))
-    assert (gap.high - gap.low) / 2 == pytest.approx(1.97 * daily.sem(), rel=0.01)
+    assert (gain.clean_dates, gain.ic_gain) == (len(daily), pytest.approx(daily.mean()))
+    assert (gain.ic_high - gain.ic_low) / 2 == pytest.approx(1.97 * daily.sem(), rel=0.01)
 
 
 @pytest.mark.parametrize(("cost_usd", "beats"), [(0.01, True), (1e3, False)])
@@ -162,13 +185,37 @@ def test_the_models_bills_come_out_of_its_return(workspace, world, cost_usd, bea
     plant(workspace, ScoreSeries("macro"), noise[:260] * 0)
     plant(workspace, MODEL, foresight[:260], cost_usd)
     set_cutoff(workspace, "2000-12-31")
-    series = worth.comparable(workspace, market)
-    assert series == [KEYLESS, MODEL]
-    table = worth.net_results(workspace, market, series, 3, every="day")
-    row = table.loc[MODEL.name + CLEAN]
-    assert (row["verdict"] == "beats") == beats
-    assert row["model cost"] == pytest.approx(2600 * cost_usd)
-    assert row["keyless baseline"] == table.loc["fusion", "net return"]
+    table = tb.evaluate_agents(market, every="day", cost_bps=3.5)
+    assert list(table.index) == ["fusion", MODEL.name + CLEAN]
+    row = table.iloc[1]
+    assert (row.verdict == "beats", row.model_usd) == (beats, pytest.approx(2600 * cost_usd))
+    assert row.baseline_return == table.total_return["fusion"]
+
+
+def test_a_models_sentiment_must_beat_the_finance_baseline_after_both_cutoffs(workspace):
+    table = random_walks(60, 4).set_axis(prices("A", "2022-01-31", 60).index)
+    noise = pd.DataFrame(np.random.default_rng(1).uniform(-1, 1, table.shape), *table.axes)
+    model = ScoreSeries("sentiment", model=MODEL.model)
+    set_cutoff(workspace, "2000-12-31")
+    plant(workspace, model, -noise)
+    # January 2022 has 20 trading days, and the last two have no return after their fill.
+    for baseline, dates in ("sentiment", 58), (FINANCE_SENTIMENT, 18):
+        plant(workspace, ScoreSeries(baseline), noise)
+        row = tb.evaluate_agents(table, horizon=1, top=1).loc[model.name + CLEAN]
+        assert (row.baseline, row.clean_dates) == (baseline, dates)
+
+
+def test_the_evaluation_sees_only_scored_symbols_and_no_held_out_day(workspace):
+    table = random_walks(40, 5)
+    with pytest.raises(TarebookError, match="No scores are stored"):
+        tb.evaluate_agents(table)
+    plant(workspace, KEYLESS, table.iloc[:, :2] / 1000)
+    with pytest.raises(TarebookError, match="No series ranks three symbols"):
+        tb.evaluate_agents(table)
+    plant(workspace, KEYLESS, table.iloc[:, :4] / 1000)
+    (workspace.research / "workspace.toml").write_text("holdout = 2001-02-01")
+    data = tb.evaluate_agents(table, top=1).attrs["notes"][0]
+    assert "4 symbols" in data and "to 2001-01-31" in data
 
 
 def test_prompts_that_were_only_read_raise_the_bar_as_independent_tries(workspace, world):

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tarebook as tb
-from tarebook.agents.evidence import download, news
+from tarebook.agents.evidence import feeds
 from tarebook.agents.evidence.gather import MAX_FAILURES
 from tarebook.errors import DataError
-from tests.agents.worlds import gather, known, prices, texts, views
+from tests.agents.worlds import as_of, gather, prices, texts, views
 from tests.stand_ins.evidence import FRED_KEY, IDENTITY, form4, form13f
 
 DAY, FOREVER = "2021-06-01", "9"
@@ -21,7 +21,7 @@ def titles(archive, symbol="A"):
     return [(one.public_at, one.item) for one in archive.known("news", symbol, FOREVER)]
 
 
-def test_b24_only_what_was_public_by_the_close_is_seen(workspace, settings):
+def test_only_what_was_public_by_the_close_is_seen(workspace, settings):
     (workspace.root / "news.csv").write_text(
         "symbol,date,title\nA,2025-03-11 15:00,seen\nA,2025-03-11 17:00,after the close\n"
         "A,2025-03-13,later\nA,,undated\nA,2025-03-11,dated but not timed\n"
@@ -31,7 +31,7 @@ def test_b24_only_what_was_public_by_the_close_is_seen(workspace, settings):
     archive = gatherer.archive()
     assert texts(views(archive, "2025-03-11")["sentiment"]) == ["seen"]
     assert "news.csv: left out 1 rows with no date or title." in gatherer.notes
-    assert [one.item for one in known(archive, "2025-03-11").records("news", "A", 9999)] == ["seen"]
+    assert [one.item for one in as_of(archive, "2025-03-11").records("news", "A", 9999)] == ["seen"]
     assert len(views(archive, "2025-03-12")["sentiment"].evidence) == 3
 
 
@@ -52,14 +52,14 @@ def test_a_files_spelling_of_a_share_class_need_not_be_the_markets(workspace, se
 def test_a_news_file_may_name_several_symbols_or_none(tmp_path):
     path = tmp_path / "news.csv"
     path.write_text("date|title|tickers\n2021-01-04T00:00-05:00|P&amp;L|['a', 'BRK-B']\n")
-    assert [(one.subject, one.item, one.public_at) for one in news.file_news(path)[0]] == [
+    assert [(one.subject, one.item, one.public_at) for one in feeds.file_news(path)[0]] == [
         (symbol, "P&L", "2021-01-05T04:59:59Z") for symbol in ("A", "BRK-B")
     ]
     path.write_text("date,title\n2021-01-04,Up\n")
-    assert news.file_news(path)[0][0].subject == ""
+    assert feeds.file_news(path)[0][0].subject == ""
     path.write_text("when,title\n2021-01-04,Up\n")
     with pytest.raises(DataError, match="needs one date column"):
-        news.file_news(path)
+        feeds.file_news(path)
 
 
 @given(st.lists(st.sampled_from(["2021-01-04", "01/02/2021", " 15:00", ",", '"', "\n", "A", "Z"])))
@@ -67,7 +67,7 @@ def test_any_news_file_gives_records_or_a_clear_error(tmp_path_factory, pieces):
     path = tmp_path_factory.mktemp("news") / "news.csv"
     path.write_text("date,title,symbol\n" + "".join(pieces))
     try:
-        records, _ = news.file_news(path)
+        records, _ = feeds.file_news(path)
     except DataError as error:
         assert "news.csv" in str(error)
     else:
@@ -88,6 +88,28 @@ def test_yahoo_news_is_archived_by_its_last_edit(workspace, settings, yahoo):
     assert sys.modules["yfinance"].config.debug.hide_exceptions
 
 
+@pytest.mark.parametrize(
+    "answer", [(500, {"error": "down"}), (200, {"errors": [{}], "data": {"a": None}}), (200, {})]
+)
+def test_a_news_error_is_not_no_news_and_no_score_is_made_without_it(
+    workspace, settings, yahoo, set_clock, answer
+):
+    def statuses(day):
+        table = tb.analyze(tb.load(prices("A", DAY)), on=day, quiet=True)
+        assert ("Yahoo news for A failed" in str(table.attrs["notes"])) == (answer != nothing)
+        return table.set_index("series").status[["technical", "sentiment", "fusion"]].tolist()
+
+    nothing = 200, {"data": {"lightyearList": {"main": {"edges": []}}}}
+    yahoo.routes["/"] = lambda query, body: answer if body else (200, "")
+    settings(yahoo=True)
+    set_clock("2021-06-01 17:00")
+    assert statuses(DAY) == ["scored", "waiting", "waiting"]
+    # Yahoo would have had nothing so old.
+    assert statuses("2021-04-01") == ["scored", "abstained", "scored"]
+    answer = nothing
+    assert statuses(DAY) == ["scored", "abstained", "scored"]
+
+
 def feed(*items):
     body = "".join(f"<item><title>{t}</title><pubDate>{d}</pubDate></item>" for t, d in items)
     return f'<rss version="2.0"><channel>{body}</channel></rss>'
@@ -98,6 +120,7 @@ def test_a_feed_is_asked_once_a_close_and_what_it_drops_is_kept(
 ):
     settings(f'feeds = ["{sources.url}/feed/{{symbol}}?key=hush"]')
     set_clock("2021-06-01 17:00")
+    sources.company("A", 1)
     sources.pages["/feed/A"] = feed(("One", "Tue, 01 Jun 2021 09:00:00 -0400"), ("Undated", ""))
     gather(workspace, ["A"], DAY)
     asked = len(sources.requests)
@@ -127,14 +150,16 @@ def test_one_source_fails_without_stopping_the_rest(workspace, settings, sources
         assert expected in notes
     assert sum("series_id" in query for _, query in sources.requests) == MAX_FAILURES
     assert FRED_KEY not in notes
+    assert gatherer.missing("macro", "A", "2021") == "FRED series GDP"
+    assert gatherer.missing("technical", "A", "2021") == ""
 
 
 def test_a_reply_past_the_limit_is_refused(sources, monkeypatch):
-    monkeypatch.setattr(download, "MAX_REPLY_BYTES", 4)
+    monkeypatch.setattr(feeds, "MAX_REPLY_BYTES", 4)
     sources.pages |= {"/feed/4": "four", "/feed/5": "five!"}
-    assert download.download(f"{sources.url}/feed/4") == b"four"
+    assert feeds.download(f"{sources.url}/feed/4") == b"four"
     with pytest.raises(DataError, match="over the limit"):
-        download.download(f"{sources.url}/feed/5")
+        feeds.download(f"{sources.url}/feed/5")
 
 
 def test_a_missing_key_or_extra_is_named(workspace, settings, monkeypatch):
@@ -196,13 +221,44 @@ def test_filings_are_read_once_and_only_open_market_trades_count(workspace, sett
     assert [note.partition("read: ")[2] for note in gatherer.notes] == [
         "it has no ownershipDocument in XML.",
         "its table of holdings is empty.",
+        "",
     ]
+    assert "The SEC lists no company as UNKNOWN," in gatherer.notes[-1]
     assert sources.agents == {IDENTITY}
     settings()
     sources.requests.clear()
     gatherer = gather(workspace, ["AAPL"], "2021-06-02")
     assert not any(path.endswith("000000.txt") for path, _ in sources.requests)
     assert found("holding") == []
+
+
+def test_symbols_that_a_failing_service_was_not_asked_about_have_a_gap_too(workspace, sources):
+    sources.pages["/files/company_tickers.json"] = 403
+    gatherer = gather(workspace, list("ABCDE"), DAY)
+    assert sum("failed" in note for note in gatherer.notes) == MAX_FAILURES
+    assert gatherer.missing("fundamental", "E", "2021") == "SEC accounts of E"
+
+
+def test_a_company_keeps_the_filings_of_its_earlier_cik_and_one_with_none_is_named(
+    workspace, settings, sources
+):
+    def facts(value):
+        fact = {"end": "2021-03-31", "val": value, "accn": str(value), "filed": "2021-05-03"}
+        return {"facts": {"us-gaap": {"Assets": {"units": {"USD": [fact]}}}}}
+
+    def found(symbol):
+        gatherer = gather(workspace, [symbol], DAY)
+        records = (gatherer.archive().known(kind, symbol, FOREVER) for kind in ("fact", "trade"))
+        return [sorted(one.value for one in some) for some in records], " ".join(gatherer.notes)
+
+    sources.company("OLD", 34088, facts=facts(1))
+    sources.company("XOM", 2115436, facts=facts(2))
+    sources.file(34088, "4", "2021-05-03", form4(34088, 8, ("P", 10, 3)))
+    assert found("XOM") == ([[1, 2], [10]], "")
+    for _again in range(2):
+        assert "no company as GONE" in found("GONE")[1]
+    settings("[ciks]\nGONE = [34088]")
+    assert found("GONE") == ([[1], [10]], "")
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 import tarebook as tb
-from tarebook.agents.analysts import cases
-from tarebook.agents.evidence.archive import Archive
+from tarebook.agents.analysts import keyless_views
+from tarebook.agents.evidence.archive import Archive, AsOf, close_of
 from tarebook.agents.evidence.gather import Gatherer
-from tarebook.agents.known import Known, close_of
 from tarebook.calendar import get_calendar
 from tarebook.market.view import Feed
 
@@ -21,15 +20,15 @@ def prices(symbols, last, days=300, seed=0):
     return pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), pd.DatetimeIndex(dates), list(symbols))
 
 
-def known(archive, day, market=None, symbol="A"):
+def as_of(archive, day, market=None, symbol="A"):
     market = market or tb.load(prices([symbol], day))
     archive = archive if isinstance(archive, Archive) else Archive(archive)
     view = Feed(market).view(int(market.dates.searchsorted(np.datetime64(day))))
-    return Known(view, archive, market.calendar)
+    return AsOf(view, archive, market.calendar)
 
 
 def views(archive, day, market=None, symbol="A"):
-    return next(cases(known(archive, day, market, symbol))).views
+    return next(keyless_views(as_of(archive, day, market, symbol), lambda *_: ""))[1]
 
 
 def texts(opinion):

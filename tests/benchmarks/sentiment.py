@@ -1,9 +1,11 @@
-"""Accuracy and macro-F1 on two public sets of human-labelled sentences.
+"""Train the finance sentiment model, and measure it on two public sets of labelled sentences.
 
-    python -m tests.benchmarks.sentiment FOLDER [--model PROVIDER:MODEL] [--sample 200]
+    python -m tests.benchmarks.sentiment FOLDER [--train] [--model PROVIDER:MODEL] [--sample 200]
 
-FOLDER holds FinancialPhraseBank_Sentences_AllAgree.txt (Malo, Sinha, Korhonen, Wallenius and
-Takala 2014) and SEntFiN.csv (Sinha, Kedas, Kumar and Malo 2022). A model needs a workspace.
+FOLDER holds FinancialPhraseBank_Sentences_AllAgree.txt (labelled by Malo, Sinha, Korhonen,
+Wallenius and Takala 2014), and SEntFiN.csv (by Sinha, Kedas, Kumar and Malo 2022) with
+SEntFiN_LICENSE.txt. PhraseBank's licence forbids commercial use, so it is only ever measured on.
+--train rewrites the shipped weights. --model needs a workspace.
 """
 
 import argparse
@@ -11,15 +13,23 @@ import json
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedGroupKFold
 
 from tarebook import llm
-from tarebook.agents.sentiment import tone
+from tarebook.agents import analysts
+from tarebook.data.scores import FINANCE_SENTIMENT
 
 LABELS = ("negative", "neutral", "positive")
 # The threshold that VADER's authors give.
 NEUTRAL_BAND = 0.05
+WEIGHTS = Path(analysts.__file__).with_name(f"{FINANCE_SENTIMENT}.json")
+# Chosen by cross-validation on SEntFiN alone, as was the length of a stem.
+INVERSE_PENALTY, FEWEST_HEADLINES, SMALLEST_WEIGHT = 0.5, 2, 0.05
 PROMPT = "Is this financial news negative, neutral or positive for the company's investors?\n\n"
 
 
@@ -41,8 +51,36 @@ def labelled_sets(folder):
     }
 
 
-def keyless(text):
-    score = tone(text)
+def train(rows):
+    """Each term's log-odds of bad and of good news against neutral, rounded as they are shipped."""
+    counts = CountVectorizer(analyzer=lambda x: sorted(analysts.terms(x)), min_df=FEWEST_HEADLINES)
+    fit = LogisticRegression(C=INVERSE_PENALTY, max_iter=500)
+    fit.fit(counts.fit_transform(rows.text), rows.label)
+    odds = (fit.coef_[[0, 2]] - fit.coef_[1]).T.round(2) + 0.0
+    weights = dict(zip(counts.get_feature_names_out(), odds.tolist(), strict=True))
+    return {
+        "intercept": (fit.intercept_[[0, 2]] - fit.intercept_[1]).round(2).tolist(),
+        "weights": {term: x for term, x in weights.items() if max(map(abs, x)) >= SMALLEST_WEIGHT},
+    }
+
+
+def finance(text, model=None):
+    bad, good = analysts.finance_log_odds(text, model)
+    return LABELS[np.argmax([bad, 0, good])]
+
+
+def held_out(rows):
+    """Each headline's label by a model that never saw it or a repeat of it: five folds."""
+    guesses, wording = rows.label.copy(), rows.text.map(lambda x: str(sorted(analysts.terms(x))))
+    folds = StratifiedGroupKFold(5, shuffle=True, random_state=0)
+    for seen, unseen in folds.split(rows, rows.label, wording):
+        model = train(rows.iloc[seen])
+        guesses.iloc[unseen] = [finance(text, model) for text in rows.text.iloc[unseen]]
+    return guesses
+
+
+def vader(text):
+    score = analysts.vader_tone(text)
     return LABELS[1 + (score >= NEUTRAL_BAND) - (score <= -NEUTRAL_BAND)]
 
 
@@ -68,16 +106,26 @@ def measure(truth, guesses):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--train", action="store_true")
     parser.add_argument("--model")
     parser.add_argument("--sample", type=int, default=200)
     options = parser.parse_args()
-    methods = {"always neutral": lambda text: "neutral", "VADER": keyless}
-    model = {options.model: lambda text: asked(text, options.model)} if options.model else {}
-    for name, whole in labelled_sets(options.folder).items():
+    sets = labelled_sets(options.folder)
+    if options.train:
+        credit = {"trained_on": "SEntFiN 1.0, labelled by Sinha, Kedas, Kumar and Malo (2022)"}
+        credit["licence"] = (options.folder / "SEntFiN_LICENSE.txt").read_text("utf-8")
+        WEIGHTS.write_text(json.dumps(credit | train(sets["SEntFiN"]), separators=",:") + "\n")
+    for name, whole in sets.items():
+        labels = {
+            "always neutral": whole.text.map(lambda text: "neutral"),
+            "VADER": whole.text.map(vader),
+            "finance": held_out(whole) if name == "SEntFiN" else whole.text.map(finance),
+        }
         sample = whole.sample(options.sample, random_state=0)
-        for rows, tried in ((whole, methods), (sample, methods | model)):
-            for method, label in tried.items():
-                guesses = rows.text.map(label)
+        model = options.model and {options.model: sample.text.apply(asked, model=options.model)}
+        for rows, tried in ((whole, labels), (sample, labels | (model or {}))):
+            for method, every in tried.items():
+                guesses = every[rows.index]
                 accuracy, f1 = measure(rows.label, guesses).values()
                 print(
                     f"{name}, {len(rows):,} sentences, {method}: accuracy {accuracy:.3f}, "

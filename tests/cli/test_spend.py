@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from tarebook import llm
 from tarebook.cli.main import app
+from tests.agents.worlds import reply
 from tests.stand_ins.llm import FREE, GOOGLE, PAID, Provider, Scripted, configure
 
 
@@ -50,7 +51,7 @@ def test_money_held_for_a_lost_request_is_shown(workspace, provider):
 
 def test_check_tests_every_link_each_time_and_is_metered(workspace, provider):
     configure(workspace, [GOOGLE, PAID], cap=5, extra=f'other = ["{FREE}", "{PAID}"]')
-    provider.queue(Scripted(ending="cut_off"))
+    provider.answer = lambda request: reply()
     assert spend("--check").exit_code == 0
     provider.queue(Scripted("No such model", status=404))
     result = spend("--check", "--json")
@@ -59,6 +60,14 @@ def test_check_tests_every_link_each_time_and_is_metered(workspace, provider):
     assert "No such model" in month["checks"][0]["why"]
     assert sum(row["requests"] for row in month["usage"]) == len(provider.requests) == 6
     assert month["spent_usd"] == pytest.approx(provider.bill_usd)
+
+
+@pytest.mark.parametrize("answer", [Scripted("ready"), Scripted(reply()[:9], ending="cut_off")])
+def test_check_fails_a_model_that_cannot_give_an_analysts_reply(workspace, provider, answer):
+    configure(workspace, [FREE])
+    (workspace.research / "agents.toml").write_text("max_tokens = 300")
+    provider.queue(answer)
+    assert (spend("--check").exit_code, provider.requests[0].max_tokens) == (1, 300)
 
 
 def test_check_is_held_by_the_cap_and_by_offline(workspace, provider):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tarebook.agents.replies import Judgement
-from tarebook.llm.commentary import MAX_CHARACTERS, check_figures
+from tarebook.agents.roles import Judgement
+from tarebook.llm.comments import MAX_CHARACTERS, check_figures
 from tarebook.llm.messages import Request
 from tests.agents.worlds import reply
 from tests.fuzz.capped import attempt, capped, damaged, fuzzed

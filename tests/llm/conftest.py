@@ -1,11 +1,10 @@
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tarebook.llm import guard, usage
-from tests.stand_ins.llm import Provider
+from tarebook.llm import usage
+from tests.stand_ins.llm import Clock, Provider
 
 
 @pytest.fixture
@@ -27,23 +26,6 @@ def rows(workspace):
     return read
 
 
-class Clock:
-    def __init__(self):
-        self.time = datetime(2027, 4, 30, 12, tzinfo=UTC)
-        self.slept = []
-
-    def set(self, text):
-        self.time = datetime.fromisoformat(text).replace(tzinfo=UTC)
-
-    def sleep(self, seconds):
-        self.slept.append(seconds)
-        self.time += timedelta(seconds=seconds)
-
-
 @pytest.fixture
-def clock(monkeypatch):
-    """A clock that stands still, late in a month, where the projection is close to the spend."""
-    stopped = Clock()
-    monkeypatch.setattr("tarebook.clock.now", lambda: stopped.time)
-    monkeypatch.setattr(guard, "sleep", stopped.sleep)
-    return stopped
+def clock(provider, monkeypatch):
+    return Clock(monkeypatch)

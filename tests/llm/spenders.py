@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tarebook import clock, llm
+from tarebook.llm import guard
 
 PROCESSES = 8
 BEFORE, AFTER = datetime(2027, 1, 31, 23, 59, tzinfo=UTC), datetime(2027, 2, 1, 0, 1, tzinfo=UTC)
@@ -29,7 +30,7 @@ def spend_until_refused(chance):
                 llm.ask(prompt, max_tokens=chance.choice([100, 2000]))
                 break
             except llm.NoReply as error:
-                if error.failures[0].outcome == "refused":
+                if error.failures[-1].outcome == "refused":
                     refusals += 1
                     break
 
@@ -43,6 +44,7 @@ def start(seed):
 
 def main(seed, flag):
     clock.now = lambda: AFTER if flag.exists() else BEFORE
+    guard.RETRY_SECONDS = (0,) * len(guard.RETRY_SECONDS)
     llm.ask("Load the SDK once, before forking.")
     chance, kills = random.Random(seed), 0
     running = {start(chance.random()) for _ in range(PROCESSES)}

@@ -254,4 +254,4 @@ def test_an_estimate_prices_only_what_is_not_on_record(workspace, provider):
     assert quote.worst_usd == pytest.approx(2 * (3032 * 1.25e-6 + 0.005))
     assert quote.left_usd == pytest.approx(0.9999)
     configure(workspace, [PAID])
-    assert llm.estimate(["a"]) == llm.Estimate(1, 0, None, 0, 0, 0)
+    assert llm.estimate(["a"]) == llm.Estimate(1, 0, None, 0, 0, 0, 1)

@@ -1,6 +1,6 @@
 import pytest
 
-from tarebook.llm.commentary import MAX_CHARACTERS, check_figures
+from tarebook.llm.comments import MAX_CHARACTERS, check_figures
 
 FACTS = "Week 2021-W23, to 2021-06-11: trend -0.52%, equal weight +1.30%; 3 trades, $1,204.50 paid."
 

@@ -43,7 +43,7 @@ def test_each_shipped_model_id_is_listed_exactly_and_written_once(repository, sh
 def test_the_shipped_file_pays_nothing_until_a_cap_is_set(workspace, provider, shipped):
     file = workspace.research / "llm.toml"
     file.write_text(shipped)
-    provider.answer = lambda request: Scripted(status=200 if request.api == "anthropic" else 429)
+    provider.answer = lambda request: Scripted(status=200 if request.api == "anthropic" else 404)
     with pytest.raises(llm.NoReply):
         llm.ask("Hello")
     assert [request.model.endswith(":free") for request in provider.requests] == [True]

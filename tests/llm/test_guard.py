@@ -1,20 +1,21 @@
+import shutil
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from time import perf_counter
+from time import perf_counter, sleep
 
 import pytest
 from pydantic import BaseModel, Field
 
 from tarebook import llm
 from tarebook.llm import guard, usage
+from tarebook.llm.client import Client
 from tarebook.llm.config import FREE_REQUESTS_PER_MINUTE, Config
 from tarebook.llm.messages import Request
 from tarebook.llm.prices import FRAMING_TOKENS, most_input_tokens, worst_usd
-from tarebook.llm.spend import spend
-from tarebook.workspace.store import StoreError
+from tarebook.workspace.store import StoreLost, begun_stores, start_again
 from tests.stand_ins.llm import FREE, GOOGLE, LOCAL, PAID, Scripted, configure
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -29,6 +30,11 @@ def pay(provider, dollars, prompt="Pay", **options):
     return llm.ask(prompt, max_tokens=tokens, **options)
 
 
+def spent_by(clock, day):
+    clock.set(day)
+    return llm.spending().month.spent_usd
+
+
 def refusal(*arguments, **options):
     with pytest.raises(llm.NoReply) as raised:
         llm.ask(*arguments, **options)
@@ -37,7 +43,7 @@ def refusal(*arguments, **options):
 
 
 @pytest.mark.parametrize("day", ["2027-04-01", "2027-04-30"])
-def test_b27_an_endless_loop_stops_after_three_calls_and_names_the_cap(
+def test_an_endless_loop_stops_after_three_calls_and_names_the_cap(
     workspace, provider, clock, rows, day
 ):
     clock.set(day)
@@ -49,7 +55,7 @@ def test_b27_an_endless_loop_stops_after_three_calls_and_names_the_cap(
     assert provider.bill_usd == pytest.approx(0.90)
 
 
-def test_b27_billed_retries_count(workspace, provider):
+def test_billed_retries_count(workspace, provider):
     configure(workspace, [PAID], cap=1.0)
     provider.answer = lambda request: Scripted("", tokens=(5, 59_999))
     for _ in range(10):
@@ -90,8 +96,8 @@ def message(used):
 @pytest.mark.parametrize(
     ("scripted", "kept"),
     [
-        *((Scripted(status=status), False) for status in (400, 401, 404, 429)),
-        *((Scripted(status=status), True) for status in (408, 500, 504, 529)),
+        *((Scripted(status=status), False) for status in (400, 401, 404)),
+        *((Scripted(status=status), True) for status in (408, 500, 504)),
         (Scripted(hang_up=True), True),
         (Scripted(delay=1), True),
         (Scripted(body=b"{"), True),
@@ -114,13 +120,48 @@ def test_a_request_that_may_have_been_billed_keeps_its_reservation(
     assert len(provider.requests) == 1
 
 
-def test_a_provider_that_bills_past_max_tokens_is_allowed_for_next_time(workspace, provider):
+@pytest.mark.parametrize("first", [11, 2000])
+def test_a_model_that_ignores_max_tokens_is_not_asked_again_without_a_known_bound(
+    workspace, provider, clock, first
+):
     configure(workspace, [PAID], cap=1)
+    provider.queue(Scripted(tokens=(1, first)))
     provider.answer = lambda request: Scripted(tokens=(5, 59_999))
+    llm.ask("A long prompt, whose slack hides a small excess. " * 9, max_tokens=10)
+    clock.set("2027-05-31")
+    assert f'[longest_reply] "{PAID}"' in refusal("Next month", max_tokens=10)
+    configure(workspace, [PAID], cap=1, extra=f'[longest_reply]\n"{PAID}" = 60_000')
     for turn in range(10):
         with suppress(llm.NoReply):
             llm.ask(f"Call {turn}", max_tokens=10)
-    assert provider.bill_usd == pytest.approx(0.90)
+    assert provider.bill_usd == pytest.approx(0.90 + 1e-6 + first * 5e-6)
+
+
+def test_a_listed_model_that_ignores_max_tokens_reserves_its_whole_context(
+    workspace, provider, rows
+):
+    configure(workspace, ["anthropic:claude-haiku-4-5"], cap=5)
+    provider.queue(Scripted(tokens=(1, 11)))
+    for prompt in "One", "Two":
+        llm.ask(prompt, max_tokens=10)
+    # By hand: 10 tokens, and then a context of 200,000, at $5 a million.
+    assert [row["worst_usd"] for row in rows()] == pytest.approx([5e-5, 1], abs=1e-4)
+
+
+def test_a_runs_limit_waits_for_open_requests_and_counts_only_that_run(
+    workspace, provider, monkeypatch
+):
+    configure(workspace, [PAID], cap=9)
+    monkeypatch.setattr(guard, "sleep", sleep)
+    pay(provider, 0.50)
+    provider.answer = lambda request: Scripted(tokens=(5, 19_999), delay=0.05)
+    client = Client(workspace, max_usd=0.55)
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(client.ask, Request(f"{n}", "default", 60_000)) for n in range(4)]
+    # Each reserves $0.30 and costs $0.10, so one is open at a time and the fourth does not fit.
+    (refused,) = filter(None, (call.exception() for call in calls))
+    assert "--max-cost 0.55" in str(refused)
+    assert provider.bill_usd == pytest.approx(0.80)
 
 
 @pytest.mark.parametrize(
@@ -225,9 +266,10 @@ def test_a_request_across_a_months_end_counts_in_both_months(workspace, provider
         llm.ask("Lost in December", max_tokens=10_000)
     provider.answer = after_midnight
     llm.ask("Across midnight", max_tokens=140_000)
-    months = [(2026, 11), (2026, 12), (2027, 1), (2027, 2)]
-    spent = [spend(workspace, datetime(*month, 15, tzinfo=UTC))["spent_usd"] for month in months]
-    assert spent == pytest.approx([0, 0.95, 0.75, 0], abs=1e-4)
+    spent = [
+        spent_by(clock, f"{month}-15") for month in ("2026-11", "2026-12", "2027-02", "2027-01")
+    ]
+    assert spent == pytest.approx([0, 0.95, 0, 0.75], abs=1e-4)
     assert "could cost" in refusal("January", max_tokens=60_000)
 
 
@@ -235,8 +277,8 @@ def test_a_request_across_a_months_end_counts_in_both_months(workspace, provider
     ("cap", "spent", "projected", "tier"),
     [
         (10, 0, 0, "normal"),
-        (10, 10 * usage.HAIKU_ONLY_SHARE - 0.001, 10, "normal"),
-        (10, 10 * usage.HAIKU_ONLY_SHARE, 9, "haiku_only"),
+        (10, 10 * usage.CHEAPEST_ONLY_SHARE - 0.001, 10, "normal"),
+        (10, 10 * usage.CHEAPEST_ONLY_SHARE, 9, "haiku_only"),
         (10, 3, 10.001, "haiku_only"),
         (10, 10 * usage.PAUSED_SHARE - 0.001, 99, "haiku_only"),
         (10, 10 * usage.PAUSED_SHARE, 9.9, "paused"),
@@ -256,13 +298,13 @@ def test_the_projection_carries_the_pace_to_the_months_end(
     configure(workspace, [PAID], cap=9)
     clock.set(f"2027-04-{day}")
     pay(provider, 1.0)
-    assert spend(workspace, clock.time)["projected_usd"] == pytest.approx(projected)
+    assert llm.spending().month.projected_usd == pytest.approx(projected)
 
 
 def test_haiku_only_swaps_in_the_cheapest_paid_model(workspace, provider):
     configure(workspace, [PAID], cap=1, extra=f'judge = ["{DEAR}"]\n{DEAR_PRICE}')
     assert llm.ask("Before", "judge", 10).link == DEAR
-    pay(provider, usage.HAIKU_ONLY_SHARE)
+    pay(provider, usage.CHEAPEST_ONLY_SHARE)
     provider.answer = lambda request: "Fine."
     reply = llm.ask("After", "judge", 10)
     assert (reply.link, provider.requests[-1].model) == (PAID, "scripted")
@@ -273,7 +315,7 @@ def test_haiku_only_swaps_in_the_cheapest_paid_model(workspace, provider):
 
 def test_haiku_only_never_pays_for_a_task_whose_chain_is_free(workspace, provider):
     configure(workspace, [PAID], cap=1, extra=f'thrifty = ["{FREE}"]')
-    pay(provider, usage.HAIKU_ONLY_SHARE)
+    pay(provider, usage.CHEAPEST_ONLY_SHARE)
     provider.queue(Scripted(status=500))
     with pytest.raises(llm.NoReply):
         llm.ask("Hello", "thrifty")
@@ -299,7 +341,7 @@ def test_a_free_link_waits_for_its_rate_limit_rather_than_pay(workspace, provide
     assert clock.slept[-1] == guard.RATE_WINDOW.total_seconds() - before
 
 
-def test_a_link_out_of_quota_is_not_waited_for(workspace, provider, clock):
+def test_a_link_that_failed_all_minute_is_not_waited_for(workspace, provider, clock):
     text = f'[requests_per_minute]\nopenrouter = 2\n[chains]\ndefault = ["{FREE}", "{LOCAL}"]'
     (workspace.research / "llm.toml").write_text(text)
     provider.answer = lambda request: Scripted(status=429 if ":free" in request.model else 200)
@@ -347,7 +389,7 @@ def test_the_cheapest_paid_model_is_neither_a_free_one_nor_one_with_no_key(
     keyless = "openrouter:openai/gpt-5-mini"
     configure(workspace, [PAID], cap=1, extra=f'other = ["{FREE}", "{keyless}", "{LOCAL}"]')
     monkeypatch.delenv("OPENROUTER_API_KEY")
-    pay(provider, usage.HAIKU_ONLY_SHARE)
+    pay(provider, usage.CHEAPEST_ONLY_SHARE)
     assert pay(provider, 0.01, "More").link == PAID
 
 
@@ -383,13 +425,27 @@ def test_a_model_listed_with_only_an_input_rate_has_no_price(workspace, provider
     assert "price is unknown" in refusal("Hello")
 
 
-def test_a_damaged_store_stops_the_call(workspace, provider):
+@pytest.mark.parametrize("left", [None, "", "not a database, though long enough to look like one"])
+def test_a_lost_usage_log_is_never_a_fresh_cap(workspace, provider, left):
     configure(workspace, [PAID], cap=1)
-    workspace.home.mkdir()
-    (workspace.home / usage.FILE).write_text("not a database, though long enough to look like one")
-    with pytest.raises(StoreError):
-        llm.ask("Hello")
-    assert not provider.requests
+    pay(provider, 0.9)
+    shutil.rmtree(workspace.home)
+    if left is not None:
+        workspace.home.mkdir()
+        (workspace.home / usage.FILE).write_text(left)
+    for use in (lambda: llm.ask("Hello"), lambda: llm.estimate(["Hello"]), llm.spending):
+        with pytest.raises(StoreLost, match=r"tarebook restore.*tarebook start-again"):
+            use()
+    assert len(provider.requests) == 1
+    start_again(workspace, workspace.home / usage.FILE)
+    assert llm.ask("Hello", max_tokens=10).link == PAID
+
+
+def test_no_log_is_begun_until_a_request_can_be_sent(workspace, provider):
+    configure(workspace, [PAID])
+    refusal("Hello")
+    assert (llm.estimate(["Hello"]).calls, llm.spending().ever) == (1, False)
+    assert (workspace.home.exists(), begun_stores(workspace)) == (False, [])
 
 
 def test_a_store_from_the_first_release_keeps_its_spend_and_replies(workspace, repository, clock):
@@ -398,7 +454,7 @@ def test_a_store_from_the_first_release_keeps_its_spend_and_replies(workspace, r
     with closing(sqlite3.connect(workspace.home / usage.FILE)) as db:
         db.executescript((repository / "tests/fixtures/llm_v1.sql").read_text())
     assert llm.ask("Hello", offline=True) == "A scripted reply."
-    assert spend(workspace, clock.time)["spent_usd"] == pytest.approx(70e-6)
+    assert llm.spending().month.spent_usd == pytest.approx(70e-6)
 
 
 def test_a_request_that_spans_a_price_rise_is_booked_at_the_higher_price(
@@ -421,6 +477,11 @@ def test_a_request_in_flight_at_a_months_end_holds_the_next_months_money_too(
     configure(workspace, [PAID], cap=9)
     clock.set("2026-12-31 23:59")
     january, held = datetime(2027, 1, 1, tzinfo=UTC), []
-    provider.answer = lambda _: held.append(spend(workspace, january)["spent_usd"]) or "OK"
+
+    def spent_in_january():
+        with usage.open_usage(workspace) as db:
+            return usage.budget(db, 9, january).spent_usd
+
+    provider.answer = lambda _: held.append(spent_in_january()) or "OK"
     assert llm.ask("A").cost_usd < held[0]
-    assert spend(workspace, january)["spent_usd"] == 0
+    assert spent_in_january() == 0

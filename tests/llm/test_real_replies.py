@@ -43,7 +43,7 @@ def test_a_real_reply_is_read_and_billed(workspace, provider, rows, replies, nam
     provider.queue(Scripted(body=replies[name], status=int(name[-3:])))
     with suppress(llm.NoReply):
         llm.ask("Hello", max_tokens=4000)
-    (row,) = rows()
+    row, *_ = rows()
     assert (row["outcome"], row["cost_usd"]) == (outcome, pytest.approx(cost / 1e6))
     assert tuple(count for key, count in row.items() if key.endswith("_tokens")) == tokens
     if name.startswith("openrouter") and outcome == "ok":

@@ -5,7 +5,8 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 GOOGLE = "google:scripted"
@@ -45,6 +46,7 @@ class Scripted:
     delay: float = 0.0
     trickle: float = 0.0  # seconds of white space before the reply
     hang_up: bool = False
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -87,6 +89,7 @@ class Provider:
     def point(self, monkeypatch):
         for name, value in self.environment.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setattr("tarebook.llm.guard.sleep", lambda seconds: time.sleep(0.01))
 
     def queue(self, *replies):
         self._queue.extend(replies)
@@ -104,6 +107,52 @@ class Provider:
         return reply, _body(request, reply, *tokens) if reply.body is None else reply.body
 
 
+class Clock:
+    """Stands still but for the guard's sleeps. It starts late in a month, where the projection is
+    close to the spend.
+    """
+
+    def __init__(self, monkeypatch):
+        self.time, self.slept = datetime(2027, 4, 30, 12, tzinfo=UTC), []
+        monkeypatch.setattr("tarebook.clock.now", lambda: self.time)
+        monkeypatch.setattr("tarebook.llm.guard.sleep", self.sleep)
+
+    def set(self, text):
+        self.time = datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+    def sleep(self, seconds):
+        self.slept.append(seconds)
+        self.time += timedelta(seconds=seconds)
+
+
+class FreeTier:
+    """A Provider's `answer` with OpenRouter's free limits, against which failures count too.
+
+    It has 20 requests a minute and 50 a UTC day, and its host is busy for every `busy`th.
+    """
+
+    def __init__(self, clock, answer, busy=0):
+        self.clock, self.answer, self.busy = clock, answer, busy
+        self.times, self.answered, self.over_limit = [], [], 0
+
+    def __call__(self, request):
+        self.times.append(now := self.clock.time)
+        midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+        limits = ("day", 50, midnight, 86_400), ("min", 20, now - timedelta(seconds=60), 120)
+        for name, most, since, length in limits:
+            if sum(time >= since for time in self.times) > most:
+                self.over_limit += 1
+                reset = {"X-RateLimit-Reset": f"{(since.timestamp() + length) * 1000:.0f}"}
+                error = {"code": 429, "message": f"Rate limit exceeded: free-models-per-{name}."}
+                return Scripted(
+                    status=429, body={"error": error | {"metadata": {"headers": reset}}}
+                )
+        if self.busy and len(self.times) % self.busy == 0:
+            return Scripted("Temporarily rate-limited upstream.", status=429)
+        self.answered.append(request.prompt)
+        return self.answer(request)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
@@ -118,6 +167,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return
             self.send_response(reply.status)
             self.send_header("Content-Type", "application/json")
+            for header in reply.headers.items():
+                self.send_header(*header)
             self.end_headers()
             for _ in range(round(reply.trickle / 0.05)):
                 self.wfile.write(b" ")

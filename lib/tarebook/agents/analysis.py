@@ -1,153 +1,266 @@
 """Run analysts over symbols and dates, and store what they conclude."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
-from itertools import groupby, islice
-from math import isnan
-from operator import attrgetter
-from typing import NamedTuple
+from itertools import islice
+from math import nan
+from textwrap import shorten
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from pydantic import BaseModel
 
-from tarebook.agents.analysts import cases
-from tarebook.agents.calls import DryRun
-from tarebook.agents.evidence.archive import Archive
-from tarebook.agents.fusion import fuse
-from tarebook.agents.hearing import Call
-from tarebook.agents.known import Known
+from tarebook.agents.analysts import Views, keyless_views
+from tarebook.agents.evidence.archive import AsOf, close_of
+from tarebook.agents.evidence.gather import Gatherer
 from tarebook.agents.masking import Mask, listed_names
-from tarebook.agents.models import consult, with_inputs
-from tarebook.agents.opinions import Case, Opinion
-from tarebook.agents.tally import Tally
-from tarebook.data.scores import ScoreSeries, read_scores, save_opinions
+from tarebook.agents.opinions import COLUMNS, FAILED, SCORED, WAITING, Opinion, as_table
+from tarebook.agents.roles import Ask, Prompter, with_inputs
+from tarebook.data import scores
+from tarebook.data.scores import ScoreSeries
+from tarebook.llm.client import Client
+from tarebook.llm.messages import Attempt, NoReply, Request
 from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.progress import progress
-from tarebook.workspace.agent_settings import read_agent_settings
-from tarebook.workspace.folders import Workspace
+from tarebook.text import counted
 from tarebook.workspace.trial_ledger import Ledger
-from tarebook.workspace.trials import LEDGER_FILE
 
-SIMULATED = "simulated"
+TASK = "agents"
 WORKERS = 4
-CASES_A_SAVE = 1000
+ROWS_A_SAVE = 1000
 DAYS_TO_PRICE = 5
+# How far back a run looks for opinions that earlier runs had to leave waiting.
+CATCH_UP = timedelta(days=30)
+NEAR_CONSTANT_SHARE, NEAR_CONSTANT_ANSWERS = 0.9, 20
+# Vendors' prices differ in the last digits, which moves a keyless score by less than this.
+SAME_SCORE = 0.01
+# Stands for a reply that has not been made yet, at about a real one's length.
+_FILLER = {
+    "claims": [{"text": "word " * 30, "evidence": ["T1"]}] * 3,
+    **{"action": "hold", "score": 0.0, "confidence": 0.0, "risk": "low"},
+    **{"company": "", "ticker": ""},
+}
+
+# A symbol, a day, and the keyless opinions on that symbol at that close.
+Subject = tuple[str, str, Views]
 
 
 class Cost(NamedTuple):
+    """Of a job's new model calls. The dollars are NaN if a price is unknown."""
+
     calls: int
     likely_usd: float
     worst_usd: float
+    days: int
 
     def __str__(self) -> str:
-        dollars = f"${self.likely_usd:.4f} likely, ${self.worst_usd:.4f} at worst"
-        if isnan(self.likely_usd):
-            dollars = "the price is unknown, so add it under [prices] in research/llm.toml"
-        return f"About {self.calls:,} new model calls: {dollars}."
+        usd = f"${self.likely_usd:.4f} likely, ${self.worst_usd:.4f} at worst"
+        if np.isnan(self.likely_usd):
+            usd = "the price is unknown, so add it under [prices] in research/llm.toml"
+        quota = f" At this key's daily quota they take {self.days:,} days, counting today."
+        return f"About {self.calls:,} new model calls: {usd}.{quota if self.days > 1 else ''}"
 
 
 class Analysis:
-    """`series` are answered in order. Afterwards `latest` has each symbol's last opinions."""
+    """Answers `series`, in their order, for each symbol on each of `days`.
+
+    With `catch_up`, it goes on to what earlier runs left waiting. With a `function`, that answers
+    the prompts in place of a provider.
+    """
 
     def __init__(
         self,
-        workspace: Workspace,
+        client: Client,
         market: Market,
-        archive: Archive,
+        series: Sequence[ScoreSeries],
         days: Sequence[date],
-        series: Iterable[ScoreSeries],
+        *,
+        catch_up: bool = False,
+        offline: bool = False,
+        function: Callable[[str], str] | None = None,
     ) -> None:
         market.until(days[-1]).require_sound()
-        self.workspace, self.market, self.archive, self.days = workspace, market, archive, days
-        if market.simulated:
-            # Scores of made-up prices must never answer for a real symbol of the same name.
-            series = [replace(one, tag=SIMULATED) for one in series]
-        self.series = list({one.name: one for one in series}.values())
-        self.settings = read_agent_settings(workspace)
-        self.tallies = {one.name: Tally() for one in self.series}
-        self.latest: dict[str, dict[str, Opinion]] = {}
-        self.has_models = any(one.model for one in self.series)
+        self.client, self.workspace, self.market = client, client.workspace, market
+        self.offline, self.function, self.asked = offline, function, set(map(str, days))
+        self.series = {one.name: one for one in series}
+        self.has_models = any(one.model for one in series)
+        recent = self._stored(market.symbols, str(days[-1] - CATCH_UP), str(days[-1]))
+        left = recent[(recent.status == WAITING) & ~recent.day.isin(self.asked) & catch_up]
+        self.backlog = set(zip(left.symbol, left.day, strict=True))
+        self.days = sorted({*days, *map(date.fromisoformat, left.day)})
+        done = recent[(recent.status == SCORED) & (recent.series == series[-1].name)]
+        self._last_scored = done.groupby("symbol").day.max().to_dict()
+        close = close_of(market.calendar, days[-1])
+        self.gatherer = Gatherer(self.workspace, market.symbols, self.days[0], days[-1], close)
+        if not offline:
+            self.gatherer.refresh()
+        self.archive = self.gatherer.archive()
         self._masks = {name: self._mask(name) for name in market.symbols if self.has_models}
+        self.bills: list[float] = []
+        self.stopped: dict[str, Attempt] = {}
+        self._outdated: Counter[str] = Counter()
+        self._turns: dict[tuple[str, str], Lock] = {}
+        self._charged: set[tuple[str, str]] = set()
 
     def cost(self) -> Cost:
         """What the calls that are not on record would cost, scaled up from a few of the days."""
-        dry_run = DryRun(self.settings.max_tokens)
+        new: dict[str, dict[str, Request]] = defaultdict(dict)
+
+        def pretend(model: str, prompt: str, schema: type[BaseModel], check: Any) -> Any:
+            request = Request(prompt, TASK, self.gatherer.settings.max_tokens, schema, check)
+            try:
+                return self.client.ask(request, model, offline=True).parsed, 0.0
+            except NoReply:
+                new[model][request.hash] = request
+                return schema.model_validate(_FILLER), 0.0
+
         # Counted from the end, since new dates are usually added there.
         sample = self.days[:: -max(len(self.days) // DAYS_TO_PRICE, 1)][::-1]
-        for day, batch in groupby(self._cases(sample), attrgetter("day")):
-            stored = self._stored(day, day)
-            for case in batch:
-                self._answer(case, stored, dry_run)
-        calls, likely, worst = (part * len(self.days) / len(sample) for part in dry_run.totals())
-        return Cost(round(calls), likely, worst)
+        list(self._answers(sample, pretend))
+        scale = len(self.days) / len(sample)
+        quotes = [self.client.estimate([*of.values()], TASK, x, scale) for x, of in new.items()]
+        return Cost(
+            sum(quote.calls for quote in quotes),
+            sum(quote.likely_usd if quote.link else nan for quote in quotes),
+            sum(quote.worst_usd if quote.link else nan for quote in quotes),
+            max((quote.days for quote in quotes), default=1),
+        )
 
-    def run(self, call: Call) -> None:
-        """Scores are saved as they come, and one that is already stored is kept."""
-        waiting = self._cases(self.days)
-        size = 10 * WORKERS if self.has_models else CASES_A_SAVE
+    def run(self) -> pd.DataFrame:
+        """Every opinion of the job. Each is saved as it comes, and a stored score is kept."""
+        columns, parts = ["day", "symbol", "series", *COLUMNS], []
+        for answers in self._answers(self.days, self._ask):
+            rows, new = [], []
+            for where, opinion, old in answers:
+                rows.append([*where, *map(vars(old or opinion).get, COLUMNS)])
+                if old is None:
+                    new.append(dict(zip(columns, where, strict=False)) | opinion.as_row())
+                elif opinion.score is not None:
+                    self._outdated[where[2]] += abs(opinion.score - (old.score or 0)) > SAME_SCORE
+            parts.append(pd.DataFrame(rows, columns=columns))
+            self._enter_trials(parts[-1])
+            scores.save_opinions(self.workspace, self.series.values(), new)
+        return as_table(self.workspace, pd.concat(parts or [pd.DataFrame(columns=columns)]))
+
+    def notes(self, table: pd.DataFrame) -> Iterator[str]:
+        """What a reader of the run's table must know."""
+        yield from sorted(self.gatherer.notes)
+        for name, rows in table.groupby("series", sort=False):
+            yield from self._notes_on(self.series[str(name)], rows)
+        if unlisted := sorted({*self.market.symbols} - {*table.symbol.unique()}):
+            yield f"Not listed on these dates, so not analysed: {', '.join(unlisted)}."
+        for model, attempt in self.stopped.items():
+            yield f"Stopped asking {model}: {attempt.why}. The same command goes on from here."
+        if self.bills:
+            yield f"This run spent ${sum(self.bills):.4f} on models."
+
+    def _notes_on(self, series: ScoreSeries, rows: pd.DataFrame) -> Iterator[str]:
+        answers, name = rows.action[rows.status == SCORED], series.name
+        if series.role == "probe" and len(answers):
+            named = (answers == "named").sum()
+            yield f"{series.model} named the company in {named} of {len(answers)} masked cases."
+        elif series.model and len(answers) >= NEAR_CONSTANT_ANSWERS:
+            action, share = next(answers.value_counts(normalize=True).items())
+            if share >= NEAR_CONSTANT_SHARE:
+                yield f"{name} is near-constant: {share:.2%} of {len(answers):,} are {action}."
+        if len(causes := rows.reason[rows.status.isin([FAILED, WAITING])]):
+            yield (
+                f"{name} has no answer in {counted(len(causes), 'case')}, which a rerun tries "
+                f"again. The commonest cause: {shorten(causes.mode()[0], 200)}"
+            )
+        if count := self._outdated[name]:
+            yield (
+                f"{count:,} stored scores of {name} were kept, though the evidence now gives "
+                "others. --tag NAME starts a new series."
+            )
+        if count := rows.contaminated.sum():
+            yield scores.contamination(
+                series, scores.training_cutoff(self.workspace, series), count
+            )
+
+    def _subjects(self, days: Sequence[date]) -> Iterator[Subject]:
+        """A quota may cut a model's run short, so it starts with what can still be traded: the
+        newest day, and there the symbols that have gone longest without a score.
+        """
+        feed, days = Feed(self.market), days[::-1] if self.has_models else days
+        for day in progress(days, len(days), "Dates"):
+            feed = Feed(self.market) if self.has_models else feed  # a feed cannot go back
+            view = feed.view(int(self.market.dates.searchsorted(np.datetime64(day))))
+            as_of = AsOf(view, self.archive, self.market.calendar)
+            found = dict(keyless_views(as_of, self.gatherer.missing))
+            for symbol in sorted(found, key=lambda name: self._last_scored.get(name, "")):
+                if str(day) in self.asked or (symbol, str(day)) in self.backlog:
+                    yield symbol, str(day), found[symbol]
+
+    def _answers(self, days: Sequence[date], ask: Ask) -> Iterator[list[tuple]]:
+        """Batches of: a day, symbol and series; the opinion now; and the stored score, if any."""
+        subjects = self._subjects(days)
         with ThreadPoolExecutor(WORKERS) as pool:
-            while batch := list(islice(waiting, size)):
-                stored, rows = self._stored(batch[0].day, batch[-1].day), []
-                answer = partial(self._answer, stored=stored, call=call)
-                answers = pool.map(answer, batch) if self.has_models else map(answer, batch)
-                for case, opinions in zip(batch, answers, strict=True):
-                    old = stored[case.symbol, case.day]
-                    self.latest[case.symbol] = opinions | old
-                    for name, opinion in opinions.items():
-                        self.tallies[name].add(old.get(name, opinion))
-                        if name in old:
-                            self.tallies[name].outdated += _differs(old[name], opinion)
-                        else:
-                            where = {"series": name, "symbol": case.symbol, "day": case.day}
-                            rows.append(where | opinion.as_row())
-                self._enter_trials(batch[0].day, batch[-1].day)
-                save_opinions(self.workspace, self.series, rows)
+            while batch := list(islice(subjects, 10 * WORKERS if self.has_models else ROWS_A_SAVE)):
+                symbols, dates, _ = zip(*batch, strict=True)
+                rows = self._stored(symbols, min(dates), max(dates), details=self.has_models)
+                stored = {
+                    (row["day"], row["symbol"], row["series"]): Opinion.from_row(row)
+                    for row in rows[rows.status == SCORED].to_dict("records")
+                }
+                answer = partial(self._answer, stored=stored, ask=ask)
+                found = pool.map(answer, batch) if self.has_models else map(answer, batch)
+                yield [(at, one, stored.get(at)) for each in found for at, one in each.items()]
 
-    def _enter_trials(self, first: str, last: str) -> None:
+    def _answer(self, subject: Subject, stored: dict, ask: Ask) -> dict[tuple, Opinion]:
+        symbol, day, keyless = subject
+        found: dict[tuple, Opinion] = {}
+        for name, one in self.series.items():
+            opinion = stored.get((day, symbol, name)) if one.model else keyless[one.role]
+            if opinion is None:
+                inputs = {x.role: found[day, symbol, x.name] for x in with_inputs(one)[:-1]}
+                prompter = Prompter(one, symbol, day, self._masks[symbol], ask)
+                opinion = prompter.opinion(keyless, inputs)
+            found[day, symbol, name] = opinion
+        return found
+
+    def _ask(self, model: str, prompt: str, schema: type[BaseModel], check: Any) -> Any:
+        """The parsed reply and its cost. A model that is refused, or stays busy, is left alone."""
+        request = Request(prompt, TASK, self.gatherer.settings.max_tokens, schema, check)
+        if self.function:
+            answer = request.judge(Attempt("ok", text=self.function(request.text)))
+            if answer.outcome != "ok":
+                raise NoReply(TASK, [answer])
+            return request.read(answer.text), 0.0
+        # Symbols that share a prompt wait for the first, and then read its reply for nothing.
+        with self._turns.setdefault(key := (model, request.hash), Lock()):
+            if model in self.stopped:
+                raise NoReply(TASK, [Attempt("refused", self.stopped[model].why)])
+            try:
+                reply = self.client.ask(request, model, offline=self.offline)
+            except NoReply as failure:
+                self.bills.append(failure.cost_usd)
+                if (last := failure.failures[-1]).busy or last.outcome == "refused":
+                    self.stopped.setdefault(model, last)
+                raise
+            self.bills.append(reply.cost_usd)
+            cost = 0.0 if key in self._charged else max(reply.cost_usd, reply.first_cost_usd)
+            self._charged.add(key)
+        return reply.parsed, cost
+
+    def _stored(self, symbols: Sequence[str], *span: str, details: bool = False) -> pd.DataFrame:
+        rows = scores.read_opinions(self.workspace, symbols, *span, details=details)
+        return rows[rows.series.isin(self.series)]
+
+    def _enter_trials(self, rows: pd.DataFrame) -> None:
         """Whoever can read a prompt's scores can choose by them, so it counts from its first."""
-        ledger, market = Ledger(self.workspace.home / LEDGER_FILE), self.market
-        for one in self.series:
-            if one.model and one.role != "probe" and self.tallies[one.name].answers:
-                ledger.record_series(one.name, market.symbols, market.simulated, first, last)
-
-    def _cases(self, days: Sequence[date]) -> Iterator[Case]:
-        feed = Feed(self.market)
-        rows = self.market.dates.searchsorted(np.array(days, "M8[D]"))
-        for view in progress((feed.view(int(row)) for row in rows), len(rows), "Dates"):
-            yield from cases(Known(view, self.archive, self.market.calendar))
-
-    def _stored(self, first: str, last: str) -> dict[tuple[str, str], dict[str, Opinion]]:
-        stored: dict[tuple[str, str], dict[str, Opinion]] = defaultdict(dict)
-        for one in self.series:
-            rows = read_scores(self.workspace, one.name, "*", first, last)
-            for row in rows.to_dict("records"):
-                stored[row["symbol"], row["day"]][one.name] = Opinion.from_row(row)
-        return stored
-
-    def _answer(
-        self, case: Case, stored: dict[tuple[str, str], dict[str, Opinion]], call: Call
-    ) -> dict[str, Opinion]:
-        opinions: dict[str, Opinion] = {}
-        old = stored.get((case.symbol, case.day), {})
-        for one in self.series:
-            if not one.model:
-                opinions[one.name] = case.views.get(one.role) or fuse(case.views)
-            elif one.name in old:
-                opinions[one.name] = old[one.name]
-            else:
-                inputs = {each.role: opinions[each.name] for each in with_inputs(one)[:-1]}
-                opinions[one.name] = consult(one, case, self._masks[case.symbol], call, inputs)
-        return opinions
+        ledger, market = Ledger.of(self.workspace), self.market
+        for name, days in rows[rows.status == SCORED].groupby("series").day:
+            if self.series[name].model and self.series[name].role != "probe":
+                ledger.record_series(name, market.symbols, market.simulated, min(days), max(days))
 
     def _mask(self, symbol: str) -> Mask:
-        filed = [record.item for record in self.archive.known("name", symbol, "9")]
-        return Mask(symbol, [*self.settings.names.get(symbol, ()), *filed, *listed_names(symbol)])
-
-
-def _differs(stored: Opinion, now: Opinion) -> bool:
-    """Vendors' prices differ in the last digits, which is no reason for a new series."""
-    return now.score is not None and abs(now.score - (stored.score or 0)) > 0.01
+        names = [record.item for record in self.archive.known("name", symbol, "9")]
+        names += self.gatherer.settings.names.get(symbol, ())
+        return Mask(symbol, names if self.market.simulated else [*names, *listed_names(symbol)])

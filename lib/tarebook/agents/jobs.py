@@ -1,36 +1,124 @@
-"""From what a user asked for to the market, the dates and the series to analyse."""
+"""`tb.analyze`: from what a user asked for to the market, the dates and the series to analyse."""
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
+from pathlib import Path
+from shutil import copytree
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
-from tarebook import clock, llm
-from tarebook.agents.analysts import ANALYSTS
-from tarebook.agents.calls import TASK
-from tarebook.agents.evidence.archive import moment
-from tarebook.agents.known import close_of
-from tarebook.agents.models import PROMPTS, model_series, with_inputs
+from tarebook import clock
+from tarebook.agents.analysis import TASK, Analysis
+from tarebook.agents.analysts import KEYLESS
+from tarebook.agents.evidence.archive import close_of, moment
+from tarebook.agents.roles import model_series, with_inputs
 from tarebook.calendar import DateLike, as_day
 from tarebook.data.load import load
 from tarebook.data.scores import CLEAN, ScoreSeries, find_series, save_opinions, series_read
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
+from tarebook.llm.client import Client
+from tarebook.llm.messages import Request
 from tarebook.market.market import Market
-from tarebook.workspace.folders import Workspace
+from tarebook.workspace.folders import PRIVATE, Workspace, require_workspace
+from tarebook.workspace.starter import STARTER
 
-KEYLESS = (*ANALYSTS, "fusion")
-
-
-def keyless_series(tag: str = "") -> list[ScoreSeries]:
-    if not re.fullmatch(r"[\w.-]*", tag):
-        raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
-    return [ScoreSeries(role, tag) for role in KEYLESS]
+# The tag of scores of made-up prices, which must never answer for a real symbol of the same name.
+SIMULATED = "simulated"
 
 
-def decision_days(
-    market: Market, on: DateLike | None = None, through: DateLike | None = None, every: str = "day"
+def analyze(
+    symbols: str | Sequence[str] | Market | None = None,
+    *,
+    data: Any = None,
+    universe: str | None = None,
+    spec: str | None = None,
+    on: DateLike | None = None,
+    through: DateLike | None = None,
+    every: str = "day",
+    model: str | Callable[[str], str] | None = None,
+    role: str | Sequence[str] = (),
+    mask: bool = True,
+    tag: str = "",
+    max_cost: float = 1.0,
+    estimate: bool = False,
+    offline: bool = False,
+    quiet: bool = False,
+    workspace: Workspace | None = None,
+) -> Any:
+    """Ask the analysts, store their scores, and return a row for each date, symbol and series.
+
+    The keywords are the options of `tarebook analyze`. `symbols` may be a Market, and `model` a
+    function from a prompt to its reply. With `estimate`, the result is the cost alone. The run's
+    notes are in the table's `attrs["notes"]`, and are printed unless it is `quiet`.
+
+        tb.analyze(["AAPL", "MSFT"], data="sample", on="2021-06-01", offline=True)
+    """
+    client = Client(workspace or require_workspace(), max_cost)
+    if isinstance(symbols, Market):
+        symbols, data = None, symbols
+    if spec and (symbols or universe or model or role or tag or not mask):
+        raise TarebookError("--spec fixes the symbols, model and prompts. Leave the others out.")
+    if spec:
+        market, series = _of_spec(client.workspace, spec, data, offline)
+    elif symbols or universe or (data is not None and str(data) != "yahoo"):
+        source = "yahoo" if data is None else data
+        market = load(source, symbols=symbols or None, universe=universe, offline=offline)
+        series = _chosen(client, model, [role] if isinstance(role, str) else role, tag, mask)
+    else:
+        raise TarebookError("Name the symbols to analyse, or give --universe, --spec or --data.")
+    series = [replace(one, tag=SIMULATED) for one in series] if market.simulated else series
+    days, function = _decision_days(market, on, through, every), model if callable(model) else None
+    job = Analysis(
+        client, market, series, days, catch_up=not on, offline=offline, function=function
+    )
+    if estimate:
+        return job.cost()
+    if job.has_models and not offline and not function:
+        print(cost := job.cost(), file=sys.stderr)
+        # A backlog must not keep the newest day from being done. The limit still ends the run.
+        if cost.likely_usd > max_cost and not job.backlog:
+            raise TarebookError(f"That is over --max-cost {max_cost:g}. No model was asked.")
+    table = job.run()
+    resume_at = max((one.retry_at for one in job.stopped.values() if one.retry_at), default=None)
+    table.attrs = {"data": repr(market), "notes": list(job.notes(table)), "resume_at": resume_at}
+    table.attrs |= {
+        "first": days[0],
+        "last": days[-1],
+        "days": len(days),
+        "spent_usd": sum(job.bills),
+    }
+    for note in () if quiet else table.attrs["notes"]:
+        print(note, file=sys.stderr)
+    return table
+
+
+class _Scratch(Workspace):
+    @property
+    def home(self) -> Path:
+        return self.root / PRIVATE  # whatever TAREBOOK_HOME says
+
+
+@contextmanager
+def scratch_workspace() -> Iterator[Workspace]:
+    """A temporary workspace with the shipped prompts, so that an example leaves yours alone.
+
+    with tb.scratch_workspace() as scratch:
+        tb.analyze("AAPL", data="sample", offline=True, workspace=scratch)
+    """
+    with TemporaryDirectory() as folder:
+        copytree(STARTER / "research" / "prompts", Path(folder, "research", "prompts"))
+        yield _Scratch(Path(folder))
+
+
+def _decision_days(
+    market: Market, on: DateLike | None, through: DateLike | None, every: str
 ) -> list[date]:
     """The closes to analyse. Over a range, those on which the schedule `every` decides."""
     if on is None and through is not None:
@@ -54,43 +142,36 @@ def decision_days(
     return days.tolist()
 
 
-def named_market(symbols: Sequence[str], universe: str | None, data: str, offline: bool) -> Market:
-    if not (symbols or universe) and data == "yahoo":
-        raise TarebookError("Name the symbols to analyse, or give --universe, --spec or --data.")
-    return load(data, symbols=symbols or None, universe=universe, offline=offline)
-
-
-def chosen_series(
-    workspace: Workspace, model: str | None, roles: Sequence[str], tag: str, masked: bool
+def _chosen(
+    client: Client, model: str | Callable | None, roles: Sequence[str], tag: str, mask: bool
 ) -> list[ScoreSeries]:
     """The keyless series, which are the baseline, and then the model's for `roles`."""
-    series = keyless_series(tag)
-    if not roles:
-        return series
-    if model in (None, "default"):
-        chain = llm.links(TASK)
-        if not chain:
-            raise TarebookError("Give --model PROVIDER:MODEL, or a chain in research/llm.toml.")
+    if not re.fullmatch(r"[\w.-]*", tag):
+        raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
+    series, roles = [ScoreSeries(role, tag) for role in KEYLESS], roles or ["fusion"] * bool(model)
+    if callable(model):
+        model = f"python:{getattr(model, '__name__', type(model).__name__)}"
+    elif roles and model in (None, "default"):
         # One link for the whole run: falling back would mix two models in one series.
-        model = llm.estimate(["Which link can be asked?"], TASK).link or chain[0].name
+        priced = client.estimate([Request("Which link can be asked?", TASK, 1)], TASK, None)
+        model = priced.link or client.config.chain(TASK)[0].name
     for role in roles:
-        if role not in PROMPTS:
-            raise TarebookError(f"There is no role {role!r}. Choose from {', '.join(PROMPTS)}.")
-        one = model_series(workspace, role, str(model), tag, masked or role == "probe")
-        series += with_inputs(one)
+        series += with_inputs(model_series(client.workspace, role, str(model), tag, mask))
     return series
 
 
-def spec_job(
-    workspace: Workspace, name: str, data: str | None, offline: bool
+def _of_spec(
+    workspace: Workspace, name: str, data: Any, offline: bool
 ) -> tuple[Market, list[ScoreSeries]]:
     """What a spec reads, with each name's stored model and prompts, whatever the files now say."""
     plan = load_plan(name)
     series: list[ScoreSeries] = []
     for wanted in series_read(plan.file.spec):
-        baseline = keyless_series(wanted.partition("@")[0].removesuffix(CLEAN).partition(".")[2])
-        save_opinions(workspace, baseline, [])
-        series += [*baseline, *with_inputs(find_series(workspace, wanted))]
+        tag = wanted.partition("@")[0].removesuffix(CLEAN).partition(".")[2]
+        series += [ScoreSeries(role, tag) for role in KEYLESS]
+        # Names the keyless series, so that a spec can read one before it has a score.
+        save_opinions(workspace, series, [])
+        series += with_inputs(find_series(workspace, wanted))
     if not series:
         raise TarebookError(f"{plan.file.path} reads no scores: no rule has a `scores` parameter.")
     return load_market(plan, data, offline=offline), series

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from tarebook.agents.evidence.filings import bare
+from tarebook.agents.evidence.filings import sec_ticker
 from tarebook.errors import TarebookError
 from tarebook.text import needs_extra
 
@@ -44,7 +44,7 @@ class Mask:
 
 def listed_names(symbol: str) -> list[str]:
     """The company's name in the list that edgartools ships, which needs no network."""
-    name = _shipped_names().get(bare(symbol))
+    name = _shipped_names().get(sec_ticker(symbol))
     return [name] if name else []
 
 
@@ -55,4 +55,4 @@ def _shipped_names() -> dict[str, str]:
     except ImportError:
         raise TarebookError(needs_extra("Asking a model", "agents")) from None
     table = read_parquet_from_package("company_tickers.parquet")
-    return dict(zip(table["ticker"].astype(str).map(bare), table["name"], strict=True))
+    return dict(zip(table["ticker"].astype(str).map(sec_ticker), table["name"], strict=True))

@@ -1,4 +1,4 @@
-"""What an analyst is asked about, and what it answers."""
+"""What an analyst answers, how that is stored, and the table in which users get it."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,6 +6,14 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from tarebook.calendar import DateLike, as_day
+from tarebook.data.scores import read_opinions, stored_series, training_cutoff
+from tarebook.workspace.folders import Workspace, require_workspace
+
+SCORED, ABSTAINED, FAILED, WAITING = "scored", "abstained", "failed", "waiting"
+COLUMNS = ("status", "score", "confidence", "action", "reason", "cost_usd")
 # A keyless score within this of zero is called a hold.
 HOLD_BAND = 0.2
 
@@ -30,9 +38,9 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Opinion:
-    """`status` is "scored", "abstained" or "failed", and only the first has a score.
+    """Only a SCORED one has a score. A WAITING one lacks evidence or a reply that may yet come.
 
-    `said` has each usable model reply by its node, and `raw` the text of an unusable one.
+    `said` has each usable model reply by its prompt's name, and `raw` the text of an unusable one.
     """
 
     status: str
@@ -41,7 +49,7 @@ class Opinion:
     action: str = ""
     reason: str = ""
     cost_usd: float = 0.0
-    evidence: Sequence[Evidence] = ()
+    evidence: tuple[Evidence, ...] = ()
     said: Mapping[str, Any] = field(default_factory=dict)
     raw: str = ""
 
@@ -52,32 +60,18 @@ class Opinion:
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Opinion":
-        detail = json.loads(row["detail"])
+        detail = json.loads(row.get("detail", "{}"))
         detail["evidence"] = tuple(Evidence(*item) for item in detail.get("evidence", ()))
-        columns = ("status", "score", "confidence", "action", "reason", "cost_usd")
-        return cls(*(row[column] for column in columns), **detail)
-
-
-@dataclass(frozen=True)
-class Case:
-    """One symbol at one close, with the five keyless views and their evidence."""
-
-    symbol: str
-    day: str
-    views: Mapping[str, Opinion]
-
-    @property
-    def evidence(self) -> tuple[Evidence, ...]:
-        return tuple(item for view in self.views.values() for item in view.evidence)
+        return cls(*(row[column] for column in COLUMNS), **detail)
 
 
 def abstain(reason: str) -> Opinion:
-    return Opinion("abstained", reason=reason)
+    return Opinion(ABSTAINED, reason=reason)
 
 
 def scored(score: float, confidence: float, **rest: Any) -> Opinion:
     action = "buy" if score > HOLD_BAND else "sell" if score < -HOLD_BAND else "hold"
-    return Opinion("scored", score, confidence, action, **rest)
+    return Opinion(SCORED, score, confidence, action, **rest)
 
 
 def vote(letter: str, readings: Iterable[Reading], full: int, otherwise: str) -> Opinion:
@@ -91,3 +85,31 @@ def vote(letter: str, readings: Iterable[Reading], full: int, otherwise: str) ->
         for number, reading in enumerate(readings, 1)
     )
     return scored(fmean(votes), min(len(votes) / full, 1.0), evidence=evidence)
+
+
+def as_table(workspace: Workspace, rows: pd.DataFrame) -> pd.DataFrame:
+    """Stored rows by date and symbol, with whether each score's model may remember its date."""
+    cutoffs = {name: training_cutoff(workspace, x) for name, x in stored_series(workspace).items()}
+    remembered = rows["day"] <= rows["series"].map(cutoffs).astype(str)
+    table = rows.astype({"score": float, "confidence": float}).rename(columns={"day": "date"})
+    table["date"] = pd.to_datetime(table["date"])
+    table["contaminated"] = remembered & (rows["status"] == SCORED)
+    return table.sort_values(["date", "symbol"], kind="stable", ignore_index=True)
+
+
+def opinions(
+    symbols: str | Sequence[str], on: DateLike | None = None, *, workspace: Workspace | None = None
+) -> pd.DataFrame:
+    """What is stored on some symbols at their newest date, or their newest by `on`.
+
+    The columns are those of `tb.analyze`, and `evidence` and `said`. It asks no model.
+
+        tb.opinions("AAPL").set_index("series").score
+    """
+    workspace = workspace or require_workspace()
+    symbols = [symbols] if isinstance(symbols, str) else symbols
+    last = read_opinions(workspace, symbols, last=str(as_day(on)) if on else "9999")["day"].max()
+    rows = read_opinions(workspace, symbols, str(last), str(last), details=True)
+    found = [Opinion.from_row(row) for row in rows.to_dict("records")]
+    rows["evidence"], rows["said"] = [x.evidence for x in found], [x.said for x in found]
+    return as_table(workspace, rows.drop(columns="detail"))

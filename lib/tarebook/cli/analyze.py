@@ -1,13 +1,15 @@
 """`tarebook analyze`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
 from tarebook.cli.app import DataOption, JsonOption, OfflineOption, app, show
-from tarebook.errors import TarebookError
+from tarebook.text import counted
 
-DEFAULT_MAX_COST_USD = 1.0
+# With more symbols than this, only the counts are printed.
+MAX_SYMBOLS_SHOWN = 10
 
 
 @app.command()
@@ -32,50 +34,72 @@ def analyze(
     tag: Annotated[str, typer.Option(help="Start new series, named ROLE.TAG.")] = "",
     max_cost: Annotated[
         float, typer.Option(min=0, help="The most that this run may spend, in dollars.")
-    ] = DEFAULT_MAX_COST_USD,
-    estimate: Annotated[bool, typer.Option("--estimate", help="Only tell the cost.")] = False,
+    ] = 1.0,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Only tell the cost and the days it takes.")
+    ] = False,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Ask the analysts about symbols, and store their dated scores."""
-    from tarebook.agents import jobs, summary
-    from tarebook.agents.analysis import Analysis
-    from tarebook.agents.calls import Caller
-    from tarebook.agents.evidence.gather import Gatherer
-    from tarebook.agents.jobs import decision_days
-    from tarebook.agents.known import close_of
-    from tarebook.workspace.folders import require_workspace
+    from tarebook.agents.jobs import analyze
+    from tarebook.agents.opinions import FAILED, SCORED, WAITING, opinions
 
-    workspace = require_workspace()
-    if spec and (symbols or universe or model or role or tag or not mask):
-        raise TarebookError("--spec fixes the symbols, model and prompts. Leave the others out.")
-    if spec:
-        market, series = jobs.spec_job(workspace, spec, data, offline)
-    else:
-        market = jobs.named_market(symbols or [], universe, data or "yahoo", offline)
-        roles = role or (["fusion"] if model else [])
-        series = jobs.chosen_series(workspace, model, roles, tag, mask)
-    days = decision_days(market, on, through, every)
-    gatherer = Gatherer(
-        workspace, market.symbols, days[0], days[-1], close_of(market.calendar, days[-1])
+    job: dict[str, Any] = {"data": data, "universe": universe, "spec": spec, "offline": offline}
+    job |= {"on": on, "through": through, "every": every, "model": model, "role": role or ()}
+    table = analyze(
+        symbols, **job, mask=mask, tag=tag, max_cost=max_cost, estimate=estimate, quiet=True
     )
-    if not offline:
-        gatherer.refresh()
-    analysis = Analysis(workspace, market, gatherer.archive(), days, series)
-    if estimate or (analysis.has_models and not offline):
-        cost = analysis.cost()
-        if estimate:
-            return show(cost._asdict(), str(cost), as_json=as_json)
-        typer.echo(str(cost), err=True)
-        if cost.likely_usd > max_cost:
-            raise TarebookError(f"That is over --max-cost {max_cost:g}. No model was asked.")
-    caller = Caller(analysis.settings.max_tokens, max_cost, offline=offline)
-    analysis.run(caller)
-    notes = [*sorted(gatherer.notes), *summary.notes(analysis)]
-    if analysis.has_models:
-        notes.append(f"This run spent ${caller.spent_usd:.4f} on models.")
-    result = summary.as_data(analysis) | {"spent_usd": caller.spent_usd, "notes": notes}
-    show(result, summary.as_text(analysis, notes), as_json=as_json)
-    if any(tally.failures and not tally.answers for tally in analysis.tallies.values()):
-        raise typer.Exit(1)
-    return None
+    if estimate:
+        return show(table._asdict(), str(table), as_json=as_json)
+    about, table.attrs = table.attrs, {}
+    views = table.action.where(table.status == SCORED, table.status)
+    counts = views.groupby(table.series, sort=False).value_counts()
+    latest = opinions(list(table.symbol.unique()), about["last"])
+    latest = latest[latest.series.isin(table.series)].set_index("series")
+    result = about | {
+        "series": {name: counts[name].to_dict() for name in table.series.unique()},
+        "latest": {symbol: rows.to_dict("index") for symbol, rows in latest.groupby("symbol")},
+    }
+    few = about["days"] == 1 and len(result["latest"]) <= MAX_SYMBOLS_SHOWN
+    lines = [about["data"], *(_in_full(latest) if few else _counted(result)), ""]
+    lines += [f"- {note}" for note in about["notes"]]
+    # A headline or reply must not be able to drive the terminal.
+    text = "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+    show(result, text.rstrip(), as_json=as_json)
+    answered = table.series[table.status == SCORED]
+    unanswered = table.status.isin([FAILED, WAITING]) & ~table.series.isin(answered)
+    raise typer.Exit(int(unanswered.any() and not about["resume_at"]))
+
+
+def _in_full(latest: Any) -> Iterator[str]:
+    for symbol, rows in latest.groupby("symbol"):
+        yield from ["", f"{symbol} at the close of {rows.date.iloc[0]:%Y-%m-%d}"]
+        shown = rows[["score", "confidence"]].copy()
+        shown.insert(0, "view", rows.action.where(rows.action != "", rows.status))
+        counts = "evidence: " + rows.evidence.map(len).astype(str)
+        shown["basis"] = rows.reason.str[:100].where(rows.reason != "", counts)
+        yield from [*_aligned(shown, {"score": "{:+.2f}"}), ""]
+        items = dict.fromkeys(item for evidence in rows.evidence for item in evidence)
+        yield from (f"  {item.id} ({item.public}) {item.text}" for item in items)
+        for name, reply in (pair for said in rows.said for pair in said.items()):
+            for claim in reply.get("claims", ()):
+                yield f"  {name}: {claim['text']} [{', '.join(claim['evidence'])}]"
+
+
+def _counted(result: dict[str, Any]) -> list[str]:
+    import pandas as pd
+
+    kinds = ["buy", "hold", "sell", "abstained", "failed", "waiting"]
+    counts = pd.DataFrame(result["series"], kinds).T.fillna(0).astype(int).rename_axis("series")
+    size = f"{counted(len(result['latest']), 'symbol')}, {counted(result['days'], 'date')}"
+    return ["", f"{size}, {result['first']} to {result['last']}", *_aligned(counts, {})]
+
+
+def _aligned(table: Any, formats: dict[str, str]) -> list[str]:
+    from tarebook.display import as_cells
+
+    cells = as_cells(table.reset_index(), formats)
+    rows = [cells.columns, *cells.to_numpy()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,6 +1,6 @@
 """`tarebook report`."""
 
-from datetime import UTC, datetime, time, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,8 +23,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Publish the weekly write-up, as HTML and Markdown."""
-    from tarebook import clock
-    from tarebook.llm import spend, usage
+    from tarebook.llm.usage import dollars, spending
     from tarebook.report.publish import publish
     from tarebook.report.weekly import gather
     from tarebook.workspace.folders import require_workspace
@@ -33,11 +32,10 @@ def report(
     weekly = gather(workspace, week, books)
     typer.echo(f"Writing up {weekly.week}...", err=True)
     commentary = _commentary(weekly.facts, offline)
-    monday = datetime.combine(weekly.week.monday, time(), UTC)
     try:
-        spent = spend.spend(workspace, clock.now(), (monday, monday + timedelta(weeks=1)))
-        cost = usage.dollars(sum(row["cost_usd"] for row in spent["usage"]))
-        spent["lines"] = [f"Spent in this week: {cost}.", *spend.standing(spent)]
+        month, usage, _ = spending(workspace, weekly.week.monday, weekly.week.monday + timedelta(6))
+        cost = dollars(sum(row["cost_usd"] for row in usage))
+        spent = {"usage": usage, "lines": [f"Spent in this week: {cost}.", *str(month).split("\n")]}
     except TarebookError as error:
         spent = {"usage": [], "lines": [f"The spend cannot be read. {error}"]}
     handed = {"week": str(weekly.week), "books": books, "spend": spent, "commentary": commentary}
@@ -57,18 +55,10 @@ def report(
 
 
 def _commentary(facts: str, offline: bool) -> dict[str, str]:
-    from tarebook.llm import NoReply
-    from tarebook.llm.commentary import commentary
+    from tarebook.llm import commentary
 
     try:
         reply = commentary(facts, offline=offline)
-    except NoReply as error:
-        # An unusable reply's figures must not reach the page by way of the reason.
-        reasons = (
-            f"{one.link}: {one.why if one.outcome == 'refused' else one.outcome.replace('_', ' ')}"
-            for one in error.failures
-        )
-        return {"text": "", "model": "", "why": "; ".join(reasons)}
     except TarebookError as error:
         return {"text": "", "model": "", "why": str(error)}
     return {"text": reply.text, "model": reply.link, "why": ""}

@@ -1,31 +1,35 @@
-"""The store of dated opinions. It imports no LLM."""
+"""The store of analysts' dated opinions, and their scores as a market's fields."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel, Field
 from sqlite_utils import Database, Migrations
 
 from tarebook import clock
 from tarebook.clock import stamp
 from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
-from tarebook.workspace.agent_settings import read_cutoff
+from tarebook.workspace.files import read_toml
 from tarebook.workspace.folders import Workspace, require_workspace
 from tarebook.workspace.spec import Spec
 from tarebook.workspace.store import open_store, transaction
 
+FILE = "scores.sqlite"
 # After a series' name, this leaves out the dates that its model may remember.
 CLEAN = "/clean"
 # A model with no known cutoff may remember any date.
 NO_CUTOFF = "9999-12-31"
+# The one keyless series that was trained, on undated headlines that were published in 2021.
+FINANCE_SENTIMENT, FINANCE_SENTIMENT_CUTOFF = "finance_sentiment", "2021-12-31"
 OLD_AFTER_DAYS = 10
 migrations = Migrations("score store")
 
@@ -52,6 +56,11 @@ def create_scores(db: Database) -> None:
         )
 
 
+@migrations()
+def index_by_day(db: Database) -> None:
+    db.execute("CREATE INDEX by_day ON opinions (day, symbol)")
+
+
 @dataclass(frozen=True)
 class ScoreSeries:
     """One source of opinions. With no `model` it is the role's keyless rule."""
@@ -72,17 +81,30 @@ class ScoreSeries:
         return f"{name}@{self.model}#{hashlib.sha256(wording).hexdigest()[:8]}"
 
 
-@contextmanager
-def _open(workspace: Workspace) -> Iterator[Database]:
-    with open_store(workspace.home / "scores.sqlite", migrations) as db:
-        yield db
+class _Cutoffs(BaseModel):
+    """The one table of research/llm.toml that a backtest needs."""
+
+    cutoffs: dict[str, date] = Field(default_factory=dict)
+
+
+def training_cutoff(workspace: Workspace, series: ScoreSeries) -> str:
+    """The last date whose outcome the series' model may have been trained on; "" if it has none."""
+    if not series.model:
+        return FINANCE_SENTIMENT_CUTOFF if series.role == FINANCE_SENTIMENT else ""
+    path = workspace.research / "llm.toml"
+    cutoffs = read_toml(path, _Cutoffs).cutoffs if path.exists() else {}
+    return str(cutoffs.get(series.model, NO_CUTOFF))
+
+
+def _open(workspace: Workspace, *, create: bool = False) -> AbstractContextManager[Database]:
+    return open_store(workspace.home / FILE, migrations, workspace=workspace, create=create)
 
 
 def save_opinions(
     workspace: Workspace, series: Iterable[ScoreSeries], rows: Iterable[Mapping[str, Any]]
 ) -> None:
     """Add opinions, each with every column but `made_at`. A score that is already stored stays."""
-    with _open(workspace) as db, transaction(db):
+    with _open(workspace, create=True) as db, transaction(db):
         for one in series:
             values = [one.name, one.role, one.tag, one.model, json.dumps(one.prompts), one.masked]
             db.conn.execute("INSERT OR IGNORE INTO series VALUES (?, ?, ?, ?, ?, ?)", values)
@@ -114,48 +136,25 @@ def find_series(workspace: Workspace, name: str) -> ScoreSeries:
     return known[name.removesuffix(CLEAN)]
 
 
-def read_scores(
-    workspace: Workspace, name: str, columns: str = "*", first: str = "", last: str = "9999"
+def read_opinions(
+    workspace: Workspace,
+    symbols: Sequence[str] | None = None,
+    first: str = "",
+    last: str = "9999",
+    *,
+    details: bool = False,
 ) -> pd.DataFrame:
-    """A series' scores from `first` to `last`, without its abstentions and failures."""
+    """For each day, symbol and series, its score or else its latest try, and the cost of all."""
+    # Beside max(), SQLite takes the plain columns from the row that has that maximum.
+    query = f"""SELECT day, symbol, series, status, score, confidence, action, reason,
+        total(cost_usd) AS cost_usd, {"detail," * details}
+        max(rowid + (status = 'scored') * 1e15) AS rank FROM opinions
+        WHERE day BETWEEN :first AND :last
+        AND (:all OR symbol IN (SELECT value FROM json_each(:of)))
+        GROUP BY day, symbol, series ORDER BY (SELECT rowid FROM series WHERE name = series)"""
+    values = {"first": first, "last": last, "all": symbols is None, "of": json.dumps(symbols)}
     with _open(workspace) as db:
-        # The first condition looks idle, but lets SQLite use the partial index.
-        return pd.read_sql(
-            f"SELECT {columns} FROM opinions "
-            "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day BETWEEN ? AND ?",
-            db.conn,
-            params=[name, first, last],
-        )
-
-
-def read_opinions(workspace: Workspace, symbol: str, day: str = "") -> list[dict[str, Any]]:
-    """Each series' score, or else its latest attempt, on `day` or the symbol's newest date."""
-    with _open(workspace) as db:
-        newest = "SELECT MAX(day) FROM opinions WHERE symbol = ? AND day <= ?"
-        day = db.execute(newest, [symbol, day or "9999"]).fetchone()[0]
-        query = (
-            "SELECT * FROM opinions WHERE symbol = ? AND day = ? ORDER BY status = 'scored', rowid"
-        )
-        return list({row["series"]: row for row in db.query(query, [symbol, day])}.values())
-
-
-def scored_symbols(workspace: Workspace) -> list[str]:
-    with _open(workspace) as db:
-        return [row[0] for row in db.execute("SELECT DISTINCT symbol FROM opinions ORDER BY 1")]
-
-
-def read_spend(workspace: Workspace, name: str) -> pd.Series:
-    """Dollars by the date that was analysed, failed attempts included."""
-    with _open(workspace) as db:
-        query = "SELECT day, SUM(cost_usd) FROM opinions WHERE series = ? GROUP BY day"
-        return pd.Series(dict(db.execute(query, [name]).fetchall()), dtype=float)
-
-
-def remembered_through(workspace: Workspace, series: ScoreSeries) -> str:
-    """The last date whose outcome the series' model may have been trained on."""
-    if not series.model:
-        return ""
-    return str(read_cutoff(workspace, series.model) or NO_CUTOFF)
+        return pd.read_sql(query, db.conn, params=values).drop(columns="rank")
 
 
 def series_read(spec: Spec) -> list[str]:
@@ -171,47 +170,60 @@ def series_read(spec: Spec) -> list[str]:
 
 
 def with_scores(
-    market: Market, names: str | Iterable[str], *, made_by: datetime | None = None
+    market: Market,
+    names: str | Iterable[str],
+    *,
+    made_by: datetime | pd.DatetimeIndex | None = None,
+    workspace: Workspace | None = None,
 ) -> Market:
     """The market with stored series as fields, which are NaN on the days that have no score.
 
-    `made_by` leaves out what was stored after that moment, whatever date it is about.
+    `made_by` leaves out what was stored after that moment, or after each day's own moment.
+
+        tb.backtest("score_pick", tb.with_scores(market, "fusion"), params={"scores": "fusion"})
     """
+    days = market.dates.astype(str)
     for name in [names] if isinstance(names, str) else names:
         if name in market.scores:
             continue
-        workspace = require_workspace()
+        workspace = workspace or require_workspace()
         series = find_series(workspace, name)
-        remembered = remembered_through(workspace, series)
-        rows = read_scores(workspace, series.name, "symbol, day, score, made_at")
-        if name.endswith(CLEAN):
-            rows = rows[rows.day > remembered]
+        cutoff = training_cutoff(workspace, series)
+        # The test for "failed" looks idle, but lets SQLite use the partial index.
+        query = (
+            "SELECT symbol, day, score, made_at FROM opinions "
+            "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day > ?"
+        )
+        with _open(workspace) as db:
+            rows = pd.read_sql(query, db.conn, params=[series.name, cutoff * name.endswith(CLEAN)])
         if made_by is not None:
-            rows = rows[rows.made_at <= stamp(made_by)]
+            deadlines = pd.Series(made_by, days).reindex(rows.day).array
+            rows = rows[pd.to_datetime(rows.made_at, utc=True) <= deadlines]
         table = rows.pivot(index="day", columns="symbol", values="score")
-        table = table.reindex(index=market.dates.astype(str), columns=list(market.symbols))
+        table = table.reindex(index=days, columns=list(market.symbols))
         market = replace(
             market,
             scores={**market.scores, name: np.ascontiguousarray(table.to_numpy(float))},
-            findings=(*market.findings, *_findings(series, table, remembered)),
+            findings=(*market.findings, *_findings(series, table, cutoff)),
         )
     return market
 
 
-def _findings(series: ScoreSeries, table: pd.DataFrame, remembered: str) -> Iterator[Finding]:
+def _findings(series: ScoreSeries, table: pd.DataFrame, cutoff: str) -> Iterator[Finding]:
     if not table.tail(OLD_AFTER_DAYS).count().any():
         last = table.last_valid_index()
         end = f"end on {last}" if last else "cover none of these symbols and dates"
         message = f"The scores of {series.name} {end}. Without scores, a rule makes no decision."
         day = np.datetime64(last) + OLD_AFTER_DAYS if last else None
         yield Finding("warning", "old scores", message, date=day)
-    count = table[table.index <= remembered].count().sum()
-    if not count:
-        return
-    why = f"they are dated on or before the training cutoff of {series.model}, {remembered}"
+    if count := table[table.index <= cutoff].count().sum():
+        yield Finding("warning", "contaminated", contamination(series, cutoff, count))
+
+
+def contamination(series: ScoreSeries, cutoff: str, count: int) -> str:
+    why = f"they are dated on or before its training cutoff, {cutoff}"
     fix = f'"{series.name}{CLEAN}" leaves them out'
-    if remembered == NO_CUTOFF:
+    if cutoff == NO_CUTOFF:
         why = f"no training cutoff is known for {series.model}"
         fix = "Give it under [cutoffs] in research/llm.toml"
-    message = f"{count:,} scores of {series.name} are contaminated: {why}. {fix}."
-    yield Finding("warning", "contaminated", message)
+    return f"{count:,} scores of {series.name} are contaminated: {why}. {fix}."

@@ -1,8 +1,8 @@
 """The one way to call a model: a chain of links, behind a guard that reserves the money first."""
 
-from tarebook.llm.chain import ask
-from tarebook.llm.config import Link, links
-from tarebook.llm.estimates import Estimate, estimate
-from tarebook.llm.messages import Attempt, NoReply, Reply
+from tarebook.llm.client import Estimate, ask, estimate, links
+from tarebook.llm.comments import commentary
+from tarebook.llm.messages import NoReply, Reply
+from tarebook.llm.usage import spending
 
-__all__ = ["Attempt", "Estimate", "Link", "NoReply", "Reply", "ask", "estimate", "links"]
+__all__ = ["Estimate", "NoReply", "Reply", "ask", "commentary", "estimate", "links", "spending"]

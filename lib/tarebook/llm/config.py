@@ -4,16 +4,17 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta
 from ipaddress import ip_address
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, PositiveInt, StrictBool, model_validator
 
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import Strict, read_toml
-from tarebook.workspace.folders import Workspace, require_workspace
+from tarebook.workspace.folders import Workspace
 
 FILE = "research/llm.toml"
 OPENROUTER_URL = "https://openrouter.ai/api/v1"
@@ -29,10 +30,15 @@ URL_VARIABLES = {
     "anthropic": "ANTHROPIC_BASE_URL",
     "local": "OPENAI_BASE_URL",
 }
-# OpenAI's SDK wants a key even for a server that has none.
-NO_KEY = {"local": "none"}
 LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/|$)")
 FREE_REQUESTS_PER_MINUTE = {"google": 15, "openrouter": 20}
+FREE_REQUESTS_PER_DAY = {"google": 500, "openrouter": 50}
+# Models that think unless told not to, and the least effort that each takes. The first match holds.
+EFFORTS = {
+    r"gemini-(1|2\.0|2\.5-flash-lite)": "",
+    r"gemini-3\S*-flash-lite": "minimal",
+    r"gemini-|claude-[a-z]+-[5-9]|gpt-(oss|[5-9])|\bo[1-9]\b|deepseek-r|thinking": "low",
+}
 # Local servers take placeholders such as "none", which are words and no secret.
 SHORTEST_SECRET = 8
 
@@ -46,8 +52,10 @@ def _link_name(name: str) -> str:
 
 
 LinkName = Annotated[str, AfterValidator(_link_name)]
+FunctionName = Annotated[str, Field(pattern="^python:")]
 Chain = Annotated[list[LinkName], Field(min_length=1)]
 Provider = Literal["google", "openrouter", "anthropic", "local"]
+Effort = Literal["minimal", "low", "medium", "high", "default"]
 Dollars = Annotated[float, Field(ge=0, strict=True)]
 
 
@@ -68,15 +76,31 @@ class Price(Strict):
 
 @dataclass(frozen=True)
 class Link:
+    """One model at one provider, named PROVIDER:MODEL."""
+
     name: str
     provider: str
     model: str
     free: bool
     missing: str  # why it cannot be asked, if so
     price: Price | None
+    longest_reply: int | None
+    effort: str  # "" sends none
     per_minute: int | None
+    per_day: int | None
     url: str | None = field(repr=False)
     key: str = field(repr=False)
+
+    @property
+    def quota_group(self) -> str:
+        """A pattern for the links that share its quota: OpenRouter's free models have one."""
+        return "openrouter:*:free" if self.free and self.provider == "openrouter" else self.name
+
+    def quota_day(self, at: datetime) -> tuple[datetime, datetime]:
+        """The start and end of the provider's day, which for Google is California's."""
+        zone = ZoneInfo("America/Los_Angeles") if self.provider == "google" else UTC
+        start = datetime.combine(at.astimezone(zone), time(), zone)
+        return start.astimezone(UTC), (start + timedelta(days=1)).astimezone(UTC)
 
 
 class Config(Strict):
@@ -85,8 +109,13 @@ class Config(Strict):
     timeout_seconds: float = Field(default=120.0, gt=0, le=1800)
     chains: dict[str, Chain] = Field(default_factory=dict)
     prices: dict[LinkName, Price] = Field(default_factory=dict)
-    cutoffs: dict[LinkName, date] = Field(default_factory=dict)  # read by data/scores.py
+    cutoffs: dict[LinkName | FunctionName, date] = Field(
+        default_factory=dict
+    )  # read by data/scores.py
+    effort: dict[LinkName, Effort] = Field(default_factory=dict)
+    longest_reply: dict[LinkName, PositiveInt] = Field(default_factory=dict)
     requests_per_minute: dict[Provider, PositiveInt] = Field(default_factory=dict)
+    requests_per_day: dict[Provider, PositiveInt] = Field(default_factory=dict)
 
     def chain(self, task: str, pinned: str | None = None) -> list[Link]:
         names = [pinned] if pinned else self.chains.get(task, self.chains.get("default", []))
@@ -117,39 +146,38 @@ class Config(Strict):
             missing = f"it is a paid model, and {FILE} sets no monthly_cap_usd"
             if provider == "google":
                 missing += " (if your key is on the free tier, set google_free_tier = true)"
-        usual_rate = FREE_REQUESTS_PER_MINUTE.get(provider) if free else None
-        rate = self.requests_per_minute.get(cast(Provider, provider), usual_rate)
-        return Link(name, provider, model, free, missing, self.prices.get(name), rate, url, key)
+        usual = next((level for kind, level in EFFORTS.items() if re.search(kind, model)), "")
+        per_minute = (FREE_REQUESTS_PER_MINUTE if free else {}) | self.requests_per_minute
+        per_day = FREE_REQUESTS_PER_DAY | self.requests_per_day if free else {}
+        return Link(
+            *(name, provider, model, free, missing),
+            price=self.prices.get(name),
+            longest_reply=self.longest_reply.get(name),
+            effort=self.effort.get(name, usual).removeprefix("default"),
+            per_minute=per_minute.get(provider),
+            per_day=per_day.get(provider),
+            url=url,
+            key=key,
+        )
 
     def _endpoint(self, provider: str) -> tuple[str | None, str]:
         """A base URL and the key that belongs to it. A key never goes to another's remote URL."""
-        keys = (os.environ.get(name, "").strip() for name in KEY_VARIABLES[provider])
-        key = next(filter(None, keys), "")
-        if provider != "openrouter":
-            return os.environ.get(URL_VARIABLES[provider]) or None, key or NO_KEY.get(provider, "")
-        url = os.environ.get(URL_VARIABLES[provider])
-        if not url and self._openai_url_is_for_openrouter():
-            return os.environ["OPENAI_BASE_URL"], key or os.environ.get(
-                "OPENAI_API_KEY", ""
-            ).strip()
-        return url or OPENROUTER_URL, key
-
-    def _openai_url_is_for_openrouter(self) -> bool:
-        """OpenRouter has no SDK but OpenAI's, whose address a `local` link claims first."""
-        url = os.environ.get("OPENAI_BASE_URL", "")
-        named = [*self._chained(), *self.prices, *self.cutoffs]
-        claimed = any(name.startswith("local:") for name in named)
-        return url.rstrip("/") == OPENROUTER_URL or (bool(LOOPBACK.match(url)) and not claimed)
+        url, names = os.environ.get(URL_VARIABLES[provider]), KEY_VARIABLES[provider]
+        if provider == "openrouter" and not url:
+            url, other = OPENROUTER_URL, os.environ.get("OPENAI_BASE_URL", "")
+            # OpenRouter is reached by OpenAI's SDK, whose address a `local` link claims first.
+            named = [*self._chained(), *self.prices, *self.cutoffs]
+            claimed = any(name.startswith("local:") for name in named)
+            if other.rstrip("/") == url or (LOOPBACK.match(other) and not claimed):
+                url, names = other, (*names, "OPENAI_API_KEY")
+        keys = (os.environ.get(name, "").strip() for name in names)
+        # OpenAI's SDK wants a key even for a server that has none.
+        return url or None, next(filter(None, keys), "none" if provider == "local" else "")
 
 
 def load_config(workspace: Workspace) -> Config:
     path = workspace.root / FILE
     return read_toml(path, Config) if path.exists() else Config()
-
-
-def links(task: str = "default") -> list[Link]:
-    """A task's chain, in order."""
-    return load_config(require_workspace()).chain(task)
 
 
 def without_keys(text: str) -> str:

@@ -1,21 +1,18 @@
 """The only caller of a provider: reserve the worst case, send one request, settle the bill."""
 
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import partial
-from threading import Thread
+from math import inf
 from time import perf_counter, sleep
 
-from pydantic import ValidationError
 from sqlite_utils import Database
 
 from tarebook import clock
 from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, without_keys
-from tarebook.llm.messages import Attempt, Request, Tokens, encodable
+from tarebook.llm.messages import NO_ANSWER, Attempt, Request, Tokens, encodable
 from tarebook.llm.usage import dollars
 from tarebook.text import needs_extra
 from tarebook.workspace.store import transaction
@@ -23,130 +20,177 @@ from tarebook.workspace.store import transaction
 # How long after it starts a request that we lost sight of may still be billed.
 BILLING_WINDOW = timedelta(hours=1)
 RATE_WINDOW = timedelta(seconds=61)
+# The pause before each retry, where a busy provider names no time of its own.
+RETRY_SECONDS = (2, 4, 8, 16)
+# A link that asks for a longer wait than this is out of quota, and is refused until then.
+LONGEST_WAIT = timedelta(minutes=2)
 MAX_WHY_CHARACTERS = 500
-NO_ANSWER = ("rate_limited", "error", "timeout", "unreachable")
 
 
-class Refused(Exception):
-    """A request that is not sent, and so has no row."""
+class NotSent(Exception):
+    """Why a request is refused and, if the cause is a quota, when that ends."""
+
+    def __init__(self, why: str, retry_at: datetime | None = None) -> None:
+        self.attempt = Attempt("refused", why, cost_usd=0.0, retry_at=retry_at)
 
 
 @dataclass(frozen=True)
 class Guard:
+    """Sends `request` within the monthly cap, the providers' quotas and its run's `max_usd`."""
+
     db: Database
     config: Config
     request: Request
+    run: str = ""
+    max_usd: float = inf
+
+    def attempts(self, link: Link, *, last_resort: bool) -> Iterator[Attempt]:
+        """A busy link is asked again if it says when, or if no other link is left to ask."""
+        for seconds in RETRY_SECONDS:
+            yield (attempt := self.attempt(link))
+            if not (attempt.busy and (attempt.retry_at or last_resort)):
+                return
+            if not attempt.retry_at:
+                sleep(seconds)
+        yield self.attempt(link)
 
     def attempt(self, link: Link) -> Attempt:
         try:
-            if link.missing:
-                raise Refused(link.missing)
-            send = _sender(link, self.request, self.config.timeout_seconds)
+            send = self._sender(link)
             row = self._reserve(link)
-        except (Refused, prices.NoPrice) as why:
-            return Attempt("refused", str(why), cost_usd=0.0, link=link.name)
-        except ImportError:
-            return Attempt("refused", needs_extra("it", "llm"), cost_usd=0.0, link=link.name)
+        except NotSent as refusal:
+            return replace(refusal.attempt, link=link.name)
+        except (prices.NoPrice, ImportError) as cause:
+            why = needs_extra("it", "llm") if isinstance(cause, ImportError) else str(cause)
+            return Attempt("refused", why, cost_usd=0.0, link=link.name)
         began = perf_counter()
-        answer = _within(self.config.timeout_seconds, send)
+        answer = send()
         latency = perf_counter() - began
         answer = replace(answer, text=without_keys(encodable(answer.text)))
         try:
-            judged = self._judged(answer)
+            judged = self.request.judge(answer)
         except Exception:
             # A fault in the caller's own check is theirs to see, once the bill is settled.
             self._settle(row, link, replace(answer, outcome="invalid"), latency)
             raise
         return self._settle(row, link, judged, latency)
 
-    def cheapest(self, at: datetime) -> Link | None:
-        """The paid link of any chain that can take this request for the least."""
-        quotes = []
+    def with_cheapest(self, chain: list[Link]) -> Iterator[Link]:
+        """The chain, and then, when money is short, the cheapest paid link in place of its own."""
+        yield from chain
+        at = clock.now()
+        if (
+            any(not link.free and not link.missing for link in chain)
+            and usage.budget(self.db, self.config.monthly_cap_usd, at).tier == usage.CHEAPEST_ONLY
+            and (cheapest := self._cheapest(at))
+            and cheapest not in chain
+        ):
+            yield cheapest
+
+    def _cheapest(self, at: datetime) -> Link | None:
+        quotes = {}
         for link in self.config.every_link():
             if not link.free and not link.missing:
                 with suppress(prices.NoPrice):
-                    quotes.append((prices.worst_usd(link, self.request, at), link))
-        return min(quotes, key=lambda quote: quote[0])[1] if quotes else None
+                    quotes[link] = prices.worst_usd(link, self.request, at)
+        return min(quotes, key=quotes.__getitem__, default=None)
+
+    def _sender(self, link: Link) -> Callable[[], Attempt]:
+        """Load an SDK and make its client, which can fail, before any money is reserved."""
+        if link.missing:
+            raise NotSent(link.missing)
+        from tarebook.llm import providers
+
+        try:
+            return providers.sender(link, self.request, self.config.timeout_seconds)
+        except ImportError:
+            raise
+        except Exception as cause:
+            why = f"its client cannot start; check its URL: {cause}"
+            raise NotSent(without_keys(why)) from None
 
     def _reserve(self, link: Link) -> int:
         """Check and write under one lock, so that no two requests are promised the same money."""
         while True:
             with transaction(self.db):
                 at = clock.now()
-                if not (wait := self._seconds_to_wait(link, at)):
-                    return self._insert(link, at)
+                worst = 0.0 if link.free else self._worst_usd(link, at)
+                wait = self._wait_for_quota(link, at) or self._wait_for_run(worst, at)
+                if not wait:
+                    return self._insert(link, worst, at)
             sleep(wait)
 
-    def _insert(self, link: Link, at: datetime) -> int:
-        worst, reserved, tier = 0.0, 0.0, None
-        if not link.free:
-            worst = prices.worst_usd(link, self.request, at, at + BILLING_WINDOW)
-            # A provider that has billed past the worst case this month may do so again.
-            (overrun,) = self.db.execute(
-                "SELECT max(cost_usd - worst_usd) FROM usage "
-                "WHERE link = ? AND cost_usd > worst_usd AND settled AND started >= ?",
-                [link.name, clock.stamp(usage.month_of(at)[0])],
-            ).fetchone()
-            reserved = worst + (overrun or 0.0)
-            tier = self._admit(link, reserved, at)
-        request = self.request
-        self.db.execute(
-            "INSERT OR IGNORE INTO prompts VALUES (?, ?)",
-            [request.hash, without_keys(request.text)],
-        )
-        times = clock.stamp(at), clock.stamp(at + BILLING_WINDOW)
+    def _worst_usd(self, link: Link, at: datetime) -> float:
+        """A link that has once passed `max_tokens` is taken to do so always."""
+        overrun, end = usage.dearest_overrun(self.db, link), at + BILLING_WINDOW
+        reply = 0 if overrun is None else prices.longest_reply(link)
+        return max(prices.worst_usd(link, self.request, at, end, reply=reply), overrun or 0.0)
+
+    def _wait_for_quota(self, link: Link, at: datetime) -> float:
+        """Seconds until the link may be asked. Every process of the workspace is counted."""
+        opens = usage.asked_to_wait_until(self.db, link, at)
+        why = "the provider says that its quota is used up"
+        if link.per_day and opens <= at and not usage.requests_left_today(self.db, link, at):
+            opens = link.quota_day(at)[1]
+            why = f"its {link.per_day:,} requests a day ([requests_per_day] in {FILE}) are used up"
+        if opens > at + LONGEST_WAIT:
+            raise NotSent(f"{why} until {opens:%Y-%m-%d %H:%M} UTC", opens)
+        recent = self.db.execute(
+            "SELECT started, outcome FROM usage WHERE started > ? AND started <= ? AND link LIKE ? "
+            "ORDER BY started DESC LIMIT ?",
+            [*map(clock.stamp, (at - RATE_WINDOW, at)), f"{link.provider}:%", link.per_minute or 0],
+        ).fetchall()
+        if len(recent) == link.per_minute:
+            if all(outcome in NO_ANSWER for _, outcome in recent) and opens <= at:
+                raise NotSent(
+                    f"its last {len(recent)} requests failed and used this minute's limit"
+                )
+            opens = max(opens, datetime.fromisoformat(recent[-1][0]) + RATE_WINDOW)
+        return (opens - at).total_seconds()
+
+    def _wait_for_run(self, worst_usd: float, at: datetime) -> float:
+        """A request that does not fit waits for the run's open ones, whose bills may make room."""
+        oldest_open = clock.stamp(at - timedelta(seconds=self.config.timeout_seconds))
+        spent, still_open = self.db.execute(
+            "SELECT total(cost_usd), total(outcome = 'pending' AND started > ?) FROM usage "
+            "WHERE run = ? AND cost_usd > 0",
+            [oldest_open, self.run],
+        ).fetchone()
+        if not worst_usd or spent + worst_usd <= self.max_usd:
+            return 0.0
+        if not still_open:
+            raise NotSent(f"it could take this run past --max-cost {self.max_usd:g}")
+        return 0.05
+
+    def _insert(self, link: Link, worst_usd: float, at: datetime) -> int:
+        tier = None if link.free else self._admit(link, worst_usd, at)
+        request, times = self.request, map(clock.stamp, (at, at + BILLING_WINDOW))
+        prompt = [request.hash, without_keys(request.text)]
+        self.db.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?)", prompt)
+        asked = [request.task, request.hash, request.max_tokens, link.name, self.run, tier]
         return self.db.execute(
-            "INSERT INTO usage (started, ended, task, link, tier, cost_usd, worst_usd, hash, "
-            "outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'pending')",
-            [*times, request.task, link.name, tier, reserved, worst, request.hash],
+            "INSERT INTO usage (started, ended, task, hash, reply_limit, link, run, tier, "
+            "cost_usd, worst_usd, outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending')",
+            [*times, *asked, worst_usd, worst_usd],
         ).lastrowid or 0  # fmt: skip
 
-    def _admit(self, link: Link, reserved_usd: float, at: datetime) -> str:
+    def _admit(self, link: Link, worst_usd: float, at: datetime) -> str:
+        """The month's tier, if the monthly cap allows this paid request."""
         month = usage.budget(self.db, self.config.monthly_cap_usd, at)
         state = (
             f"{dollars(month.spent_usd)} of the {dollars(month.cap_usd or 0)} monthly cap is spent "
             f"or reserved (monthly_cap_usd in {FILE})"
         )
-        if month.tier == "paused":
-            raise Refused(f"paid calls are paused: {state}")
-        if round(reserved_usd, 12) > month.left_usd:
-            raise Refused(f"it could cost {dollars(reserved_usd)}, and {state}")
-        if month.tier == "haiku_only" and (only := self.cheapest(at)) and only != link:
-            raise Refused(
-                f"the tier is haiku_only, which pays only for {only.name}: {state}, "
+        if month.tier == usage.PAUSED:
+            raise NotSent(f"paid calls are paused: {state}")
+        if round(worst_usd, 12) > month.left_usd:
+            raise NotSent(f"it could cost {dollars(worst_usd)}, and {state}")
+        if month.tier == usage.CHEAPEST_ONLY and (only := self._cheapest(at)) and only != link:
+            raise NotSent(
+                f"the tier is {month.tier}, which pays only for {only.name}: {state}, "
                 f"and {dollars(month.projected_usd)} is projected"
             )
         return month.tier
-
-    def _seconds_to_wait(self, link: Link, at: datetime) -> float:
-        """Limits belong to an account, so this counts every process and every model."""
-        if not link.per_minute:
-            return 0.0
-        recent = self.db.execute(
-            "SELECT started, outcome FROM usage WHERE started > ? AND started <= ? AND link LIKE ? "
-            "ORDER BY started DESC LIMIT ?",
-            [clock.stamp(at - RATE_WINDOW), clock.stamp(at), f"{link.provider}:%", link.per_minute],
-        ).fetchall()
-        if len(recent) < link.per_minute:
-            return 0.0
-        # A link that is down, or out of its daily quota, is not worth a wait.
-        if all(outcome in NO_ANSWER for _, outcome in recent):
-            raise Refused(f"its last {len(recent)} requests failed and used this minute's limit")
-        return (datetime.fromisoformat(recent[-1][0]) + RATE_WINDOW - at).total_seconds()
-
-    def _judged(self, answer: Attempt) -> Attempt:
-        if answer.outcome != "ok":
-            return answer
-        if not answer.text.strip():
-            return replace(answer, outcome="empty", why="the reply has no text")
-        try:
-            self.request.read(answer.text)
-        except ValidationError as invalid:
-            faults = (" ".join(map(str, (*one["loc"], one["msg"]))) for one in invalid.errors())
-            return replace(answer, outcome="invalid", why="; ".join(faults))
-        except ValueError as invalid:
-            return replace(answer, outcome="invalid", why=str(invalid))
-        return answer
 
     def _settle(self, row: int, link: Link, answer: Attempt, latency: float) -> Attempt:
         why = " ".join(without_keys(encodable(answer.why)).split())[:MAX_WHY_CHARACTERS]
@@ -159,6 +203,8 @@ class Guard:
                 cost = max(prices.cost_usd(link, answer.tokens or Tokens(), t) for t in times)
             changes = {"outcome": answer.outcome, "why": why, "reply": answer.text, "model": model}
             changes |= {f"{kind}_tokens": count for kind, count in answer.tokens or ()}
+            if answer.retry_at:
+                changes["retry_at"] = clock.stamp(answer.retry_at)
             # With no bill, the request may still have been charged: it keeps its reservation.
             bill = {"cost_usd": cost, "settled": 1, "ended": clock.stamp(at)}
             if cost is None:
@@ -166,42 +212,3 @@ class Guard:
                 bill = {"ended": clock.stamp(at + BILLING_WINDOW)}
             self.db.table("usage").update(row, {**changes, **bill, "latency_seconds": latency})
         return replace(answer, why=why, cost_usd=cost, model=model, link=link.name)
-
-
-def _sender(link: Link, request: Request, timeout: float) -> Callable[[], Attempt]:
-    """Load an SDK and make its client, which can fail, before any money is reserved."""
-    try:
-        if link.provider == "anthropic":
-            from tarebook.llm.providers import anthropic
-
-            return partial(anthropic.send, anthropic.client(link, timeout), link, request)
-        if link.provider == "google":
-            from tarebook.llm.providers import google
-
-            return partial(google.send, google.client(link, timeout), link, request)
-        from tarebook.llm.providers import openai
-
-        return partial(openai.send, openai.client(link, timeout), link, request)
-    except ImportError:
-        raise
-    except Exception as cause:
-        raise Refused(without_keys(f"its client cannot start; check its URL: {cause}")) from None
-
-
-def _within(seconds: float, send: Callable[[], Attempt]) -> Attempt:
-    """An SDK's timeout restarts with each byte, and servers trickle bytes to keep a line open."""
-    from tarebook.llm.providers.outcomes import failure
-
-    answer: Future[Attempt] = Future()
-
-    def work() -> None:
-        try:
-            answer.set_result(send())
-        except Exception as error:
-            answer.set_result(failure(error))
-
-    Thread(target=work, daemon=True).start()
-    try:
-        return answer.result(seconds)
-    except TimeoutError:
-        return Attempt("timeout", f"no reply in {seconds:g} s (timeout_seconds in {FILE})")

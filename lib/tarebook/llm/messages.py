@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import Strict
@@ -16,6 +17,8 @@ from tarebook.workspace.files import Strict
 DEFAULT_MAX_TOKENS = 2048
 MAX_PROMPT_CHARACTERS = 10_000_000
 MAX_REPLY_TOKENS = 1_000_000
+# The outcomes in which the model said nothing, usable or not.
+NO_ANSWER = ("rate_limited", "error", "timeout", "unreachable", "refused", "not_recorded")
 
 
 def encodable(text: str) -> str:
@@ -66,6 +69,21 @@ class Request:
             raise ValueError("it failed the caller's check")
         return value
 
+    def judge(self, answer: "Attempt") -> "Attempt":
+        """The answer, marked "empty" or "invalid" if it finished but cannot be used."""
+        if answer.outcome != "ok":
+            return answer
+        if not answer.text.strip():
+            return replace(answer, outcome="empty", why="the reply has no text")
+        try:
+            self.read(answer.text)
+        except ValidationError as invalid:
+            faults = (" ".join(map(str, (*one["loc"], one["msg"]))) for one in invalid.errors())
+            return replace(answer, outcome="invalid", why="; ".join(faults))
+        except ValueError as invalid:
+            return replace(answer, outcome="invalid", why=str(invalid))
+        return answer
+
 
 class Tokens(Strict):
     """`input` includes both cache counts, and `output` includes thinking."""
@@ -88,10 +106,8 @@ class Attempt:
     cost_usd: float | None = None
     model: str = ""
     link: str = ""
-
-
-def spent_usd(attempts: Sequence[Attempt]) -> float:
-    return sum((attempt.cost_usd or 0.0 for attempt in attempts), 0.0)
+    busy: bool = False  # the provider asked to be tried later
+    retry_at: datetime | None = None  # when it said to, or when its quota starts again
 
 
 class Reply(str):
@@ -116,7 +132,8 @@ class NoReply(TarebookError):
 
     def __init__(self, task: str, failures: Sequence[Attempt]) -> None:
         super().__init__(task, failures)
-        self.task, self.failures, self.cost_usd = task, failures, spent_usd(failures)
+        self.task, self.failures = task, failures
+        self.cost_usd = sum((one.cost_usd or 0.0 for one in failures), 0.0)
 
     def __str__(self) -> str:
         lines = [f"  {one.link}: {one.outcome}: {one.why}" for one in self.failures]

@@ -1,8 +1,10 @@
 """What a request cost, and the most that it could."""
 
 import json
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 from unicodedata import normalize
 
 from tarebook.llm.config import FILE, Link
@@ -12,17 +14,18 @@ from tarebook.llm.messages import Request, Tokens
 FRAMING_TOKENS = {"anthropic": 32, "google": 32, "openrouter": 1024, "local": 1024}
 # Anthropic's premium for writing its cache, assumed where the user's price names none.
 CACHE_WRITE_PREMIUM = 1.25
+LIKELY_BYTES_PER_TOKEN = 3
 
 
 class NoPrice(LookupError):
-    """A paid model whose price is unknown."""
+    """A paid model whose bill cannot be bounded."""
 
 
 def cost_usd(link: Link, tokens: Tokens, at: datetime) -> float:
     if link.free:
         return 0.0
     # Imported here, as spend and the weekly report work without the llm extra.
-    from genai_prices import Usage, calc_price
+    from genai_prices import Usage
     from genai_prices.types import ModelPrice
 
     usage = Usage(
@@ -36,20 +39,40 @@ def cost_usd(link: Link, tokens: Tokens, at: datetime) -> float:
         rates |= link.price.model_dump(exclude_none=True)
         own = ModelPrice(**{f"{kind}_mtok": Decimal(str(rate)) for kind, rate in rates.items()})
         return float(own.calc_price(usage)["total_price"])
-    try:
-        if link.provider != "local":
-            listed = calc_price(
-                usage, link.model, provider_id=link.provider, genai_request_timestamp=at
-            )
-            # The list also holds models with no rates, which it would price at zero.
-            if listed.model_price.input_mtok and listed.model_price.output_mtok:
-                return float(listed.total_price)
-    except LookupError:
-        pass
+    listed = _listed(link, usage, at)
+    # The list also holds models with no rates, which it would price at zero.
+    if listed and listed.model_price.input_mtok and listed.model_price.output_mtok:
+        return float(listed.total_price)
     where = "its server is not on a private network" if link.provider == "local" else "it is paid"
     raise NoPrice(
         f'{where}, and its price is unknown. Check its id, or add [prices."{link.name}"] to {FILE}'
     )
+
+
+def longest_reply(link: Link) -> int:
+    """The most tokens that a model can write if `max_tokens` does not stop it."""
+    from genai_prices import Usage
+
+    listed = _listed(link, Usage(input_tokens=1), None)
+    if longest := link.longest_reply or (listed and listed.model.context_window):
+        return longest
+    raise NoPrice(
+        "it has billed for more than max_tokens, so the cap cannot hold against it. To ask it "
+        f'again, give its most output tokens in {FILE}: [longest_reply] "{link.name}" = NUMBER'
+    )
+
+
+def _listed(link: Link, usage: Any, at: datetime | None) -> Any:
+    from genai_prices import calc_price
+
+    with suppress(LookupError):
+        return calc_price(usage, link.model, provider_id=link.provider, genai_request_timestamp=at)
+
+
+def likely_usd(link: Link, request: Request, at: datetime) -> float:
+    """With a reply of half the length that is allowed."""
+    prompt = len(request.text.encode()) // LIKELY_BYTES_PER_TOKEN
+    return cost_usd(link, Tokens(input=prompt, output=request.max_tokens // 2), at)
 
 
 def most_input_tokens(link: Link, request: Request) -> int:
@@ -59,19 +82,19 @@ def most_input_tokens(link: Link, request: Request) -> int:
     return size + FRAMING_TOKENS[link.provider]
 
 
-def worst_usd(link: Link, request: Request, *times: datetime) -> float:
+def worst_usd(link: Link, request: Request, *times: datetime, reply: int = 0) -> float:
     """The dearest bill: every token used, at the prompt's price tier, cached or not."""
-    most = most_input_tokens(link, request)
+    most, reply = most_input_tokens(link, request), max(reply, request.max_tokens)
     return max(
-        cost_usd(link, Tokens(input=most, output=request.max_tokens, cache_write=written), at)
+        cost_usd(link, Tokens(input=most, output=reply, cache_write=written), at)
         for written in (0, most)
         for at in times
     )
 
 
-def rates_per_million(link: Link, request: Request, at: datetime) -> tuple[float, float]:
+def rates_per_million(link: Link, request: Request, at: datetime) -> dict[str, float]:
     """The input and output rates that `worst_usd` allows for."""
     most = most_input_tokens(link, request)
     prompt = cost_usd(link, Tokens(input=most), at)
     both = cost_usd(link, Tokens(input=most, output=1_000_000), at)
-    return round(prompt / most * 1e6, 6), round(both - prompt, 6)
+    return {"prompt": round(prompt / most * 1e6, 6), "completion": round(both - prompt, 6)}

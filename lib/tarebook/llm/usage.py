@@ -3,22 +3,31 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, NamedTuple
 
 from sqlite_utils import Database, Migrations
 
+from tarebook import clock
 from tarebook.clock import stamp
+from tarebook.llm import config
 from tarebook.llm.messages import Attempt, Request, Tokens
-from tarebook.workspace.folders import Workspace
+from tarebook.workspace.folders import Workspace, require_workspace
 from tarebook.workspace.store import open_store
 
 FILE = "llm.sqlite"
+NORMAL, CHEAPEST_ONLY, PAUSED = "normal", "haiku_only", "paused"
+TIERS = {
+    NORMAL: "every link may be asked",
+    CHEAPEST_ONLY: "only the cheapest paid model is asked; free and local links go on",
+    PAUSED: "no paid call is made; free and local links go on",
+}
 # Shares of the cap, spent or reserved, from which each tier holds.
-HAIKU_ONLY_SHARE = 0.80
+CHEAPEST_ONLY_SHARE = 0.80
 PAUSED_SHARE = 0.95
 # One batch on the 1st is no daily habit, so a pace is taken over a week at least.
 SHORTEST_PACE = timedelta(days=7)
+OVERRAN = "(cost_usd > worst_usd OR output_tokens > reply_limit)"
 
 migrations = Migrations("LLM usage store")
 
@@ -41,8 +50,19 @@ def create_usage(db: Database) -> None:
     db.execute("CREATE INDEX overruns ON usage (link) WHERE cost_usd > worst_usd")
 
 
-def open_usage(workspace: Workspace) -> AbstractContextManager[Database]:
-    return open_store(workspace.home / FILE, migrations)
+@migrations()
+def add_runs_and_retries(db: Database) -> None:
+    for column in ("run TEXT", "retry_at TEXT", "reply_limit INTEGER"):
+        db.execute(f"ALTER TABLE usage ADD COLUMN {column}")
+    db.execute("CREATE INDEX by_run ON usage (run)")
+    db.execute("CREATE INDEX by_retry ON usage (retry_at)")
+    db.execute("DROP INDEX overruns")
+    db.execute(f"CREATE INDEX overruns ON usage (link) WHERE {OVERRAN}")
+
+
+def open_usage(workspace: Workspace, *, create: bool = False) -> AbstractContextManager[Database]:
+    """A log that was begun and is lost is refused, since a new one would reset the cap."""
+    return open_store(workspace.home / FILE, migrations, workspace=workspace, create=create)
 
 
 def dollars(usd: float) -> str:
@@ -50,13 +70,15 @@ def dollars(usd: float) -> str:
     return f"${usd:,.4f}".removesuffix("00")
 
 
-def month_of(time: datetime) -> tuple[datetime, datetime]:
-    start = datetime(time.year, time.month, 1, tzinfo=UTC)
+def month_of(at: datetime) -> tuple[datetime, datetime]:
+    start = datetime(at.year, at.month, 1, tzinfo=UTC)
     return start, (start + timedelta(days=31)).replace(day=1)
 
 
 @dataclass(frozen=True)
 class Budget:
+    """A month's spend against the cap. It prints as two lines."""
+
     month: str
     cap_usd: float | None
     spent_usd: float
@@ -69,9 +91,18 @@ class Budget:
     @property
     def tier(self) -> str:
         if not self.cap_usd or (share := round(self.spent_usd / self.cap_usd, 12)) >= PAUSED_SHARE:
-            return "paused"
-        tight = share >= HAIKU_ONLY_SHARE or self.projected_usd > self.cap_usd
-        return "haiku_only" if tight else "normal"
+            return PAUSED
+        tight = share >= CHEAPEST_ONLY_SHARE or self.projected_usd > self.cap_usd
+        return CHEAPEST_ONLY if tight else NORMAL
+
+    def __str__(self) -> str:
+        cap = f"no cap (set monthly_cap_usd in {config.FILE} to allow paid calls)"
+        if self.cap_usd is not None:
+            cap = f"a cap of {dollars(self.cap_usd)}"
+        return (
+            f"{self.month} (UTC): {dollars(self.spent_usd)} spent, {dollars(self.projected_usd)} "
+            f"projected, {cap}.\nTier: {self.tier}: {TIERS[self.tier]}."
+        )
 
 
 def budget(db: Database, cap_usd: float | None, at: datetime) -> Budget:
@@ -85,30 +116,68 @@ def budget(db: Database, cap_usd: float | None, at: datetime) -> Budget:
     return Budget(f"{at:%Y-%m}", cap_usd, spent, projected)
 
 
-def by_task_and_model(db: Database, start: datetime, end: datetime) -> list[dict[str, Any]]:
-    """`reserved_usd` is the part of the cost that no provider has confirmed."""
-    tokens = ", ".join(
-        f"coalesce(sum({kind}_tokens), 0) AS {kind}_tokens" for kind in Tokens.model_fields
-    )
-    return list(
-        db.query(
-            f"""SELECT task, link AS model, count(*) AS requests, sum(outcome != 'ok') AS failed,
-                {tokens}, total(cost_usd) AS cost_usd,
-                total(cost_usd * NOT settled) AS reserved_usd
-            FROM usage WHERE ended >= ? AND started < ? GROUP BY task, link ORDER BY task, link""",
-            [stamp(start), stamp(end)],
-        )
-    )
+def dearest_overrun(db: Database, link: config.Link) -> float | None:
+    """The link's highest bill for a request that passed its limit, if one ever has."""
+    query = f"SELECT max(cost_usd) FROM usage WHERE link = ? AND {OVERRAN}"
+    return db.execute(query, [link.name]).fetchone()[0]
+
+
+def asked_to_wait_until(db: Database, link: config.Link, at: datetime) -> datetime:
+    """The latest time that the provider has named for a retry, or else `at`."""
+    query = "SELECT max(retry_at) FROM usage WHERE retry_at > ? AND link GLOB ?"
+    (until,) = db.execute(query, [stamp(at), link.quota_group]).fetchone()
+    return datetime.fromisoformat(until) if until else at
+
+
+def requests_left_today(db: Database, link: config.Link, at: datetime) -> int:
+    """Of a link with a daily quota, against which failed requests count too."""
+    start, end = link.quota_day(at)
+    (made,) = db.execute(
+        "SELECT count(*) FROM usage WHERE started >= ? AND started < ? AND link GLOB ? "
+        "AND outcome != 'unreachable'",
+        [stamp(start), stamp(end), link.quota_group],
+    ).fetchone()
+    return 0 if asked_to_wait_until(db, link, at) >= end else max((link.per_day or 0) - made, 0)
 
 
 def recorded(db: Database, request: Request, links: list[str], pinned: bool) -> Iterator[Attempt]:
-    """This request's good replies from these links or their stand-in, the earliest first."""
+    """This request's good replies from these links, or the cheapest one that replaced them."""
     query = "SELECT * FROM usage WHERE hash = ? AND outcome = 'ok' ORDER BY ended, id"
     for row in list(db.query(query, [request.hash])):
-        stood_in = not pinned and (row["task"], row["tier"]) == (request.task, "haiku_only")
-        if row["link"] in links or stood_in:
+        replaced = not pinned and (row["task"], row["tier"]) == (request.task, CHEAPEST_ONLY)
+        if row["link"] in links or replaced:
             counts = {kind: row[f"{kind}_tokens"] for kind in Tokens.model_fields}
             tokens = None if counts["input"] is None else Tokens(**counts)
             yield Attempt(
                 "ok", "", row["reply"], tokens, row["cost_usd"], row["model"], row["link"]
             )
+
+
+class Spending(NamedTuple):
+    """`usage` has a row for each task and model; `reserved_usd` is what no provider confirmed."""
+
+    month: Budget
+    usage: list[dict[str, Any]]
+    ever: bool  # whether any model was ever asked
+
+
+def spending(
+    workspace: Workspace | None = None, first: date | None = None, last: date | None = None
+) -> Spending:
+    """This month's budget, and the usage of this month or of the UTC days `first` to `last`.
+
+    It needs no SDK, key or network: `print(llm.spending().month)`.
+    """
+    workspace, at = workspace or require_workspace(), clock.now()
+    cap = config.load_config(workspace).monthly_cap_usd
+    start, end = month_of(at)
+    start = datetime.combine(first, time(), UTC) if first else start
+    end = datetime.combine(last, time(), UTC) + timedelta(days=1) if last else end
+    tokens = (f"coalesce(sum({kind}_tokens), 0) AS {kind}_tokens" for kind in Tokens.model_fields)
+    query = f"""SELECT task, link AS model, count(*) AS requests, sum(outcome != 'ok') AS failed,
+        {", ".join(tokens)}, total(cost_usd) AS cost_usd,
+        total(cost_usd * NOT settled) AS reserved_usd
+        FROM usage WHERE ended >= ? AND started < ? GROUP BY task, link ORDER BY task, link"""
+    with open_usage(workspace) as db:
+        rows = list(db.query(query, [stamp(start), stamp(end)]))
+        return Spending(budget(db, cap, at), rows, db.table("usage").count > 0)

@@ -46,12 +46,19 @@ def open_store(
     *,
     read_only: bool = False,
     workspace: Workspace | None = None,
+    create: bool = True,
 ) -> Iterator[Database]:
     """A connection of its own. Unless `read_only`, the store is first made or brought up to date.
 
     `migrations.name` says what kind of store it is. A file of another kind, or from a newer
     version, is refused untouched. Give the `workspace` of a store that cannot be rebuilt.
+    Without `create`, a store that was never begun reads as an empty one and leaves no file.
     """
+    if not (create or is_begun(workspace, path)):
+        with closing(Database(memory=True, execute_plugins=False)) as db:
+            migrations.apply(db)
+            yield db
+        return
     if not (is_begun(workspace, path) or read_only):
         _create(path, migrations)
         _mark(workspace, path)

@@ -3,18 +3,25 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time
+from contextlib import AbstractContextManager
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
 from operator import attrgetter
-from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from sqlite_utils import Database, Migrations
 
 from tarebook import clock
+from tarebook.calendar import Calendar
 from tarebook.clock import NEW_YORK
+from tarebook.market.view import MarketView
+from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import open_store, transaction
 
+FILE = "evidence.sqlite"
+# Assumed for a price file's own dates, which have no trading hours.
+USUAL_CLOSE = time(16)
 migrations = Migrations("evidence archive")
 
 
@@ -35,6 +42,10 @@ class Record(NamedTuple):
     unit: str = ""
     value: float | None = None
     price: float | None = None
+
+    @property
+    def public_day(self) -> str:
+        return str(datetime.fromisoformat(self.public_at).astimezone(NEW_YORK).date())
 
 
 @migrations()
@@ -59,37 +70,69 @@ def end_of(day: date | str) -> str:
     return moment(datetime.combine(date.fromisoformat(str(day)), time.max))
 
 
+def close_of(calendar: Calendar, day: date) -> str:
+    has_hours = calendar.closes is not None
+    return moment(calendar.close_time(day) if has_hours else datetime.combine(day, USUAL_CLOSE))
+
+
 class Archive:
     """Records in memory, which can be read only as of some moment."""
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        self._shelves: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        self._records: dict[tuple[str, str], list[Record]] = defaultdict(list)
         for record in sorted(records, key=attrgetter("public_at", "item", "period")):
-            self._shelves[record.kind, record.subject].append(record)
+            self._records[record.kind, record.subject].append(record)
 
     def known(self, kind: str, subject: str, by: str, after: str = "") -> list[Record]:
         """What became public after `after` and no later than `by`, oldest first."""
-        shelf = self._shelves.get((kind, subject), [])
-        first, end = (bisect_right(shelf, at, key=attrgetter("public_at")) for at in (after, by))
-        return shelf[first:end]
+        records = self._records.get((kind, subject), [])
+        first, end = (bisect_right(records, at, key=attrgetter("public_at")) for at in (after, by))
+        return records[first:end]
 
 
-def save_records(path: Path, records: Iterable[Record], name: str) -> None:
+class AsOf:
+    """All that an analyst may know at one close: prices until then, and what was public by then."""
+
+    def __init__(self, view: MarketView, archive: Archive, calendar: Calendar) -> None:
+        self.view, self._archive, self._calendar = view, archive, calendar
+        self.day: date = view.today.date()
+        self.close = close_of(calendar, self.day)
+
+    def records(self, kind: str, subject: str, days: int | None = None) -> list[Record]:
+        """Oldest first; with `days`, only what came out in that many calendar days."""
+        after = "" if days is None else end_of(self.day - timedelta(days))
+        return self._archive.known(kind, subject, self.close, after)
+
+    def days_since(self, day: str) -> int:
+        return (self.day - date.fromisoformat(day)).days
+
+    def growth(self, symbol: str, first: str, last: str) -> float:
+        """The total-return multiple between two past dates; NaN if unknown."""
+        rows = self._calendar.days.searchsorted(np.array([first, last, self.day], "M8[D]"), "right")
+        returns = self.view.ret(int(rows[2] - rows[0]), int(rows[2] - rows[1]))
+        return 1 + returns[self.view.symbols.index(symbol)]
+
+
+def _open(workspace: Workspace, *, create: bool = False) -> AbstractContextManager[Database]:
+    return open_store(workspace.home / FILE, migrations, workspace=workspace, create=create)
+
+
+def save_records(workspace: Workspace, records: Iterable[Record], name: str) -> None:
     """Add what is new, and note that the fetch called `name` is complete as of now."""
-    with open_store(path, migrations) as db, transaction(db):
+    with _open(workspace, create=True) as db, transaction(db):
         marks = ", ".join("?" * len(Record._fields))
         db.conn.executemany(f"INSERT OR IGNORE INTO records VALUES ({marks})", records)
         now = moment(clock.now())
         db.conn.execute("INSERT OR REPLACE INTO fetches VALUES (?, ?)", [name, now])
 
 
-def read_records(path: Path, subjects: Iterable[str]) -> list[Record]:
-    with open_store(path, migrations) as db:
+def read_records(workspace: Workspace, subjects: Iterable[str]) -> list[Record]:
+    with _open(workspace) as db:
         query = "SELECT * FROM records WHERE subject = ?"
         return [Record(*row) for subject in subjects for row in db.execute(query, [subject])]
 
 
-def read_fetches(path: Path) -> dict[str, str]:
+def read_fetches(workspace: Workspace) -> dict[str, str]:
     """When each fetch was last completed."""
-    with open_store(path, migrations) as db:
+    with _open(workspace) as db:
         return dict(db.execute("SELECT * FROM fetches").fetchall())

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from tarebook.agents.evidence.archive import Record, end_of
 from tarebook.errors import DataError
+from tarebook.market.symbols import spelling
 
 # For each figure, its US GAAP and IFRS concepts, the preferred one first.
 CONCEPTS = {
@@ -46,15 +47,22 @@ class Filing(NamedTuple):
     period: str
 
 
-def bare(symbol: str) -> str:
-    """BRK-B, BRK.B and BRKB are one share."""
-    return re.sub(r"\W", "", symbol).upper()
+def sec_ticker(symbol: str) -> str:
+    """As 13F holdings name a share, with no mark before its class: BRKB."""
+    return re.sub(r"\W", "", spelling(symbol))
 
 
 def companies() -> dict[str, tuple[int, str]]:
-    """Today's CIK and name for each bare symbol."""
+    """Today's CIK and name for each ticker."""
     listed = _get("BASE", "files/company_tickers.json").json().values()
-    return {bare(row["ticker"]): (int(row["cik_str"]), row["title"]) for row in listed}
+    return {sec_ticker(row["ticker"]): (int(row["cik_str"]), row["title"]) for row in listed}
+
+
+def with_earlier_ciks(cik: int) -> list[int]:
+    """A company that forms a holding company or moves abroad leaves its past on its old CIK."""
+    from edgar.reference.successors import get_predecessor_chain
+
+    return [cik, *(earlier.cik for earlier in get_predecessor_chain(cik))]
 
 
 def company_facts(symbol: str, cik: int) -> list[Record]:
@@ -121,7 +129,7 @@ def insider_trades(symbol: str, filing: Filing, text: str) -> list[Record]:
 
 
 def holdings(filing: Filing, text: str) -> list[Record]:
-    """A manager's shares by bare symbol, without options or debt, and the report itself."""
+    """A manager's shares by ticker, without options or debt, and the report itself."""
     from edgar.thirteenf.parsers.infotable_xml import parse_infotable_xml
 
     document, parsed = _document(text, "informationTable")
@@ -137,7 +145,7 @@ def holdings(filing: Filing, text: str) -> list[Record]:
     about = (end_of(filing.filed), str(filing.cik), filing.accession, filing.period)
     adds = re.search(rf"amendmentType>\s*{NEW_HOLDINGS}", text)
     return [Record("report", "", *about, unit=NEW_HOLDINGS if adds else "")] + [
-        Record("holding", bare(ticker), *about, value=float(shares), price=value / shares)
+        Record("holding", sec_ticker(ticker), *about, value=float(shares), price=value / shares)
         for ticker, shares, value in totals.itertuples()
     ]
 

@@ -5,8 +5,9 @@ from decimal import Decimal
 from functools import partial
 from unicodedata import normalize
 
-from tarebook.llm.chain import ask
-from tarebook.llm.messages import Reply
+from tarebook.errors import TarebookError
+from tarebook.llm.client import ask
+from tarebook.llm.messages import NoReply, Reply
 
 TASK = "commentary"
 MAX_CHARACTERS = 1500
@@ -31,8 +32,17 @@ _FIGURE = re.compile(
 
 
 def commentary(facts: str, *, offline: bool = False) -> Reply:
+    """A few sentences on `facts`, with no other figure: `llm.commentary("It rose 2%.").text`."""
     check = partial(check_figures, facts=facts)
-    return ask(PROMPT.format(facts=facts), TASK, check=check, offline=offline)
+    try:
+        return ask(PROMPT.format(facts=facts), TASK, check=check, offline=offline)
+    except NoReply as error:
+        # An unusable reply's figures must not reach a page by way of the reason.
+        reasons = (
+            f"{one.link}: {one.why if one.outcome == 'refused' else one.outcome.replace('_', ' ')}"
+            for one in error.failures
+        )
+        raise TarebookError("; ".join(dict.fromkeys(reasons))) from None
 
 
 def check_figures(text: str, facts: str) -> None:
