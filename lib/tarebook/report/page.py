@@ -84,8 +84,8 @@ def table(frame: pd.DataFrame | pd.Series, formats: Formats = None) -> None:
 
     Measures that tarebook knows by name need no format. A default index is left out.
     """
-    frame = as_cells(frame, formats)
     labelled = not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None
+    frame = as_cells(frame, formats)
     if labelled:
         frame = frame.rename_axis([name or "" for name in frame.index.names])
         frame = frame.reset_index(allow_duplicates=True)
