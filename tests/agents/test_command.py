@@ -55,6 +55,18 @@ def test_python_gets_the_scores_as_a_table_and_the_notes_beside_it(command, caps
         tb.opinions("A", "2021-06-03").score
     )
     assert tb.opinions("A", "2021-05-31").empty
+    closes = prices("XY", "2021-06-04")
+    assert tb.analyze(closes).equals(tb.analyze(closes.columns, data=closes))
+
+
+def test_a_scratch_workspace_leaves_the_users_state_alone(workspace, monkeypatch):
+    monkeypatch.setenv("TAREBOOK_HOME", str(workspace.root / "state"))
+    before = sorted(workspace.root.rglob("*"))
+    with tb.scratch_workspace() as scratch:
+        job = {"model": lambda prompt: reply(), "offline": True, "workspace": scratch}
+        tb.analyze(prices("A", "2021-06-04"), **job)
+        assert tb.opinions("A", workspace=scratch).action.iloc[-1] == "hold"
+    assert (sorted(workspace.root.rglob("*")), scratch.root.exists()) == (before, False)
 
 
 def test_a_symbol_that_is_not_yet_listed_is_named(command):

@@ -33,7 +33,8 @@ from tarebook.workspace.trial_ledger import Ledger
 
 TASK = "agents"
 WORKERS = 4
-ROWS_A_SAVE = 1000
+# Symbols times days between two saves.
+KEYLESS_BATCH, MODEL_BATCH = 1000, 40
 DAYS_TO_PRICE = 5
 # How far back a run looks for opinions that earlier runs had to leave waiting.
 CATCH_UP = timedelta(days=30)
@@ -148,17 +149,16 @@ class Analysis:
             scores.save_opinions(self.workspace, self.series.values(), new)
         return as_table(self.workspace, pd.concat(parts or [pd.DataFrame(columns=columns)]))
 
-    def notes(self, table: pd.DataFrame) -> Iterator[str]:
+    def notes(self, table: pd.DataFrame) -> list[str]:
         """What a reader of the run's table must know."""
-        yield from sorted(self.gatherer.notes)
+        notes = sorted(self.gatherer.notes)
         for name, rows in table.groupby("series", sort=False):
-            yield from self._notes_on(self.series[str(name)], rows)
+            notes += self._notes_on(self.series[str(name)], rows)
         if unlisted := sorted({*self.market.symbols} - {*table.symbol.unique()}):
-            yield f"Not listed on these dates, so not analysed: {', '.join(unlisted)}."
-        for model, attempt in self.stopped.items():
-            yield f"Stopped asking {model}: {attempt.why}. The same command goes on from here."
-        if self.bills:
-            yield f"This run spent ${sum(self.bills):.4f} on models."
+            notes.append(f"Not listed on these dates, so not analysed: {', '.join(unlisted)}.")
+        for model, last in self.stopped.items():
+            notes.append(f"Stopped asking {model}: {last.why}. The same command goes on from here.")
+        return notes + [f"This run spent ${sum(self.bills):.4f} on models."] * bool(self.bills)
 
     def _notes_on(self, series: ScoreSeries, rows: pd.DataFrame) -> Iterator[str]:
         answers, name = rows.action[rows.status == SCORED], series.name
@@ -180,9 +180,7 @@ class Analysis:
                 "others. --tag NAME starts a new series."
             )
         if count := rows.contaminated.sum():
-            yield scores.contamination(
-                series, scores.training_cutoff(self.workspace, series), count
-            )
+            yield scores.contamination(self.workspace, series, count)
 
     def _subjects(self, days: Sequence[date]) -> Iterator[Subject]:
         """A quota may cut a model's run short, so it starts with what can still be traded: the
@@ -202,7 +200,9 @@ class Analysis:
         """Batches of: a day, symbol and series; the opinion now; and the stored score, if any."""
         subjects = self._subjects(days)
         with ThreadPoolExecutor(WORKERS) as pool:
-            while batch := list(islice(subjects, 10 * WORKERS if self.has_models else ROWS_A_SAVE)):
+            while batch := list(
+                islice(subjects, MODEL_BATCH if self.has_models else KEYLESS_BATCH)
+            ):
                 symbols, dates, _ = zip(*batch, strict=True)
                 rows = self._stored(symbols, min(dates), max(dates), details=self.has_models)
                 stored = {
@@ -229,7 +229,7 @@ class Analysis:
         """The parsed reply and its cost. A model that is refused, or stays busy, is left alone."""
         request = Request(prompt, TASK, self.gatherer.settings.max_tokens, schema, check)
         if self.function:
-            answer = request.judge(Attempt("ok", text=self.function(request.text)))
+            answer = request.judge(Attempt("ok", text=str(self.function(request.text))))
             if answer.outcome != "ok":
                 raise NoReply(TASK, [answer])
             return request.read(answer.text), 0.0

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tarebook import clock
 from tarebook.agents.analysis import TASK, Analysis
@@ -61,8 +62,9 @@ def analyze(
         tb.analyze(["AAPL", "MSFT"], data="sample", on="2021-06-01", offline=True)
     """
     client = Client(workspace or require_workspace(), max_cost)
-    if isinstance(symbols, Market):
+    if isinstance(symbols, Market | pd.DataFrame):
         symbols, data = None, symbols
+    symbols = [symbols] if isinstance(symbols, str) else [] if symbols is None else list(symbols)
     if spec and (symbols or universe or model or role or tag or not mask):
         raise TarebookError("--spec fixes the symbols, model and prompts. Leave the others out.")
     if spec:
@@ -87,13 +89,8 @@ def analyze(
             raise TarebookError(f"That is over --max-cost {max_cost:g}. No model was asked.")
     table = job.run()
     resume_at = max((one.retry_at for one in job.stopped.values() if one.retry_at), default=None)
-    table.attrs = {"data": repr(market), "notes": list(job.notes(table)), "resume_at": resume_at}
-    table.attrs |= {
-        "first": days[0],
-        "last": days[-1],
-        "days": len(days),
-        "spent_usd": sum(job.bills),
-    }
+    table.attrs = {"data": repr(market), "first": days[0], "last": days[-1], "days": len(days)}
+    table.attrs |= {"notes": job.notes(table), "spent_usd": sum(job.bills), "resume_at": resume_at}
     for note in () if quiet else table.attrs["notes"]:
         print(note, file=sys.stderr)
     return table
@@ -109,8 +106,8 @@ class _Scratch(Workspace):
 def scratch_workspace() -> Iterator[Workspace]:
     """A temporary workspace with the shipped prompts, so that an example leaves yours alone.
 
-    with tb.scratch_workspace() as scratch:
-        tb.analyze("AAPL", data="sample", offline=True, workspace=scratch)
+    >>> with tb.scratch_workspace() as scratch:
+    ...     tb.analyze("AAPL", data="sample", offline=True, workspace=scratch)
     """
     with TemporaryDirectory() as folder:
         copytree(STARTER / "research" / "prompts", Path(folder, "research", "prompts"))

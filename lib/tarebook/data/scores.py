@@ -204,23 +204,24 @@ def with_scores(
         market = replace(
             market,
             scores={**market.scores, name: np.ascontiguousarray(table.to_numpy(float))},
-            findings=(*market.findings, *_findings(series, table, cutoff)),
+            findings=(*market.findings, *_findings(workspace, series, table)),
         )
     return market
 
 
-def _findings(series: ScoreSeries, table: pd.DataFrame, cutoff: str) -> Iterator[Finding]:
+def _findings(workspace: Workspace, series: ScoreSeries, table: pd.DataFrame) -> Iterator[Finding]:
     if not table.tail(OLD_AFTER_DAYS).count().any():
         last = table.last_valid_index()
         end = f"end on {last}" if last else "cover none of these symbols and dates"
         message = f"The scores of {series.name} {end}. Without scores, a rule makes no decision."
         day = np.datetime64(last) + OLD_AFTER_DAYS if last else None
         yield Finding("warning", "old scores", message, date=day)
-    if count := table[table.index <= cutoff].count().sum():
-        yield Finding("warning", "contaminated", contamination(series, cutoff, count))
+    if count := table[table.index <= training_cutoff(workspace, series)].count().sum():
+        yield Finding("warning", "contaminated", contamination(workspace, series, count))
 
 
-def contamination(series: ScoreSeries, cutoff: str, count: int) -> str:
+def contamination(workspace: Workspace, series: ScoreSeries, count: int) -> str:
+    cutoff = training_cutoff(workspace, series)
     why = f"they are dated on or before its training cutoff, {cutoff}"
     fix = f'"{series.name}{CLEAN}" leaves them out'
     if cutoff == NO_CUTOFF:

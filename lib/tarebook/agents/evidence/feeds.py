@@ -64,7 +64,9 @@ def yahoo_news(symbol: str) -> list[Record]:
 
     def checked(*arguments: Any, **options: Any) -> Any:
         reply = post(*arguments, **options)
-        if reply.status_code != 200 or "errors" in (body := reply.json()) or not body.get("data"):
+        body = reply.json() if reply.status_code == 200 else {}
+        # An error beside a list of stories is about one of them.
+        if not body.get("data") or ("errors" in body and not body["data"].get("lightyearList")):
             raise DataError(f"Yahoo answered with an error (HTTP {reply.status_code})")
         return reply
 
