@@ -56,7 +56,7 @@ class Opinion:
     def as_row(self) -> dict[str, Any]:
         row = dict(vars(self))
         detail = {key: value for key in ("evidence", "said", "raw") if (value := row.pop(key))}
-        return {**row, "detail": json.dumps(detail)}
+        return {**row, "detail": json.dumps(detail) if detail else "{}"}
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Opinion":
