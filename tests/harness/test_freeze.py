@@ -6,23 +6,27 @@ from datetime import date
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic import create_model
 
 import tarebook as tb
+from tarebook import clock
+from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.data.specs import load_plan
 from tarebook.errors import RuleError, TarebookError
 from tarebook.harness import freeze as freezing
-from tarebook.harness.freeze import freeze
-from tarebook.sleeves.signals import SIGNALS
+from tarebook.harness.freeze import book_terms, freeze, require_frozen, resume
+from tarebook.market.view import MarketView
+from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import (
     FORMAT,
     NO_STUDY,
-    changes,
+    ever_frozen,
     frozen_path,
-    pins,
     read_frozen,
-    require_frozen,
 )
+from tarebook.workspace.spec import Spec
 from tests.markets import random_walks
+from tests.release.desk import run
 
 SPEC = """
 universe = "few"
@@ -80,8 +84,9 @@ def test_a_spec_with_no_study_freezes_and_says_so(research, tarebook):
         require_frozen(load_plan("mine"))
     done = tarebook("freeze", "mine", "--data", "prices.csv", "--json")
     record = require_frozen(load_plan("mine"))
+    today = clock.now().astimezone(clock.NEW_YORK).date()
     assert json.loads(done.stdout)["digest"] == record.digest
-    assert (record.verdict, record.frozen_on, record.exit.min_days) == (NO_STUDY, date.today(), 90)
+    assert (record.verdict, record.frozen_on, record.exit.min_days) == (NO_STUDY, today, 90)
     assert record.pins.costs == {"S000": 4, "default": 6}
     assert str(research) not in (research / "frozen" / "mine.json").read_text()
 
@@ -114,13 +119,83 @@ def test_comments_other_rules_and_the_shadow_switch_are_no_change(frozen, resear
     assert require_frozen(load_plan("mine")) == frozen
 
 
-def test_only_the_signal_that_a_spec_names_is_pinned(research, monkeypatch):
-    (research / "specs/mine.toml").write_text('[[sleeve]]\nrule="signal"\nparams={name="low_beta"}')
-    before = pins(load_plan("mine"))
-    monkeypatch.setitem(SIGNALS, "another", lambda view: 1)
-    assert pins(load_plan("mine")) == before
-    monkeypatch.setitem(SIGNALS, "low_beta", lambda view: 1)
-    assert changes(before, pins(load_plan("mine"))) == ["the code of signal low_beta"]
+def test_the_hypothesis_and_the_study_are_no_change(frozen, research):
+    edit(research / "specs/mine.toml", "universe", 'hypothesis = "Reworded."\nuniverse')
+    edit(research / "specs/mine.toml", "[exit]", "[study]\ngap = 3\n[exit]")
+    assert require_frozen(load_plan("mine")) == frozen
+
+
+def upgrade(monkeypatch):
+    monkeypatch.setattr(freezing, "libraries_hash", lambda: "of a later day")
+
+
+def test_behaviour_is_tested_once_for_each_version(frozen, monkeypatch):
+    require_frozen(load_plan("mine"))
+    honest = MarketView.ret
+    monkeypatch.setattr(MarketView, "ret", lambda *given: -honest(*given))
+    assert require_frozen(load_plan("mine")) == frozen
+    upgrade(monkeypatch)
+    with pytest.raises(TarebookError, match=r"its weight in S00. was [\d.]+% and is now [\d.]+%"):
+        require_frozen(load_plan("mine"))
+
+
+def test_a_rule_that_fails_after_an_upgrade_is_stopped(frozen, monkeypatch):
+    monkeypatch.delattr(MarketView, "ret")
+    with pytest.raises(TarebookError, match=r"it now fails.*has no attribute 'ret'"):
+        require_frozen(load_plan("mine"))
+
+
+def test_a_spec_frozen_anew_for_its_behaviour_needs_a_new_book(frozen, market, monkeypatch):
+    code, terms = book_terms(load_plan("mine"))
+    assert code == frozen.digest
+    honest = MarketView.ret
+    monkeypatch.setattr(MarketView, "ret", lambda *given: -honest(*given))
+    assert freeze(load_plan("mine"), market).digest != code
+    with pytest.raises(TarebookError, match="frozen anew"):
+        resume(load_plan("mine"), code, terms)
+
+
+def test_a_rule_that_cannot_trade_made_up_prices_still_pins_the_book(research, market, monkeypatch):
+    monkeypatch.setattr(freezing, "require_repeatable", lambda *_: None)
+    (research / "rules.py").write_text("def rule(view, top): return (view.close() > 1e9) / 3")
+    random_walks(200, 3).to_csv("prices.csv")
+    _, said, _ = run("freeze", "mine", "--data", "prices.csv")
+    assert "could not trade made-up prices" in said
+    record = require_frozen(load_plan("mine"))
+    assert all(len(day["weights"]) > 1 for day in record.behaviour.outline.values())
+
+
+def move_default(monkeypatch, key, value):
+    """As a later release would."""
+
+    later = create_model("Spec", __base__=Spec, **{key: (type(value), value)})
+    for module in ("spec", "frozen"):
+        monkeypatch.setattr(f"tarebook.workspace.{module}.Spec", later)
+
+
+def test_a_frozen_spec_keeps_its_defaults_until_it_is_changed(frozen, research, monkeypatch):
+    move_default(monkeypatch, "seed", 5.0)
+    assert require_frozen(plan := load_plan("mine")) == frozen
+    assert plan.settings.seed == DEFAULT_SEED
+    edit(research / "rules.py", "DAYS = 20", "DAYS = 21")
+    assert load_plan("mine").settings.seed == 5
+    with pytest.raises(TarebookError, match=r"06: the code of rules\.py:rule\. Undo"):
+        require_frozen(load_plan("mine"))
+
+
+def test_a_book_of_an_unfrozen_spec_keeps_its_defaults_too(research, monkeypatch):
+    code, terms = book_terms(load_plan("mine"))
+    move_default(monkeypatch, "seed", 5.0)
+    assert resume(load_plan("mine"), code, terms).settings.seed == DEFAULT_SEED
+    edit(research / "specs/mine.toml", "top = 2", "top = 1")
+    with pytest.raises(TarebookError, match="before mine changed: the spec's sleeve"):
+        resume(load_plan("mine"), code, terms)
+
+
+def test_deleting_a_key_is_a_change(frozen, research):
+    edit(research / "specs/mine.toml", "min_days = 90", "")
+    with pytest.raises(TarebookError, match="the spec's exit"):
+        require_frozen(load_plan("mine"))
 
 
 def test_freezing_again_keeps_the_date_or_else_the_old_record(frozen, research, market):
@@ -130,6 +205,7 @@ def test_freezing_again_keeps_the_date_or_else_the_old_record(frozen, research, 
     again = freeze(load_plan("mine"), market, date(2024, 6, 7))
     assert (again.frozen_on, again.digest != frozen.digest) == (date(2024, 6, 7), True)
     assert [path.read_text() for path in (research / "frozen" / "earlier").iterdir()] == [before]
+    assert ever_frozen(Workspace(research.parent)) == [frozen, again]
 
 
 @pytest.mark.parametrize(
@@ -161,16 +237,17 @@ def test_a_damaged_record_is_read_right_or_refused(frozen, research, data):
     frozen_path(file).write_bytes(whole)
 
 
-def test_a_record_of_the_first_release_still_holds(research, repository):
+@pytest.mark.parametrize(("number", "known_as"), [(1, "67c5dfd3256d"), (2, "46073848ae57")])
+def test_a_record_of_each_format_still_holds(research, repository, number, known_as):
     (research / "frozen").mkdir()
-    shutil.copy(repository / "tests/fixtures/frozen_v1.json", research / "frozen" / "mine.json")
-    assert require_frozen(load_plan("mine")).frozen_on == DAY
+    kept = repository / f"tests/fixtures/frozen_v{number}.json"
+    shutil.copy(kept, research / "frozen" / "mine.json")
+    assert require_frozen(load_plan("mine")).digest.startswith(known_as)
 
 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("CALLS.append(1); return tb.top(view.ret(20), 1 + len(CALLS) % 2)", "decided differently"),
         ("return tb.top(np.random.random(3), top)", "decided differently"),
         ("return {next(iter(set(view.symbols))): 1.0}", "decided differently"),
         ("return None if STARTED < 0 else [1, 0, 0]", "built from values that differ"),
@@ -178,8 +255,28 @@ def test_a_record_of_the_first_release_still_holds(research, repository):
     ],
 )
 def test_a_rule_that_differs_in_a_fresh_process_is_not_frozen(research, market, body, message):
-    head = "import os, numpy as np, tarebook as tb\nCALLS, STARTED = [], os.getpid()\n"
+    head = "import os, numpy as np, tarebook as tb\nnp.random.seed(0)\nSTARTED = os.getpid()\n"
     (research / "rules.py").write_text(f"{head}PARENT = {os.getpid()}\ndef rule(view, top): {body}")
     with pytest.raises(RuleError, match=message):
         freeze(load_plan("mine"), market)
     assert not (research / "frozen").exists()
+
+
+def test_rules_with_memory_positions_and_tables_are_frozen(research, market):
+    (research / "rules.py").write_text(
+        """import tarebook as tb
+def counting(view, memory, positions):
+    memory["calls"] = memory.get("calls", 0) + 1
+    return {view.symbols[(memory["calls"] + len(positions)) % 3]: 1.0}
+@tb.vectorized
+def rising(market):
+    return (market.total_return().pct_change(20) > 0) / 3
+"""
+    )
+    sleeves = (f'[[sleeve]]\nrule = "rules.py:{x}"\nshare = 0.5\n' for x in ("counting", "rising"))
+    (research / "specs/mine.toml").write_text('universe = "few"\n' + "".join(sleeves))
+    assert freeze(load_plan("mine"), market).behaviour.by_rules
+    require_frozen(load_plan("mine"))
+    edit(research / "rules.py", "(20)", "(21)")
+    with pytest.raises(TarebookError, match=r"the code of rules\.py:rising"):
+        require_frozen(load_plan("mine"))

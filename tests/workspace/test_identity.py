@@ -14,8 +14,10 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import RuleError
+from tarebook.sleeves.signals import SIGNALS
 from tarebook.sleeves.table import WeightsTable
-from tarebook.workspace.identity import digest, is_library
+from tarebook.workspace import release_0_1
+from tarebook.workspace.identity import MAX_DEPTH, digest, is_library
 from tests.markets import wide
 
 SOURCE = """
@@ -115,7 +117,7 @@ def test_layout_and_unused_code_do_not(digest_of, portable, old, new):
     assert digest_of(SOURCE.replace(old, new), portable) == digest_of(SOURCE, portable)
 
 
-def test_rewording_an_error_does_not_thaw_a_frozen_rule(digest_of):
+def test_rewording_an_error_does_not_stop_a_frozen_rule(digest_of):
     assert digest_of(SOURCE.replace("too few", "not enough"), True) == digest_of(SOURCE, True)
 
 
@@ -159,8 +161,8 @@ def test_a_file_edited_after_loading_is_not_pinned(tmp_path):
 
 
 def test_the_portable_digest_is_the_same_on_every_python_and_in_every_process(repository):
-    # Computed alike on Python 3.11, 3.12 and 3.14. A change here thaws every frozen spec.
-    expected = "382d93df8966e86ec6a87c658128b69956a8b50041bf2c18404fe027b7133fbf"
+    # A change here stops every frozen spec.
+    expected = "aa444da9a4df0fca8ae6e927aa4048b6f0a53a87dd7ad9ce5bb2ee4d46de58f9"
     path = repository / "tests" / "fixtures" / "pinned_rules.py"
     script = (
         "import runpy, sys; from tarebook.workspace.identity import digest;"
@@ -182,7 +184,7 @@ def test_different_values_have_different_digests(tmp_path):
         *(np.ones(2), np.ones((1, 2)), np.array(["a"]), np.array(["b"]), np.sin, np.cos),
         *(prices, prices * 2, prices.rename(columns={"A": "C"}), prices.shift(1, "D"), prices.A),
         *(market, tb.load(prices * 2), pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-02")),
-        *(WeightsTable(prices / x, market, repeat=False) for x in (10, 20)),
+        *(WeightsTable(prices / x, market) for x in (10, 20)),
         *(np.random.default_rng(1), np.random.default_rng(2), threading.Lock()),
         *({"a": 1}.get, {"a": 2}.get, partial(max, 1), partial(max, 2)),
         *(np.vectorize(max), np.vectorize(min), recursive_repr("a"), recursive_repr("b")),
@@ -203,3 +205,26 @@ def test_equal_values_have_equal_digests_and_cycles_end():
 def test_libraries_are_told_from_the_users_code():
     assert [is_library(name) for name in ("numpy.linalg", "json")] == [True, True]
     assert not any(map(is_library, ["tarebook.sleeves.rules", "__main__", "tests.markets", None]))
+
+
+def test_the_digest_of_the_first_release_can_still_be_computed(repository):
+    rule = run_path(repository / "tests" / "fixtures" / "pinned_rules.py")["rule"]
+    assert release_0_1.Walker(portable=True).walk(rule).digest == (
+        "382d93df8966e86ec6a87c658128b69956a8b50041bf2c18404fe027b7133fbf"
+    )
+
+
+@BOTH
+def test_our_own_code_is_known_by_its_name_alone(digest_of, portable, monkeypatch):
+    source = "from tarebook.sleeves.signals import SIGNALS\n" + SOURCE.replace(
+        "TILT *", "SIGNALS *"
+    )
+    before = digest_of(source, portable)
+    monkeypatch.setattr(tb.top, "__code__", (lambda scores, count: None).__code__)
+    monkeypatch.setitem(SIGNALS, "another", lambda view: 1)
+    assert digest_of(source, portable) == before
+
+
+def test_deeply_nested_code_is_pinned_whole(digest_of):
+    source = "def rule(view): return view.ret(20)" + " + 1" * MAX_DEPTH
+    assert digest_of(source, True) != digest_of(source.replace("20", "21"), True)

@@ -29,11 +29,11 @@ def shadow(
 ) -> None:
     """Run today's cycle for frozen specs, or rehearse it on past days."""
     from tarebook.data.specs import load_plan
+    from tarebook.harness.freeze import require_frozen
     from tarebook.shadow import display, forward, store
     from tarebook.shadow.failures import is_recorded, notify
     from tarebook.shadow.rehearsal import rehearse
     from tarebook.shadow.status import read_status
-    from tarebook.workspace.frozen import require_frozen
 
     if on is None and (data is not None or through is not None):
         raise TarebookError("--data and --through belong to a rehearsal. Add --on YYYY-MM-DD.")

@@ -16,12 +16,24 @@ from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
+from tarebook.workspace.frozen import changes, on_defaults_of, read_frozen
 from tarebook.workspace.spec import Named, SpecFile, read_spec
 
 
 def load_plan(name: str | Path) -> Plan:
-    """A spec by name or path. No prices are read."""
+    """A spec by name or path. No prices are read.
+
+    For as long as a frozen spec is unchanged, it keeps the defaults that it was frozen with.
+    """
     file = read_spec(name)
+    if (frozen := read_frozen(file)) and (then := on_defaults_of(frozen.pins, file)) != file:
+        plan = plan_of(then)
+        if not changes(frozen.pins, plan):
+            return plan
+    return plan_of(file)
+
+
+def plan_of(file: SpecFile) -> Plan:
     spec = file.spec
     naming = [sleeve if sleeve.symbols or sleeve.universe else spec for sleeve in spec.sleeve]
     universes = [_universe(named, file) for named in naming]

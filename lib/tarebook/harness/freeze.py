@@ -1,101 +1,243 @@
-"""Freeze a spec, once its rules are seen to decide alike in a fresh process."""
+"""Freeze a spec, and hold it and its books to what was frozen."""
 
+import json
 import os
 import pickle
+import re
 import subprocess
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
+from functools import partial, wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
+from tarebook import clock
+from tarebook.calendar import NYSE, OWN_DATES
+from tarebook.data.scores import series_read
+from tarebook.data.specs import plan_of
 from tarebook.errors import RuleError, TarebookError
+from tarebook.harness import behaviour
 from tarebook.harness.backtest import prepare
-from tarebook.harness.engine import first_decision
+from tarebook.harness.behaviour import MAX_DAYS, RUN_DAYS, first_difference, outline
+from tarebook.harness.engine import simulate
 from tarebook.harness.plan import Plan
+from tarebook.harness.run import Run
 from tarebook.harness.study import earned
 from tarebook.market.market import Market
-from tarebook.sleeves.strategy import Sleeve, Strategy
-from tarebook.workspace import frozen
-from tarebook.workspace.identity import digest
+from tarebook.sleeves.signals import SIGNALS
+from tarebook.workspace import frozen, identity, release_0_1
+from tarebook.workspace.files import replacing
+from tarebook.workspace.folders import require_workspace
+from tarebook.workspace.frozen import Behaviour, Frozen, Pins
 from tarebook.workspace.spec import SpecFile
-from tarebook.workspace.trials import current_ledger
+from tarebook.workspace.trial_ledger import Ledger
+from tarebook.workspace.version import described, libraries_hash
 
-DAYS_COMPARED = 24
+DECISIONS_COMPARED = 24
 # Each orders sets of symbols differently, whichever order this process happens to have.
 HASH_SEEDS = ("1", "2")
 
 
-def freeze(plan: Plan, market: Market, today: date | None = None) -> frozen.Frozen:
-    """Pin a plan with its verdict so far. A record of an earlier version is kept beside it."""
-    path, old, pins = (
-        frozen.frozen_path(plan.file),
-        frozen.read_frozen(plan.file),
-        frozen.pins(plan),
-    )
+def freeze(plan: Plan, market: Market, today: date | None = None, *, own: bool = True) -> Frozen:
+    """Pin a plan with its verdict so far. Freezing it again, unchanged, updates only that.
+
+    The rules are checked on `market`. Unless that is the spec's `own` data, no verdict comes of it.
+    """
+    path, old = frozen.frozen_path(plan.file), frozen.read_frozen(plan.file)
+    pins = frozen.pins(plan)
     require_repeatable(plan, market, pins.rules)
-    ledger = current_ledger()
-    study = earned(ledger, plan, market) if ledger else None
-    if study and study["simulated"] and not market.simulated:
-        study = None  # made-up prices earn no verdict for real ones
+    ledger = Ledger.of(require_workspace(plan.file.path.parent))
+    study = earned(ledger, plan, market if own else None)
     verdict: dict[str, Any] = {
         "verdict": study["verdict"] if study else frozen.NO_STUDY,
         "study": study,
     }
-    if old and not frozen.changes(old.pins, pins):
+    if old and not (frozen.changes(old.pins, plan) or _drift(plan, old)):
         record = old.model_copy(update=verdict) if study else old
     else:
-        if old:
-            frozen.write_frozen(old, path.parent / "earlier" / f"{old.name}-{old.digest[:12]}.json")
-        record = frozen.Frozen(
+        record = Frozen(
             name=plan.file.name,
-            frozen_on=today or date.today(),
+            frozen_on=today or clock.now().astimezone(clock.NEW_YORK).date(),
             data=repr(market),
             fingerprint=market.fingerprint,
             snapshot=market.snapshot,
             pins=pins,
+            behaviour=_observed(plan, _like(market, plan)),
             **verdict,
         )
-    frozen.write_frozen(record, path)
+    if record != old:
+        frozen.write_frozen(record, path)
     return record
 
 
+def require_frozen(plan: Plan) -> Frozen:
+    """The spec's record, unless there is none, or its terms or its behaviour have changed."""
+    name, record = plan.file.name, frozen.read_frozen(plan.file)
+    if record is None:
+        raise TarebookError(f"{name} is not frozen. Run `tarebook freeze {name}` first.")
+    anew = f"or run `tarebook freeze {name}` and start a new book"
+    if changed := frozen.changes(record.pins, plan):
+        raise TarebookError(
+            f"{name} has changed since it was frozen on {record.frozen_on}: {', '.join(changed)}. "
+            f"Undo the change, {anew}."
+        )
+    if difference := _drift(plan, record):
+        raise TarebookError(
+            f"Under {described()}, {name} does not behave as it did when it was frozen on "
+            f"{record.frozen_on}. In a short backtest on made-up prices, {difference}. Go back to "
+            f"the versions that last ran it, {anew}."
+        )
+    return record
+
+
+def book_terms(plan: Plan) -> tuple[str, str]:
+    """What a new book stores about its spec: a hash that names it, and the terms for `resume`."""
+    record = frozen.read_frozen(plan.file)
+    is_frozen = record is not None and not frozen.changes(record.pins, plan)
+    pins = frozen.pins(plan)
+    code = record.digest if record and is_frozen else pins.digest
+    return code, json.dumps({"frozen": is_frozen, "pins": pins.model_dump(mode="json")})
+
+
+def resume(plan: Plan, code: str, terms: str | None) -> Plan:
+    """The plan on the defaults that a book began with, unless it is no longer that book's spec.
+
+    `code` and `terms` are from `book_terms`. A book of 0.1 has no terms.
+    """
+    record = frozen.read_frozen(plan.file)
+    if record and record.digest == code:
+        then, changed = record.pins, []
+    elif terms:
+        stored = json.loads(terms)
+        then, changed = Pins(**stored["pins"]), ["it was frozen anew"] if stored["frozen"] else []
+    else:
+        then = frozen.pins_as_of_0_1(plan)
+        same = then.digest == code and not (record and record.behaviour)
+        changed = [] if same else ["its terms or its rules differ"]
+    if changed := frozen.changes(then, plan) or changed:
+        raise TarebookError(
+            f"This book was started with another spec, or before {plan.file.name} changed: "
+            f"{', '.join(changed)}. Undo the change, or start a new book with --restart."
+        )
+    file = frozen.on_defaults_of(then, plan.file)
+    return plan if file is plan.file else plan_of(file)
+
+
+def _drift(plan: Plan, record: Frozen) -> str | None:
+    """The first difference from a record's behaviour. Each version is put to the test once."""
+    path = require_workspace(plan.file.path.parent).home / "checked" / f"{record.digest}.json"
+    version, checked = f"{described()}, libraries {libraries_hash()}", {}
+    with suppress(FileNotFoundError, ValueError):
+        checked = json.loads(path.read_bytes())
+    if checked.get("version") == version:
+        return None
+    then = record.behaviour or checked.get("behaviour")
+    try:
+        if then:
+            then = Behaviour.model_validate(then)
+            difference = first_difference(then.outline, _outline(plan, then))
+        else:
+            # 0.1 recorded no behaviour. If ours is still what it was, the spec's is taken now.
+            difference = _drift_from_0_1(plan)
+            then = plan.symbols and _observed(plan, _like(None, plan))
+    except TarebookError as error:
+        difference = f"it now fails. {str(error).rstrip('.')}"
+    if difference is None:
+        adopted = then.model_dump(mode="json") if then and not record.behaviour else None
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps({"version": version, "behaviour": adopted}))
+    return difference
+
+
+def _drift_from_0_1(plan: Plan) -> str | None:
+    """Repeat those of 0.1's own backtests that test something which the spec or its rules name."""
+    written = plan.file.spec.model_dump_json(
+        exclude=frozen.NOT_PINNED, exclude_unset=True, exclude_none=True
+    )
+    code = (text for _, walk in frozen.walk_rules(plan.file, identity.Walker) for text in walk.text)
+    named, runs = set(re.findall(r"\w+", " ".join([written, *code]))), behaviour.reference_runs()
+    if "SIGNALS" in named and named.isdisjoint(SIGNALS):
+        named.update(SIGNALS)
+    for name, then in release_0_1.released()["behaviour"].items():
+        if name in {"", *named}:
+            (rule, keywords), market = runs[name], behaviour.reference_market(name)
+            terms = {"cost_bps": release_0_1.released()["spec"]["cost_bps"], **keywords}
+            run = _short_run(rule, market, terms.pop("params", {}), terms)
+            if difference := first_difference(then, outline(run)):
+                return f"which tests {name or 'the view and the book'}, {difference}"
+    return None
+
+
+def _like(market: Market | None, plan: Plan) -> Behaviour:
+    """Made-up prices with a market's symbols and dates, or else with the plan's symbols."""
+    calendar = plan.file.spec.calendar
+    dated = market is not None and calendar != OWN_DATES
+    return Behaviour(
+        symbols=list(market.symbols if market else plan.symbols or ()),
+        days=min(len(market.dates) + RUN_DAYS, MAX_DAYS) if market else MAX_DAYS,
+        last_day=market.dates[-1].item() if market and dated else behaviour.LAST_DAY,
+        calendar=calendar if dated else NYSE,
+        scores=[x for x in market.scores if not x.endswith(":new")]
+        if market
+        else series_read(plan.file.spec),
+        sectors=dict(market.sectors if market else plan.universe.get("sectors", {})),
+    )
+
+
+def _observed(plan: Plan, prices: Behaviour) -> Behaviour:
+    with suppress(TarebookError):
+        found = _outline(plan, prices)
+        if any(day["weights"] for day in found.values()):
+            return prices.model_copy(update={"outline": found})
+    prices = prices.model_copy(update={"by_rules": False})
+    return prices.model_copy(update={"outline": _outline(plan, prices)})
+
+
+def _outline(plan: Plan, prices: Behaviour) -> dict[str, Any]:
+    rate = 0 if plan.file.spec.cash_rate == 0 else behaviour.CASH_RATE
+    made_from = prices.model_dump(exclude={"by_rules", "outline"})
+    market = behaviour.made_up_market(**made_from, cash_rate=rate)
+    # Loaded anew, so that nothing of these prices stays in a cache of the plan's own rules.
+    sleeves = [x if prices.by_rules else x.benchmark() for x in plan_of(plan.file).sleeves]
+    return outline(_short_run(sleeves, market, {}, plan.keywords | {"end": None}))
+
+
+def _short_run(rule: Any, market: Market, params: Any, keywords: Any, start: Any = None) -> Run:
+    """A backtest that is no trial, by default of the last half year."""
+    start = market.dates[-RUN_DAYS] if start is None else start
+    sleeves, tape = prepare(rule, market, params, {**keywords, "start": start})
+    return Run(sleeves, tape, simulate(sleeves, tape, audit=False))
+
+
 def require_repeatable(plan: Plan, market: Market, code: dict[str, str]) -> None:
-    """Ask the rules day after day, as a backtest does, then as a forward book does: afresh."""
-    market.require_sound()
-    sleeves, tape = prepare(plan.sleeves, market, {}, plan.keywords)
-    first, _ = first_decision(Strategy(sleeves, tape.market), tape)
-    rows = [first - 1, *(tape.scheduled[tape.scheduled > first] - 1).tolist()]
-    here = [_decisions(sleeve, tape.market, rows) for sleeve in sleeves]
-    sample = sorted({rows[int(at)] for at in np.linspace(0, len(rows) - 1, DAYS_COMPARED)})
-    file = replace(plan.file, path=plan.file.path.resolve())
-    job = pickle.dumps((file, [sleeve.symbols for sleeve in sleeves], tape.market, sample))
-    for seed in HASH_SEEDS:
-        answers = _in_fresh_process(job, seed)
-        for spec, mine, (their_code, theirs) in zip(file.spec.sleeve, here, answers, strict=True):
-            differing = [row for row in sample if mine[row] != theirs[row]]
-            if differing or their_code not in code.items():
-                what = "is built from values that differ"
-                if differing:
-                    what = f"decided differently on {tape.market.dates[differing[0]]}"
-                raise RuleError(
-                    f"{file.name} was not frozen: the rule {spec.rule} {what} in a fresh process. "
-                    "Each forward day is one, so a rule must not keep state between calls, draw "
-                    "unseeded random numbers, read the clock or depend on the order of a set."
-                )
+    """Make the last decisions again as a forward book would, each by a newly loaded rule."""
+    sleeves, tape = prepare(plan_of(plan.file).sleeves, market, {}, plan.keywords)
+    whole = simulate(sleeves, tape)
+    rows = [whole.first_row, *whole.scheduled[whole.scheduled > whole.first_row]]
+    start = tape.market.dates[rows[-DECISIONS_COMPARED:][0]]
+    here = outline(_short_run(sleeves, tape.market, {}, plan.keywords, start))
+    job = pickle.dumps((replace(plan.file, path=plan.file.path.resolve()), tape.market, start))
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(partial(_in_fresh_process, job), HASH_SEEDS))
+    for their_code, theirs in answers:
+        difference = first_difference(here, theirs)
+        if difference or their_code != code:
+            what = "are built from values that differ in a fresh process"
+            if difference:
+                what = f"decided differently in a fresh process: {difference}"
+            raise RuleError(
+                f"{plan.file.name} was not frozen, as its rules {what}. Each forward day is a "
+                "fresh process, so a rule must not keep state outside `memory`, draw unseeded "
+                "random numbers, read the clock or depend on the order of a set."
+            )
 
 
-def _decisions(sleeve: Sleeve, market: Market, rows: list[int]) -> dict[int, str]:
-    strategy = Strategy([replace(sleeve, share=1.0)], market)
-    # A rule that reads its holdings is tried both in cash and invested.
-    invested = np.full(len(market.symbols), 1 / len(market.symbols))
-    return {row: digest(strategy.decide(row, invested if row % 2 else None)) for row in rows}  # type: ignore[arg-type]
-
-
-def _in_fresh_process(job: bytes, seed: str) -> list[tuple]:
+def _in_fresh_process(job: bytes, seed: str) -> tuple[dict[str, str], dict[str, Any]]:
     with TemporaryDirectory() as folder:
         reply = Path(folder) / "reply"
         done = subprocess.run(
@@ -110,15 +252,19 @@ def _in_fresh_process(job: bytes, seed: str) -> list[tuple]:
         return pickle.loads(reply.read_bytes())
 
 
-def _answer(file: SpecFile, symbols: list, market: Market, rows: list[int]) -> list[tuple]:
-    """Each sleeve's code and decisions: newest first, and the rule loaded anew for each."""
-    answers = []
-    for spec, own in zip(file.spec.sleeve, symbols, strict=True):
-        code, decisions = frozen.pinned_code(file, spec), dict[int, str]()
-        for row in reversed(rows):
-            decisions |= _decisions(Sleeve(file.rule(spec), 1.0, spec.params, own), market, [row])
-        answers.append((code, decisions))
-    return answers
+def _answer(file: SpecFile, market: Market, start: Any) -> tuple[dict[str, str], dict[str, Any]]:
+    plan = plan_of(file)
+    sleeves = [
+        sleeve if sleeve.is_table else replace(sleeve, rule=_reloading(partial(file.rule, spec)))
+        for sleeve, spec in zip(plan.sleeves, file.spec.sleeve, strict=True)
+    ]
+    return frozen.pins(plan).rules, outline(_short_run(sleeves, market, {}, plan.keywords, start))
+
+
+def _reloading(load: Callable[[], Any]) -> Any:
+    """The rule that `load` gives, loaded anew for each call. A built-in one is only ever itself."""
+    rule = load()
+    return rule if rule is load() else wraps(rule)(lambda view, **given: load()(view, **given))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from tarebook import clock
 from tarebook.calendar import get_calendar
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
+from tarebook.harness.freeze import require_frozen
 from tarebook.paper import follow
 from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError
 from tarebook.paper.failures import reporting_failure
@@ -30,7 +31,6 @@ from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 from tarebook.workspace import modes
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.frozen import require_frozen
 from tarebook.workspace.store import open_store
 
 # A DAY order that arrives after the close would trade at the next open.

@@ -7,6 +7,7 @@ from tarebook import clock
 from tarebook.calendar import get_calendar
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
+from tarebook.harness.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.paper.broker import Account, Broker
 from tarebook.paper.day import Outcome, prepare
@@ -18,7 +19,6 @@ from tarebook.shadow.live import Live, open_history, open_live
 from tarebook.shadow.records import Served
 from tarebook.shadow.runner import Runner
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.frozen import require_frozen
 
 
 def dry_run(workspace: Workspace, broker: Broker, spec: str) -> Outcome:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
+from tarebook.harness.freeze import require_frozen
 from tarebook.shadow import store
 from tarebook.shadow.criteria import MET
 from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.frozen import Frozen, require_frozen
+from tarebook.workspace.frozen import Frozen
 
 
 def promote(

@@ -11,7 +11,7 @@ from tarebook.harness.study import earned
 from tarebook.report.week import Week
 from tarebook.verdict.verdict import BEATS
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.frozen import changes, pins, read_frozen
+from tarebook.workspace.frozen import changes, read_frozen
 from tarebook.workspace.trial_ledger import Ledger
 
 
@@ -40,12 +40,12 @@ def read_research(workspace: Workspace, week: Week) -> Research:
     for path in workspace.spec_paths:
         try:
             plan = load_plan(path)
-            pinned, frozen = pins(plan), read_frozen(plan.file)
+            frozen = read_frozen(plan.file)
         except TarebookError as error:
             research.unproven.append(Claim(f"{path.stem} cannot be read: {error}"))
             continue
         state, study = "not frozen", earned(ledger, plan)
-        if frozen and changes(frozen.pins, pinned):
+        if frozen and changes(frozen.pins, plan):
             state = f"changed since it was frozen on {frozen.frozen_on}"
         elif frozen:
             state, study = f"frozen on {frozen.frozen_on}", study or frozen.study

@@ -9,6 +9,7 @@ from tarebook import clock
 from tarebook.calendar import OWN_DATES, get_calendar
 from tarebook.data.sources import YAHOO
 from tarebook.errors import TarebookError
+from tarebook.harness.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.shadow import hours
 from tarebook.shadow.failures import recording_failure
@@ -16,7 +17,6 @@ from tarebook.shadow.live import open_live
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.store import FORWARD, book_path
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.frozen import require_frozen
 from tarebook.workspace.spec import read_spec
 
 RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"

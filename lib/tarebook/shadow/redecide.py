@@ -9,10 +9,10 @@ from typing import Any
 from tarebook.data.scores import series_read, with_scores
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
+from tarebook.harness.freeze import book_terms
 from tarebook.shadow.live import with_outages
 from tarebook.shadow.replay import differences, recorded
 from tarebook.shadow.source import Source
-from tarebook.workspace.frozen import pins
 
 _DECISION = {"targets", "orders"}
 
@@ -23,7 +23,7 @@ def redecide(runs: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
     notes: dict[str, None] = {}
     # A workspace that has moved still has the spec under its name.
     plans = cache(lambda spec: load_plan(spec if Path(spec).exists() else Path(spec).stem))
-    codes = cache(lambda spec: pins(plans(spec)).digest)
+    codes = cache(lambda spec: book_terms(plans(spec))[0])
     source, loaded = None, None
     for run in runs:
         plan, (before, inputs) = plans(run["spec"]), recorded(run)

@@ -9,6 +9,7 @@ from sqlite_utils import Database
 
 from tarebook import clock
 from tarebook.errors import TarebookError
+from tarebook.harness.freeze import book_terms
 from tarebook.harness.plan import Plan
 from tarebook.shadow import expected, store
 from tarebook.shadow.checks import BookError, check_book
@@ -16,7 +17,7 @@ from tarebook.shadow.corrections import corrections
 from tarebook.shadow.cycle import Result, advance
 from tarebook.shadow.records import Adjustment, Inputs, Origin, State
 from tarebook.shadow.source import Source
-from tarebook.workspace.frozen import changes, pins, read_frozen
+from tarebook.workspace.frozen import pins_as_of_0_1
 from tarebook.workspace.store import open_store, transaction
 
 
@@ -34,10 +35,7 @@ class Runner:
     def __init__(self, path: Path, plan: Plan, kind: str, seed: float | None = None) -> None:
         self.path, self.plan, self.kind = Path(path), plan, kind
         self.seed = float(plan.settings.seed if seed is None else seed)
-        code, record = pins(plan), None if kind == store.REHEARSAL else read_frozen(plan.file)
-        # The record's own digest outlives a release that adds a key to specs.
-        code = record.pins if record and not changes(record.pins, code) else code
-        self.origin = Origin(str(plan.file.path.resolve()), code.digest)
+        self.origin = Origin(str(plan.file.path.resolve()), book_terms(plan)[0])
         self._audited = False
         self._backtests: dict[str, Source] = {}
         # A source never changes, so once the book agrees with it there is nothing to correct.
@@ -102,7 +100,7 @@ class Runner:
             check_book(db, None)
             self._audited = True
         seeded = db.execute("SELECT code, seed FROM seed").fetchone()
-        if seeded and seeded[0] != self.origin.code:
+        if seeded and seeded[0] != self.origin.code and not self._of_0_1(seeded[0]):
             anew = "that file moved away" if self.kind == store.PAPER else "--restart"
             # A forward book records the refusal. A rehearsal's file is likelier a slip of --book.
             mistake = WrongBook if self.kind == store.REHEARSAL else TarebookError
@@ -112,6 +110,9 @@ class Runner:
             )
         self.seed = seeded[1] if seeded else self.seed
         return store.last_state(db)
+
+    def _of_0_1(self, code: str) -> bool:
+        return self.kind == store.REHEARSAL and code == pins_as_of_0_1(self.plan).digest
 
     def _require_kind(self, db: Database) -> None:
         _, kind = store.name_and_kind(db)

@@ -82,7 +82,7 @@ def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[
 
 
 def _private_files(home: Path) -> Iterator[tuple[str, Path]]:
-    seen = set()
+    seen: set[Path] = set()
     for pattern in ORDER:
         for path in sorted(set(home.rglob(pattern)) - seen):
             seen.add(path)

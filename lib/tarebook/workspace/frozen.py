@@ -1,56 +1,70 @@
-"""Frozen records: a spec, its rules' code, its universe and its costs, pinned in research/."""
+"""Frozen records: the terms on which a spec trades, pinned in research/frozen."""
 
-import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
-import pandas as pd
+from pydantic import BaseModel
 
 from tarebook.errors import TarebookError
-from tarebook.sleeves.signals import SIGNALS, signal
-from tarebook.sleeves.strategy import Sleeve
+from tarebook.workspace import identity, release_0_1
 from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.files import Strict, replacing, validated
-from tarebook.workspace.folders import require_workspace
-from tarebook.workspace.identity import digest
-from tarebook.workspace.spec import SleeveSpec, Spec, SpecFile
+from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
+from tarebook.workspace.spec import Spec, SpecFile
 
-FORMAT = 1
+# A harness.plan.Plan, which this layer may not import.
+Plan: TypeAlias = Any
+
+FORMAT = 2
 NO_STUDY = "no study yet"
-
-
-class Resolved(Protocol):
-    """A spec with what it names looked up, such as a `Plan`."""
-
-    @property
-    def file(self) -> SpecFile: ...
-    @property
-    def sleeves(self) -> Sequence[Sleeve]: ...
-    @property
-    def settings(self) -> Any: ...
-    @property
-    def universe(self) -> Mapping[str, Any]: ...
+# The keys of a spec that change nothing that its book does.
+NOT_PINNED = {"hypothesis", "shadow", "study", "as_of"}
 
 
 class Pins(Strict):
-    """`spec` has every key, defaults included. `universe` digests sectors and membership."""
+    """The terms on which a spec trades.
+
+    `spec` has every key, and `defaults` those that its file left out; 0.1 did not record which.
+    `rules` has the hashes of the user's own rules, and `universe` one of sectors and membership.
+    """
 
     spec: dict[str, Any]
+    defaults: dict[str, Any] | None = None
     rules: dict[str, str]
     symbols: list[list[str] | None]
     universe: str
-    costs: float | dict[str, float]
+    costs: float | dict[str, float] | None
 
     @property
     def digest(self) -> str:
-        return _checksum(self.model_dump())
+        """Names these terms. A release that adds a key to specs does not change it."""
+        content = self.model_dump(exclude={"defaults"})
+        if self.defaults is not None:
+            content["spec"] = _terms(Spec.model_validate(self.spec), exclude_defaults=True)
+        return _checksum(content)
+
+
+class Behaviour(Strict):
+    """A short backtest on made-up prices: what is needed to make them again, and its outline.
+
+    If the rules could not trade those prices, equal weight did, and `by_rules` is false.
+    """
+
+    symbols: list[str]
+    days: int
+    last_day: date
+    calendar: str
+    scores: list[str]
+    sectors: dict[str, str]
+    by_rules: bool = True
+    outline: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
 
 class Frozen(Strict):
-    """`study` is the result of the newest study of exactly these pins, if there was one."""
+    """`study` is the result of the newest study of these terms on the spec's own data, if any."""
 
     format: int = FORMAT
     name: str
@@ -61,61 +75,109 @@ class Frozen(Strict):
     fingerprint: str
     snapshot: str | None
     pins: Pins
+    behaviour: Behaviour | None = None
 
     @property
     def digest(self) -> str:
-        """Names what is pinned. Freezing it again with a newer verdict does not change it."""
-        return self.pins.digest
+        """What books and the mode log know this record by. A newer verdict does not change it."""
+        if self.format == 1:
+            return self.pins.digest
+        return _checksum(self.model_dump(mode="json", include={"pins", "behaviour"}))
 
     @property
     def exit(self) -> ExitCriteria:
         return ExitCriteria(**self.pins.spec["exit"])
 
 
-def pins(plan: Resolved) -> Pins:
-    file, costs = plan.file, plan.settings.cost_bps
+def pins(plan: Plan) -> Pins:
+    spec = plan.file.spec
     return Pins(
-        spec=_pinned(file.spec),
-        rules=dict(pinned_code(file, sleeve) for sleeve in file.spec.sleeve),
+        spec=_terms(spec),
+        defaults={key: value for key, value in _left_out(spec).items() if key not in NOT_PINNED},
+        rules={name: walk.digest for name, walk in walk_rules(plan.file, identity.Walker)},
         symbols=[list(sleeve.symbols) if sleeve.symbols else None for sleeve in plan.sleeves],
-        universe=digest(dict(plan.universe), portable=True),
-        costs=dict(costs) if isinstance(costs, Mapping | pd.Series) else costs,
+        universe=identity.digest(dict(plan.universe)),
+        costs=plan.settings.cost_bps,
     )
 
 
-def pinned_code(file: SpecFile, sleeve: SleeveSpec) -> tuple[str, str]:
-    """A rule's name and digest. It is loaded anew, as one that has run may have filled a cache."""
-    rule, name = file.rule(sleeve), str(sleeve.params.get("name"))
-    if rule is signal and name in SIGNALS:
-        # The library's other signals are nothing to this spec.
-        return f"signal {name}", digest((rule, SIGNALS[name]), portable=True, without=SIGNALS)
-    return sleeve.rule, digest(rule, portable=True)
+def pins_as_of_0_1(plan: Plan) -> Pins:
+    """What 0.1 would have pinned. Its rehearsal books know an unfrozen spec only by this."""
+    file, then = plan.file, release_0_1.released()
+    spec = _merged(then["spec"], _written(file.spec, mode="json", exclude={"shadow"}))
+    spec["sleeve"] = [then["sleeve"] | sleeve for sleeve in spec["sleeve"]]
+    names = (
+        f"signal {x.params.get('name')}" if x.rule == "signal" else x.rule for x in file.spec.sleeve
+    )
+    rules = {name: then["hashes"].get(name, "") for name in names}
+    rules |= {name: walk.digest for name, walk in walk_rules(file, release_0_1.Walker)}
+    costs = plan.settings.cost_bps if isinstance(spec["cost_bps"], str) else spec["cost_bps"]
+    as_then = {"spec": spec, "defaults": None, "rules": rules, "costs": costs}
+    return Pins(**dict(pins(plan)) | as_then)
 
 
-def changes(then: Pins, now: Pins) -> list[str]:
-    """What differs, in words."""
+def walk_rules(file: SpecFile, walker: type[identity.Walker]) -> Iterator[tuple[str, Any]]:
+    """Each of the user's own rules is loaded anew, as one that has run may have filled a cache."""
+    for sleeve in file.spec.sleeve:
+        if file.rule_file(sleeve):
+            yield sleeve.rule, walker(portable=True).walk(file.rule(sleeve))
+
+
+def on_defaults_of(then: Pins, file: SpecFile) -> SpecFile:
+    """The spec with each key that it leaves out at the default that it had `then`."""
+    spec = validated(_merged(_defaults(then), _written(file.spec)), Spec, str(file.path))
+    if spec.model_dump() == file.spec.model_dump():
+        return file
+    return SpecFile(file.path, Spec.model_construct(file.spec.model_fields_set, **dict(spec)))
+
+
+def changes(then: Pins, plan: Plan) -> list[str]:
+    """How a plan differs from what was pinned, in words. A default that has moved is no change."""
+    pinned = {key: value for key, value in then.spec.items() if key not in NOT_PINNED}
     # Read as a spec, so that a key added by a later release takes its default.
-    was = _pinned(validated(then.spec, Spec, "The frozen spec"))
-    changed = [f"the spec's {key}" for key, value in now.spec.items() if was[key] != value]
+    was = _terms(validated(_merged(_defaults(then), pinned), Spec, "The frozen spec"))
+    spec = _terms(on_defaults_of(then, plan.file).spec)
+    changed = [f"the spec's {key}" for key in spec if was[key] != spec[key]]
+    now = pins_as_of_0_1(plan) if then.defaults is None else pins(plan)
     changed += [f"the code of {x}" for x, was in then.rules.items() if now.rules.get(x, was) != was]
     if (then.symbols, then.universe) != (now.symbols, now.universe):
         changed.append("its universe")
-    if then.costs != now.costs:
+    if isinstance(spec["cost_bps"], str) and then.costs != now.costs:
         changed.append("its cost table")
     return changed
 
 
 def frozen_path(file: SpecFile) -> Path:
-    workspace = require_workspace(file.path.parent)
-    return workspace.research / "frozen" / f"{file.name}.json"
+    return require_workspace(file.path.parent).research / "frozen" / f"{file.name}.json"
 
 
 def read_frozen(file: SpecFile) -> Frozen | None:
     """A spec's record, or None if it was never frozen."""
-    path = frozen_path(file)
-    if not path.exists():
-        return None
-    fix = f"Restore it, or delete it and run `tarebook freeze {file.name}`."
+    if find_workspace(file.path.parent) and (path := frozen_path(file)).exists():
+        return _read(path)
+    return None
+
+
+def ever_frozen(workspace: Workspace) -> list[Frozen]:
+    """One record for each set of terms that was frozen here, those since replaced included."""
+    folder = workspace.research / "frozen"
+    records = map(_read, [*sorted(folder.glob("earlier/*.json")), *sorted(folder.glob("*.json"))])
+    return list({record.digest: record for record in records}.values())
+
+
+def write_frozen(frozen: Frozen, path: Path) -> None:
+    """The record that this replaces is kept, unchanged, in earlier/ beside it."""
+    content = frozen.model_dump(mode="json")
+    if path.exists():
+        old = path.read_bytes()
+        with replacing(path.parent / "earlier" / f"{path.stem}-{_checksum(old)[:12]}.json") as kept:
+            kept.write_bytes(old)
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content | {"seal": _checksum(content)}, indent=2) + "\n")
+
+
+def _read(path: Path) -> Frozen:
+    fix = "Restore it from git, or delete it and freeze the spec anew."
     try:
         content = json.loads(path.read_bytes())
         newer, seal = content["format"] > FORMAT, content.pop("seal", None)
@@ -128,29 +190,38 @@ def read_frozen(file: SpecFile) -> Frozen | None:
     return validated(content, Frozen, str(path))
 
 
-def require_frozen(plan: Resolved) -> Frozen:
-    """The record, unless there is none or anything that it pins has changed."""
-    name, frozen = plan.file.name, read_frozen(plan.file)
-    if frozen is None:
-        raise TarebookError(f"{name} is not frozen. Run `tarebook freeze {name}` first.")
-    if changed := changes(frozen.pins, pins(plan)):
-        raise TarebookError(
-            f"{name} has changed since it was frozen on {frozen.frozen_on}: {', '.join(changed)}. "
-            f"Undo the change, or run `tarebook freeze {name}` and start a new book."
-        )
-    return frozen
+def _terms(spec: Spec, **options: Any) -> dict[str, Any]:
+    return spec.model_dump(mode="json", exclude=NOT_PINNED, **options)
 
 
-def write_frozen(frozen: Frozen, path: Path) -> None:
-    content = frozen.model_dump(mode="json")
-    with replacing(path) as scratch:
-        scratch.write_text(json.dumps(content | {"seal": _checksum(content)}, indent=2) + "\n")
+def _written(spec: Spec, **options: Any) -> dict[str, Any]:
+    return spec.model_dump(exclude_unset=True, **options)
 
 
-def _pinned(spec: Spec) -> dict[str, Any]:
-    """Whether a spec is in the daily shadow run changes nothing that it decides."""
-    return spec.model_dump(mode="json", exclude={"shadow"})
+def _left_out(table: BaseModel) -> dict[str, Any]:
+    """The keys that a table, and each table within it, leaves at their defaults."""
+    values = table.model_dump(mode="json", exclude=table.model_fields_set)
+    return values | {key: _left_out(value) for key, value in table if isinstance(value, BaseModel)}
+
+
+def _defaults(then: Pins) -> dict[str, Any]:
+    if then.defaults is not None:
+        return then.defaults
+    defaults = release_0_1.released()["spec"] | release_0_1.DEFAULTS
+    return {key: value for key, value in defaults.items() if key not in NOT_PINNED}
+
+
+def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` over `defaults`, table by table. TOML has no null, so None is a key left out."""
+    merged = dict(defaults)
+    for key, value in given.items():
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict):
+            merged[key] = _merged(defaults[key], value)
+        elif value is not None:
+            merged[key] = value
+    return merged
 
 
 def _checksum(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    text = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+    return identity.checksum(text)

@@ -1,7 +1,7 @@
-"""A digest of a rule, or any value, that changes with its behaviour and not with its layout.
+"""A walk over everything that a rule reaches, and a digest of what it finds.
 
-It follows a function into its defaults, closure, and the helpers and constants that it names.
-An installed library's code is taken by its name alone.
+The walk follows a function into its defaults, its closure, and the helpers and constants that it
+names. Only the user's code is opened: tarebook's and any library's is known by its name alone.
 """
 
 import ast
@@ -17,30 +17,32 @@ from functools import cached_property, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tarebook.errors import RuleError
 from tarebook.market.market import Market
+from tarebook.sleeves.rules import BUILT_IN
+from tarebook.sleeves.signals import SIGNALS
 
 # Deeper than this lies some library's plumbing, not a rule's data.
 MAX_DEPTH = 60
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+# Objects of ours that have no name of their own, by their ids.
+NAMED = {id(entry): f"signal {name}" for name, entry in SIGNALS.items()}
+NAMED |= {id(SIGNALS): "SIGNALS", id(BUILT_IN): "BUILT_IN"}
 _NO_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
 
 
-def digest(value: Any, *, portable: bool = False, without: Any = None) -> str:
-    """SHA-256, by default of the code as it is loaded, which needs no source file.
+def digest(value: Any, *, portable: bool = False) -> str:
+    """SHA-256 of a rule or any value. It changes with behaviour, and not with comments or layout.
 
-    A `portable` digest reads the source instead, so it is the same on every Python version.
-    `without` is an object to pass over wherever it is met.
+    By default it reads the code as it is loaded, which needs no source file. A `portable` digest
+    reads the source instead, so it is the same on every Python version.
     """
-    walker = _Walker(portable)
-    walker.seen[id(without)] = (0, without)
-    walker.add(value)
-    return walker.hash.hexdigest()
+    return Walker(portable).walk(value).digest
 
 
 def is_library(module_name: str | None) -> bool:
@@ -53,46 +55,87 @@ def is_library(module_name: str | None) -> bool:
     return package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
 
 
-class _Walker:
-    def __init__(self, portable: bool) -> None:
-        self.portable, self.hash = portable, hashlib.sha256()
+def is_ours(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] == "tarebook"
+
+
+def is_users(module_name: str | None) -> bool:
+    return not (is_ours(module_name) or is_library(module_name))
+
+
+class Used(NamedTuple):
+    """A value that a function reads from outside itself, and the name by which it does."""
+
+    name: str
+    value: Any
+
+
+class Walker:
+    """Writes a value down as `text`, part by part. `seen` has each object met, by its id."""
+
+    def __init__(self, portable: bool = False) -> None:
+        self.portable = portable
+        self.text: list[str] = []
         # Holding each object keeps its id from being used again.
         self.seen: dict[int, tuple[int, Any]] = {}
 
-    def add(self, value: Any, depth: int = 0) -> None:
+    @property
+    def digest(self) -> str:
+        return checksum("".join(self.text).encode())
+
+    def walk(self, value: Any, depth: int = 0) -> "Walker":
         if isinstance(value, np.generic):
             value = value.item()
-        if type(value) in _PLAIN:
-            self.hash.update(f"{value!a},".encode())
+        if type(value) in PLAIN:
+            self.text.append(f"{value!a},")
         elif depth < MAX_DEPTH:
-            self.hash.update(b"(")
-            for part in self._parts(value):
-                self.add(part, depth + 1)
-            self.hash.update(b")")
+            self.text.append("(")
+            for part in self.parts(value):
+                self.walk(part, depth + 1)
+            self.text.append(")")
+        return self
 
-    def _parts(self, value: Any) -> Any:
-        if type(value) is tuple:
+    def parts(self, value: Any) -> Any:
+        if type(value) in (tuple, Used):
             return value
         if isinstance(value, date | timedelta):
             return "time", str(value)
         if isinstance(value, Path):
-            return "path", value.name, _checksum(value.read_bytes()) if value.is_file() else None
+            return "path", value.name, checksum(value.read_bytes()) if value.is_file() else None
         if isinstance(value, set | frozenset):
-            return "set", *sorted(digest(item, portable=self.portable) for item in value)
+            return "set", *sorted(type(self)(self.portable).walk(item).digest for item in value)
+        if id(value) in NAMED:
+            return "library", NAMED[id(value)]
         if id(value) in self.seen:
             return "again", self.seen[id(value)][0]
-        self.seen[id(value)] = (len(self.seen), value)
-        return _data_parts(value) or self._code_parts(value) or _object_parts(value)
+        self.seen[id(value)] = (len(self.seen) + 1, value)
+        return self.data_parts(value) or self.code_parts(value) or _object_parts(value)
 
-    def _code_parts(self, value: Any) -> Any:
-        if isinstance(value, FunctionType) and not is_library(value.__globals__.get("__name__")):
-            code = _syntax(value) if self.portable else _instructions(value.__code__)
+    def data_parts(self, value: Any) -> Any:
+        if type(value) in (list, dict):
+            return type(value).__name__, *(value.items() if type(value) is dict else value)
+        if isinstance(value, np.ndarray):
+            if value.dtype.kind in "OSUT":
+                return "array", value.shape, *value.ravel().tolist()
+            plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
+            return "array", value.shape, plain.dtype.name, checksum(plain.tobytes())
+        if isinstance(value, pd.DataFrame | pd.Series):
+            return "table", value.to_numpy(), *value.axes
+        if isinstance(value, pd.Index):
+            return "index", value.to_numpy()
+        if isinstance(value, Market):
+            return "market", value.fingerprint
+        if isinstance(value, Enum):
+            return "enum", value.name, value.value
+        return None
+
+    def code_parts(self, value: Any) -> Any:
+        if isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
             state = {name: item for name, item in vars(value).items() if name != "__signature__"}
-            return "function", code, value.__defaults__, value.__kwdefaults__, state, *_used(value)
-        if isinstance(value, type) and not is_library(value.__module__):
-            # How our errors show themselves decides nothing, and must thaw no frozen spec.
-            written = {} if value.__module__ == RuleError.__module__ else vars(value)
-            members = (item for item in sorted(written.items()) if self._is_written(*item))
+            defaults = value.__defaults__, value.__kwdefaults__
+            return "function", self.body(value), *defaults, state, *self._used(value)
+        if isinstance(value, type) and is_users(value.__module__):
+            members = (item for item in sorted(vars(value).items()) if self._is_written(*item))
             return "class", value.__name__, value.__bases__, *members
         if isinstance(value, partial):
             return "partial", value.func, value.args, value.keywords
@@ -104,8 +147,7 @@ class _Walker:
             return "module", value.__name__
         if isinstance(value, type | np.ufunc) or inspect.isroutine(value) or _wraps(value):
             inner = inspect.unwrap(value) if _wraps(value) else value
-            module = getattr(inner, "__module__", None)
-            if inner is not value and not is_library(module):
+            if inner is not value and not is_library(getattr(inner, "__module__", None)):
                 return "wrapped", inner
             owner = getattr(value, "__self__", None)
             if inner is value and isinstance(value, FunctionType) and value.__closure__:
@@ -114,6 +156,35 @@ class _Walker:
             name = getattr(value, "__name__", type(value).__name__)
             return "library", name, None if isinstance(owner, ModuleType) else owner
         return None
+
+    def body(self, function: FunctionType) -> Any:
+        """A function's own code. As text, it is taken whole however deeply it is nested."""
+        return ascii(syntax(function)) if self.portable else _instructions(function.__code__)
+
+    def members(self, module: Any, names: list[str]) -> list[tuple[str, Any]]:
+        """Those of `names` that a module of the user's has."""
+        if not (isinstance(module, ModuleType) and is_users(module.__name__)):
+            return []
+        return [(name, getattr(module, name)) for name in names if hasattr(module, name)]
+
+    def _used(self, function: FunctionType) -> Iterator[Used]:
+        read, attributes, imported = mentions(function.__code__)
+        used = {name: function.__globals__[name] for name in read if name in function.__globals__}
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        for name, cell in cells:
+            with suppress(ValueError):  # not yet assigned
+                used[name] = cell.cell_contents
+        for name in imported:
+            with suppress(ImportError, ValueError):
+                used[f"import {name}"] = import_module(name)
+        waiting, opened = sorted(used.items()), set()
+        while waiting:
+            name, value = waiting.pop(0)
+            yield Used(name, value)
+            if id(value) not in opened:
+                opened.add(id(value))
+                # Only the members that the function mentions can matter to it.
+                waiting += self.members(value, attributes)
 
     def _is_written(self, name: str, member: Any) -> bool:
         """Whether a class's member is its author's. What Python adds differs between versions."""
@@ -125,25 +196,6 @@ class _Walker:
         if isinstance(member, staticmethod | classmethod):
             return self._is_written(name, member.__func__)
         return not (name.startswith("_") and name.endswith(("_", "_impl")))
-
-
-def _data_parts(value: Any) -> Any:
-    if type(value) in (list, dict):
-        return type(value).__name__, *(value.items() if type(value) is dict else value)
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind in "OSUT":
-            return "array", value.shape, *value.ravel().tolist()
-        plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
-        return "array", value.shape, plain.dtype.name, _checksum(plain.tobytes())
-    if isinstance(value, pd.DataFrame | pd.Series):
-        return "table", value.to_numpy(), *value.axes
-    if isinstance(value, pd.Index):
-        return "index", value.to_numpy()
-    if isinstance(value, Market):
-        return "market", value.fingerprint
-    if isinstance(value, Enum):
-        return "enum", value.name, value.value
-    return None
 
 
 def _object_parts(value: Any) -> Any:
@@ -162,32 +214,12 @@ def _wraps(value: Any) -> bool:
     return inspect.getattr_static(value, "__wrapped__", None) is not None
 
 
-def _checksum(content: bytes) -> str:
+def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """What a function reads from outside itself, by name."""
-    read, attributes, imported = _names(function.__code__)
-    used = {name: function.__globals__[name] for name in read if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not yet assigned
-            used[name] = cell.cell_contents
-    for name in imported:
-        with suppress(ImportError, ValueError):
-            used[f"import {name}"] = import_module(name)
-    waiting, opened = sorted(used.items()), set()
-    while waiting:
-        name, value = waiting.pop(0)
-        yield name, value
-        if isinstance(value, ModuleType) and not (value in opened or is_library(value.__name__)):
-            opened.add(value)
-            # Only the module's members that the function mentions can matter to it.
-            waiting += [(key, getattr(value, key)) for key in attributes if hasattr(value, key)]
-
-
 @lru_cache(maxsize=4096)
-def _names(code: CodeType) -> tuple[list[str], list[str], list[str]]:
+def mentions(code: CodeType) -> tuple[list[str], list[str], list[str]]:
     """The globals, attributes and imports that a body, and any function within it, mentions."""
     read, attributes, imported = kinds = set[str](), set[str](), set[str]()
     by_operation = {"LOAD_GLOBAL": read, "LOAD_NAME": read, "IMPORT_NAME": imported}
@@ -196,21 +228,22 @@ def _names(code: CodeType) -> tuple[list[str], list[str], list[str]]:
         if step.opname in by_operation and not step.argval.startswith("__"):
             by_operation[step.opname].add(step.argval)
         elif isinstance(step.argval, CodeType):
-            for kind, inner in zip(kinds, _names(step.argval), strict=True):
+            for kind, inner in zip(kinds, mentions(step.argval), strict=True):
                 kind.update(inner)
     return sorted(read), sorted(attributes), sorted(imported)
 
 
-def _instructions(code: CodeType) -> tuple:
+@lru_cache(maxsize=4096)
+def _instructions(code: CodeType) -> str:
     steps = [
         (step.opname, _instructions(arg) if isinstance(arg := step.argval, CodeType) else arg)
         for step in dis.get_instructions(code)
         if step.opname != "NOP"
     ]
-    return code.co_varnames, code.co_argcount, code.co_exceptiontable, *steps
+    return digest((code.co_varnames, code.co_argcount, code.co_exceptiontable, *steps))
 
 
-def _syntax(function: FunctionType) -> tuple:
+def syntax(function: FunctionType) -> tuple:
     """A function's syntax tree. Lambdas that share a line are taken together."""
     code = function.__code__
     if not Path(code.co_filename).is_file():

@@ -1,6 +1,7 @@
-"""Which copy of tarebook this is."""
+"""Which copy of tarebook this is, and what it runs on."""
 
 import hashlib
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,14 @@ def source_hash() -> str:
         if not path.is_relative_to(package / "starter"):
             digest.update(path.read_text("utf-8").encode())
     return digest.hexdigest()[:12]
+
+
+@cache
+def libraries_hash() -> str:
+    """Changes with the version of Python or of any installed package."""
+    # These folders' names hold the versions, which is far quicker than asking each package.
+    names = {path.name for folder in sys.path for path in Path(folder).glob("*.*-info")}
+    return hashlib.sha256(" ".join([sys.version, *sorted(names)]).encode()).hexdigest()[:12]
 
 
 def described() -> str:
