@@ -210,6 +210,12 @@ def test_a_new_prompt_or_model_is_a_new_series(analyse, workspace):
         analyse("debate")
 
 
+def test_a_provider_that_ignores_max_tokens_gets_one_request_of_a_parallel_run(analyse, provider):
+    provider.answer = lambda request: Scripted(reply(), tokens=(500, 100_000), delay=0.1)
+    assert "billed for more than max_tokens" in analyse("technical", "ABCDEFGH").notes
+    assert len(provider.requests) == 1
+
+
 def test_the_cost_is_told_first_and_a_run_keeps_to_its_limit(analyse, provider):
     cost = analyse("debate", "ABCD", estimate=True)
     assert (cost.calls, cost.days, provider.requests) == (28, 1, [])

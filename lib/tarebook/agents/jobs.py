@@ -88,7 +88,8 @@ def analyze(
         if cost.likely_usd > max_cost and not job.backlog:
             raise TarebookError(f"That is over --max-cost {max_cost:g}. No model was asked.")
     table = job.run()
-    resume_at = max((one.retry_at for one in job.stopped.values() if one.retry_at), default=None)
+    quotas = [one.retry_at for one in job.stopped.values() if one.retry_at and not one.busy]
+    resume_at = max(quotas, default=None)
     table.attrs = {"data": repr(market), "first": days[0], "last": days[-1], "days": len(days)}
     table.attrs |= {"notes": job.notes(table), "spent_usd": sum(job.bills), "resume_at": resume_at}
     for note in () if quiet else table.attrs["notes"]:

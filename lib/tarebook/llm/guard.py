@@ -115,7 +115,7 @@ class Guard:
             with transaction(self.db):
                 at = clock.now()
                 worst = 0.0 if link.free else self._worst_usd(link, at)
-                wait = self._wait_for_quota(link, at) or self._wait_for_run(worst, at)
+                wait = self._wait_for_quota(link, at) or (worst and self._wait_for_run(worst, at))
                 if not wait:
                     return self._insert(link, worst, at)
             sleep(wait)
@@ -149,18 +149,19 @@ class Guard:
         return (opens - at).total_seconds()
 
     def _wait_for_run(self, worst_usd: float, at: datetime) -> float:
-        """A request that does not fit waits for the run's open ones, whose bills may make room."""
+        """A paid request that does not fit waits for the run's open ones, whose bills may make
+        room. A run's first goes alone, since its bill shows whether max_tokens is honoured.
+        """
         oldest_open = clock.stamp(at - timedelta(seconds=self.config.timeout_seconds))
-        spent, still_open = self.db.execute(
-            "SELECT total(cost_usd), total(outcome = 'pending' AND started > ?) FROM usage "
-            "WHERE run = ? AND cost_usd > 0",
+        spent, billed, still_open = self.db.execute(
+            "SELECT total(cost_usd), total(settled), total(outcome = 'pending' AND started > ?) "
+            "FROM usage WHERE run = ? AND cost_usd > 0",
             [oldest_open, self.run],
         ).fetchone()
-        if not worst_usd or spent + worst_usd <= self.max_usd:
-            return 0.0
-        if not still_open:
+        fits = spent + worst_usd <= self.max_usd
+        if not (fits or still_open):
             raise NotSent(f"it could take this run past --max-cost {self.max_usd:g}")
-        return 0.05
+        return 0.05 if still_open and not (fits and billed) else 0.0
 
     def _insert(self, link: Link, worst_usd: float, at: datetime) -> int:
         tier = None if link.free else self._admit(link, worst_usd, at)
