@@ -173,7 +173,7 @@ def trial_returns():
 
 def our_verdict():
     returns, benchmark = trial_returns()
-    return lambda: np.array([tb.judge(returns, benchmark).spa_p_value])
+    return lambda: np.array([tb.judge(returns, benchmark, draws=DRAWS).spa_p_value])
 
 
 def arch():

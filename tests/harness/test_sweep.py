@@ -35,7 +35,9 @@ def test_each_column_is_that_variants_backtest_from_the_slowest_ones_start(marke
             assert row[name] == pytest.approx(alone.summary.strategy[name])
         active = alone.returns - alone.benchmark_returns
         assert row.active_return == pytest.approx(active.mean() * 252)
-        assert row.information_ratio == pytest.approx(active.mean() / active.std() * 252**0.5)
+        verdict = tb.judge(alone, draws=100)
+        for name in ("alpha", "beta", "information_ratio"):
+            assert row[name] == pytest.approx(getattr(verdict, name))
         assert row.unfilled == pytest.approx(alone.unfilled.value.sum())
 
 

@@ -42,11 +42,13 @@ def test_one_book_pays_for_the_switch():
 def test_training_stops_a_gap_short_of_each_test_and_picks_the_best_ratio(anchored):
     market = tb.load(random_walks(600, 8))
     grid = {"lookback": [5, 20, 60], "top": [1, 4]}
+    market = tb.load(market, cash_rate=0.02)
     run = tb.walk_forward(momentum, market, grid, train=100, test=60, gap=7, anchored=anchored)
     days, active = (
         run.sweep.returns.index,
         run.sweep.returns.sub(run.sweep.benchmark_returns, axis=0),
     )
+    benchmark = run.sweep.benchmark_returns
     assert run.choices.variant.nunique() > 1
     assert run.returns.index[0] == run.choices.test_start[0] == days[107]
     assert run.choices.test_end.iloc[-1] == days[-1]
@@ -58,7 +60,8 @@ def test_training_stops_a_gap_short_of_each_test_and_picks_the_best_ratio(anchor
         )
         assert days.get_loc(period.train_end) == start - 8
         assert len(train) == (start - 7 if anchored else 100)
-        assert period.variant == (train.mean() / train.std()).idxmax()
+        known = tb.judge(run.sweep.returns.loc[train.index], benchmark, market=market, draws=100)
+        assert (period.variant, period.train_alpha) == (known.name, pytest.approx(known.alpha))
         assert period.train_active == pytest.approx(train[period.variant].mean() * 252)
         lead = (run.returns - run.benchmark_returns)[period.test_start : period.test_end]
         assert period.test_active == pytest.approx(lead.mean() * 252)
@@ -103,3 +106,14 @@ def test_with_one_variant_it_is_the_backtest_and_the_rule_gets_its_holdings():
 def test_bad_windows_are_refused(options, message):
     with pytest.raises(TarebookError, match=message):
         tb.walk_forward(hold, turning(), {"name": ["A"]}, **options)
+
+
+def test_it_chooses_alpha_and_not_exposure_to_a_rising_market():
+    rng = np.random.default_rng(0)
+    rising = rng.normal(0.004, 0.005, (600, 1))
+    returns = rising * [2, 0.5, 0.5] + rng.normal([0, 0.001, -0.001], 0.002, (600, 3))
+    market = tb.load(wide(**dict(zip("ABC", (1 + returns).cumprod(axis=0).T, strict=True))))
+    grid = {"symbol": ["A", "B"]}
+    run = tb.walk_forward(lambda view, symbol: {symbol: 1}, market, grid, train=200, test=130)
+    assert set(run.choices.variant) == {"symbol=B"}
+    assert (run.choices.test_active < 0).all() and (run.choices.test_alpha > 0).all()

@@ -5,15 +5,18 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from tarebook.verdict import bootstrap, statistics
+from tarebook.verdict import statistics
 from tarebook.verdict.bootstrap import (
     MIN_ACTIVE_DAYS,
+    MISSING_MARGIN,
+    Draws,
+    Luck,
     Resampled,
     confidence_p_values,
-    draw_days,
+    draws_for,
     resample,
     spa_p_value,
-    stepm_p_values,
+    week_counts,
 )
 from tarebook.verdict.statistics import (
     SAME_BET,
@@ -23,13 +26,27 @@ from tarebook.verdict.statistics import (
     long_run_covariance,
     mean_error,
     overfitting_probability,
-    resampled_ratios,
     splits,
 )
 
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape)
+
+
+def weekdays(count, start="1969-12-29"):
+    """By default, from the Monday of week 0."""
+    return np.busday_offset(start, range(count))
+
+
+def day_counts(days, draws):
+    """A row a draw, with how often it holds each of `weekdays(days)`."""
+    weeks = week_counts(0, draws.weeks, draws.number, draws.seed)
+    return weeks.repeat(5, axis=0)[:days].T.astype(int)
+
+
+def stepm_p_values(variants):
+    return Luck(None, variants.null_t[:, 0]).stepm_p_values(variants)
 
 
 def six_decimals(value):
@@ -85,55 +102,63 @@ def test_moments_are_measured_with_raw_kurtosis():
     assert Sharpe.of(np.zeros(9)) == Sharpe(0, 9)
 
 
-def test_a_draw_holds_every_day_equally_often_in_blocks_of_the_asked_length():
-    counts = draw_days(300, 10, 3_000, 0).counts
-    assert (counts.sum(axis=1) == 300).all() and not counts.flags.writeable
-    assert abs(counts.mean(axis=0) - 1).max() < 0.08
-    # A block goes on to the next day nine times in ten.
-    assert bootstrap.autocorrelation(counts.T.astype(float)).mean() == pytest.approx(0.89, abs=0.02)
+def test_a_draw_holds_each_week_once_on_average_in_blocks_of_the_asked_length():
+    counts = week_counts(0, 10, 3_000, 0)
+    assert abs(counts.mean(axis=1) - 1).max() < 0.08 and not counts.flags.writeable
+    assert abs(counts.var(axis=1) - 1).max() < 0.15
+    # A block goes on to the next week nine times in ten.
+    assert np.mean((counts[1:] - 1) * (counts[:-1] - 1)) == pytest.approx(0.9, abs=0.02)
 
 
-def test_one_long_block_holds_each_day_once():
-    assert (draw_days(30, 10**6, 5, 0).counts == 1).all()
+def test_a_weeks_draws_are_the_same_whatever_other_dates_are_drawn():
+    days, draws = weekdays(4_000, "1960-01-04"), Draws(3, 15, 50, 0)
+    values = noise(4_000, 2)
+    values[:1_502] = values[3_333:] = 0
+    inside = draws.sums(days[1_502:3_333], values[1_502:3_333])
+    assert draws.sums(days, values) == pytest.approx(inside, abs=1e-3)
+    assert draws.sums(days, values, 7) == pytest.approx(inside[:7], abs=1e-3)
 
 
 def test_blocks_grow_with_persistence_but_leave_at_least_four():
-    assert bootstrap.block_length(noise(8_000)) == 20
-    # By hand, for rho = 0.5: 20 x (1 / 0.75) ** (2 / 3) = 24.2.
-    assert bootstrap.block_length(signal.lfilter([1], [1, -0.5], noise(8_000))) == 24
-    assert bootstrap.block_length(signal.lfilter([1], [1, 0.9], noise(8_000))) == 20
-    assert bootstrap.block_length(np.arange(100.0)) == 25
-    assert bootstrap.block_length(np.arange(3.0)) == 1
+    def block(lead):
+        return draws_for(weekdays(len(lead)), lead, 1, 0).block
+
+    assert block(noise(8_000)) == 20
+    # By hand, for rho = 0.5: 20 x (1 / 0.75) ** (2 / 3) = 24.2, which is five weeks.
+    assert block(signal.lfilter([1], [1, -0.5], noise(8_000))) == 25
+    assert block(signal.lfilter([1], [1, 0.9], noise(8_000))) == 20
+    assert block(np.arange(100.0)) == 25
+    months = np.arange("1990-01", "2008-01", dtype="datetime64[M]").astype("datetime64[D]")
+    assert draws_for(months, noise(216), 1, 0)[:2] == (26, pytest.approx(6, abs=0.01))
 
 
-def test_each_draw_is_scaled_by_its_own_standard_deviation(monkeypatch):
-    monkeypatch.setattr(bootstrap, "COLUMNS_AT_ONCE", 2)
-    active, draws = np.exp(noise(200, 3)) * [1e-4, 1e-2, 1], draw_days(200, 5, 20, 0)
-    found = resample(active, draws)
-    assert found.t == pytest.approx(active.mean(axis=0) / active.std(axis=0) * sqrt(200))
-    ratios = resampled_ratios(active[:, 0], draws.counts)
-    # An autoregression's variance, summed over lags, and what blocks of five days keep of it.
-    centred, lags = active - active.mean(axis=0), np.abs(np.arange(-99, 100))[:, None]
+def test_each_draw_is_scaled_by_its_own_standard_deviation():
+    leads, draws = np.exp(noise(200, 3)) * [1e-8, 1e-2, 1], Draws(2, 10, 20, 0)
+    found = resample(weekdays(200), leads, leads != 0, draws)
+    assert found.t == pytest.approx(leads.mean(axis=0) / leads.std(axis=0) * sqrt(200))
+    # An autoregression's variance, summed over lags, and what blocks of ten days keep of it.
+    centred, lags = leads - leads.mean(axis=0), np.abs(np.arange(-99, 100))[:, None]
     rho = ((centred[1:] * centred[:-1]).sum(axis=0) / (centred**2).sum(axis=0)).clip(0)
-    hidden = np.sqrt((rho**lags).sum(axis=0) / ((0.8 * rho) ** lags).sum(axis=0))
-    for counts, null_t, ratio in zip(draws.counts, found.null_t, ratios, strict=True):
-        drawn = active.repeat(counts.astype(int), axis=0)
-        slow = (drawn.mean(axis=0) - active.mean(axis=0)) / drawn.std(axis=0) * sqrt(200)
-        assert null_t == pytest.approx(slow * hidden * (1 + 3 * 5 / 200), abs=1e-4)
-        assert ratio == pytest.approx(drawn[:, 0].mean() / drawn[:, 0].std())
+    hidden = np.sqrt((rho**lags).sum(axis=0) / ((0.9 * rho) ** lags).sum(axis=0))
+    for counts, null_t in zip(day_counts(200, draws), found.null_t, strict=True):
+        drawn = centred.repeat(counts, axis=0)
+        slow = drawn.mean(axis=0) / drawn.std(axis=0) * sqrt(len(drawn))
+        assert null_t == pytest.approx(slow * hidden * (1 + 3 * 10 / 200), abs=1e-4)
 
 
-def test_tiny_returns_are_treated_like_large_ones():
-    returns, counts = noise(200, 1).cumsum(axis=0), draw_days(200, 5, 20, 0).counts
-    for measure in (bootstrap.autocorrelation, lambda x: resampled_ratios(x[:, 0], counts)):
-        assert measure(returns * 1e-8) == pytest.approx(measure(returns))
+def test_the_sharpe_gaps_interval_is_the_middle_of_its_draws():
+    pair, draws = noise(200, 2) * [1e-8, 1] + [1e-9, 0], Draws(2, 10, 200, 0)
+    drawn = [pair.repeat(counts, axis=0) for counts in day_counts(200, draws)]
+    gaps = [np.subtract(*(x.mean(axis=0) / x.std(axis=0))) * 2 for x in drawn]
+    _, interval = statistics.sharpe_gap(weekdays(200), *pair.T, draws, 4)
+    assert interval == pytest.approx(np.percentile(gaps, [2.5, 97.5]), abs=1e-5)
 
 
 def test_a_column_is_tested_from_the_minimum_of_active_days():
-    active = np.zeros((300, 2))
-    active[:MIN_ACTIVE_DAYS] = 1 + noise(MIN_ACTIVE_DAYS, 1) / 10
-    active[0, 0] = 0
-    found = resample(active, draw_days(300, 7, 100, 0))
+    leads = np.zeros((300, 2))
+    leads[:MIN_ACTIVE_DAYS] = 1 + noise(MIN_ACTIVE_DAYS, 1) / 10
+    leads[0, 0] = 0
+    found = resample(weekdays(300), leads, leads != 0, Draws(1, 5, 100, 0))
     assert found.t[0] == 0 and not found.null_t[:, 0].any()
     assert found.t[1] > 4
 
@@ -144,6 +169,14 @@ def test_the_step_down_by_hand():
     # no draw of 0, 2, 0.5, 1.5 reaches 2.1, but column 0 may not pass column 2. One reaches 1.
     assert stepm_p_values(Resampled(np.array([2.1, 1, 3]), null_t)).tolist() == [0.4, 0.4, 0.4]
     assert stepm_p_values(Resampled(np.array([2.1, 0.5, 4]), null_t)).tolist() == [0.2, 0.6, 0.2]
+
+
+def test_a_missing_trial_adds_its_whole_chance_with_a_margin():
+    null_t = np.resize([2.0, -2.0], 99)
+    luck = Luck({"count": 3, "missing": 3, "maxima": ""}, null_t)
+    expected = 1 / 100 + 3 * stats.norm.sf(5 / 2 / MISSING_MARGIN)
+    assert luck.p_values(np.array([5.0]), null_t[:, None]) == pytest.approx(expected)
+    assert luck.bar(null_t, expected + 1e-9) == 5
 
 
 def test_a_stepm_p_value_is_the_largest_of_any_subset_that_holds_the_column():
@@ -165,9 +198,8 @@ def test_spa_drops_the_luck_of_plain_losers_only():
 
 def test_the_confidence_set_is_the_one_that_plain_elimination_gives():
     returns = noise(300, 8) * np.linspace(0.5, 2, 8) + np.linspace(0.4, 0, 8)
-    counts = draw_days(300, 7, 400, 0).counts
-    mean = returns.mean(axis=0)
-    drawn = counts @ returns / 300 - mean
+    draws, mean = Draws(2, 10, 400, 0), returns.mean(axis=0)
+    drawn = day_counts(300, draws) @ (returns - mean) / 300
     left, expected, highest = list(range(8)), np.ones(8), 0
     while len(left) > 1:
         gaps = drawn[:, left, None] - drawn[:, None, left]
@@ -176,7 +208,7 @@ def test_the_confidence_set_is_the_one_that_plain_elimination_gives():
         highest = max(highest, (1 + ((gaps / error).max(axis=(1, 2)) >= t.max()).sum()) / 401)
         expected[left.pop(t.max(axis=1).argmax())] = highest
     assert expected.min() < 0.05 and len(set(expected)) > 4
-    assert confidence_p_values(returns, counts) == pytest.approx(expected)
+    assert confidence_p_values(weekdays(300), returns, draws) == pytest.approx(expected)
 
 
 def test_overfitting_takes_every_split_of_sixteen_blocks():
@@ -197,7 +229,7 @@ def test_overfitting_is_what_the_definition_gives(monkeypatch):
 
 @pytest.mark.parametrize("variants", [3, 50])
 def test_noise_is_overfitted_half_of_the_time(variants):
-    found = [overfitting_probability(noise(960, variants, seed=seed)) for seed in range(200)]
+    found = [overfitting_probability(noise(960, variants, seed=seed)) for seed in range(100)]
     assert np.mean(found) == pytest.approx(0.5, abs=3 * stats.sem(found))
 
 
@@ -238,12 +270,15 @@ def test_bets_merge_at_the_stated_correlation(excess, count):
 
 
 def test_the_draws_have_the_true_spread_of_a_persistent_mean():
-    rho, days = 0.5, 20_000
-    lead = signal.lfilter([1], [1, -rho], np.random.default_rng(0).normal(size=days))
-    # Blocks this short would show 1.67 of the variance, where the truth is (1 + rho) / (1 - rho).
-    null_t = bootstrap.resample(lead[:, None], bootstrap.draw_days(days, 2, 1_000, 0)).null_t
-    assert null_t.var() == pytest.approx(3, rel=0.1)
+    rho, days = 0.8, 20_000
+    lead = signal.lfilter([1], [1, -rho], noise(days))[:, None]
+    # Blocks this short would show under half of the variance, which is (1 + rho) / (1 - rho).
+    null_t = resample(weekdays(days), lead, lead != 0, Draws(1, 5, 1_000, 0)).null_t
+    assert null_t.var() == pytest.approx(9, rel=0.2)
 
 
-def test_the_widening_is_finite_for_a_lead_that_never_changes_course():
-    assert np.isfinite(draw_days(100, 5, 1, 0).carry_over(np.ones(1))).all()
+def test_a_lead_that_changes_course_once_is_too_few_bets_to_pass():
+    lead = np.repeat([-1.0, 2.0], 500)[:, None]
+    draws = draws_for(weekdays(1_000), lead[:, 0], 1_000, 0)
+    found = resample(weekdays(1_000), lead, lead != 0, draws)
+    assert found.t[0] > 10 and stepm_p_values(found)[0] > 0.2

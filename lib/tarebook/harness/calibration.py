@@ -1,5 +1,6 @@
 """Try the verdict on simulated worlds, where the truth is known."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +10,24 @@ from scipy.signal import lfilter
 from scipy.stats import binomtest
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
+from tarebook.display import formatted
 from tarebook.errors import TarebookError
+from tarebook.harness.judge import weekdays
 from tarebook.harness.workers import map_tasks
-from tarebook.verdict.bootstrap import stepm_p_values
-from tarebook.verdict.statistics import NORMAL
-from tarebook.verdict.verdict import MIN_DAYS, SIZE
-from tarebook.verdict.weigh import resample_own
+from tarebook.verdict import hindsight
+from tarebook.verdict.bootstrap import rivals_of
+from tarebook.verdict.statistics import CONFIDENCE, NORMAL
+from tarebook.verdict.verdict import LEVEL
+from tarebook.verdict.weigh import Background, Variants, tares_pass
 
 TAIL_DEGREES = 4
 # Log volatility wanders with this standard deviation, and keeps this much of itself each day.
 VOLATILITY_SWING, VOLATILITY_MEMORY = 0.4, 0.98
 STYLES = 4
+# Fewer than a verdict takes, as their error averages out over the worlds.
+WORLD_DRAWS = 999
+# So that a false alarm counts even where it is steady enough to be `unchecked`.
+VOUCHED = Background(vouch="Simulated.")
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class Worlds:
     Shocks are Student's t, all variants share one clustering volatility, and each follows one of
     a few styles, with 10% to 90% of its variance. Their own volatilities run from 2% to 20%.
     Each day keeps `autocorrelation` of the noise of the day before, as with stale prices.
+
+    >>> Worlds(variants=20, information_ratio=1.25).draw(0)
     """
 
     variants: int = 100
@@ -49,29 +59,86 @@ class Worlds:
         mood = np.convolve(news, memory / np.linalg.norm(memory), "valid") * VOLATILITY_SWING
         # Scaled to a true variance of one, so that the planted ratio is the true one.
         returns *= np.exp(mood - VOLATILITY_SWING**2) * np.sqrt(1 - 2 / TAIL_DEGREES)
-        rho = self.autocorrelation
-        returns = lfilter([np.sqrt(1 - rho**2)], [1, -rho], returns)
+        if rho := self.autocorrelation:
+            returns = lfilter([np.sqrt(1 - rho**2)], [1, -rho], returns)
         returns[0] += self.information_ratio / TRADING_DAYS_PER_YEAR**0.5
         return returns.T * rng.uniform(0.02, 0.2, self.variants) / TRADING_DAYS_PER_YEAR**0.5
 
 
 def calibrate(worlds: Worlds, count: int = 500, *, workers: Any = None) -> pd.DataFrame:
-    """How often each method claims an edge: its `rate`, in a 95% interval from `low` to `high`.
+    """How often each method claims an edge in `count` worlds, as `rates` gives it.
 
     Where an edge is planted, a claim counts only if it is about the variant that has it.
+
+    >>> calibrate(Worlds(variants=100), 500)
     """
-    if count < 1 or worlds.variants < 1 or worlds.days < MIN_DAYS:
-        raise TarebookError(f"Calibration needs a world, a variant and {MIN_DAYS} days, at least.")
+    if count < 1 or worlds.variants < 1 or worlds.days < TRADING_DAYS_PER_YEAR:
+        raise TarebookError("Calibration needs a world, a variant and 252 days, at least.")
     claims = map_tasks(_claims, worlds, range(count), workers=workers, label="Worlds")
-    tests = [binomtest(int(made), count) for made in np.sum(list(claims), axis=0)]
-    rows = [(test.statistic, *test.proportion_ci(1 - SIZE, "wilson")) for test in tests]
-    return pd.DataFrame(rows, ["tb.judge", "t-test of the best"], ["rate", "low", "high"])
+    ours, naive = zip(*claims, strict=True)
+    return rates({"tb.judge": ours, "t-test of the best": naive})
+
+
+def rates(claims: Mapping[str, Iterable[bool]]) -> pd.DataFrame:
+    """For each name, the `rate` of its claims, in Wilson's 95% interval from `low` to `high`.
+
+    >>> rates({"heads": [True, False, False, True]})
+    """
+    made = (np.fromiter(x, bool) for x in claims.values())
+    tests = [binomtest(int(x.sum()), len(x)) for x in made]
+    rows = [(test.statistic, *test.proportion_ci(CONFIDENCE, "wilson")) for test in tests]
+    return formatted(pd.DataFrame(rows, list(claims), ["rate", "low", "high"]), "{:.1%}")
+
+
+def book_beats(returns: np.ndarray, weights: np.ndarray, size: np.ndarray | None = None) -> bool:
+    """Whether a book beats equal weight, with no costs and a cash rate that is known to be zero.
+
+    It takes the tares of `tb.judge` on bare arrays, at a small part of a backtest's cost. Each has
+    a row a day and a column a name, and `weights` are those held through the day. With `size`, the
+    list may be one of survivors, so its tilts are taken off too.
+
+    >>> book_beats(returns, weights, size=np.cumprod(1 + returns, axis=0))
+    """
+    book = np.vecdot(returns, weights)[:, None]
+    variants = _variants(book, returns.mean(axis=1))
+    fixed = hindsight.held_fixed(weights, returns, variants.cash)
+    tilts = None if size is None else hindsight.tilts(variants.days, returns, size)
+    return tares_pass(variants, Background(fixed=fixed, tilts=tilts))
+
+
+def any_beats(leads: np.ndarray) -> bool:
+    """Whether someone who judges each column in turn, counting those before it, ever sees `beats`.
+
+    `leads` has daily returns above the benchmark. A column may start late, with NaN before.
+
+    >>> any_beats(Worlds(variants=20).draw(0))
+    """
+    days, zero = weekdays(len(leads)), np.zeros(len(leads))
+    t = np.nansum(leads, axis=0) / np.sqrt(np.nansum(leads**2, axis=0))
+    starts = np.isnan(leads).sum(axis=0)
+    # A t-statistic this low cannot pass at 1% even alone, so it needs no draws.
+    for column in np.flatnonzero(t > 1.5):
+        own = slice(starts[column], None)
+        variants = _variants(leads[own, [column]], zero[own], days[own])
+        if not tares_pass(variants, VOUCHED):
+            continue
+        earlier = (
+            (days[first:], leads[first:, :column][:, starts[:column] == first], zero[first:])
+            for first in np.unique(starts[:column])
+        )
+        if tares_pass(variants, VOUCHED._replace(rivals=rivals_of(earlier, 0, variants.draws))):
+            return True
+    return False
 
 
 def _claims(worlds: Worlds, number: int) -> tuple[bool, bool]:
-    """The StepM p-value alone, as the rest of a verdict can only withhold its `beats`."""
-    own, _ = resample_own(worlds.draw(number))
-    best = own.t.argmax()
-    on_target = best == 0 or not worlds.information_ratio
-    naive = own.t[best] > NORMAL.inv_cdf(1 - SIZE)
-    return bool(on_target and stepm_p_values(own)[best] <= SIZE), bool(on_target and naive)
+    variants = _variants(worlds.draw(number), np.zeros(worlds.days))
+    on_target = variants.best == 0 or not worlds.information_ratio
+    naive = variants.resampled.t.max() > NORMAL.inv_cdf(1 - LEVEL)
+    return on_target and tares_pass(variants, VOUCHED), bool(on_target and naive)
+
+
+def _variants(returns: np.ndarray, benchmark: np.ndarray, days: Any = None) -> Variants:
+    days = weekdays(len(returns)) if days is None else days
+    cash, known = np.zeros(len(days)), np.ones(len(days), bool)
+    return Variants(days, returns, benchmark, cash, known, TRADING_DAYS_PER_YEAR, WORLD_DRAWS)

@@ -1,63 +1,188 @@
 """`tb.judge`: gather what the verdict needs from a run, a sweep or a table of returns."""
 
+from hashlib import sha1
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar
+from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar, rows_per_year
 from tarebook.errors import DataError, TarebookError
-from tarebook.harness.counting import other_trials
+from tarebook.harness.run import Run
+from tarebook.harness.sweep import Sweep
+from tarebook.harness.trials import RECORDED, other_trials
 from tarebook.market.market import Market
-from tarebook.verdict.bootstrap import autocorrelation
+from tarebook.sleeves.table import Vectorized, WeightsTable
+from tarebook.tables.dated import DATE_NAMES, key, read_dated, require_returns
+from tarebook.verdict import hindsight
+from tarebook.verdict.bootstrap import Rivals, rivals_of
 from tarebook.verdict.verdict import Verdict
-from tarebook.verdict.weigh import DRAWS, MAX_DRAWS, MIN_DRAWS, weigh
+from tarebook.verdict.weigh import DRAWS, Background, Variants, weigh
 
-# A mean absolute return, annualised as a volatility is. No book moves this much.
-MAX_ANNUAL_MOVE = 3.0
-# Levels follow the day before this closely. So does the return on cash, but it earns less a year.
-LEVEL_AUTOCORRELATION = 0.9
-MAX_CASH_RATE = 0.5
+MIN_DRAWS, MAX_DRAWS = 100, 20_000
+# The kinds of finding about the data that a verdict repeats.
+STAMPS = ("contaminated", "holdout", "sample", "dividends")
+# A name's size is its mean dollar volume over this many days.
+SIZE_DAYS = 21
 
 
 def judge(
     result: Any,
-    benchmark: pd.Series | None = None,
+    benchmark: Any = None,
     *,
-    against: str = "the benchmark",
+    against: str | None = None,
     market: Market | None = None,
+    vouch: str = "",
+    fees: pd.Series | None = None,
+    rivals: Rivals | None = None,
     draws: int = DRAWS,
     seed: int = 0,
 ) -> Verdict:
-    """Judge a run, a walk-forward or a sweep's best variant, counting the workspace's other trials.
+    """Say whether a run, a walk-forward, a sweep's best variant or a table of returns has skill.
 
-    Or judge the best column of any table of net returns against a Series of the benchmark's, and
-    count only those. `market` then gives the stamps and the cash rate of the data behind them.
-    A `benchmark`, named by `against`, may also replace a run's or sweep's equal weight.
+    >>> tb.judge(run)
+    >>> tb.judge(run, other_run)
+    >>> tb.judge(returns, spy_returns, against="SPY", vouch="Live returns, from my statements.")
+
+    `benchmark` is a run or a Series of returns, and `against` is its name. For a table, `market`
+    gives the cash rate and the stamps of the data behind it. `vouch` is your word, with your
+    reason, that nothing from later days went in. `fees` are further costs, such as a model's bill,
+    as a share of NAV by date. `rivals`, from an earlier verdict, stands in for the trial record.
     """
+    _check_call(result, benchmark, against, vouch, draws)
+    source = result if isinstance(result, Run | Sweep) else None
+    market = source.market if source else market
+    table, base, against = _returns_of(result, benchmark, against, market)
+    if source is None and (recorded := _recorded_result(table)):
+        source, table = recorded
+        market = source.market
+    is_usual = source and base.equals(source.benchmark_returns.reindex(base.index))
+    against = against or (source.benchmark_name if source and is_usual else "the benchmark")
+    dated = isinstance(table.index, pd.DatetimeIndex)
+    days = table.index.to_numpy("datetime64[D]") if dated else weekdays(len(table))
+    # A table may have other days than the market behind it: month ends, say.
+    same_days = market is not None and _has_days(market, days)
+    per_year = market.days_per_year if market and same_days else _per_year(table.index)
+    paid = 0.0 if fees is None else fees.reindex(table.index).fillna(0)
+    net = table.sub(paid, axis=0)
+    distinct, column_of = _distinct(net)
+    cash = _cash(market, days, per_year)
+    variants = Variants(days, distinct, base.to_numpy(), *cash, per_year, draws, seed)
+
+    stamps = [] if market is None else [x for x in market.findings if x.kind in STAMPS]
+    notes = [stamp.message for stamp in stamps]
+    if rivals is None:
+        index = pd.DatetimeIndex(days)
+        others = other_trials(table.set_axis(index), base.set_axis(index), source, market)
+        if others is not None:
+            rivals = rivals_of(others.groups(), others.missing, variants.draws)
+            notes += ["This is an example, with a trial record of its own."] * others.private
+    watched = source.tape.settings.watch if source else ()
+    background = Background(
+        rivals,
+        tilts=_tilts(market, watched, days) if market and same_days else None,
+        causes=["returns that were made elsewhere"],
+        vouch=vouch.strip(),
+        contaminated=any(stamp.kind == "contaminated" for stamp in stamps),
+    )
+    name = table.columns[column_of.tolist().index(variants.best)]
+    if source:
+        run = source.run(name) if isinstance(source, Sweep) else source
+        # Another benchmark's returns are net of whatever it cost.
+        saved = source.benchmark_run.measures()["cost"] if is_usual else 0.0
+        costs = run.measures()["cost"] - saved + np.mean(paid) * per_year
+        background = _with_holdings(background, run, variants)
+        background = background._replace(costs=costs, causes=_later_knowledge(source, run))
+    return weigh(
+        variants,
+        background,
+        net,
+        base,
+        column_of,
+        rule=source.name if source else str(name),
+        against=against,
+        simulated=market is not None and market.simulated,
+        stamps=tuple(dict.fromkeys(notes)),
+    )
+
+
+def weekdays(count: int) -> np.ndarray:
+    """The days on which rows with no dates are taken to fall."""
+    return np.busday_offset(np.datetime64("1970-01-05"), np.arange(count))
+
+
+def _check_call(result: Any, benchmark: Any, against: str | None, vouch: str, draws: int) -> None:
     if not (isinstance(draws, int) and MIN_DRAWS <= draws <= MAX_DRAWS):
         raise TarebookError(f"draws is {draws}. Give a count from {MIN_DRAWS} to {MAX_DRAWS:,}.")
-    if not isinstance(getattr(result, "market", None), Market):
-        if benchmark is None:
-            raise TarebookError(
-                "tb.judge takes a run or a sweep, or else a table of returns and a Series of the "
-                f"benchmark's returns. It got a {type(result).__name__} alone."
-            )
-        table, base = aligned_returns(result, benchmark)
-        per_year = periods_per_year(table.index) if market is None else market.days_per_year
-        return weigh(table, base, against, None, market, per_year, draws, seed)
+    if not isinstance(vouch, str):
+        raise TarebookError('vouch takes your reason, in words: vouch="Chosen in 2009, by rule."')
+    if benchmark is None and not isinstance(result, Run | Sweep):
+        raise TarebookError(
+            "tb.judge takes a run or a sweep, or else a table of returns and a Series of the "
+            f"benchmark's returns. It got a {type(result).__name__} alone."
+        )
+    if isinstance(benchmark, str) or (benchmark is None and against is not None):
+        raise TarebookError(
+            "A name alone is no benchmark. Pass its returns or its run as the second argument, "
+            'which against= then names, or run tb.backtest(..., benchmark="SPY").'
+        )
+
+
+def _returns_of(
+    result: Any, benchmark: Any, against: str | None, market: Market | None
+) -> tuple[pd.DataFrame, pd.Series, str | None]:
+    """The returns to judge, the benchmark's on the same days, and its name if one was given."""
     if benchmark is None:
-        table, base = pd.DataFrame(result.returns), result.benchmark_returns
-        against = "equal weight"
-    else:
-        table, base = aligned_returns(result.returns, benchmark)
-    per_year = result.market.days_per_year
-    return weigh(table, base, against, other_trials(result), result.market, per_year, draws, seed)
+        return pd.DataFrame(result.returns), result.benchmark_returns, None
+    calendar = None if market is None else market.calendar
+    returns = result.returns if isinstance(result, Run | Sweep) else result
+    table = _read(returns, "The table of returns", calendar)
+    if isinstance(benchmark, Run):
+        # Rules warm up for different lengths of time, so two runs seldom start on one day.
+        against, benchmark = against or benchmark.name, benchmark.returns
+        if isinstance(table.index, pd.DatetimeIndex):
+            table = table.loc[benchmark.index[0] : benchmark.index[-1]]
+        if table.empty:
+            raise DataError(f"The result and {against} have no day in common.")
+    base = _lined_up(table, _read(benchmark, "The benchmark", calendar))
+    per_year = _per_year(table.index)
+    for name, values in zip(table.columns, table.to_numpy().T, strict=True):
+        _require_whole(values, table.index, f"Column {name!r} of the returns", per_year)
+    _require_whole(base.to_numpy(), base.index, "The benchmark", per_year)
+    return table, base, against
 
 
-def aligned_returns(returns: Any, benchmark: Any) -> tuple[pd.DataFrame, pd.Series]:
-    """Both on the dates of `returns`, which the benchmark may outlast but not differ from."""
-    table, base = _dated(returns, "The table of returns"), _dated(benchmark, "The benchmark")
+def _recorded_result(table: pd.DataFrame) -> tuple[Run | Sweep, pd.DataFrame] | None:
+    """The run or sweep whose returns these are, and the table under its names for them."""
+    for result in list(RECORDED.values()):
+        own = pd.DataFrame(result.returns).reindex(table.index)
+        names = {column.to_numpy().tobytes(): name for name, column in own.items()}
+        found = [names.get(column.tobytes()) for column in table.to_numpy().T]
+        if None not in found:
+            return result, own[list(dict.fromkeys(found))]
+    return None
+
+
+def _read(given: Any, what: str, calendar: Calendar | None) -> pd.DataFrame:
+    """Numbers, oldest first, without empty rows such as the one that `pct_change` leaves."""
+    if not isinstance(given, pd.DataFrame | pd.Series | np.ndarray) or given.ndim not in (1, 2):
+        raise DataError(f"{what} is a {type(given).__name__}. Pass a DataFrame or a Series.")
+    table = pd.DataFrame(given)
+    if not table.columns.is_unique:
+        twice = table.columns[table.columns.duplicated()][0]
+        raise DataError(f"{what} has duplicate columns named {twice!r}. Rename or drop one.")
+    has_dates = any(key(name) in DATE_NAMES for name in (table.index.name, *table.columns))
+    all_numbers = all(map(pd.api.types.is_numeric_dtype, (table.index, *table.dtypes)))
+    table = table.dropna(how="all")
+    if table.empty:
+        raise DataError(f"{what} is empty. Pass at least one column of returns.")
+    if has_dates or not all_numbers:
+        return read_dated(table, what, calendar).dropna(how="all")
+    return table.astype(float)
+
+
+def _lined_up(table: pd.DataFrame, base: pd.DataFrame) -> pd.Series:
+    """The benchmark on the table's dates, which it may outlast but not differ from."""
     if base.shape[1] != 1:
         raise DataError(f"The benchmark has {base.shape[1]} columns. Pass one Series of returns.")
     if isinstance(table.index, pd.DatetimeIndex) != isinstance(base.index, pd.DatetimeIndex):
@@ -74,69 +199,91 @@ def aligned_returns(returns: Any, benchmark: Any) -> tuple[pd.DataFrame, pd.Seri
                 f"other's dates, first on {_day(extra[0])}. Cut both to the same dates; where "
                 "days are missing in between, do that to the prices and then take returns."
             )
-    per_year = periods_per_year(table.index)
-    _require_returns(table, "Column {!r} of the returns", per_year)
-    _require_returns(base, "The benchmark", per_year)
-    return table, base.iloc[:, 0]
+    return base.iloc[:, 0].reindex(table.index)
 
 
-def periods_per_year(index: pd.Index) -> int:
-    if not isinstance(index, pd.DatetimeIndex):
-        return TRADING_DAYS_PER_YEAR
-    return max(Calendar.from_dates(index.to_numpy("datetime64[D]")).days_per_year, 1)
+def _require_whole(values: np.ndarray, index: pd.Index, what: str, per_year: int) -> None:
+    if (unknown := ~np.isfinite(values)).any():
+        raise DataError(
+            f"{what} is NaN or infinite on {unknown.sum():,} days, first on "
+            f"{_day(index[unknown][0])}. Cut the table to the dates that every column has, or "
+            "write 0 for a day spent in cash."
+        )
+    with np.errstate(over="ignore", invalid="ignore"):
+        require_returns(values, what, per_year)
 
 
-def _dated(given: Any, what: str) -> pd.DataFrame:
-    """Numbers, oldest first, without the empty rows that `pct_change` leaves at an end."""
-    if not isinstance(given, pd.DataFrame | pd.Series | np.ndarray) or given.ndim not in (1, 2):
-        raise DataError(f"{what} is a {type(given).__name__}. Pass a DataFrame or a Series.")
-    table = pd.DataFrame(given)
-    dates = [name for name in table.columns if str(name).strip().lower() == "date"]
-    table = table.set_index(dates[0]) if dates else table
-    if not pd.api.types.is_numeric_dtype(table.index):
-        index = table.index.to_timestamp() if hasattr(table.index, "to_timestamp") else table.index
-        try:
-            index = pd.to_datetime(index, format="ISO8601").tz_localize(None).normalize()
-        except (TypeError, ValueError, AttributeError):
-            raise DataError(f"{what} needs dates as its index, written YYYY-MM-DD.") from None
-        table = table.set_axis(index)
-        if table[index.isna()].notna().any(axis=None):
-            raise DataError(f"{what} has a row with no date. Give it one, or drop it.")
-        table = table[index.notna()] if index.hasnans else table
-    if not table.columns.is_unique:
-        twice = table.columns[table.columns.duplicated()][0]
-        raise DataError(f"{what} has duplicate columns named {twice!r}. Rename or drop one.")
-    if not table.index.is_unique:
-        twice = _day(table.index[table.index.duplicated()][0])
-        raise DataError(f"{what} has duplicate rows for {twice}. Give one return a date.")
-    try:
-        table = table.astype(float).sort_index()
-    except (TypeError, ValueError) as cause:
-        raise DataError(f"{what} must hold only numbers: {cause}.") from None
-    filled = np.flatnonzero(table.notna().any(axis=1))
-    if not len(filled):
-        raise DataError(f"{what} is empty. Pass at least one column of returns.")
-    return table.iloc[filled[0] : filled[-1] + 1]
-
-
-def _require_returns(table: pd.DataFrame, what: str, per_year: int) -> None:
-    for name, values in zip(table.columns, table.to_numpy().T, strict=True):
-        unknown = ~np.isfinite(values)
-        if unknown.any():
-            raise DataError(
-                f"{what.format(name)} is NaN or infinite on {unknown.sum():,} days, first on "
-                f"{_day(table.index[unknown][0])}. Cut the table to the dates that every column "
-                "has, or write 0 for a day spent in cash."
-            )
-        move, rho = abs(values).mean(), autocorrelation(values[:, None])[0]
-        level = rho > LEVEL_AUTOCORRELATION and move * per_year > MAX_CASH_RATE
-        if level or values.min() < -1 or move * per_year**0.5 > MAX_ANNUAL_MOVE:
-            raise DataError(
-                f"{what.format(name)} runs from {values.min():.4g} to {values.max():.4g} and looks "
-                "like prices, running totals or percent. Pass each day's return as a fraction: "
-                "prices.pct_change(), or percent / 100."
-            )
+def _per_year(index: pd.Index) -> int:
+    dated = isinstance(index, pd.DatetimeIndex)
+    return rows_per_year(index.to_numpy("datetime64[D]")) if dated else TRADING_DAYS_PER_YEAR
 
 
 def _day(label: Any) -> str:
     return f"{label:%Y-%m-%d}" if isinstance(label, pd.Timestamp) else f"row {label}"
+
+
+def _distinct(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The returns with each repeated column kept once, and where each of the table's went."""
+    rows = np.ascontiguousarray(table.to_numpy().T)
+    places: dict[bytes, int] = {}
+    column_of = np.array([places.setdefault(sha1(row.data).digest(), len(places)) for row in rows])
+    if len(places) < len(rows):
+        rows = rows[np.unique(column_of, return_index=True)[1]]
+    return rows.T, column_of
+
+
+def _has_days(market: Market, days: np.ndarray) -> bool:
+    return np.array_equal(market.dates[market.dates.searchsorted(days[0]) :][: len(days)], days)
+
+
+def _cash(market: Market | None, days: np.ndarray, per_year: int) -> tuple[np.ndarray, np.ndarray]:
+    """What cash earned in each period, and whether that is known."""
+    if market is None:
+        return np.zeros(len(days)), np.zeros(len(days), bool)
+    rows = (market.dates.searchsorted(days, "right") - 1).clip(0)
+    covered = (days >= market.dates[0]) & (days <= market.dates[-1])
+    earned = (1 + market.cash_returns[rows]) ** (market.days_per_year / per_year) - 1
+    return earned * covered, market.rate_known[rows] & covered
+
+
+def _symbol_returns(market: Market) -> np.ndarray:
+    """NaN before a symbol's first price and after its last. A gap's move falls on its last day."""
+    return market.total_return().ffill(limit_area="inside").pct_change().to_numpy()
+
+
+def _tilts(market: Market, watched: Any, days: np.ndarray) -> np.ndarray | None:
+    """None unless the names that may be held could be a list of survivors."""
+    market = market.select((x for x in market.symbols if x not in watched), trim=False)
+    if not market.may_be_survivors(days[0]):
+        return None
+    size, returns = market.table().ffill(), _symbol_returns(market)
+    if "volume" in market.fields and (volume := market.table("volume")).gt(0).any(axis=None):
+        size = (size * volume.where(volume > 0)).rolling(SIZE_DAYS, min_periods=1).mean()
+    if market.members is not None:
+        returns = np.where(market.members, returns, np.nan)
+    return hindsight.tilts(market.dates, returns, size.to_numpy())[market.dates.searchsorted(days)]
+
+
+def _with_holdings(background: Background, run: Run, variants: Variants) -> Background:
+    """Add what follows from the run's weights: its interest, and its average book."""
+    market, rows = run.market, run.market.dates.searchsorted(variants.days)
+    # Each day's return is earned by the weights at the close before it.
+    weights = run.weights.reindex(market.index[rows - 1], columns=market.symbols, fill_value=0)
+    held, returns = weights.to_numpy(), _symbol_returns(market)[rows]
+    if market.members is not None:
+        returns = np.where(market.members[rows] | (held != 0), returns, np.nan)
+    interest = ((1 - held.sum(axis=1)) * variants.cash).mean() * variants.per_year
+    fixed = hindsight.held_fixed(held, returns, variants.cash)
+    return background._replace(interest=float(interest), fixed=fixed)
+
+
+def _later_knowledge(source: Run | Sweep, run: Run) -> list[str]:
+    """What the result rests on that tarebook did not watch being made."""
+    causes = list(getattr(source, "later_knowledge", ()))
+    for sleeve in run.sleeves:
+        if isinstance(sleeve.function, WeightsTable):
+            causes.append("a table of weights")
+        elif isinstance(sleeve.function, Vectorized) and not sleeve.function.audit:
+            causes.append("a vectorized rule whose audit is off")
+    causes += [f"your own scores {x!r}" for x in run.market.own_scores if x in run.scores_read]
+    return list(dict.fromkeys(causes))

@@ -29,6 +29,7 @@ FORMATS = {
     "ic": ("Rank IC", "{:+.3f}"),
     "ic_error": ("Its error", "{:.3f}"),
     "turnover": ("Turnover", "{:.0%}"),
+    "alpha": ("Alpha a year", "{:+.1%}"),
     "active_return": ("Net lead a year", "{:+.1%}"),
     "information_ratio": ("Info. ratio", "{:+.2f}"),
     "p_value": ("StepM p", "{:.3f}"),
@@ -71,7 +72,7 @@ class SignalStudy:
     def table(self) -> pd.DataFrame:
         """A row a signal. Turnover is one way; it and the net lead are annual."""
         ic, lags = self.ic(), LAGS_PER_OVERLAP * ceil(MONTH / self.step)
-        traded = self.runs.table[["turnover", "active_return", "information_ratio"]]
+        traded = self.runs.table[["turnover", "alpha", "active_return", "information_ratio"]]
         return traded.set_axis(ic.columns).assign(
             ic=ic.mean(),
             ic_error=ic.apply(mean_error, lags=lags),

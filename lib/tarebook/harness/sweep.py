@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tarebook import metrics
 from tarebook.calendar import DateLike
-from tarebook.display import card
+from tarebook.display import card, formatted
 from tarebook.errors import RuleError
 from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.engine import first_decision
@@ -24,6 +23,7 @@ from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Strategy, name_of
 from tarebook.text import counted, labelled, with_notes
+from tarebook.verdict.alpha import AlphaBeta, alpha_beta
 from tarebook.workspace.trials import current_ledger
 
 if TYPE_CHECKING:
@@ -32,16 +32,8 @@ if TYPE_CHECKING:
 ROWS_SHOWN = 10
 # Another machine's rounding may move a day's return by less than this.
 ROUNDING = 1e-9
-FORMATS = {
-    "growth": "{:.2%}",
-    "sharpe": "{:.2f}",
-    "max_drawdown": "{:.1%}",
-    "active_return": "{:+.2%}",
-    "information_ratio": "{:+.2f}",
-    "turnover": "{:.0%}",
-    "refused": "${:,.0f}",
-    "unfilled": "${:,.0f}",
-}
+MEASURES = ["growth", "sharpe", "max_drawdown", "active_return", *AlphaBeta._fields, "turnover"]
+DOLLARS = {"refused": "${:,.0f}", "unfilled": "${:,.0f}"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,18 +69,19 @@ class Sweep:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row a variant: its parameters and measures. The last two are dollars of orders."""
-        benchmark, rows = self.benchmark_returns.to_numpy(), []
-        for params, own in zip(self.grid.variants.values(), self.returns.to_numpy().T, strict=True):
-            performance = self.equal_weight.performance_of(np.append(1, np.cumprod(1 + own)))
-            rows.append(
-                {
-                    f"{name}_param" if name in FORMATS else name: shown(x)
-                    for name, x in params.items()
-                }
-                | {name: performance[name] for name in ("growth", "sharpe", "max_drawdown")}
-                | metrics.lead(own - benchmark, self.market.days_per_year)
-            )
-        return pd.DataFrame(rows, self.returns.columns).join(self.measures)
+        returns, benchmark = self.returns.to_numpy(), self.benchmark_returns.to_numpy()
+        cash, per_year = self.market.cash_returns[-len(returns) :], self.market.days_per_year
+        navs = (np.append(1, np.cumprod(1 + own)) for own in returns.T)
+        measures = pd.DataFrame(map(self.equal_weight.performance_of, navs), self.returns.columns)
+        measures = measures.join(self.measures).assign(
+            active_return=(returns.mean(axis=0) - benchmark.mean()) * per_year,
+            **alpha_beta(returns, benchmark, cash, per_year)._asdict(),
+        )[[*MEASURES, *DOLLARS]]
+        params = pd.DataFrame(
+            [{name: shown(x) for name, x in one.items()} for one in self.grid.variants.values()],
+            measures.index,
+        ).rename(columns={name: f"{name}_param" for name in measures})
+        return formatted(params.join(measures), DOLLARS | dict.fromkeys(params, "{}"))
 
     @property
     def notes(self) -> list[str]:
@@ -112,10 +105,10 @@ class Sweep:
         return variants_figure(self.returns, self.benchmark_returns, title)
 
     def __repr__(self) -> str:
-        return with_notes(self._heading(), self._best().to_string(), notes=self.notes)
+        return with_notes(self._heading(), str(self._best()), notes=self.notes)
 
     def _repr_html_(self) -> str:
-        return card(self._heading(), self.figure(), self._best().to_html(border=0), self.notes)
+        return card(self._heading(), self.figure(), self._best()._repr_html_(), self.notes)
 
     def _heading(self) -> str:
         days, variants = self.returns.index, counted(self.returns.shape[1], "variant")
@@ -123,9 +116,9 @@ class Sweep:
 
     def _best(self) -> pd.DataFrame:
         best = self.table.sort_values("information_ratio", ascending=False, kind="stable")
-        best = best.head(ROWS_SHOWN)
-        table = pd.DataFrame({name: best[name].map(text.format) for name, text in FORMATS.items()})
-        return table.rename_axis(columns=f"Best {len(best)} of {len(self.table):,}")
+        best = best.head(ROWS_SHOWN)[[*MEASURES, *DOLLARS]]
+        heading = f"Best {len(best)} of {len(self.table):,}"
+        return formatted(best.rename_axis(columns=heading), DOLLARS)
 
 
 def sweep(
@@ -174,7 +167,7 @@ def sweep(
     }
     scores = first.scores_read | (named & set(tape.market.scores))
     beside = first.equal_weight, first.benchmark_run
-    return Sweep(variants, tape, *beside, scores, table, measured, opened, resumed)
+    return recorder.keep(Sweep(variants, tape, *beside, scores, table, measured, opened, resumed))
 
 
 def _common_start(grid: Grid, tape: Tape) -> int:

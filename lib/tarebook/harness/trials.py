@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,8 @@ PRINT_DECIMALS = 5
 MIN_PRINT_MOVES = 10
 # All that is kept of a variant: its daily returns, and a few measures that they do not tell.
 Outcome = tuple[np.ndarray, dict[str, float]]
+Result = TypeVar("Result")
+RECORDED: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Recorder:
@@ -56,6 +59,13 @@ class Recorder:
             scope = _scope(run.benchmark_returns, run.market, run.sleeves)
             trial = self._trial(scope, run, run.sleeves, outcome_of(run))
             self.ledger.record_trials(scope, [trial])
+            self.keep(run)
+
+    def keep(self, result: Result) -> Result:
+        """Let `tb.judge` know this result by its returns alone, for as long as it is in memory."""
+        if self.ledger:
+            RECORDED[id(result)] = result
+        return result
 
     @contextmanager
     def sweep(self, grid: "Grid", first: Run) -> Iterator[Iterable[tuple[str, Outcome]]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook import metrics
+from tarebook.display import formatted
 from tarebook.errors import TarebookError
 from tarebook.harness.backtest import Rule
 from tarebook.harness.engine import simulate
@@ -17,10 +17,12 @@ from tarebook.harness.run import Run
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.trials import Recorder
 from tarebook.market.market import Market
+from tarebook.verdict.alpha import alpha_beta
 from tarebook.workspace.study_plan import StudyPlan
 from tarebook.workspace.trials import current_ledger
 
 DEFAULTS = StudyPlan()
+LEADS = ["train_alpha", "train_active", "test_alpha", "test_active"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +54,7 @@ def walk_forward(
     anchored: bool = False,
     **keywords: Any,
 ) -> WalkForward:
-    """Every `test` days, switch to the variant with the best information ratio over `train` days.
+    """Every `test` days, switch to the variant whose alpha was steadiest over `train` days.
 
     Training stops `gap` days short of the test. Without a gap, the holdings that won the last
     training days would be carried into the test, and their luck with them. An `anchored` training
@@ -77,16 +79,22 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     later = scheduled[scheduled.searchsorted(range(train + gap + test, len(dates), test))]
     edges = np.unique([train + gap, *later, len(dates)])
     returns, benchmark = runs.returns.to_numpy(), runs.benchmark_returns.to_numpy()
-    periods = []
+    cash, per_year = runs.market.cash_returns[offset:], runs.market.days_per_year
+
+    def leads(own: np.ndarray, other: np.ndarray, days: slice) -> tuple[float, float]:
+        """Alpha, and the plain return above the benchmark."""
+        return alpha_beta(own, other, cash[days], per_year).alpha, (own - other).mean() * per_year
+
+    periods, trained = [], []
     for start, end in pairwise(edges):
         days = slice(0 if anchored else start - gap - train, start - gap)
-        active = returns[days] - benchmark[days, None]
-        best = (active.mean(axis=0) / np.maximum(active.std(axis=0), 1e-12)).argmax()
-        lead = metrics.lead(active[:, best], runs.market.days_per_year)["active_return"]
+        ratios = alpha_beta(returns[days], benchmark[days], cash[days], per_year).information_ratio
+        best = np.nan_to_num(ratios).argmax()
         span = dates[[days.start, days.stop - 1, start, end - 1]]
-        periods.append((*span, runs.returns.columns[best], lead))
-    columns = ["train_start", "train_end", "test_start", "test_end", "variant", "train_active"]
-    choices = pd.DataFrame(periods, columns=columns)
+        periods.append((*span, runs.returns.columns[best]))
+        trained.append(leads(returns[days, best], benchmark[days], days))
+    columns = ["train_start", "train_end", "test_start", "test_end", "variant"]
+    choices = formatted(pd.DataFrame(periods, columns=columns), "{:+.2%}")
 
     chosen = choices.variant.set_axis(offset + edges[:-1])
     switches = {row: runs.grid.sleeves_of(x) for row, x in chosen[chosen != chosen.shift()].items()}
@@ -95,8 +103,8 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     sleeves = [replace(x, label=f"{x.name} (walk-forward)") for x in runs.grid.sleeves]
     run = WalkForward(sleeves, tape, record, choices, runs)
     Recorder(current_ledger(), runs.grid.sleeves, runs.opened).add_run(run)
-    tested = np.split((run.returns - run.benchmark_returns).to_numpy(), edges[1:-1] - edges[0])
-    choices["test_active"] = [
-        metrics.lead(x, runs.market.days_per_year)["active_return"] for x in tested
-    ]
+    pair = np.array([run.returns, run.benchmark_returns])
+    parts = zip(np.split(pair, edges[1:-1] - edges[0], axis=1), pairwise(edges), strict=True)
+    tested = [leads(own, other, slice(*days)) for (own, other), days in parts]
+    choices[LEADS] = np.hstack([trained, tested])
     return run

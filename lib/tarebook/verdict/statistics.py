@@ -9,12 +9,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tarebook.verdict.bootstrap import NEGLIGIBLE
+from tarebook import metrics
+from tarebook.verdict.alpha import NEGLIGIBLE
+from tarebook.verdict.bootstrap import Draws
 
 NORMAL = NormalDist()
+# What every interval covers.
+CONFIDENCE = 0.95
+DRAWDOWN_DRAWS = 400
+BLOCKS = 16
+CELLS_AT_ONCE = 50_000
+# Groups that are correlated at least this much on average, either way, are one bet.
+SAME_BET = 0.5
 
 
 class Sharpe(NamedTuple):
+    """How far a Sharpe ratio can be trusted (Bailey and Lopez de Prado 2012, 2014).
+
+    Ratios are per period, not annual, and kurtosis is raw: 3 for normal returns.
+    """
+
     ratio: float
     periods: int
     skew: float = 0.0
@@ -41,7 +55,7 @@ class Sharpe(NamedTuple):
         """The confidence that it is above the best that so many trials would give by luck."""
         return self.probabilistic(expected_maximum(trials, trial_variance))
 
-    def min_track_record(self, bar: float = 0.0, confidence: float = 0.95) -> float:
+    def min_track_record(self, bar: float = 0.0, confidence: float = CONFIDENCE) -> float:
         """The periods needed to show that a ratio like this one is above `bar`."""
         if self.ratio <= bar:
             return inf
@@ -56,16 +70,43 @@ def expected_maximum(trials: int, variance: float = 1.0) -> float:
     return ((1 - np.euler_gamma) * near + np.euler_gamma * far) * sqrt(variance)
 
 
-def resampled_ratios(returns: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The ratio in each draw; NaN where the returns never vary."""
-    centred = returns - returns.mean()
-    shift, square = np.einsum("ij,kj->ki", counts, [centred, centred**2]) / len(returns)
-    variance = square - shift**2
-    return (returns.mean() + shift) / np.sqrt(np.where(variance > NEGLIGIBLE**2, variance, np.nan))
+def sharpe_gap(
+    days: np.ndarray, own: np.ndarray, other: np.ndarray, draws: Draws, per_year: int
+) -> tuple[float, tuple[float, float]]:
+    """The difference of two annual Sharpe ratios, and its interval. Returns are above cash."""
+    pair = np.column_stack([own, other])
+    spread = pair.std(axis=0)
+    if spread.min() < NEGLIGIBLE:
+        return np.nan, (np.nan, np.nan)
+    pair /= spread
+    sums = draws.sums(days, np.column_stack([pair, pair**2, np.ones(len(days))]))
+    mean, square = np.split(sums[:, :-1] / np.maximum(sums[:, -1:], 1), 2, axis=1)
+    ratios = mean / np.sqrt(np.maximum(square - mean**2, NEGLIGIBLE)) * per_year**0.5
+    gap = metrics.sharpe(own, 0.0, per_year) - metrics.sharpe(other, 0.0, per_year)
+    return gap, _middle(ratios[:, 0] - ratios[:, 1])
 
 
-BLOCKS = 16
-CELLS_AT_ONCE = 50_000
+def drawdown_gap(own: np.ndarray, other: np.ndarray) -> tuple[float, tuple[float, float]]:
+    """The difference of two worst drawdowns, and its interval.
+
+    A drawdown depends on the order of the days, so the draws are paths made of long blocks.
+    """
+    periods, block = len(own), round(len(own) ** (2 / 3))
+    starts = np.random.default_rng(0).integers(periods, size=(DRAWDOWN_DRAWS, periods // block + 1))
+    drawn = (starts[:, :, None] + np.arange(block)).reshape(DRAWDOWN_DRAWS, -1)[:, :periods]
+    paths = np.vstack([np.arange(periods), drawn])
+
+    def worst(returns: np.ndarray) -> np.ndarray:
+        nav = (1 + returns).take(paths, mode="wrap").cumprod(axis=1)
+        return (nav / np.maximum.accumulate(nav, axis=1).clip(1)).min(axis=1)
+
+    gaps = worst(own) - worst(other)
+    return float(gaps[0]), _middle(gaps[1:])
+
+
+def _middle(draws: np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(draws, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)
 
 
 @cache
@@ -78,6 +119,7 @@ def splits(blocks: int = BLOCKS) -> np.ndarray:
 def overfitting_probability(returns: np.ndarray, blocks: int = BLOCKS) -> float:
     """How often the best Sharpe ratio in one half of the days is below the median in the other.
 
+    This is the probability of backtest overfitting (Bailey, Borwein, Lopez de Prado and Zhu 2017).
     A winner that lands on the median counts as half, so that noise gives 0.5 for any count.
     """
     if returns.shape[1] < 2 or len(returns) < 2 * blocks:
@@ -100,7 +142,10 @@ def overfitting_probability(returns: np.ndarray, blocks: int = BLOCKS) -> float:
 
 
 def long_run_covariance(scores: np.ndarray, lags: int | None = None) -> np.ndarray:
-    """Of the columns, about their means. `lags` defaults to Newey and West's (1994) rule."""
+    """The columns' covariance, allowing for overlap or persistence (Newey and West 1987).
+
+    `lags` defaults to Newey and West's (1994) rule.
+    """
     centred = scores - scores.mean(axis=0)
     if lags is None:
         lags = int(4 * (len(scores) / 100) ** (2 / 9))
@@ -120,13 +165,10 @@ def mean_error(values: ArrayLike, lags: int | None = None) -> float:
     return float(np.sqrt(long_run_covariance(known[:, None], lags).item() / len(known)))
 
 
-# Groups that are correlated at least this much on average, either way, are one bet.
-SAME_BET = 0.5
-
-
 class Bets(NamedTuple):
-    """`group` numbers each column's bet from 1, and `order` puts a bet's columns side by side.
+    """How few independent bets some strategies make.
 
+    `group` numbers each column's bet from 1, and `order` puts a bet's columns side by side.
     `effective` needs no threshold: it is the participation ratio of the correlations'
     eigenvalues, which is n for n unrelated columns and 1 for copies of one.
     """

@@ -1,44 +1,115 @@
 """What `tb.judge` found, and how it reads."""
 
 from dataclasses import dataclass, field, fields
-from math import isfinite
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from html import escape
+from math import isfinite, nan
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tarebook.display import card
+from tarebook import metrics
+from tarebook.display import card, formatted
 from tarebook.text import counted, jsonable, labelled, with_notes
-from tarebook.verdict.bootstrap import MAX_VARIANTS, MIN_ACTIVE_DAYS
+from tarebook.verdict.bootstrap import MAX_SET_VARIANTS, MIN_ACTIVE_DAYS, Rivals
+from tarebook.verdict.statistics import CONFIDENCE, drawdown_gap
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
 
-BEATS, NO_EVIDENCE, WORSE, TOO_LITTLE_DATA = "beats", "no evidence", "worse", "too little data"
-# How often `beats` may be said of a rule with no edge. Intervals cover the rest.
-SIZE = 0.05
+BEATS, UNCHECKED, NO_EVIDENCE = "beats", "unchecked", "no evidence"
+WORSE, TOO_LITTLE_DATA = "worse", "too little data"
+# How often `beats` may be said of a rule with no edge. Someone who judges each of 100 ideas, and
+# stops at the first that beats, is then fooled about one time in twenty.
+LEVEL = 0.01
+# A smaller alpha a year is within the error of costs and cash rates.
+MIN_LEAD = 0.005
 # How often a `detectable_edge` would be found.
 POWER = 0.8
-MIN_DAYS = 252
+# A verdict needs a year of returns, and at least this many.
+MIN_PERIODS = 36
 # A table with no more rows than this a year is not daily.
 WEEKS_PER_YEAR = 53
+
+# For each outcome, what the paragraph ends with and what to do next.
+ENDINGS = {
+    TOO_LITTLE_DATA: (
+        "A verdict needs a year of returns, and at least {min_periods} of them.",
+        "Judge it on a longer history.",
+    ),
+    "untestable": (
+        "It differs from {against}, or from cash, in under {min_active} periods: too few to test.",
+        "Check that the rule trades as you meant it to.",
+    ),
+    WORSE: (
+        "That is too far behind to be bad luck.",
+        "Drop the idea, unless the tares show that it is only costs that sink it.",
+    ),
+    "luck": (
+        "{luck} This record would probably have shown an alpha of {edge:.1%} a year, and could "
+        "well miss a smaller one.",
+        "Test it on more years or more names. Trying more variants only raises the bar.",
+    ),
+    "market exposure": (
+        "That is no lead: it must be {min_lead:.1%} a year or more, and compound to more than "
+        "{against} held at the same beta.",
+        "Hold the benchmark at that beta, which does about as well for less work.",
+    ),
+    "hindsight: average weights": (
+        "After its own average weights, held fixed, {left:+.2%} a year is left, which is too "
+        "little. What it always holds may have been picked by looking back.",
+        'If those holdings were chosen before the run starts, say so with vouch="why".',
+    ),
+    "hindsight: tilts": (
+        "After the list's tilts to small and volatile names, {left:+.2%} a year is left, which "
+        "is too little. Such names may be on the list because they went on to rise.",
+        "Use data that keeps the names that left, or start after the list's as_of date.",
+    ),
+    "contaminated": (
+        "It cannot count: its scores come from a model that may know the past.",
+        "Judge it on the dates after the model's training cutoff, or run it forward.",
+    ),
+    "later knowledge": (
+        "{luck} It would beat, but it rests on {causes}, and tarebook cannot tell whether later "
+        "days leaked in.",
+        "Compute it inside the rule, with memory or tb.vectorized; or build a forward record; or "
+        'give your word with vouch="why".',
+    ),
+    BEATS: ("{luck}", "Test it on a holdout, then freeze it and run it forward."),
+}
+
+
+class Tare(NamedTuple):
+    """The annual lead that is left after a tare. One that is a test has a lead `needed` too."""
+
+    lead: float
+    passed: bool = True
+    needed: float = nan
+    p_value: float = nan
+    note: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verdict:
-    """About `name`: the run, or the variant whose lead is largest for its noise.
+    """About `name`: the run, or the variant of `rule` whose alpha is largest for its noise.
 
     Returns and ratios are annual, intervals are 95%, and NaN means that a figure does not apply.
-    `psr`, `dsr`, `pbo` and the track record are those of the return above the benchmark.
-    `other_trials` is None when no ledger was read. docs/verdict.md explains each figure.
+    docs/verdict.md explains each one.
+
+    >>> verdict = tb.judge(run)
+    >>> verdict.label, verdict.alpha, verdict.tares
     """
 
     name: str
+    rule: str
     against: str
     p_value: float
     duplicates: int
-    other_trials: int | None
     days_per_year: int
+    alpha: float
+    alpha_interval: tuple[float, float]
+    beta: float
     active_return: float
     active_interval: tuple[float, float]
     pass_mark: float
@@ -54,25 +125,26 @@ class Verdict:
     min_track_record_years: float
     simulated: bool
     contaminated: bool
+    causes: tuple[str, ...]
+    vouch: str
     stamps: tuple[str, ...]
+    steps: dict[str, Tare] = field(repr=False)
+    rivals: Rivals | None = field(repr=False)
     p_values: pd.Series = field(repr=False)
     returns: pd.Series = field(repr=False)
     benchmark_returns: pd.Series = field(repr=False)
 
     @property
     def label(self) -> str:
-        if self.days < MIN_DAYS:
-            return TOO_LITTLE_DATA
-        if self.active_interval[1] < 0:
-            return WORSE
-        counts = self.ends_ahead and not self.contaminated
-        return BEATS if self.p_value <= SIZE and counts else NO_EVIDENCE
+        if self._outcome in (TOO_LITTLE_DATA, WORSE, BEATS):
+            return self._outcome
+        return UNCHECKED if self._outcome == "later knowledge" else NO_EVIDENCE
 
     @property
-    def ends_ahead(self) -> bool:
-        """A book that swings more can be ahead on its average day, and yet compound to less."""
-        with np.errstate(divide="ignore"):
-            return bool(np.log1p(self.returns).sum() > np.log1p(self.benchmark_returns).sum())
+    def tares(self) -> pd.DataFrame:
+        """A row a tare: the lead that is left, and whether it passed."""
+        table = pd.DataFrame(self.steps.values(), list(self.steps))
+        return formatted(table, {"lead": "{:+z.2%} a year", "needed": "{:.2%}"})
 
     @property
     def days(self) -> int:
@@ -83,71 +155,107 @@ class Verdict:
         return len(self.p_values)
 
     @property
+    def other_trials(self) -> int | None:
+        """None if no record of trials was read."""
+        return None if self.rivals is None else self.rivals["count"]
+
+    @property
     def trials(self) -> int:
         return self.variants + (self.other_trials or 0)
+
+    @property
+    def growth(self) -> float:
+        return self._growth(self.returns)
+
+    @property
+    def benchmark_growth(self) -> float:
+        return self._growth(self.benchmark_returns)
+
+    @property
+    def drawdown_gap(self) -> float:
+        """Its worst drawdown less the benchmark's. Above zero, it fell less."""
+        return self._drawdowns[0]
+
+    @property
+    def drawdown_gap_interval(self) -> tuple[float, float]:
+        return self._drawdowns[1]
+
+    @property
+    def title(self) -> str:
+        """The rule, with the variant if it is one of a sweep's."""
+        return self.name if self.rule == self.name else f"{self.rule} ({self.name})"
 
     @property
     def paragraph(self) -> str:
         """The verdict for a reader who is no statistician."""
         best = f", the best of {self.variants:,} variants," if self.variants > 1 else ""
-        simulated = "SIMULATED data. " if self.simulated else ""
         unit = "day" if self.days_per_year > WEEKS_PER_YEAR else "period"
-        found = (
-            f"{simulated}{self.label.capitalize()}. Over {counted(self.days, unit)}, "
-            f"{self.name}{best} returned {abs(self.active_return):.2%} a year "
-            f"{'less' if self.active_return < 0 else 'more'} than {self.against}"
+        sentences = [
+            "SIMULATED data." * self.simulated,
+            f"{self.label.capitalize()}. Over {counted(self.days, unit)}, {self.title}{best} grew "
+            f"{self.growth:+.2%} a year, against {self.benchmark_growth:+.2%} for {self.against}.",
+        ]
+        if self._outcome not in (TOO_LITTLE_DATA, "untestable"):
+            its = f"At a beta of {self.beta:z.2f}, its" if isfinite(self.beta) else "Its"
+            alpha = _with_interval(self.alpha, self.alpha_interval, "+z.2%", " a year")
+            sentences.append(f"{its} alpha was {alpha}.")
+            if self.label in (BEATS, UNCHECKED) and self.growth < self.benchmark_growth:
+                sentences.append("So it earned less, but more than its exposure explains.")
+            if self.label != WORSE and self.steps["market exposure"].note:
+                sentences.append(
+                    "Where no cash rate is known, beta is taken as 1, which leaves "
+                    f"{self.steps['market exposure'].lead:+z.2%}."
+                )
+        ending = ENDINGS[self._outcome][0].format(
+            luck=f"With {counted(self.trials, 'trial')} counted, luck alone would do as well "
+            f"{self.p_value:.2%} of the time; {LEVEL:.0%} or less passes.",
+            against=self.against,
+            edge=self.detectable_edge,
+            left=self.steps.get(self._outcome, Tare(nan)).lead,
+            causes=" and on ".join(self.causes),
+            min_periods=MIN_PERIODS,
+            min_active=MIN_ACTIVE_DAYS,
+            min_lead=MIN_LEAD,
         )
-        if self.label == TOO_LITTLE_DATA:
-            return f"{found}. A verdict needs at least {MIN_DAYS} {unit}s."
-        if not isfinite(self.detectable_edge):
-            return f"{found}. The two differ on under {MIN_ACTIVE_DAYS} {unit}s: too few to test."
-        found += f" (95% interval {_span(self.active_interval, '+.2%')})."
-        if self.label == WORSE:
-            return f"{found} That is too far behind to be bad luck."
-        luck = (
-            f"With {counted(self.trials, 'trial')} counted, luck alone would do as "
-            f"well {self.p_value:.1%} of the time; the pass mark is {SIZE:.0%} or less."
-        )
-        if self.label == BEATS and self.active_interval[0] <= 0:
-            return f"{found} {luck} It passes narrowly: the two-sided interval includes zero."
-        if self.label == BEATS:
-            return f"{found} {luck}"
-        if self.p_value <= SIZE and not self.ends_ahead:
-            return f"{found} It cannot count: compounded, it ends with less money."
-        if self.p_value <= SIZE:
-            return f"{found} It cannot count: its scores come from a model that may know the past."
-        return (
-            f"{found} {luck} This record would probably have shown an edge of "
-            f"{self.detectable_edge:.1%} a year, and could well miss a smaller one."
-        )
+        vouched = f'Vouched for by its author: "{self.vouch}"' if self.vouch else ""
+        return " ".join(filter(None, [*sentences, ending, vouched]))
+
+    @property
+    def next_step(self) -> str:
+        return ENDINGS[self._outcome][1]
 
     @property
     def notes(self) -> list[str]:
         """What a reader must know before trusting the label."""
         lines = list(self.stamps)
-        if self.other_trials is None:
+        if self.rivals is None:
             lines.append("It counts only the returns given here, not whatever else was tried.")
         else:
-            lines.append(f"Other trials on these symbols and dates: {self.other_trials:,}.")
+            lines.append(f"Other trials of this rule or these symbols: {self.other_trials:,}.")
+        if self.rivals and self.rivals["missing"]:
+            lines.append(
+                f"Trials whose returns are not at hand: {self.rivals['missing']:,}. They count as "
+                "unrelated to each other, which is harsher, until they are run again."
+            )
+        if self.causes and self.label != UNCHECKED:
+            lines.append(f"tarebook cannot check {', nor '.join(self.causes)}.")
         if self.duplicates:
             lines.append(f"Duplicate variants, which add no luck: {self.duplicates:,}.")
         if self.confidence_set is None:
-            lines.append(f"No confidence set is computed above {MAX_VARIANTS:,} variants.")
-        if self.active_return > 0 and not self.ends_ahead:
-            lines.append("Its average day is ahead, but it swings more and so compounds to less.")
+            lines.append(f"No confidence set is computed above {MAX_SET_VARIANTS:,} variants.")
         return lines
 
     @property
     def details(self) -> pd.Series:
         """The figures beside the label, rounded for reading."""
         kept = "n/a" if self.confidence_set is None else f"{len(self.confidence_set):,}"
-        gap = f"{_show(self.sharpe_gap, '+.2f')} ({_span(self.sharpe_gap_interval, '+.2f')})"
         rows = {
-            "StepM p-value, which decides": _show(self.p_value, ".3f"),
-            "SPA p-value, these variants only": _show(self.spa_p_value, ".3f"),
+            "StepM p-value, which decides": _show(self.p_value, ".4f"),
+            "SPA p-value, these variants only": _show(self.spa_p_value, ".4f"),
             "Variants in the confidence set": f"{kept} of {self.variants:,}",
-            "Information ratio": _show(self.information_ratio, "+.2f"),
-            "Sharpe gap (95% interval)": gap,
+            "Information ratio": _show(self.information_ratio, "+z.2f"),
+            "Sharpe gap": _with_interval(self.sharpe_gap, self.sharpe_gap_interval, "+z.2f"),
+            "Drawdown gap": _with_interval(*self._drawdowns, "+z.1%"),
             "Probabilistic Sharpe": _show(self.psr, ".3f"),
             "Deflated Sharpe": _show(self.dsr, ".3f"),
             "Probability of overfitting": _show(self.pbo, ".2f"),
@@ -158,28 +266,74 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, in which NaN and infinity are None."""
         names = ["label", *(entry.name for entry in fields(self) if entry.repr)]
-        names += ["days", "variants", "trials", "paragraph", "notes"]
-        return {name: jsonable(getattr(self, name)) for name in names}
+        names += ["growth", "benchmark_growth", "drawdown_gap", "drawdown_gap_interval", "days"]
+        names += ["variants", "other_trials", "trials", "paragraph", "next_step", "notes"]
+        tares = {name: tare._asdict() for name, tare in self.steps.items()}
+        return jsonable({name: getattr(self, name) for name in names} | {"tares": tares})
 
     def figure(self) -> "Picture":
-        from tarebook.figures.verdict import verdict_figure
+        """The lead after each tare in turn, beside what luck could reach."""
+        from tarebook import figures
 
-        title = labelled(f"{self.name} against {self.against}: {self.label}", self.simulated)
-        lead = (self.returns - self.benchmark_returns).cumsum()
-        return verdict_figure(lead, self.active_return, self.active_interval, self.pass_mark, title)
+        title = labelled(f"{self.title} against {self.against}: {self.label}", self.simulated)
+        figure, axes = figures.new_figure(title, height=3.9)
+        steps = self.tares[:-1]
+        rows, tested = np.arange(len(steps)), steps.p_value.notna().to_numpy()
+        luck = {"color": figures.COLOURS[4], "alpha": 0.35, "label": "within reach of luck"}
+        axes.barh(rows[tested], steps.needed[tested], 0.9, **luck)
+        outcome = np.select([~steps.passed, steps.needed.notna()], ["failed", "passed"], "")
+        colours = {"": "#AAAAAA", "passed": figures.COLOURS[0], "failed": figures.COLOURS[1]}
+        for label in np.unique(outcome):
+            these, colour = outcome == label, colours[label]
+            bars = axes.barh(rows[these], steps.lead[these], 0.45, color=colour, label=label)
+            axes.bar_label(bars, fmt="{:+z.1%}", padding=3)
+        names = [f"{name}\n({x})" if x else name for name, x in steps.note.items()]
+        axes.set_yticks(rows, names)
+        axes.axvline(0, **figures.BASELINE)
+        axes.set(xlabel="Lead left after each tare, a year", xmargin=0.2)
+        axes.use_sticky_edges = False
+        axes.invert_yaxis()
+        axes.grid(False, axis="y")
+        figures.tick_percents(axes.xaxis)
+        figure.legend(frameon=False, loc="outside lower center", ncols=3)
+        return figure
 
     def __repr__(self) -> str:
-        return with_notes(self.paragraph, self.details.to_string(), notes=self.notes)
+        blocks = self.paragraph, str(self.tares), f"Next: {self.next_step}"
+        return with_notes(*blocks, self.details.to_string(), notes=self.notes)
 
     def _repr_html_(self) -> str:
-        table = self.details.to_frame().to_html(border=0, header=False)
-        folded = f"<details><summary>The statistics</summary>{table}</details>"
-        return card(self.paragraph, self.figure(), folded, self.notes)
+        tables = self.tares._repr_html_() + self.details.to_frame().to_html(border=0, header=False)
+        folded = f"<details><summary>The tares and the statistics</summary>{tables}</details>"
+        below = f"<p><b>Next:</b> {escape(self.next_step)}</p>{folded}"
+        return card(self.paragraph, self.figure(), below, self.notes)
+
+    @property
+    def _outcome(self) -> str:
+        """The key of ENDINGS that applies. Luck goes first: the other tares then hardly matter."""
+        if self.days < max(self.days_per_year, MIN_PERIODS):
+            return TOO_LITTLE_DATA
+        if not isfinite(self.pass_mark):
+            return "untestable"
+        if self.alpha_interval[1] < 0 and self.alpha <= -MIN_LEAD:
+            return WORSE
+        failed = next((name for name in ("luck", *self.steps) if not self.steps[name].passed), None)
+        if failed == "later knowledge" and self.contaminated:
+            return "contaminated"
+        return failed or BEATS
+
+    @cached_property
+    def _drawdowns(self) -> tuple[float, tuple[float, float]]:
+        return drawdown_gap(self.returns.to_numpy(), self.benchmark_returns.to_numpy())
+
+    def _growth(self, returns: pd.Series) -> float:
+        return metrics.annual_growth(np.append(1, (1 + returns).cumprod()), self.days_per_year)
 
 
 def _show(value: float, form: str) -> str:
     return format(value, form) if isfinite(value) else "n/a"
 
 
-def _span(interval: tuple[float, float], form: str) -> str:
-    return " to ".join(_show(end, form) for end in interval)
+def _with_interval(value: float, interval: tuple[float, float], form: str, unit: str = "") -> str:
+    low, high = (_show(end, form) for end in interval)
+    return f"{_show(value, form)}{unit} ({CONFIDENCE:.0%} interval {low} to {high})"

@@ -1,143 +1,242 @@
-"""Returns in, a Verdict out."""
+"""Take the tares off a table of returns, and give the Verdict."""
 
-from collections.abc import Iterable
-from hashlib import sha1
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tarebook import metrics
 from tarebook.errors import DataError
-from tarebook.market.market import Market
-from tarebook.verdict import bootstrap
-from tarebook.verdict.bootstrap import (
-    MIN_ACTIVE_DAYS,
-    NEGLIGIBLE,
-    Draws,
-    Resampled,
-    spa_p_value,
-    stepm_p_values,
-)
-from tarebook.verdict.statistics import Sharpe, overfitting_probability, resampled_ratios
-from tarebook.verdict.verdict import POWER, SIZE, Verdict
+from tarebook.verdict import bootstrap, statistics
+from tarebook.verdict.alpha import NEGLIGIBLE, alpha_beta, regress, signal_to_noise, with_beta_floor
+from tarebook.verdict.bootstrap import MIN_ACTIVE_DAYS, Draws, Luck, Resampled, Rivals
+from tarebook.verdict.statistics import CONFIDENCE
+from tarebook.verdict.verdict import LEVEL, MIN_LEAD, POWER, Tare, Verdict
 
-DRAWS = 1_000
-MIN_DRAWS, MAX_DRAWS = 100, 20_000
-# The kinds of finding about the data that a verdict repeats.
-STAMPS = ("contaminated", "holdout", "sample", "dividends")
+# Near the level of 1%, a p-value's own error is then 0.0014.
+DRAWS = 5_000
+# No strategy that can be traded on daily prices is this steady. A leak is.
+MAX_INFORMATION_RATIO = 3
+# A smaller difference a year does not show in a rounded figure.
+VISIBLE = 0.0001
+COLUMNS_AT_ONCE = 50
 
 
-def resample_own(active: np.ndarray, draws: int = DRAWS, seed: int = 0) -> tuple[Resampled, Draws]:
-    """The variants' statistics and the draws behind them, on which no other trial has any say."""
-    # In the order of the t-statistics, without the copy of the table that `std` would make.
-    ratios = active.sum(axis=0) / (np.sqrt(np.einsum("ij,ij->j", active, active)) + NEGLIGIBLE)
-    block = bootstrap.block_length(active[:, ratios.argmax()])
-    drawn = bootstrap.draw_days(len(active), block, draws, seed)
-    return bootstrap.resample(active, drawn), drawn
+class Background(NamedTuple):
+    """What is known of the best variant besides its returns.
+
+    `costs` are those above the benchmark's, and like `interest` a share of NAV a year. `fixed`
+    and `tilts` come from `hindsight`, or are None where that test does not apply. `causes` name
+    the later knowledge that the result may rest on.
+    """
+
+    rivals: Rivals | None = None
+    costs: float = 0.0
+    interest: float = 0.0
+    fixed: np.ndarray | None = None
+    tilts: np.ndarray | None = None
+    causes: Sequence[str] = ()
+    vouch: str = ""
+    contaminated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """`returns` has a column for each. The other arrays have one value for each of `days`."""
+
+    days: np.ndarray
+    returns: np.ndarray
+    benchmark: np.ndarray
+    cash: np.ndarray
+    rate_known: np.ndarray
+    per_year: int
+    draw_count: int = DRAWS
+    seed: int = 0
+
+    def leads_of(self, returns: np.ndarray, controls: np.ndarray | None = None) -> np.ndarray:
+        """The series that is tested for `beats`."""
+        leads, beta = regress(returns, self.benchmark, self.cash, controls)
+        return with_beta_floor(leads, beta, (self.benchmark - self.cash) * ~self.rate_known)
+
+    @cached_property
+    def leads(self) -> np.ndarray:
+        leads = np.empty(self.returns.shape, order="F")
+        for part in self._parts:
+            leads[:, part] = self.leads_of(self.returns[:, part])
+        return leads
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        blocks = (self.returns[:, part] for part in self._parts)
+        return np.hstack([bootstrap.active_days(x, self.benchmark, self.cash) for x in blocks])
+
+    @cached_property
+    def best(self) -> int:
+        """The column whose lead is largest for its noise."""
+        testable = self.active.sum(axis=0) >= MIN_ACTIVE_DAYS
+        return int((signal_to_noise(self.leads) * testable).argmax())
+
+    @cached_property
+    def draws(self) -> Draws:
+        """They suit the best variant, and no other trial has any say in them."""
+        return bootstrap.draws_for(self.days, self.leads[:, self.best], self.draw_count, self.seed)
+
+    @cached_property
+    def resampled(self) -> Resampled:
+        parts = [
+            bootstrap.resample(self.days, self.leads[:, part], self.active[:, part], self.draws)
+            for part in self._parts
+        ]
+        return Resampled(*map(np.hstack, zip(*parts, strict=True)))
+
+    def test(self, lead: np.ndarray) -> tuple[float, np.ndarray, float]:
+        """For a series made from the best variant: its t-statistic, its draws and a unit of t."""
+        active = self.active[:, [self.best]]
+        t, null_t = bootstrap.resample(self.days, lead[:, None], active, self.draws)
+        unit = lead.std() / len(lead) ** 0.5 * self.per_year
+        return t[0], null_t[:, 0], unit if active.sum() >= MIN_ACTIVE_DAYS else np.nan
+
+    def interval(self, lead: np.ndarray) -> tuple[float, float]:
+        """Of the annual mean of such a series."""
+        _, null_t, unit = self.test(lead)
+        tails = np.quantile(null_t, [(1 + CONFIDENCE) / 2, (1 - CONFIDENCE) / 2])
+        low, high = lead.mean() * self.per_year - unit * tails
+        return float(low), float(high)
+
+    @property
+    def _parts(self) -> list[slice]:
+        """Memory then grows by one table, not by one for each step of the work."""
+        firsts = range(0, self.returns.shape[1], COLUMNS_AT_ONCE)
+        return [slice(first, first + COLUMNS_AT_ONCE) for first in firsts]
+
+
+def take_tares(variants: Variants, background: Background) -> dict[str, Tare]:
+    """What is left of the best variant's lead after each tare. It beats if all are passed."""
+    best, per_year, benchmark = variants.best, variants.per_year, variants.benchmark
+    returns, lead = variants.returns[:, best], variants.leads[:, best]
+    draws = variants.resampled.null_t
+    luck = Luck(background.rivals, draws[:, best])
+    luckiest_other = draws.max(axis=1, where=np.arange(draws.shape[1]) != best, initial=-np.inf)
+
+    def against_luck(lead: np.ndarray, least: float = MIN_LEAD) -> Tare:
+        """Every test counts every trial, or the best of many would pass the later ones by luck."""
+        t, null_t, unit = variants.test(lead)
+        null_t, left = np.maximum(null_t, luckiest_other), float(lead.mean() * per_year)
+        p_value = float(luck.p_values(np.array([t]), null_t[:, None])[0])
+        needed = float(np.maximum(luck.bar(null_t, LEVEL) * unit, least))
+        return Tare(left, p_value <= LEVEL and left >= least, needed, p_value)
+
+    alpha, beta, ratio = alpha_beta(returns, benchmark, variants.cash, per_year)
+    tested, net = against_luck(lead, 0), float((returns - benchmark).mean() * per_year)
+    left = min(alpha, tested.lead)
+    # A book that swings enough can be ahead on its average day, and yet compound to less.
+    matched = benchmark + np.nan_to_num(beta - 1) * (benchmark - variants.cash)
+    compounds = _log_growth(returns) > _log_growth(matched)
+    average_weights = list_tilts = Tare(left, note="not tested")
+    if background.fixed is not None:
+        # The benchmark, plus whatever the book earned by departing from its average weights.
+        timing = returns - background.fixed + benchmark
+        average_weights = against_luck(variants.leads_of(timing[:, None])[:, 0])
+        if background.vouch:
+            average_weights = Tare(average_weights.lead, note="waived")
+    if background.tilts is not None:
+        list_tilts = against_luck(variants.leads_of(returns[:, None], background.tilts)[:, 0])
+    vouched = "vouched for" if background.vouch else ""
+    trusted = not background.contaminated and bool(vouched or not causes_of(background, ratio))
+    floored = "beta taken as 1" if left < alpha - VISIBLE else ""
+    return {
+        "names": Tare(net + background.costs - background.interest),
+        "cash": Tare(net + background.costs),
+        "costs": Tare(net),
+        "market exposure": Tare(left, left >= MIN_LEAD and compounds, MIN_LEAD, note=floored),
+        "hindsight: average weights": average_weights,
+        "hindsight: tilts": list_tilts,
+        "luck": tested,
+        "later knowledge": Tare(left, trusted, note=vouched),
+    }
+
+
+def tares_pass(variants: Variants, background: Background) -> bool:
+    return all(tare.passed for tare in take_tares(variants, background).values())
+
+
+def causes_of(background: Background, information_ratio: float) -> tuple[str, ...]:
+    steady = f"an information ratio of {information_ratio:.1f}, which mostly comes from a leak"
+    return (*background.causes, *[steady] * (information_ratio > MAX_INFORMATION_RATIO))
 
 
 def weigh(
+    variants: Variants,
+    background: Background,
     table: pd.DataFrame,
     benchmark: pd.Series,
-    against: str,
-    others: Iterable[np.ndarray] | None,
-    market: Market | None,
-    per_year: int,
-    draws: int,
-    seed: int,
+    column_of: np.ndarray,
+    **about: Any,
 ) -> Verdict:
-    days, base = len(table), benchmark.to_numpy()
-    active, column_of = _distinct(table, base)
-    own, drawn = resample_own(active, draws, seed)
-    best = int(own.t.argmax())
+    """`table` names the variants, and `column_of` says which of them each of its columns is.
+
+    `about` has the Verdict's fields that only describe.
+    """
+    best, per_year, own = variants.best, variants.per_year, variants.resampled
     chosen = table.iloc[:, column_of.tolist().index(best)]
-    lead = active[:, best]
-    testable = np.count_nonzero(lead) >= MIN_ACTIVE_DAYS
-    if testable and lead.std() < NEGLIGIBLE:
+    returns, lead, cash = variants.returns[:, best], variants.leads[:, best], variants.cash
+    _, null_t, unit = variants.test(lead)
+    if unit < NEGLIGIBLE < abs(lead.mean()):
         raise DataError(
-            f"{chosen.name!r} differs from {against} by a constant {lead.mean():.4g} a day, so "
-            "there is no noise to test it against. Check that both hold real returns."
+            f"{chosen.name!r} differs from {about['against']} by a constant {lead.mean():.4g} a "
+            "day, so there is no noise to test it against. Check that both hold real returns."
         )
-    family = _with_others(own, others, drawn)
-    every_p = stepm_p_values(family)
-    error = lead.std() / days**0.5 * per_year if testable else np.nan
-    null_t = own.null_t[:, best].astype(float)
-    low, high = lead.mean() * per_year - error * np.quantile(null_t, [1 - SIZE / 2, SIZE / 2])
-    # The step-down leaves out the other trials that passed before this one's turn came.
-    rivals = (family.t <= own.t[best]) | (every_p > SIZE)
-    bar = np.quantile(family.null_t.max(axis=1, where=rivals, initial=-np.inf), 1 - SIZE)
-    gap, gap_interval = _sharpe_gap(chosen, benchmark, market, per_year, drawn.counts)
-    ratio = Sharpe.of(lead)
+    tares = take_tares(variants, background)
+    alpha, beta, ratio = alpha_beta(returns, variants.benchmark, cash, per_year)
+    alphas = regress(returns[:, None], variants.benchmark, cash)[0][:, 0]
+    p_values = Luck(background.rivals, null_t).stepm_p_values(own)
     kept = None
-    if active.shape[1] <= bootstrap.MAX_VARIANTS:
-        kept = bootstrap.confidence_p_values(active, drawn.counts)[column_of] > SIZE
-    stamps = [] if market is None else [f for f in market.findings if f.kind in STAMPS]
+    if len(own.t) <= bootstrap.MAX_SET_VARIANTS:
+        kept = bootstrap.confidence_p_values(variants.days, variants.leads, variants.draws)
+    gap, gap_interval = statistics.sharpe_gap(
+        variants.days, returns - cash, variants.benchmark - cash, variants.draws, per_year
+    )
+    sharpe, others = statistics.Sharpe.of(lead), (background.rivals or {"count": 0})["count"]
+    # The other trials' ratios vary at least as much as those of pure noise do.
+    variance = max(own.t.var(ddof=1) if len(own.t) > 1 else 0, min(others, 1)) / len(lead)
+    needed = tares["luck"].needed
     return Verdict(
         name=str(chosen.name),
-        against=against,
-        p_value=float(every_p[best]),
-        p_values=pd.Series(every_p[column_of], table.columns, name="p_value"),
+        p_value=tares["luck"].p_value,
+        p_values=pd.Series(p_values[column_of], table.columns, name="p_value"),
         returns=chosen,
         benchmark_returns=benchmark,
         days_per_year=per_year,
         duplicates=len(column_of) - len(own.t),
-        other_trials=None if others is None else len(family.t) - len(own.t),
-        active_return=float(lead.mean() * per_year),
-        active_interval=(float(low), float(high)),
-        pass_mark=float(bar * error),
-        detectable_edge=float((bar - np.quantile(null_t, 1 - POWER)) * error),
-        information_ratio=ratio.ratio * per_year**0.5,
+        rivals=background.rivals,
+        steps=tares,
+        alpha=alpha,
+        alpha_interval=variants.interval(alphas),
+        beta=beta,
+        active_return=tares["costs"].lead,
+        active_interval=variants.interval(returns - variants.benchmark),
+        pass_mark=needed,
+        detectable_edge=float(np.maximum(needed - np.quantile(null_t, 1 - POWER) * unit, MIN_LEAD)),
+        information_ratio=ratio,
         sharpe_gap=gap,
         sharpe_gap_interval=gap_interval,
-        spa_p_value=spa_p_value(own, days),
-        confidence_set=None if kept is None else tuple(table.columns[kept]),
-        psr=ratio.probabilistic(),
-        # More trials may narrow their spread, which must not lower the bar.
-        dsr=min(ratio.deflated(len(t), _variance(t / days**0.5)) for t in (own.t, family.t)),
-        pbo=overfitting_probability(active),
-        min_track_record_years=ratio.min_track_record() / per_year,
-        simulated=market is not None and market.simulated,
-        contaminated=any(stamp.kind == "contaminated" for stamp in stamps),
-        stamps=tuple(dict.fromkeys(stamp.message for stamp in stamps)),
+        spa_p_value=bootstrap.spa_p_value(own, len(lead)),
+        confidence_set=None
+        if kept is None
+        else tuple(table.columns[kept[column_of] > 1 - CONFIDENCE]),
+        psr=sharpe.probabilistic(),
+        dsr=sharpe.deflated(len(own.t) + others, variance),
+        pbo=statistics.overfitting_probability(variants.leads),
+        min_track_record_years=sharpe.min_track_record() / per_year,
+        contaminated=background.contaminated,
+        causes=causes_of(background, ratio),
+        vouch=background.vouch,
+        **about,
     )
 
 
-def _distinct(table: pd.DataFrame, benchmark: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Active returns with each repeated column kept once, and where each of the table's went."""
-    rows = np.subtract(table.to_numpy().T, benchmark, order="C")
-    places: dict[bytes, int] = {}
-    column_of = []
-    for row in rows:
-        row[abs(row) <= NEGLIGIBLE] = 0
-        column_of.append(places.setdefault(sha1(row.data).digest(), len(places)))
-        rows[column_of[-1]] = row
-    return rows[: len(places)].T, np.array(column_of)
-
-
-def _with_others(own: Resampled, others: Iterable[np.ndarray] | None, drawn: Draws) -> Resampled:
-    """Only each trial's draws are kept, so memory does not grow with trials times days."""
-    parts = [bootstrap.resample(block, drawn) for block in others or () if block.size]
-    return Resampled(*map(np.hstack, zip(own, *parts, strict=True)))
-
-
-def _sharpe_gap(
-    returns: pd.Series,
-    benchmark: pd.Series,
-    market: Market | None,
-    per_year: int,
-    counts: np.ndarray,
-) -> tuple[float, tuple[float, float]]:
-    """The difference of the two Sharpe ratios, with both resampled on the same days."""
-    rate: Any = 0.0
-    if market is not None and market.cash_rate is not None:
-        rate = pd.Series(market.cash_rate, market.index).asof(returns.index).to_numpy()
-    own, base = (x.to_numpy() - metrics.daily_rate(rate, per_year) for x in (returns, benchmark))
-    gap = metrics.sharpe(own, 0.0, per_year) - metrics.sharpe(base, 0.0, per_year)
-    drawn = (resampled_ratios(own, counts) - resampled_ratios(base, counts)) * per_year**0.5
-    low, high = np.quantile(drawn, [SIZE / 2, 1 - SIZE / 2])
-    return float(gap), (float(low), float(high))
-
-
-def _variance(values: np.ndarray) -> float:
-    return float(values.var(ddof=1)) if len(values) > 1 else 0.0
+def _log_growth(returns: np.ndarray) -> float:
+    with np.errstate(divide="ignore"):
+        return float(np.log1p(returns.clip(-1)).sum())

@@ -1,0 +1,81 @@
+"""Alpha: the return above the benchmark held at the strategy's own beta, with the rest in cash.
+
+Returns are fractions a period. A table of them has a row a period and a column a strategy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# A return, or a difference of returns, that is this small is rounding.
+NEGLIGIBLE = 1e-12
+# Stale prices follow the market late. Beta sums the slopes on this many periods either side of
+# the benchmark's own (Dimson 1979), or that late move would pass for alpha.
+LAGS = 2
+# Fewer periods than this give no beta, and neither does a benchmark as still as cash.
+MIN_BETA_PERIODS = 20
+CASH_LIKE_DEVIATION = 0.0005
+
+
+class AlphaBeta(NamedTuple):
+    """Alpha and its ratio to its own volatility are annual."""
+
+    alpha: Any
+    beta: Any
+    information_ratio: Any
+
+
+def alpha_beta(returns: np.ndarray, benchmark: np.ndarray, cash: Any, per_year: int) -> AlphaBeta:
+    """Numbers for one strategy, or arrays for a table. `cash` is what cash earned each period.
+
+    Where there is no beta it is NaN, and alpha is the plain return above the benchmark.
+    """
+    leads, beta = regress(returns.reshape(len(returns), -1), benchmark, cash)
+    ratio = np.where(leads.std(axis=0) > NEGLIGIBLE, signal_to_noise(leads), np.nan)
+    found = leads.mean(axis=0) * per_year, beta, ratio * per_year**0.5
+    return AlphaBeta(*(found if returns.ndim == 2 else (float(x[0]) for x in found)))
+
+
+def regress(
+    returns: np.ndarray, benchmark: np.ndarray, cash: Any, controls: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A series for each column whose mean is its alpha, and each column's beta.
+
+    The series is alpha plus each period's influence on the estimate. Resampling it therefore
+    allows for the slopes being estimated too, with no need to fit them again in each draw.
+    `controls` are further returns, such as long-short portfolios, to take out.
+    """
+    periods, excess = len(benchmark), benchmark - cash
+    leads, beta = returns - benchmark[:, None], np.full(returns.shape[1], np.nan)
+    if periods < MIN_BETA_PERIODS:
+        return leads, beta
+    lags = range(-LAGS, LAGS + 1) if excess.std() > CASH_LIKE_DEVIATION else range(0)
+    # Shifts wrap around, so that each has the benchmark's own mean.
+    columns = [np.ones(periods), *(np.roll(excess, lag) for lag in lags)]
+    design = np.column_stack(columns if controls is None else [*columns, controls])
+    inverse = np.linalg.pinv(design, 1e-9)
+    slopes = inverse @ leads
+    leads -= (slopes.T @ design.T).T
+    # Residuals are a little smaller than the true noise, by one period for each slope.
+    leads *= inverse[0][:, None] * periods * (periods / (periods - design.shape[1])) ** 0.5
+    leads += slopes[0]
+    return leads, 1 + slopes[1 : 1 + len(lags)].sum(axis=0) if lags else beta
+
+
+def with_beta_floor(leads: np.ndarray, beta: np.ndarray, unrated: np.ndarray) -> np.ndarray:
+    """`leads` with beta taken as at least 1 where no cash rate is known, if that is the harsher.
+
+    `unrated` is the benchmark's return above cash in those periods, and 0 in the others. Without
+    this, the interest that a bill fund earns would pass for alpha.
+    """
+    if not unrated.any():
+        return leads
+    floored = leads + np.outer(np.fmin(beta - 1, 0), unrated).T
+    return np.where(signal_to_noise(floored) < signal_to_noise(leads), floored, leads)
+
+
+def signal_to_noise(leads: np.ndarray) -> np.ndarray:
+    """Each column's mean over its standard deviation."""
+    mean = leads.mean(axis=0)
+    variance = np.einsum("ij,ij->j", leads, leads) / len(leads) - mean**2
+    return mean / np.sqrt(np.maximum(variance, NEGLIGIBLE**2))
