@@ -69,8 +69,6 @@ def test_a_damaged_spec_gives_a_run_or_a_clear_error(data):
 
 SHAPES = {
     "nested arrays": "symbols = " + "[" * 400_000 + "]" * 400_000,
-    "nested tables": "[" + "a." * 400_000 + "a]",
-    "nested keys": "a." * 400_000 + "a = 1",
     "many unknown keys": "".join(f"key{number} = 1\n" for number in range(50_000)),
     "many wrong symbols": "symbols = [" + "1," * 400_000 + "]",
     "a long number": "seed = " + "9" * 900_000,

@@ -13,6 +13,7 @@ from datetime import date, timedelta
 from importlib import import_module
 from pathlib import Path
 from runpy import run_path
+from tempfile import TemporaryDirectory
 from types import BuiltinFunctionType, FunctionType, ModuleType
 
 import numpy as np
@@ -22,6 +23,7 @@ from tarebook.sleeves.rules import BUILT_IN
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.workspace import frozen, identity
 from tarebook.workspace.spec import SleeveSpec, Spec, SpecFile
+from tarebook.workspace.starter import init_workspace
 
 PACKAGE = Path(__file__).resolve().parents[2] / "lib" / "tarebook"
 NAMED = {id(entry): f"signal {name}" for name, entry in SIGNALS.items()}
@@ -117,6 +119,15 @@ def behaviour():
     return outlines
 
 
+def starter():
+    content_hash = run_path(PACKAGE / "workspace" / "files.py")["content_hash"]
+    with TemporaryDirectory() as folder:
+        root = init_workspace(Path(folder)).root
+        files = [path for path in sorted(root.glob("*/**/*")) if path.is_file()]
+        return {path.relative_to(root).as_posix(): content_hash(path) for path in files}
+
+
 if __name__ == "__main__":
-    content = json.dumps(code() | defaults_and_hashes() | {"behaviour": behaviour()})
+    content = code() | defaults_and_hashes() | {"behaviour": behaviour(), "starter": starter()}
+    content = json.dumps(content)
     (PACKAGE / "workspace" / "release_0_1.json.xz").write_bytes(lzma.compress(content.encode()))

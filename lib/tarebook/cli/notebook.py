@@ -1,6 +1,7 @@
 """`tarebook notebook`."""
 
 import ast
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -31,6 +32,8 @@ def notebook(
     if in_place and parameters:
         raise TarebookError("--in-place runs a notebook on its defaults. Leave out -p.")
     path = runner.find_notebook(workspace, name)
+    if in_place and not (path.is_relative_to(workspace.root / "notebooks") or Path(name).is_file()):
+        raise TarebookError(f"Run `tarebook init --update` to get today's {path.name} first.")
     typer.echo(f"Running {path.name}", err=True)
     if in_place:
         runner.refresh(path)

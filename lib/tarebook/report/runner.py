@@ -13,13 +13,12 @@ from tarebook import errors
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.starter import STARTER
+from tarebook.workspace.starter import STARTER, notebook_to_run
 
 
 def find_notebook(workspace: Workspace, notebook: str | Path) -> Path:
-    """By path, by name in the workspace, or else by name among those that tarebook ships."""
-    named = [root / "notebooks" / f"{notebook}.ipynb" for root in (workspace.root, STARTER)]
-    for path in (Path(notebook), *named):
+    """By path, or by name: the workspace's if it was edited, and otherwise the one that ships."""
+    for path in (Path(notebook), notebook_to_run(workspace, str(notebook))):
         if path.suffix == ".ipynb" and path.is_file():
             return path.resolve()
     known = ", ".join(sorted(path.stem for path in workspace.notebooks.glob("*.ipynb")))

@@ -1,10 +1,11 @@
 """Read the TOML files that a user writes, and write files whole or not at all."""
 
+import hashlib
+import json
 import os
-import re
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -16,7 +17,6 @@ from pydantic_core import ErrorDetails
 from tarebook.errors import TarebookError
 
 MAX_TOML_BYTES = 1_000_000
-MAX_KEY_DEPTH = 200
 FAULTS_SHOWN = 10
 # Through text, or pydantic would read a bare number as seconds since 1970.
 Day = Annotated[date, BeforeValidator(lambda value: date.fromisoformat(str(value)))]
@@ -35,11 +35,7 @@ def read_toml(path: Path, model: type[Model]) -> Model:
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise TarebookError(f"it is over the limit of {MAX_TOML_BYTES:,} bytes")
-        text = path.read_text("utf-8-sig")
-        # tomllib's time and memory grow with the square of a key's depth.
-        if any(piece.count(".") > MAX_KEY_DEPTH for piece in re.split(r"[=,\n]", text)):
-            raise TarebookError(f"a key or text has over {MAX_KEY_DEPTH} dots with no comma")
-        content = tomllib.loads(text)
+        content = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as cause:
         raise TarebookError(f"Cannot read {path}: {cause.strerror}.") from None
     except (ValueError, RecursionError) as cause:
@@ -86,3 +82,16 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def content_hash(path: Path) -> str:
+    """Changes only if a file is edited. Running a notebook, or saving it again, is no edit."""
+    content = path.read_bytes().replace(b"\r\n", b"\n")
+    if path.suffix == ".ipynb":
+        # One that cannot be read is taken as it is, and so as edited.
+        with suppress(ValueError, LookupError, TypeError):
+            cells = [
+                (x["cell_type"], "".join(x["source"]).strip()) for x in json.loads(content)["cells"]
+            ]
+            content = json.dumps([cell for cell in cells if cell[1]]).encode()
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -20,7 +20,8 @@ DEFAULTS: dict[str, Any] = {}
 
 @cache
 def released() -> dict[str, Any]:
-    """`spec` and `sleeve` have its defaults, `hashes` and `behaviour` its built-in rules'.
+    """`spec` and `sleeve` have its defaults, `hashes` and `behaviour` its built-in rules',
+    and `starter` the hashes of the files that it copied into a workspace.
 
     `objects` has the parts of each of its functions and classes, and `members` what each of its
     modules held. A part is text, a list of parts, or {"object": the key of another}.
