@@ -72,8 +72,8 @@ class Record:
 class _Batches:
     """Saves decisions up, so that the driver is called as seldom as the rules allow."""
 
-    def __init__(self, tape: Tape, first_row: int) -> None:
-        self.tape, self.next_row = tape, first_row
+    def __init__(self, tape: Tape, first_row: int, kept: dict | None) -> None:
+        self.tape, self.next_row, self.kept = tape, first_row, kept
         self.compiled = compiled_driver(tape.marks[first_row:].size)
         self.book = Book.seeded(tape.settings.seed, len(tape.market.symbols))
         self.waiting: dict[int, np.ndarray | Requests] = {}
@@ -83,6 +83,8 @@ class _Batches:
         """The book at the close of the row before `end`."""
         first, tape = self.next_row, self.tape
         if first < end:
+            if self.kept is not None:
+                self.kept |= self.waiting
             decisions = {row - first: decision for row, decision in self.waiting.items()}
             trading = None if tape.terms.retry else np.array([*self.waiting], int)
             run = partial(advance, terms=tape.terms, compiled=self.compiled)
@@ -101,17 +103,20 @@ def simulate(
     *,
     switches: Mapping[int, Sequence[Sleeve]] = {},
     audit: bool = True,
+    decisions: dict[int, np.ndarray | Requests] | None = None,
 ) -> Record:
     """Run sleeves to the tape's end, from `first_row` or else from the settings' start.
 
-    `switches` has other sleeves, by the row from which they trade the same book.
+    `switches` has other sleeves, by the row from which they trade the same book. `decisions`, if
+    given, is filled with each decision, by the row on which it trades.
     """
     market, settings = tape.market, tape.settings
     market.require_sound()
     strategy = Strategy(sleeves, market, settings, audit=audit)
     scheduled, read = fill_rows(strategy, tape), set[str]()
     first_row, decision = first_decision(strategy, tape, first_row)
-    batches, batch_size = _Batches(tape, first_row), 1 + CELLS_AT_ONCE // len(market.symbols)
+    batches = _Batches(tape, first_row, decisions)
+    batch_size = 1 + CELLS_AT_ONCE // len(market.symbols)
     if decision is not None:
         batches.waiting[first_row] = decision
     for row in sorted({*scheduled[scheduled > first_row].tolist(), *switches}):
