@@ -77,11 +77,18 @@ class _ShowsFormatted:
     def transpose(self, *args: Any, **options: Any) -> Any:
         return self._same_kind("transpose", *args, **options)
 
+    def _cells(self) -> pd.DataFrame:
+        """With the index's name in the corner, where pandas would give it a row of its own."""
+        cells = as_cells(self)
+        if cells.index.name and not cells.columns.name:
+            return cells.rename_axis(index=None, columns=cells.index.name)
+        return cells
+
     def __repr__(self) -> str:
-        return as_cells(self).to_string(max_rows=pd.get_option("display.max_rows"))
+        return self._cells().to_string(max_rows=pd.get_option("display.max_rows"))
 
     def _repr_html_(self) -> str:
-        table = as_cells(self).to_html(border=0, max_rows=pd.get_option("display.max_rows"))
+        table = self._cells().to_html(border=0, max_rows=pd.get_option("display.max_rows"))
         return f'<div class="{NO_MATH}" style="overflow-x:auto">{table}</div>'
 
 

@@ -29,7 +29,7 @@ from tarebook.workspace.trials import current_ledger
 if TYPE_CHECKING:
     from tarebook.figures import Picture
 
-ROWS_SHOWN = 10
+ROWS_SHOWN, LINES_DRAWN = 10, 200
 # Another machine's rounding may move a day's return by less than this.
 ROUNDING = 1e-9
 MEASURES = ["growth", "sharpe", "max_drawdown", "active_return", *AlphaBeta._fields, "turnover"]
@@ -99,10 +99,25 @@ class Sweep:
         return run
 
     def figure(self) -> "Picture":
-        from tarebook.figures.studies import variants_figure
+        """Each variant's running lead. Of very many, an even spread from the worst to the best."""
+        from tarebook import figures
 
-        title = labelled(self._heading(), self.market.simulated)
-        return variants_figure(self.returns, self.benchmark_returns, title)
+        figure, axes = figures.new_figure(labelled(self._heading(), self.market.simulated))
+        ranked = self.returns.sum().to_numpy().argsort()
+        drawn = ranked[np.unique(np.linspace(0, len(ranked) - 1, LINES_DRAWN).astype(int))]
+        leads = self.returns.iloc[:, drawn].sub(self.benchmark_returns, axis=0).cumsum()
+        axes.plot(leads.index, leads.to_numpy(), color="#999999", linewidth=0.6, alpha=0.6)
+        best = figures.literal(f"furthest ahead: {leads.columns[-1]}")
+        axes.plot(leads.iloc[:, -1], color=figures.COLOURS[0], label=best)
+        axes.axhline(0, label=figures.literal(self.benchmark_name), **figures.BASELINE)
+        axes.set_ylabel("Daily leads over the benchmark, summed")
+        figures.tick_percents(axes.yaxis)
+        axes.legend(frameon=False, loc="upper left")
+        return figure
+
+    def __dir__(self) -> list[str]:
+        inner = {"grid", "measures", "opened", "scores_read", "tape"}
+        return [name for name in super().__dir__() if name not in inner]
 
     def __repr__(self) -> str:
         return with_notes(self._heading(), str(self._best()), notes=self.notes)
@@ -116,7 +131,8 @@ class Sweep:
 
     def _best(self) -> pd.DataFrame:
         best = self.table.sort_values("information_ratio", ascending=False, kind="stable")
-        best = best.head(ROWS_SHOWN)[[*MEASURES, *DOLLARS]]
+        columns = ["information_ratio", "alpha", "beta", "growth", "max_drawdown", "turnover"]
+        best = best.head(ROWS_SHOWN)[[*columns, *DOLLARS]]
         heading = f"Best {len(best)} of {len(self.table):,}"
         return formatted(best.rename_axis(columns=heading), DOLLARS)
 
