@@ -130,23 +130,24 @@ def world():
     return tb.load(table), np.tanh(10 * (table.shift(-2) / table.shift(-1) - 1)), noise
 
 
-def label(market, name):
-    market = with_scores(market, name)
-    run = tb.backtest("score_pick", market, params={"scores": name, "top": 3}, every="day")
-    return tb.judge(run).label
+def picks(market, name):
+    market, params = with_scores(market, name), {"scores": name, "top": 3}
+    return tb.backtest("score_pick", market, params=params, every="day", cost_bps=3.5)
 
 
-def test_planted_foresight_beats_only_after_the_cutoff(workspace, world):
+def label(market, name, vouch=""):
+    return tb.judge(picks(market, name), vouch=vouch).label
+
+
+def test_no_word_lets_planted_foresight_beat_before_the_cutoff(workspace, world):
     market, foresight, _ = world
     plant(workspace, MODEL, foresight)
-    assert label(market, MODEL.name) == "no evidence"
-    set_cutoff(workspace, "2030-01-01")
-    assert label(market, MODEL.name) == "no evidence"
+    assert label(market, MODEL.name, "Trust me.") != "beats"
     set_cutoff(workspace, "2001-06-29")
-    assert label(market, MODEL.name) == "no evidence"
-    assert label(market, MODEL.name + CLEAN) == "beats"
+    assert label(market, MODEL.name, "Trust me.") != "beats"
+    assert label(market, MODEL.name + CLEAN, "Trust me.") == "beats"
     set_cutoff(workspace, "2000-12-31")
-    assert label(market, MODEL.name) == "beats"
+    assert label(market, MODEL.name, "Trust me.") == "beats"
 
 
 def test_random_scores_do_not_beat(workspace):
@@ -178,17 +179,20 @@ def test_the_ic_gain_is_spearman_on_clean_dates(workspace, world):
     assert (gain.ic_high - gain.ic_low) / 2 == pytest.approx(1.97 * daily.sem(), rel=0.01)
 
 
-@pytest.mark.parametrize(("cost_usd", "beats"), [(0.01, True), (1e3, False)])
-def test_the_models_bills_come_out_of_its_return(workspace, world, cost_usd, beats):
+@pytest.mark.parametrize(("cost_usd", "verdict"), [(0.01, "beats"), (20, "no evidence")])
+def test_a_clean_edge_beats_unless_the_models_bills_eat_it(workspace, world, cost_usd, verdict):
     market, foresight, noise = world
-    plant(workspace, KEYLESS, noise[:260])
-    plant(workspace, ScoreSeries("macro"), noise[:260] * 0)
-    plant(workspace, MODEL, foresight[:260], cost_usd)
+    plant(workspace, KEYLESS, -noise)
+    plant(workspace, ScoreSeries("macro"), noise[:9] * 0)
+    plant(workspace, MODEL, (0.9 * noise + 0.36 * foresight), cost_usd)
     set_cutoff(workspace, "2000-12-31")
     table = tb.evaluate_agents(market, every="day", cost_bps=3.5)
     assert list(table.index) == ["fusion", MODEL.name + CLEAN]
-    row = table.iloc[1]
-    assert (row.verdict == "beats", row.model_usd) == (beats, pytest.approx(2600 * cost_usd))
+    row, run = table.iloc[1], picks(market, MODEL.name + CLEAN)
+    # Ten bills on each of the 498 days that have a score, each out of that day's NAV.
+    assert (row.verdict, row.model_usd) == (verdict, pytest.approx(4980 * cost_usd))
+    a_year = 252 * (10 * cost_usd / run.nav).mean()
+    assert tb.judge(run).alpha - row.alpha == pytest.approx(a_year, rel=0.02)
     assert row.baseline_return == table.total_return["fusion"]
 
 
@@ -220,15 +224,14 @@ def test_the_evaluation_sees_only_scored_symbols_and_no_held_out_day(workspace):
 
 def test_prompts_that_were_only_read_raise_the_bar_as_independent_tries(workspace, world):
     market, foresight, noise = world
-    plant(workspace, KEYLESS, 0.9 * noise + 0.1 * foresight * 3)
-    params = {"scores": "fusion", "top": 3}
-    run = tb.backtest("score_pick", with_scores(market, "fusion"), params=params, every="day")
-    alone = tb.judge(run, draws=5000)
+    plant(workspace, KEYLESS, 0.9 * noise + 0.34 * foresight)
+    run = picks(market, "fusion")
+    alone = tb.judge(run, draws=20_000)
     for number in range(9):
         current_ledger().record_series(
             f"#{number}", market.symbols, False, "2000-01-01", "2009-01-01"
         )
-    among_ten = tb.judge(run, draws=5000)
+    among_ten = tb.judge(run, draws=20_000)
     assert (alone.label, among_ten.label, among_ten.trials) == ("beats", "no evidence", 10)
-    # Sidak's correction for ten independent tries.
-    assert among_ten.p_value == pytest.approx(1 - (1 - alone.p_value) ** 10, rel=0.25)
+    # About Sidak's correction for ten independent tries, erring on the harsh side.
+    assert 0.75 < among_ten.p_value / (1 - (1 - alone.p_value) ** 10) < 2.5

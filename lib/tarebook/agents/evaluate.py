@@ -101,12 +101,12 @@ def evaluate_agents(
     for name, (own, bills) in runs.items():
         usd = bills.reindex(own.nav.index[:-1], fill_value=0).to_numpy()
         fees = pd.Series(usd / own.nav.to_numpy()[:-1], own.returns.index)
-        verdict = judge(own.returns - fees, own.benchmark_returns, market=own.market)
-        verdict = judge(own) if verdict.label == "beats" else verdict
+        verdict = judge(own, fees=fees)
         rows[name] |= {
             "verdict": verdict.label,
             "contaminated": verdict.contaminated,
             "days": len(fees),
+            "alpha": verdict.alpha,
             "total_return": (1 + own.returns - fees).prod() - 1,
             "benchmark_return": (1 + own.benchmark_returns).prod() - 1,
             "model_usd": usd.sum(),
