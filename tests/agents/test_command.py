@@ -149,6 +149,12 @@ def test_no_model_is_asked_for_an_estimate_over_budget_or_offline(command, provi
         assert text in done.stdout
 
 
+def test_a_spec_that_reads_no_scores_has_none_to_collect(command, workspace):
+    (workspace.research / "specs" / "plain.toml").write_text('[[sleeve]]\nrule = "momentum"')
+    with pytest.raises(TarebookError, match="reads no scores"):
+        command("analyze", "--spec", "plain")
+
+
 def test_a_spec_collects_with_the_prompts_that_it_pinned(command, provider, workspace):
     configure(workspace, [PAID], cap=5.0)
     provider.answer = citing_the_first

@@ -209,7 +209,7 @@ def test_a_models_sentiment_must_beat_the_finance_baseline_after_both_cutoffs(wo
         assert (row.baseline, row.clean_dates) == (baseline, dates)
 
 
-def test_the_evaluation_sees_only_scored_symbols_and_no_held_out_day(workspace):
+def test_the_evaluation_sees_only_scored_symbols_and_no_held_out_day(workspace, monkeypatch):
     table = random_walks(40, 5)
     with pytest.raises(TarebookError, match="No scores are stored"):
         tb.evaluate_agents(table)
@@ -218,7 +218,9 @@ def test_the_evaluation_sees_only_scored_symbols_and_no_held_out_day(workspace):
         tb.evaluate_agents(table)
     plant(workspace, KEYLESS, table.iloc[:, :4] / 1000)
     (workspace.research / "workspace.toml").write_text("holdout = 2001-02-01")
-    data = tb.evaluate_agents(table, top=1).attrs["notes"][0]
+    table.rename_axis("date").to_csv("prices.csv")
+    monkeypatch.chdir(workspace.notebooks)
+    data = tb.evaluate_agents("prices.csv", top=1).attrs["notes"][0]
     assert "4 symbols" in data and "to 2001-01-31" in data
 
 
