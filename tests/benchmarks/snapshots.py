@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import tarebook as tb
-from tarebook.data.yahoo import snapshots
-from tarebook.data.yahoo.snapshots import MAX_DEPTH, VALUES, History, Status
+from tarebook.data.yahoo.snapshots import MAX_DEPTH, VALUES, FetchStatus, Snapshots, Stored
+from tarebook.workspace.folders import here
 from tests.markets import random_walks
 
 DAYS = 20 * 252
@@ -51,11 +51,12 @@ def timed(label, work):
 
 def measure(symbols):
     tables, stored, names = simulated(symbols), {}, []
+    snapshots = Snapshots(here())
     for days in range(DAYS - MAX_DEPTH, DAYS + 1):
-        histories = {symbol: History(bars[:days], Status()) for symbol, bars in tables.items()}
-        names.append(snapshots.save(histories, stored))
+        histories = {symbol: Stored(bars[:days], FetchStatus()) for symbol, bars in tables.items()}
+        names.append(snapshots.put(histories, stored, {}))
         stored = {key: history._replace(snapshot=names[-1]) for key, history in histories.items()}
-    first, last = (snapshots.path_of(name).stat().st_size for name in (names[0], names[-1]))
+    first, last = (snapshots.path(name).stat().st_size for name in (names[0], names[-1]))
     print(f"{symbols} symbols: {first / 1e6:.1f} MB in full, {last / 1e3:.0f} kB for a later day")
     timed("read, written in full", lambda: snapshots.read(names[0]))
     timed("tb.load, written in full", lambda: tb.load(names[0]))

@@ -12,7 +12,7 @@ import pandas as pd
 import tarebook as tb
 from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.calendar import get_calendar
-from tarebook.data.sample import read_sample
+from tarebook.data.sources import read_sample
 from tests.markets import eventful, random_walks
 
 SKIP, LONGEST, INVESTED, COST_BPS = 21, 252, 0.99, 5

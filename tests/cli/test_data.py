@@ -91,7 +91,7 @@ def test_funds_that_yahoo_has_dropped_stop_neither_a_pull_nor_a_run(served, work
     assert ran.stdout.endswith("Yahoo does not have them: GONE, STUB, XAX.\n")
     ran = CliRunner().invoke(app, ["backtest", "funds"])
     assert ran.exit_code == 0, ran.exception
-    assert "STUB has no prices" in ran.stdout
+    assert "more of this kind, for STUB" in ran.stdout
 
 
 def test_offline_pull_asks_nothing(served):

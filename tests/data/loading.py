@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 import tarebook as tb
-from tarebook.data.files.history import CORRECTIONS_FILE
+from tarebook.calendar import get_calendar
+from tarebook.data.history import CORRECTIONS_FILE
 from tests.markets import random_walks
 
 SPLIT_ROW, PAID_ROW, DAYS = 40, 20, 80
@@ -15,7 +16,7 @@ def earned(market, symbol=None):
     symbol = symbol or market.symbols[0]
     nav = tb.backtest(
         lambda view: {symbol: 1.0},
-        market.select(symbol),
+        tb.load(market.select(symbol), cash_rate=0),
         every="day",
         cost_bps=0,
         volume_cap=None,
@@ -62,3 +63,14 @@ def stock(split_adjusted=False):
         "split": np.where(rows == SPLIT_ROW, 3.0, 0.0),
     }
     return pd.DataFrame(columns)
+
+
+def sessions(first, last, code="XNYS"):
+    return pd.DatetimeIndex(get_calendar(code).between(first, last)).as_unit("us")
+
+
+def held(market, symbol):
+    """The figures of a holder who buys at the second close and keeps it, at no cost."""
+    weights = pd.DataFrame({symbol: [1.0]}, market.index[:1])
+    market = tb.load(market, cash_rate=0)
+    return tb.backtest(weights, market, cost_bps=0, volume_cap=None).summary["strategy"]

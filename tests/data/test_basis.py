@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data.checks.basis import TELLING_SPLIT
 from tarebook.errors import DataError
+from tarebook.market.actions import TELLING_SPLIT
 from tests.data.loading import earned, found, kinds, stock, true_growth
 from tests.markets import long, wide
 
@@ -27,14 +27,14 @@ def test_a_holder_earns_the_same_whatever_the_columns(split_adjusted, without):
     assert market.findings == ()
 
 
-def test_b04_a_listed_split_is_not_applied_again():
+def test_a_listed_split_is_not_applied_again():
     market = tb.load(long(A={"close": [30, 30, 30], "split": [0, 0, 3]}))
     assert market.close.ravel().tolist() == [90, 90, 30]
     assert earned(market) == pytest.approx([1])
     assert kinds(tb.load(long(A={"close": [10, 30], "split": [0, 3]})), "fault") == ["split"]
 
 
-def test_b05_a_dividend_is_paid_to_the_shares_of_its_day():
+def test_a_dividend_is_paid_to_the_shares_of_its_day():
     columns = {"close": [25, 25, 24.5, 24.5], "dividend": [0, 0, 0.5, 0], "split": [0, 0, 0, 4]}
     run = tb.backtest("equal_weight", tb.load(long(A=columns)), seed=1000, cost_bps=0)
     assert run.fills.quantity.tolist() == [10]
@@ -42,7 +42,7 @@ def test_b05_a_dividend_is_paid_to_the_shares_of_its_day():
     assert run.nav.iloc[-1] == pytest.approx(1000)
 
 
-def test_b06_whole_shares_are_counted_as_traded():
+def test_whole_shares_are_counted_as_traded():
     columns = {"close": [20_000, 20_000, 22_000, 22_000], "split": [0, 0, 0, 1e-4]}
     market = tb.load(long(A=columns))
     run = tb.backtest("equal_weight", market, seed=5000, cost_bps=0, whole_shares=True)
@@ -67,7 +67,7 @@ def test_a_dividend_on_a_splits_day_goes_to_the_old_shares():
         {"close": [100, 100, 99], "dividends": [0, 0, 1], "splits": [1, 1, 1]},
     ],
 )
-def test_b13_a_dividend_is_earned_once(columns):
+def test_a_dividend_is_earned_once(columns):
     assert earned(tb.load(wide(**columns))) == pytest.approx([1])
 
 

@@ -5,9 +5,8 @@ import tarebook as tb
 from tarebook.data.checks.bars import STALE_DAYS, ZERO_VOLUME_DAYS
 from tarebook.data.checks.distributions import HUGE_YIELD, OVERSTATED_RUN
 from tarebook.data.checks.moves import JUMP
-from tarebook.data.files.history import BAR, CORRECTIONS_FILE
+from tarebook.data.history import BAR, CORRECTIONS_FILE
 from tarebook.errors import DataError
-from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tests.data.loading import (
     DAYS,
     PAID_ROW,
@@ -74,12 +73,21 @@ PROVED = {
     "dividend repeated after": repeated_dividend(1),
     "dividend repeated before": repeated_dividend(-2),
     "dividend repeated, alone": repeated_dividend(1).drop(columns="adj_close"),
+    "dividend a hundredth": damaged(PAID_ROW, "dividend", 0.01),
     "100x open": damaged(50, "open", 100),
     "100x high": damaged(50, "high", 100),
 }
 UNPROVED = {
     "100x bars": (damaged(slice(50, 59), ALL, 100), "100x slip"),
     "100x at the start too": (damaged([0, 1, 2, 3, 60], ALL, 0.01), "100x slip"),
+    "pence, then pounds": (damaged(slice(59), [*ALL, "dividend"], 100), "100x slip"),
+    "a split with closes alone": (
+        stock()[["date", "close"]].assign(
+            close=random_walks(DAYS, 1, seed=3).S000.to_numpy()
+            * np.where(np.arange(DAYS) < SPLIT_ROW, 3, 1)
+        ),
+        "split",
+    ),
     "10x for weeks": (damaged(slice(45, 70), ALL, 10), "reversal"),
     "2x for a day": (damaged(50, ALL, 2), "reversal"),
     "3:2 for two days": (damaged(slice(50, 51), ALL, 2 / 3), "reversal"),
@@ -152,7 +160,7 @@ def test_a_fault_stops_only_its_symbol_and_its_days():
         {"close": [40, np.nan, 55]},
         {"close": [100, 50, 100, 200, 100]},
         {"close": [100] * 30 + [50] + [100] * 30},
-        {"close": [100, 100, 1, 1]},
+        {"close": [100, 100, 3, 3]},
         {"close": [100, 60, 60], "split": [1, 2, 1]},
         {"close": [100, np.nan, 50], "split": [1, 2, 1]},
         {"close": [1.16, 1.16, 18.08], "split": [1, 1, 0.05]},
@@ -212,12 +220,9 @@ def test_each_warning_starts_at_its_threshold(kind, quiet, flagged):
     assert kinds(tb.load(long(A=flagged, B=other)), "warning") == [kind]
 
 
-def test_a_stale_run_is_measured_and_a_long_gap_is_called_a_delisting():
+def test_a_stale_run_is_measured():
     stale = tb.load(wide(A=[1] + [1.1] * 12))
     assert "12 days on end, from 2021-03-02" in found(stale, "warning")[0].message
-    for days, expected in ((DELISTED_AFTER_DAYS - 1, False), (DELISTED_AFTER_DAYS, True)):
-        market = tb.load(wide(A=[1] + [np.nan] * days + [1]))
-        assert ("delisting" in found(market, "warning")[0].message) is expected
 
 
 def test_a_zero_among_prices_is_missing_but_at_the_end_it_needs_an_answer(workspace):
@@ -332,7 +337,7 @@ def test_a_spin_off_entered_as_both_split_and_dividend_is_earned_once():
         (47, 2, 2, ["corrected"]),
     ],
 )
-def test_b16_a_capital_gain_is_paid_once(close, dividend, paid, severities):
+def test_a_capital_gain_is_paid_once(close, dividend, paid, severities):
     market = tb.load(wide(close=[50, close], dividend=[0, dividend], capital_gain=[0, 2]))
     assert market.actions.cash.tolist() == [paid]
     assert [finding.severity for finding in market.findings] == severities

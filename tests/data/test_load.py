@@ -34,7 +34,7 @@ def test_the_sample_says_what_it_is():
         pd.MultiIndex.from_product([["A"], BAR]),
     ],
 )
-def test_b12_one_bar_in_three_shapes(columns):
+def test_one_bar_in_three_shapes(columns):
     market = tb.load(pd.DataFrame([list(BAR.values())], DAY, columns), symbols="A")
     assert market.symbols == ("A",)
     assert {name: cells.tolist() for name, cells in market.fields.items()} == {
@@ -133,7 +133,7 @@ def test_symbols_start_and_end_select_from_a_table_or_a_market():
     assert tb.load(tb.load(table, simulated=True)).simulated
 
 
-def test_b14_a_missing_day_is_named_and_is_no_holiday():
+def test_a_missing_day_is_named_and_is_no_holiday():
     market = tb.load(wide("2025-02-03", A=[10, 11, 12, 13, 14]).drop("2025-02-05"))
     assert len(market.dates) == 5 and np.isnan(market.close[2, 0])
     assert found(market, "warning")[0].message == (

@@ -11,14 +11,24 @@ import pytest
 import yfinance
 
 import tarebook as tb
+from tarebook.data.series import bill_rates
 from tarebook.data.yahoo import client as feed
-from tarebook.data.yahoo import pulls, shelf, snapshots
-from tarebook.data.yahoo.pulls import pull
+from tarebook.data.yahoo import pulls
+from tarebook.data.yahoo.snapshots import Snapshots
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
+from tarebook.workspace.folders import Workspace, here
 from tests.markets import eventful, long, trading_days
 
 pytestmark = pytest.mark.usefixtures("workspace")
+
+
+def pull(*arguments, **options):
+    return pulls.pull(here(), *arguments, **options)
+
+
+def open_prices(*arguments):
+    return pulls.open_prices(here(), *arguments)
 
 
 @pytest.fixture
@@ -38,15 +48,11 @@ def findings(market, kind=pulls.NOT_FETCHED):
     return [(found.severity, found.symbol) for found in market.findings if found.kind == kind]
 
 
-def messages(pulled):
-    return [revision.message for revision in pulled.revisions]
-
-
 def hold_b(view):
     return {"B": 1.0}
 
 
-def test_b12_every_shape_of_download_is_the_same_table(yahoo, evening):
+def test_every_shape_of_download_is_the_same_table(yahoo, evening):
     evening(1)
     yahoo.serve(long(A={"open": [10], "high": [12], "low": [9], "close": [11]}))
     shapes = [{"multi_level_index": False}, {"group_by": "column"}, {"group_by": "ticker"}]
@@ -57,7 +63,7 @@ def test_b12_every_shape_of_download_is_the_same_table(yahoo, evening):
         assert bar == [[[10]], [[12]], [[9]], [[11]]]
 
 
-def test_b13_a_dividend_is_earned_once_in_either_mode(yahoo, evening):
+def test_a_dividend_is_earned_once_in_either_mode(yahoo, evening):
     evening(2)
     yahoo.serve(long(A={"close": [100, 99], "dividend": [0, 1]}))
     yahoo.replies["A"] = yahoo.answer("GET", "/v8/finance/chart/A", {}, {}, b"")[1]
@@ -69,7 +75,7 @@ def test_b13_a_dividend_is_earned_once_in_either_mode(yahoo, evening):
     assert total_returns(tb.load(adjusted, symbols=["A"])) == pytest.approx([0])
 
 
-def test_b14_a_missing_day_is_named(yahoo, set_clock):
+def test_a_missing_day_is_named(yahoo, set_clock):
     set_clock("2025-02-08 12:00")
     yahoo.serve(long("2025-02-03", A={"close": [10, 11, 12, 13, 14]}).drop(index=2))
     market = tb.load("yahoo", symbols=["A"])
@@ -77,25 +83,25 @@ def test_b14_a_missing_day_is_named(yahoo, set_clock):
     assert any("2025-02-05" in finding.message for finding in market.findings)
 
 
-def test_b15_a_split_is_a_reported_revision_and_no_loss(yahoo, evening):
+def test_a_split_is_a_reported_revision_and_no_loss(yahoo, evening):
     yahoo.serve(long(A={"close": [118, 120, 61], "split": [1, 1, 2], "volume": [900.4] * 3}))
     evening(2)
     before = pull(["A"])
     evening(3)
     after = pull(["A"])
-    assert messages(after) == ["A: history restated for a split of 2 for 1."]
+    assert after.revisions == ["A: history restated for a split of 2 for 1."]
     assert total_returns(tb.load(after.snapshot))[-1] == pytest.approx(0.016667, abs=5e-7)
     assert tb.load(after.snapshot).close.tolist() == [[118], [120], [61]]
     assert tb.load(before.snapshot).close.tolist() == [[118], [120]]
 
 
-def test_b16_a_capital_gain_is_paid_once(yahoo, evening):
+def test_a_capital_gain_is_paid_once(yahoo, evening):
     evening(2)
     yahoo.serve(long(A={"close": [50, 47], "dividend": [0, 3], "capital_gain": [0, 2]}))
     assert total_returns(tb.load("yahoo", symbols=["A"])) == pytest.approx([0], abs=1e-12)
 
 
-def test_b17_a_refused_symbol_is_named_kept_and_never_sold(yahoo, evening):
+def test_a_refused_symbol_is_named_kept_and_never_sold(yahoo, evening):
     prices = 10 + np.arange(20) / 100
     yahoo.serve(long(A={"close": prices}, B={"close": prices}))
     evening(3)
@@ -145,7 +151,8 @@ def test_a_delisting_takes_the_users_word_or_yahoos_own_history(yahoo, evening, 
     assert pull(symbols).failures == {"B": feed.NOT_FOUND}
     assert findings(tb.load("yahoo", symbols=symbols)) == [("warning", "B"), ("fault", "B")]
     (workspace.research / "events.toml").write_text("delisted.B = 10")
-    assert findings(tb.load("yahoo", symbols=symbols)) == []
+    market = tb.load("yahoo", symbols=symbols)
+    assert (findings(market), market.table().B.dropna().tolist()) == ([], [*prices[:3], 10])
     assert pull(symbols).failures == {}
     (workspace.research / "events.toml").unlink()
     assert 'add delisted."B"' in tb.load("yahoo", symbols=symbols).findings[1].message
@@ -164,9 +171,10 @@ def test_workspaces_that_share_a_home_keep_each_others_snapshots(
         yahoo.serve(long(A={"close": [price]}))
         names.append(pull(["A"]).snapshot)
     cited, loose, moved, _ = names
-    (tmp_path / "one" / "reports" / "study.md").write_text(cited)
+    for root, name in (("one", cited), ("two", moved)):
+        tb.load(name, workspace=Workspace(tmp_path / root))
     (tmp_path / "two").rename(tmp_path / "elsewhere")
-    assert shelf.prune(keep=0) == [loose]
+    assert Snapshots(here()).prune({}) == [loose]
     assert [tb.load(name).close.item() for name in (cited, moved)] == [1, 3]
 
 
@@ -241,18 +249,18 @@ def test_with_no_network_stored_history_is_used_and_said_to_be_old(yahoo, evenin
 def test_a_symbol_that_yahoo_does_not_know_is_left_out_and_not_asked_again(yahoo, evening):
     yahoo.serve(long(A={"close": [1]}))
     evening(1)
-    table, name, found = pulls.open_prices("yahoo", ["A", "GONE"])
+    table, name, found = open_prices("yahoo", ["A", "GONE"])
     assert list(table["symbol"].cat.categories) == ["A"]
     assert [finding.message for finding in found] == [f"GONE has no prices: {feed.NOT_FOUND}."]
     yahoo.requests.clear()
-    assert pulls.open_prices("yahoo", ["A", "GONE"])[1] == name
+    assert open_prices("yahoo", ["A", "GONE"])[1] == name
     assert yahoo.requests == []
     yahoo.fail("GONE", 429)
     pulled = pull(["A", "GONE"], {"GONE": "XGONEX"})
     assert pulled.failures == {"GONE": feed.NOT_FOUND}
     assert tb.load(pulled.snapshot).symbols == ("A",)
     with pytest.raises(DataError, match=f"B: it is not in {name}"):
-        pulls.open_prices(name, ["B"])
+        open_prices(name, ["B"])
     with pytest.raises(DataError, match="needs symbols"):
         tb.load("yahoo")
 
@@ -266,21 +274,21 @@ def test_a_reply_cut_short_does_not_replace_stored_history(yahoo, evening, rows,
     yahoo.serve(table[rows])
     pulled = pull(["A"])
     assert pulled.failures == ({"A": pulls.CUT_SHORT} if kept == 6 else {})
-    assert len(snapshots.read(pulled.snapshot)[0]) == kept
-    assert len(snapshots.read(pull(["A"], afresh=True).snapshot)[0]) == len(table[rows])
+    assert len(Snapshots(here()).read(pulled.snapshot)[0]) == kept
+    assert len(Snapshots(here()).read(pull(["A"], afresh=True).snapshot)[0]) == len(table[rows])
 
 
 def test_starting_afresh_mends_damage_and_forgets_nothing_it_cannot_fetch(yahoo, evening):
     yahoo.serve(long(A={"close": [1]}, B={"close": [2]}))
     evening(1)
     only_b, only_a = pull(["B"]).snapshot, pull(["A"]).snapshot
-    snapshots.path_of(only_a).write_bytes(b"")
+    Snapshots(here()).path(only_a).write_bytes(b"")
     with pytest.raises(DataError, match="--afresh"):
         pull(["A"])
     assert tb.load(pull(["A"], afresh=True).snapshot).close.tolist() == [[1]]
     yahoo.fail("B")
     pull(["A", "B"], afresh=True)
-    assert shelf.read_newest()["B"].snapshot == only_b
+    assert Snapshots(here()).newest()["B"].snapshot == only_b
 
 
 def test_each_kind_of_revision_is_reported(yahoo, evening):
@@ -292,8 +300,8 @@ def test_each_kind_of_revision_is_reported(yahoo, evening):
     table.loc[3, "dividend"] = 0.25
     yahoo.serve(table.drop(index=[0, 2]).assign(volume=1_000_001))
     evening(6)
-    assert messages(pull(["A"])) == [
-        "A: 2 days (the last is 2021-03-03) removed.",
+    assert pull(["A"]).revisions == [
+        "A: 2021-03-01 removed.",
         "A: 2021-03-02 added.",
         "A: dividend changed on 2021-03-04, from 0 to 0.25.",
     ]
@@ -303,14 +311,14 @@ FUND = {"close": [20, 21, 22, 11], "nav": [24, 25, 26, 13], "split": [1, 1, 1, 2
 
 
 def navs(pulled):
-    return snapshots.read(pulled.snapshot)[0]["nav"].fillna(0).tolist()
+    return Snapshots(here()).read(pulled.snapshot)[0]["nav"].fillna(0).tolist()
 
 
 def test_navs_come_by_their_own_ticker_and_late(yahoo, set_clock):
     yahoo.serve(long(ADX=FUND), {"ADX": "XADEX"})
     set_clock("2021-03-02 16:30")
     assert "nav" not in tb.load("yahoo", symbols=["ADX"]).fields
-    assert pulls.open_prices("yahoo", ["ADX"], {"ADX": "XADEX"})[0]["nav"].count() == 1
+    assert open_prices("yahoo", ["ADX"], {"ADX": "XADEX"})[0]["nav"].count() == 1
     set_clock("2021-03-03 15:30")
     pulled = pull(["ADX"])
     assert (navs(pulled), pulled.revisions) == ([24, 25], [])
@@ -346,20 +354,21 @@ def test_racing_pulls_lose_nothing(yahoo, evening):
     evening(1)
     with ThreadPoolExecutor(4) as pool:
         names = [pulled.snapshot for pulled in pool.map(pull, "ABCD")]
-    assert [shelf.read_newest()[symbol].snapshot for symbol in "ABCD"] == names
+    assert [Snapshots(here()).newest()[symbol].snapshot for symbol in "ABCD"] == names
 
 
 INTERRUPTED = """
 import os, resource, signal, sys
 from pathlib import Path
 from tarebook.data.yahoo.pulls import pull
+from tarebook.workspace.folders import here
 
 how, replace = sys.argv[1], Path.replace
 if how == "full":
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
 Path.replace = lambda old, new: os.kill(os.getpid(), 9) if new.suffix == how else replace(old, new)
-pull(["A"])
+pull(here(), ["A"])
 """
 
 
@@ -377,7 +386,7 @@ def test_a_kill_or_a_full_disk_leaves_the_last_good_snapshot_in_use(yahoo, eveni
     )
     assert tb.load("yahoo", symbols=["A"], offline=True).snapshot == good
     assert tb.load("yahoo", symbols=["A"]).close.tolist() == [[1], [1.1], [1.2]]
-    assert not list(snapshots.folder().glob(".*"))
+    assert not list(Snapshots(here()).folder.glob(".*"))
 
 
 @pytest.mark.shared_data
@@ -392,3 +401,46 @@ def test_a_recorded_split_earns_what_the_adjusted_close_says(yahoo, shared_data,
     adjusted = pd.Series(reply["chart"]["result"][0]["indicators"]["adjclose"][0]["adjclose"])
     # The recording asked for no dividends, each of which was under 0.04%.
     assert total_returns(market, "NVDA") == pytest.approx(adjusted.pct_change()[1:], abs=4e-4)
+
+
+def test_a_hole_in_a_reply_erases_no_stored_bar_or_dividend(yahoo, evening):
+    table = long(A={"close": [100, 98, 98, 49], "dividend": [0, 2, 0, 0], "split": [1, 1, 1, 2]})
+    yahoo.serve(table)
+    evening(3)
+    pull(["A"])
+    yahoo.serve(table.drop(index=1))
+    evening(4)
+    market = tb.load("yahoo", symbols=["A"])
+    assert market.close.ravel().tolist() == [100, 98, 98, 49]
+    assert total_returns(market) == pytest.approx([0, 0, 0], abs=1e-12)
+
+
+def test_a_renamed_symbol_is_fetched_by_its_new_ticker_and_keeps_its_name(
+    yahoo, evening, workspace
+):
+    yahoo.serve(long(NEW={"close": [1, 1.1]}))
+    (workspace.research / "events.toml").write_text('renamed.OLD = "NEW"')
+    evening(2)
+    assert tb.load("yahoo", symbols=["OLD"]).table().to_dict("list") == {"OLD": [1, 1.1]}
+
+
+def test_a_pull_adds_each_month_of_bill_rates_once_it_is_over(yahoo, set_clock, workspace):
+    known = bill_rates(workspace)
+    first, second = (
+        known.index[-1] + pd.offsets.MonthEnd(1),
+        known.index[-1] + pd.offsets.MonthEnd(2),
+    )
+    days = trading_days(60, known.index[-1] + pd.Timedelta(days=1))
+    rates = np.where(days <= first, 2.0, 3.0)
+
+    def added(day, rates):
+        yahoo.serve(long(days[0], A={"close": [1] * 60}, **{pulls.BILL_TICKER: {"close": rates}}))
+        set_clock(f"{day:%Y-%m-%d} 20:00")
+        pull(["A"])
+        return bill_rates(workspace)[len(known) :].to_dict()
+
+    assert added(days[15], rates) == {}
+    assert added(days[30], rates) == {first: 0.02}
+    assert added(days[50], rates + 1) == {first: 0.02, second: 0.04}
+    market = tb.load("yahoo", symbols=["A"], cash_rate="bills")
+    assert (market.cash_rate[[0, 30, 50]] == [known.iloc[-1], 0.02, 0.04]).all()

@@ -7,6 +7,7 @@ import pytest
 import tarebook as tb
 from tarebook.data.universes import read_universe
 from tarebook.errors import DataError
+from tarebook.workspace.folders import here
 from tests.data.loading import add_lines, earned, found, kinds
 
 pytestmark = pytest.mark.shared_data
@@ -105,7 +106,9 @@ def test_the_shipped_universes_fit_the_real_files(shared_data, repository, name,
     market = tb.load(shared_data / f"{file}.parquet", universe=path)
     assert market.table().count().gt(0).sum() == priced
     known = pd.read_csv(shared_data / "cef/nav_tickers.csv", index_col="Fund").NAV
-    assert all(known.get(fund, nav) == nav for fund, nav in read_universe(path).nav_tickers.items())
+    assert all(
+        known.get(fund, nav) == nav for fund, nav in read_universe(path, here()).nav_tickers.items()
+    )
 
 
 def test_real_membership_hides_a_name_until_it_joins(shared_data):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data.files.series import FRED_DATES
+from tarebook.data.series import FRED_DATES
 from tarebook.errors import DataError
 from tests.data.loading import kinds
 from tests.markets import wide

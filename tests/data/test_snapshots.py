@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -10,54 +9,61 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tarebook.data.yahoo import shelf, snapshots
-from tarebook.data.yahoo.snapshots import VALUES, History, Status
+import tarebook as tb
+from tarebook.data.sources import is_named_source
+from tarebook.data.yahoo import snapshots
+from tarebook.data.yahoo.snapshots import VALUES, FetchStatus, Snapshots, Stored
 from tarebook.errors import DataError
+from tarebook.workspace.folders import here
 from tests.markets import trading_days
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
 
+def store():
+    return Snapshots(here())
+
+
 def history(closes):
     bars = pd.DataFrame({"close": closes}, trading_days(len(closes)), dtype=float)
-    return History(bars.reindex(columns=VALUES), Status())
+    return Stored(bars.reindex(columns=VALUES), FetchStatus())
 
 
 def put(parent=None, **closes):
-    stored = snapshots.read_histories(parent, closes) if parent else {}
+    stored = store().stored(closes) if parent else {}
     histories = {symbol: history(values) for symbol, values in closes.items()}
-    return shelf.put(histories, stored, dict.fromkeys(closes, "2021-03-01"))
+    return store().put(histories, stored, dict.fromkeys(closes, "2021-03-01"))
 
 
 def closes(name, symbols=None):
-    table = snapshots.read(name, symbols)[0]
+    table = store().read(name, symbols)[0]
     return {symbol: rows.tolist() for symbol, rows in table.groupby("symbol")["close"]}
 
 
 def rows_in_file(name):
-    return len(pd.read_parquet(snapshots.path_of(name)))
+    return len(pd.read_parquet(store().path(name)))
 
 
 def test_the_name_depends_on_the_content_alone():
     grown = put(put(A=[1, 2]), A=[1, 2, 3])
-    assert snapshots.is_name(grown)
+    assert is_named_source(grown)
     assert rows_in_file(grown) == 1
-    shutil.rmtree(snapshots.folder())
+    shutil.rmtree(store().folder)
     assert put(A=[1, 2, 3]) == grown
     assert len({grown, put(A=[1, 2, np.nextafter(3, 4)]), put(B=[1, 2, 3])}) == 3
     assert put(A=[-0.0, -np.nan]) == put(A=[0.0, np.nan])
 
 
-@pytest.mark.parametrize("source", ["yahoo", "yahoo-123", "yahoo-" + "0" * 17, None])
+@pytest.mark.parametrize("source", ["yahoo.csv", "yahoo-123", "yahoo-" + "0" * 17])
 def test_other_sources_are_not_names(source):
-    assert not snapshots.is_name(source)
+    assert not is_named_source(source)
 
 
 def test_a_file_is_never_written_again():
     first = put(A=[1, 2])
-    before = snapshots.path_of(first).stat()
+    before = store().path(first).stat()
     assert put(put(first, A=[1, 5]), A=[1, 2]) == first
-    assert snapshots.path_of(first).stat().st_ino == before.st_ino
+    assert store().path(first).stat().st_ino == before.st_ino
     assert closes(first) == {"A": [1, 2]}
 
 
@@ -81,7 +87,7 @@ def test_a_long_chain_starts_again(monkeypatch):
 def test_any_run_of_revisions_reads_back(monkeypatch, pulls):
     monkeypatch.setattr(snapshots, "ROW_GROUP", 4)
     monkeypatch.setattr(snapshots, "MAX_DEPTH", 3)
-    shutil.rmtree(snapshots.folder(), ignore_errors=True)
+    shutil.rmtree(store().folder, ignore_errors=True)
     names = [None]
     for pulled in pulls:
         names.append(put(names[-1], **pulled))
@@ -91,7 +97,7 @@ def test_any_run_of_revisions_reads_back(monkeypatch, pulls):
 
 
 def rewrite(name, change_table=lambda table: table, **header):
-    path = snapshots.path_of(name)
+    path = store().path(name)
     about = json.loads(pq.read_metadata(path).metadata[b"tarebook"]) | header
     table = change_table(pq.read_table(path))
     pq.write_table(table.replace_schema_metadata({"tarebook": json.dumps(about)}), path)
@@ -102,20 +108,20 @@ def test_an_edited_price_is_noticed_even_in_a_parent():
     second = put(first, A=[1, 2, 3])
     rewrite(first, lambda table: table.set_column(5, "close", pa.array([1, 2.000001])))
     with pytest.raises(DataError, match="rows of A do not match"):
-        snapshots.read(second)
+        store().read(second)
 
 
 def test_a_renamed_file_is_noticed():
     first, second = put(A=[1]), put(A=[2])
-    shutil.copy(snapshots.path_of(first), snapshots.path_of(second))
+    shutil.copy(store().path(first), store().path(second))
     with pytest.raises(DataError, match="does not match its name"):
-        snapshots.read(second)
+        store().read(second)
 
 
 @given(st.floats(0, 1, exclude_max=True), st.integers(1, 255), st.booleans())
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 def test_a_damaged_file_reads_right_or_is_refused(where, flip, cut):
-    path = snapshots.path_of(name := put(A=[1, 2, 3]))
+    path = store().path(name := put(A=[1, 2, 3]))
     content = bytearray(path.read_bytes())
     at = int(where * len(content))
     content[at] ^= flip
@@ -131,8 +137,8 @@ def test_a_newer_format_is_refused_and_never_pruned():
     put(A=[2])
     rewrite(name, format=snapshots.FORMAT + 1)
     with pytest.raises(DataError, match="newer tarebook"):
-        snapshots.read(name)
-    assert shelf.prune(keep=0) == []
+        store().read(name)
+    assert store().prune({}) == []
 
 
 @pytest.mark.parametrize(
@@ -140,57 +146,48 @@ def test_a_newer_format_is_refused_and_never_pruned():
 )
 def test_an_unreadable_list_of_the_newest_stops_pruning(content, message):
     put(A=[1])
-    (snapshots.folder() / "newest.json").write_text(content)
+    (store().folder / "newest.json").write_text(content)
     with pytest.raises(DataError, match=message):
-        shelf.prune(keep=0)
+        store().prune({})
 
 
 def test_a_snapshot_that_is_not_there_cannot_be_read_or_cited():
-    for use in (snapshots.read, snapshots.cite):
+    for use in (store().read, store().cite):
         with pytest.raises(DataError, match="no snapshot yahoo-0000000000000000"):
             use("yahoo-" + "0" * 16)
 
 
 def test_the_first_format_still_opens(repository):
-    shutil.copytree(repository / "tests" / "fixtures" / "snapshots_v1", snapshots.folder())
-    assert closes(shelf.read_newest()["A"].snapshot) == {"A": [1, 2, 3], "B": [7, 9]}
+    shutil.copytree(repository / "tests" / "fixtures" / "snapshots_v1", store().folder)
+    assert closes(store().newest()["A"].snapshot) == {"A": [1, 2, 3], "B": [7, 9]}
 
 
-def test_pruning_keeps_what_is_cited_and_its_parents(workspace):
+def test_pruning_keeps_what_was_used_or_is_named_and_its_parents():
     parent = put(A=[1])
-    in_record = put(parent, A=[1, 2])
-    in_report, in_book, loose, other_symbol, newest = (
+    loaded = put(parent, A=[1, 2])
+    in_spec, in_book, loose, other_symbol, newest = (
         put(**{symbol: [price]}) for price, symbol in enumerate("AAABA", 3)
     )
-    (workspace.research / "specs" / "frozen.toml").write_text(f'snapshot = "{in_record}"')
-    (workspace.reports / "study.html").write_text(f"<p>snapshot {in_report}: 1 symbol")
-    snapshots.cite(in_book)
-    left_by_a_kill = snapshots.folder() / ".newest.json.0.tmp"
-    left_by_a_kill.touch()
-    assert shelf.prune(keep=0) == [loose]
-    assert not left_by_a_kill.exists()
-    assert closes(in_record) == {"A": [1, 2]}
-    assert {row["name"]: row["cited_by"] for row in shelf.listing()} == {
+    named = {in_spec: "research/specs/old.toml"}
+    tb.load(loaded)
+    store().cite(in_book)
+    assert store().prune(named) == [loose]
+    assert closes(loaded) == {"A": [1, 2]}
+    assert {row["name"]: row["cited_by"] for row in store().listing(named)} == {
         parent: "",
-        in_record: "research/specs/frozen.toml",
-        in_report: "reports/study.html",
+        loaded: "a run",
+        in_spec: "research/specs/old.toml",
         in_book: "a book",
         other_symbol: "the newest",
         newest: "the newest",
     }
-    (workspace.research / "specs" / "frozen.toml").unlink()
-    assert shelf.prune(keep=0) == [in_record, parent]
+    assert store().prune(named, also=store().names()) == [loaded, parent]
 
 
-def test_daily_pulls_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_DEPTH", 3)
-    names = [None]
-    for day in range(1, 26):
-        names.append(put(names[-1], A=range(day)))
-        os.utime(snapshots.path_of(names[-1]), (day, day))
-        assert len(shelf.names()) <= shelf.KEPT_UNCITED + snapshots.MAX_DEPTH
-    for back in range(1, shelf.KEPT_UNCITED + 1):
-        assert closes(names[-back]) == {"A": list(range(26 - back))}
+def test_snapshots_of_the_first_release_are_never_taken_for_unused(repository):
+    shutil.copytree(repository / "tests" / "fixtures" / "snapshots_v1", store().folder)
+    put(A=[5], B=[6])
+    assert store().prune({}) == []
 
 
 def test_tarebook_home_moves_the_snapshots(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import tarebook as tb
 from tarebook.data.specs import load_market, load_plan, needs
 from tarebook.data.universes import read_universe
 from tarebook.errors import DataError, TarebookError
+from tarebook.workspace.folders import here
 from tests.data.loading import found, kinds
 from tests.markets import wide
 
@@ -147,11 +148,13 @@ def test_a_wrong_universe_is_named(write, text, message):
     if text is not None:
         write("universes/mine.toml", text)
     with pytest.raises(TarebookError, match=message):
-        read_universe("mine")
+        read_universe("mine", here())
 
 
 def test_every_shipped_name_has_a_sector_and_every_fund_a_nav_ticker(repository):
-    shipped = {path.stem: read_universe(path) for path in repository.glob("research/universes/*")}
+    shipped = {
+        path.stem: read_universe(path, here()) for path in repository.glob("research/universes/*")
+    }
     assert shipped.keys() >= {"asset_classes", "closed_end_funds", "large_caps", "small_caps"}
     assert all(set(one.symbols) == one.sectors.keys() for one in shipped.values())
     assert shipped["closed_end_funds"].nav_tickers.keys() == set(

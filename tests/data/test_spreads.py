@@ -9,7 +9,7 @@ import tarebook as tb
 from tarebook.book.costs import SLIPPAGE_BPS
 from tarebook.calendar import get_calendar
 from tarebook.data.costs import spreads
-from tarebook.data.costs.quote_files import read_quotes
+from tarebook.data.costs.spreads import read_quotes
 from tarebook.errors import DataError
 from tests.markets import long, wide
 

@@ -37,7 +37,7 @@ def plain_nav(table, weigh, *, cost_bps, seed):
         day: {row["symbol"]: row for row in rows.to_dict("records")}
         for day, rows in table.groupby("date")
     }
-    dates = sorted(days)
+    dates, last_days = sorted(days), {name: day for day in sorted(days) for name in days[day]}
     rebalances = month_ends(dates[0], dates[-1]) | {dates[1]}
     rate, cash, navs = cost_bps / 10_000, seed, []
     shares, last, unpriced, volumes, indexes = {}, {}, {}, {}, {}
@@ -56,7 +56,7 @@ def plain_nav(table, weigh, *, cost_bps, seed):
                 volumes[name] = [v and v * split for v in volumes.get(name, [])]
         for name in last.keys() - rows.keys():
             unpriced[name] += 1
-            if unpriced[name] == DELISTED_AFTER_DAYS:
+            if unpriced[name] == DELISTED_AFTER_DAYS and today > last_days[name]:
                 cash, shares[name] = cash + shares[name] * last[name], 0
         if targets is not None:
             nav = cash + sum(shares[name] * last[name] for name in last)

@@ -1,5 +1,6 @@
-"""`tarebook data`: pulls, snapshots and measured costs."""
+"""`tarebook data`: pulls, snapshots, checks and measured costs."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -7,6 +8,7 @@ import typer
 
 from tarebook.cli.app import DataOption, JsonOption, OfflineOption, app, show
 from tarebook.errors import TarebookError
+from tarebook.workspace.folders import here
 
 data = typer.Typer(help="Fetch, check and measure data.", no_args_is_help=True)
 app.add_typer(data, name="data")
@@ -15,6 +17,15 @@ Symbols = Annotated[
     list[str] | None, typer.Argument(help="By default, all that the workspace's specs name.")
 ]
 SpecsOption = Annotated[list[str] | None, typer.Option("--spec", help="Take this spec's symbols.")]
+ColumnsOption = Annotated[
+    list[str] | None, typer.Option("--column", help="What a heading means: Schlusskurs=close.")
+]
+_HEADINGS = {
+    "fault": "Faults, which stop a run that includes their symbol",
+    "corrected": "Corrected",
+    "note": "Notes",
+    "warning": "Warnings, which stop nothing",
+}
 
 
 @data.command()
@@ -32,14 +43,14 @@ def pull(
 
     wanted, required, nav_tickers = _wanted(symbols, specs)
     only = () if offline else None
-    pulled = pulls.pull(wanted, nav_tickers, only=only, afresh=afresh)
+    pulled = pulls.pull(here(), wanted, nav_tickers, only=only, afresh=afresh)
     absent = [symbol for symbol in wanted if symbol not in pulled.last_day]
     failures = dict.fromkeys(absent, "nothing is stored") if offline else pulled.failures
     gone = [ticker for ticker, why in failures.items() if why in yahoo.GONE]
     stored = [ticker for ticker in gone if ticker in pulled.last_day]
     # A universe's names and NAV tickers outlive their listings.
     unknown = [ticker for ticker in gone if pulled.snapshot and ticker not in (*stored, *required)]
-    revised = [revision.message for revision in pulled.revisions]
+    revised = pulled.revisions
     lines = ["No snapshot was made."]
     if pulled.snapshot:
         summary = f"{len(pulled.last_day):,} symbols through {max(pulled.last_day.values())}"
@@ -59,24 +70,91 @@ def list_snapshots(as_json: JsonOption = False) -> None:
     """List the snapshots, newest first, and what keeps each."""
     import pandas as pd
 
-    from tarebook.data.yahoo import shelf
+    from tarebook.data.yahoo.snapshots import Snapshots
 
-    rows = shelf.listing()
+    rows = Snapshots(here()).listing(_named_by_specs())
     empty = "There are no snapshots. Run `tarebook data pull`."
     show(rows, pd.DataFrame(rows).to_string(index=False) if rows else empty, as_json=as_json)
 
 
 @data.command()
 def prune(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="These too, though runs used them.")
+    ] = None,
     keep: Annotated[int, typer.Option(min=0, help="Also spare this many of the newest.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Delete the snapshots that nothing cites."""
-    from tarebook.data.yahoo import shelf
+    """Delete the snapshots that nothing has used."""
+    from tarebook.data.yahoo.snapshots import Snapshots
 
-    pruned, kept = shelf.prune(keep), shelf.names()
+    snapshots = Snapshots(here())
+    pruned, kept = snapshots.prune(_named_by_specs(), keep, names or ()), snapshots.names()
     text = f"Snapshots deleted: {len(pruned):,}. Kept: {len(kept):,}."
     show({"pruned": pruned, "kept": kept}, text, as_json=as_json)
+
+
+def _named_by_specs() -> dict[str, str]:
+    from tarebook.workspace.spec import read_spec
+
+    return {read_spec(path).spec.data: f"research/specs/{path.name}" for path in here().spec_paths}
+
+
+@data.command()
+def check(
+    path: Annotated[str, typer.Argument(help='A file or folder, a snapshot, "sample" or "yahoo".')],
+    symbols: Annotated[list[str] | None, typer.Option("--symbol", help="Only this one.")] = None,
+    universe: Annotated[str | None, typer.Option(help="Only this universe's names.")] = None,
+    calendar: Annotated[str, typer.Option(help='An exchange\'s code, or "data".')] = "XNYS",
+    prices: Annotated[
+        str | None,
+        typer.Option(help="as_traded, split_adjusted, total_return, returns or percent_returns."),
+    ] = None,
+    columns: ColumnsOption = None,
+    every_one: Annotated[bool, typer.Option("--all", help="List every finding.")] = False,
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Report what is wrong with a data set. Exits 1 if a fault would stop a run."""
+    from tarebook.data.load import load
+    from tarebook.market.market import grouped
+
+    market = load(
+        path,
+        symbols=symbols,
+        universe=universe,
+        calendar=calendar,
+        prices=prices,
+        columns=meanings(columns),
+        offline=offline,
+    )
+    lines, counts = [f"{market!r}."], {}
+    for severity, heading in _HEADINGS.items():
+        found = [finding for finding in market.findings if finding.severity == severity]
+        counts[severity] = len(found)
+        each = every_one or severity == "fault"
+        messages = [x.message for x in found] if each else grouped(found, "--all lists them")
+        lines += ["", f"{heading}:", *(f"- {message}" for message in messages)] if found else []
+    sound = not counts["fault"]
+    lines += [
+        "",
+        f"{market.source} {'can be traded' if sound else 'cannot be traded as it is'}. Faults: "
+        + "{fault:,}; corrected: {corrected:,}; warnings: {warning:,}.".format(**counts),
+    ]
+    result = {"data": repr(market), "snapshot": market.snapshot, "sound": sound, "counts": counts}
+    show(
+        result | {"findings": list(map(asdict, market.findings))}, "\n".join(lines), as_json=as_json
+    )
+    raise typer.Exit(0 if sound else 1)
+
+
+def meanings(columns: list[str] | None) -> dict[str, str]:
+    """The --column options, as `columns=`."""
+    if wrong := [pair for pair in columns or () if "=" not in pair]:
+        raise TarebookError(
+            f"Write --column {wrong[0]} as HEADING=FIELD, such as Schlusskurs=close."
+        )
+    return {pair.rpartition("=")[0]: pair.rpartition("=")[2] for pair in columns or ()}
 
 
 @data.command()
@@ -99,7 +177,6 @@ def spreads(
     from tarebook.calendar import get_calendar
     from tarebook.data.costs import alpaca, cost_tables
     from tarebook.data.costs import spreads as measure
-    from tarebook.data.costs.quote_files import read_quotes
     from tarebook.data.load import load
 
     path = cost_tables.cost_path(name)
@@ -110,7 +187,7 @@ def spreads(
     wanted = _wanted(symbols, specs).symbols if symbols or specs or not (quotes or prices) else []
     ignored: dict[str, int] = {}
     if quotes:
-        rows = read_quotes(quotes, get_calendar(calendar), venue)
+        rows = measure.read_quotes(quotes, get_calendar(calendar), venue)
         wanted = wanted or list(rows["symbol"].unique())
         table, ignored = measure.from_quotes(
             rows[rows["symbol"].isin(wanted)], get_calendar(calendar)

@@ -23,3 +23,5 @@ def main() -> None:
         app(prog_name="tarebook")
     except (TarebookError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: there is not enough memory for this. Use fewer symbols, days or variants.")

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from sqlite_utils import Database, Migrations
 
 from tarebook import clock
 from tarebook.clock import stamp
+from tarebook.data.series import with_score
 from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
 from tarebook.workspace.files import read_toml
@@ -201,11 +202,8 @@ def with_scores(
             rows = rows[pd.to_datetime(rows.made_at, utc=True) <= deadlines]
         table = rows.pivot(index="day", columns="symbol", values="score")
         table = table.reindex(index=days, columns=list(market.symbols))
-        market = replace(
-            market,
-            scores={**market.scores, name: np.ascontiguousarray(table.to_numpy(float))},
-            findings=(*market.findings, *_findings(workspace, series, table)),
-        )
+        market = with_score(market, name, table.set_axis(market.index))
+        market = market.noting(*_findings(workspace, series, table))
     return market
 
 

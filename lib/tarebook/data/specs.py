@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tarebook.data.checks.corrections import find_corrections
 from tarebook.data.costs.cost_tables import read_costs
-from tarebook.data.load import load
+from tarebook.data.load import BILLS, load
 from tarebook.data.scores import series_read, with_scores
 from tarebook.data.sources import is_named_source
 from tarebook.data.universes import Universe, read_universe
@@ -16,8 +15,9 @@ from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
+from tarebook.workspace.folders import here
 from tarebook.workspace.frozen import changes, on_defaults_of, read_frozen
-from tarebook.workspace.spec import Named, SpecFile, read_spec
+from tarebook.workspace.spec import Named, Spec, SpecFile, read_spec
 
 
 def load_plan(name: str | Path) -> Plan:
@@ -35,8 +35,7 @@ def load_plan(name: str | Path) -> Plan:
 
 def plan_of(file: SpecFile) -> Plan:
     spec = file.spec
-    naming = [sleeve if sleeve.symbols or sleeve.universe else spec for sleeve in spec.sleeve]
-    universes = [_universe(named, file) for named in naming]
+    universes = [_universe(named, file) for named in _naming(spec)]
     sleeves = tuple(
         Sleeve(file.rule(sleeve), sleeve.share, sleeve.params, list(universe.symbols) or None)
         for sleeve, universe in zip(spec.sleeve, universes, strict=True)
@@ -49,14 +48,19 @@ def plan_of(file: SpecFile) -> Plan:
     symbols = None
     if all(sleeve.symbols for sleeve in sleeves):
         symbols = tuple(dict.fromkeys([*every, *settings.watch, *settings.benchmark_weights]))
-    required = {symbol for named in naming for symbol in named.symbols or ()}
+    required = {symbol for named in _naming(spec) for symbol in named.symbols or ()}
     optional = tuple(symbol for symbol in every if symbol not in required)
     return Plan(file, sleeves, settings, symbols, _merged(universes, optional, file))
 
 
+def _naming(spec: Spec) -> list[Named]:
+    """What names each sleeve's symbols: the sleeve itself, or else the spec."""
+    return [sleeve if sleeve.symbols or sleeve.universe else spec for sleeve in spec.sleeve]
+
+
 def _universe(named: Named, file: SpecFile) -> Universe:
     if named.universe:
-        return read_universe(named.universe, file.path.parent)
+        return read_universe(named.universe, here(file.path.parent), file.path.parent)
     return Universe(tuple(dict.fromkeys(named.symbols or ())))
 
 
@@ -75,6 +79,7 @@ def _merged(universes: list[Universe], optional: tuple[str, ...], file: SpecFile
         "symbols": optional,
         "sectors": {name: it for part in universes for name, it in part.sectors.items()},
         "nav_tickers": {name: it for part in universes for name, it in part.nav_tickers.items()},
+        "renamed": {name: it for part in universes for name, it in part.renamed.items()},
         # Members that no sleeve names are kept, as reports count those with no prices.
         "spells": {name: it for part in universes for name, it in part.spells.items()},
     }
@@ -94,15 +99,23 @@ def load_market(plan: Plan, data: Any = None, *, offline: bool = False) -> Marke
     file, spec = plan.file, plan.file.spec
     if data is None:
         data = spec.data if is_named_source(spec.data) else file.locate(spec.data)
+    # The whole list was drawn when its last part was.
+    drawn = [_universe(named, file).as_of for named in _naming(spec)]
+    rate = spec.cash_rate
     market = load(
         data,
         symbols=plan.symbols,
         universe=Universe(**plan.universe),
         calendar=spec.calendar,
         prices=spec.prices,
-        cash_rate=None if spec.cash_rate is None else file.locate(spec.cash_rate),
-        corrections=find_corrections(file.path.parent),
+        as_of=spec.as_of or (max(filter(None, drawn)) if all(drawn) else None),
+        columns=spec.columns,
+        scores={name: file.locate(path) for name, path in (spec.scores or {}).items()},
+        cash_rate=file.locate(rate) if isinstance(rate, str) and rate != BILLS else rate,
+        renamed=spec.renamed,
+        delisting_return=spec.delisting_return,
         offline=offline,
+        workspace=here(file.path.parent),
     )
     unpriced = set(compress(market.symbols, np.isnan(np.fmax.reduce(market.close))))
     for number, sleeve in enumerate(plan.sleeves, 1):

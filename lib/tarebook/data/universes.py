@@ -2,22 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
-from tarebook.data.extras import Spells
-from tarebook.data.files.layouts import SYMBOL_NAMES, spelling, symbol_codes
 from tarebook.data.files.reader import read_table
+from tarebook.data.listings import Spells
 from tarebook.errors import DataError
+from tarebook.market.symbols import spelling, ticker_of
 from tarebook.tables.cells import days
-from tarebook.tables.dated import keyed, require
-from tarebook.workspace.folders import find_workspace
+from tarebook.tables.dated import SYMBOL_NAMES, keyed, require, symbol_codes
+from tarebook.workspace.folders import Workspace
 
 _SPELLINGS = {
-    "symbol": SYMBOL_NAMES[1:],
+    "symbol": ("permno", *SYMBOL_NAMES[1:]),
     "start": ("start_date", "from", "first", "joined", "added", "date_added"),
     "end": ("end_date", "to", "last", "left", "removed", "date_removed"),
     "sector": ("gics_sector",),
@@ -33,19 +34,20 @@ class Universe:
     sectors: Mapping[str, str] = field(default_factory=dict)
     nav_tickers: Mapping[str, str] = field(default_factory=dict)
     spells: Spells = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    as_of: date | None = None
 
 
-def read_universe(name: str | Path, near: Path | None = None) -> Universe:
+def read_universe(name: str | Path, workspace: Workspace, near: Path = Path()) -> Universe:
     """A universe by its name in research/universes, or by its path from `near`."""
     # These load pydantic, which plain prices do not need.
     from tarebook.workspace.files import read_toml
     from tarebook.workspace.universe_file import UniverseFile
 
-    workspace = find_workspace(near)
-    folder = (workspace.research if workspace else Path("research")) / "universes"
+    folder = workspace.research / "universes"
     places = [folder / f"{name}.toml"]
     if str(name).endswith(".toml"):
-        places = [(near or Path()) / name, folder / name]
+        places = [near / name, folder / name]
     path = next((place for place in places if place.is_file()), None)
     if path is None:
         known = sorted(file.stem for file in folder.glob("*.toml"))
@@ -61,7 +63,7 @@ def read_universe(name: str | Path, near: Path | None = None) -> Universe:
         symbols = tuple(file.symbols or spells)
     if not symbols:
         raise DataError(f"{path} names no symbols. Give it symbols, [sectors] or membership.")
-    return Universe(symbols, sectors, file.nav_tickers, spells)
+    return Universe(symbols, sectors, file.nav_tickers, spells, file.renamed, file.as_of)
 
 
 def read_spells(source: Any, symbols: tuple[str, ...] = ()) -> Spells:
@@ -73,7 +75,7 @@ def read_spells(source: Any, symbols: tuple[str, ...] = ()) -> Spells:
         dates = pd.Series(str(default.date()), range(len(table)))
         dates[given.to_numpy()] = days(table[name][given], where).astype(str)
         bounds.append(dates)
-    spells: dict[str, tuple[tuple[str, str], ...]] = dict.fromkeys(symbols, ())
+    spells: dict[str, tuple[tuple[str, str], ...]] = dict.fromkeys(map(ticker_of, symbols), ())
     for row, symbol, first, last in zip(
         table.index, _names(table, where, symbols), *bounds, strict=True
     ):
@@ -97,7 +99,7 @@ def _read(source: Any, what: str, columns: tuple[str, ...]) -> tuple[pd.DataFram
     if not isinstance(source, pd.DataFrame | str | Path):
         raise DataError(f"{what} must be a file or a DataFrame with {', '.join(columns)}.")
     if not isinstance(source, pd.DataFrame):
-        what, source = str(source), read_table(source, header=SYMBOL_NAMES)
+        what, source = str(source), read_table(source, header=("permno", *SYMBOL_NAMES))
     table = keyed(source, _ALIASES)
     require(table, columns, what)
     return table, what

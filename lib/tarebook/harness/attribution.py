@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tarebook.data.files.series import load_factors
+from tarebook.data.series import load_factors
 from tarebook.display import formatted
 from tarebook.errors import DataError
 from tarebook.tables.dated import key, read_dated, require_returns

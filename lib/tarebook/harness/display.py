@@ -38,7 +38,7 @@ def heading(run: "Run") -> str:
 def notes(run: "Run") -> list[str]:
     market = run.market
     lines = market.notes
-    lines.append(f"Cash earns {'nothing' if market.cash_rate is None else 'the given rate'}.")
+    lines.append(f"Cash earns {market.cash_earns}.")
     margin = run.settings.maintenance_margin
     if run.record.book.balance.closed:
         below = run.nav.index[run.nav < margin * run.weights.abs().sum(axis=1) * run.nav.abs()]

@@ -27,6 +27,7 @@ from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import fixed_mix
 from tarebook.sleeves.strategy import Sleeve, name_of
+from tarebook.tables.dated import read_dated, require_levels
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
@@ -285,8 +286,9 @@ class Run:
         """
         if isinstance(index, Market):
             index = index.total_return().iloc[:, 0]
-        level = index.dropna().set_axis(pd.to_datetime(index.dropna().index).tz_localize(None))
-        level, dates = level.sort_index(), self.nav.index
+        level = read_dated(index, "The index", self.market.calendar).iloc[:, 0].dropna()
+        require_levels(level.to_numpy(), "The index")
+        dates = self.nav.index
         if level.empty or level.index[0] > dates[0] or level.index[-1] < dates[-1]:
             raise DataError(f"The index must cover {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}.")
         legs = {

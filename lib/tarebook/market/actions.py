@@ -32,6 +32,9 @@ class Actions(NamedTuple):
         row, column = np.nonzero((dividend != 0) | (split != 1))
         return cls(row, column, split[row, column].astype(float), dividend[row, column] * 1.0)
 
+    def in_order(self) -> "Actions":
+        return self.take(np.lexsort((self.column, self.row)))
+
     def take(self, which: np.ndarray | slice) -> "Actions":
         return Actions(self.row[which], self.column[which], self.ratio[which], self.cash[which])
 

@@ -33,6 +33,9 @@ RATE_LASTS = np.timedelta64(92, "D")
 # The S&P 500 loses over twice as many.
 MIN_LEAVING = 0.02
 
+# Set in the attrs of a table whose prices leave out its market's splits and dividends.
+AS_TRADED_MARK = "as traded"
+
 Severity = Literal["note", "warning", "corrected", "fault"]
 
 
@@ -81,6 +84,7 @@ class Market:
     as_of: np.datetime64 | None = None
     unpriced_members: int = 0
     halted: frozenset[str] = frozenset()
+    cash_earns: str = "nothing"
 
     def __repr__(self) -> str:
         label = "SIMULATED data, " if self.simulated else ""
@@ -166,15 +170,44 @@ class Market:
         return pd.DatetimeIndex(self.dates.astype("datetime64[us]"), name="date")
 
     def table(self, name: str = "close") -> pd.DataFrame:
-        """A copy of one field as traded, with a column a symbol.
+        """A copy of a field as traded, of a score, or of "member", with a column a symbol.
 
         These prices drop at every split and dividend. For returns, use `total_return()`.
         """
-        return pd.DataFrame(self.fields[name], self.index, list(self.symbols), copy=True)
+        known = {
+            **self.fields,
+            **self.scores,
+            "member": True if self.members is None else self.members,
+        }
+        if name not in known:
+            raise DataError(f"{self.source} has no {name!r}. It has {', '.join(known)}.")
+        values = np.broadcast_to(known[name], self.close.shape)
+        table = pd.DataFrame(values, self.index, list(self.symbols), copy=True)
+        if name == "close" and len(self.actions.row):
+            table.attrs[AS_TRADED_MARK] = True
+        return table
 
     def total_return(self, name: str = "close") -> pd.DataFrame:
         """A price field with splits and distributions reinvested from the first day on."""
-        return self.table(name) * (1.0 if self.return_factor is None else self.return_factor)
+        factor = 1.0 if self.return_factor is None else self.return_factor
+        return pd.DataFrame(self.fields[name] * factor, self.index, list(self.symbols))
+
+    def save(self, path: Any) -> None:
+        """Write all of this market to a Parquet file, from which `tb.load` gives it back.
+
+        >>> market.save("market.parquet")
+        """
+        from tarebook.market.saved import to_table
+
+        if not str(path).lower().endswith(".parquet"):
+            raise DataError(
+                f"A market is saved as Parquet, so {path} must end in .parquet. For a spreadsheet, "
+                "use market.total_return().to_csv(...)."
+            )
+        to_table(self).to_parquet(path)
+
+    def noting(self, *findings: Finding) -> "Market":
+        return replace(self, findings=(*self.findings, *findings))
 
     def by_symbol(self, table: pd.DataFrame, fill: float = np.nan) -> pd.DataFrame:
         """A dated table with its columns spelled as `symbols` are. Unknown ones stay as they were.
@@ -183,7 +216,9 @@ class Market:
         """
         own = set(self.symbols)
         spelled = {spelling(symbol): symbol for symbol in self.symbols}
-        table = table.rename(columns=lambda x: x if x in own else spelled.get(spelling(x), x))
+        table = table.set_axis(
+            [x if x in own else spelled.get(spelling(x), x) for x in table], axis=1
+        )
         if not table.columns.is_unique:
             twice = table.columns[table.columns.duplicated()][0]
             raise DataError(f"The table has two columns for {twice}. Keep one.")
@@ -261,7 +296,7 @@ class Market:
                 name: array if array.shape[1] == 1 else array.take(columns, 1)
                 for name, array in self.scores.items()
             },
-            actions=actions.take(actions.column >= 0),
+            actions=actions.take(actions.column >= 0).in_order(),
             members=None if self.members is None else self.members.take(columns, 1),
             sectors={name: sector for name, sector in self.sectors.items() if name in kept},
             findings=tuple(finding for finding in self.findings if finding.symbol in kept),
@@ -304,7 +339,7 @@ class Market:
         return self.between(None, last)
 
 
-def grouped(findings: Iterable[Finding]) -> list[str]:
+def grouped(findings: Iterable[Finding], where: str = "see market.findings") -> list[str]:
     """The findings' messages, with those of one kind about single symbols said once."""
     kinds: dict[Any, list[Finding]] = {}
     for finding in findings:
@@ -313,7 +348,7 @@ def grouped(findings: Iterable[Finding]) -> list[str]:
     lines = []
     for first, *others in kinds.values():
         symbols = listed(dict.fromkeys(finding.symbol for finding in others))
-        more = f" ({len(others):,} more of this kind, for {symbols}: see market.findings.)"
+        more = f" ({len(others):,} more of this kind, for {symbols}: {where}.)"
         lines.append(first.message + (more if others else ""))
     return lines
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import RuleError
-from tarebook.market.market import PRICE_FIELDS, Market
+from tarebook.market.market import NEW, PRICE_FIELDS, Market
 from tarebook.text import nearest
 
 # Tuples, so that no score's name can collide with them.
@@ -22,13 +22,23 @@ class _Seen:
     whether more history was asked for today than there is, and `read` the fields ever asked for.
     """
 
-    __slots__ = ("arrays", "columns", "hidden", "origin", "read", "rows", "short", "symbols")
+    __slots__ = (
+        "arrays",
+        "columns",
+        "hidden",
+        "origin",
+        "read",
+        "rows",
+        "short",
+        "symbols",
+        "wait",
+    )
 
-    def __init__(self, symbols: tuple[str, ...], arrays: dict, origin: int) -> None:
+    def __init__(self, symbols: tuple[str, ...], arrays: dict, origin: int, wait: int) -> None:
         self.symbols = symbols
         self.columns = {symbol: column for column, symbol in enumerate(symbols)}
         self.arrays = arrays
-        self.origin = origin
+        self.origin, self.wait = origin, wait
         self.rows = 0
         self.hidden: np.ndarray | None = None
         self.short = False
@@ -138,6 +148,17 @@ def _how_to_call(n: Any, field: Any, seen: _Seen) -> str:
     return f"history takes a number of rows and a field. Use history({count}, frame=True)[{name!r}]"
 
 
+def delisting_wait(view: MarketView) -> int:
+    """For the built-in rules: the rows without a price after which a name counts as gone."""
+    return view._seen.wait
+
+
+def new_scores(view: MarketView, n: int, name: str) -> np.ndarray:
+    """For the built-in rules: a score's last n rows, with NaN where it was only carried forward."""
+    rows = view.history(n, name)
+    return view.history(n, NEW.format(name)) if NEW.format(name) in view._seen.arrays else rows
+
+
 class Feed:
     """Copies each day into the view's own buffers as it arrives, so no later day is there."""
 
@@ -152,7 +173,8 @@ class Feed:
         self._pairs = [(buffers[name], sources[name]) for name in sources if name != "nav"]
         self._market = market
         listed = (row for row, closes in enumerate(market.close) if not np.isnan(closes).all())
-        self._seen = _Seen(market.symbols, buffers, next(listed, len(market.dates)))
+        origin = next(listed, len(market.dates))
+        self._seen = _Seen(market.symbols, buffers, origin, market.delisting_wait)
         self._view = MarketView(self._seen)
 
     @property

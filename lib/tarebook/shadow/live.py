@@ -10,7 +10,8 @@ import numpy as np
 from tarebook import clock
 from tarebook.data import specs
 from tarebook.data.costs import quotes
-from tarebook.data.yahoo import pulls, snapshots
+from tarebook.data.yahoo import pulls
+from tarebook.data.yahoo.snapshots import Snapshots
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
@@ -21,6 +22,7 @@ from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
 from tarebook.shadow.source import Source
 from tarebook.sleeves.strategy import WARMING_UP
 from tarebook.workspace.events import how_to_confirm, how_to_delist, read_events
+from tarebook.workspace.folders import here
 
 # A move within this share of 3 for 2, or of any whole ratio from 2, looks like a split.
 SPLIT_LIKENESS = 0.05
@@ -58,11 +60,11 @@ def open_live(plan: Plan, day: str) -> "Live":
 
 def open_history(plan: Plan) -> tuple[Market, Mapping[str, tuple[float, float]]]:
     """Yahoo's finished days, from a snapshot that is kept, and the actions of today's bar."""
-    pull = pulls.pull(*specs.needs(plan))
+    pull = pulls.pull(here(), *specs.needs(plan))
     if pull.snapshot is None:
         reasons = " ".join(pulls.describe_failures(pull.failures))
         raise StaleData(f"No prices came from Yahoo, and nothing was traded. {reasons}")
-    snapshots.cite(pull.snapshot)
+    Snapshots(here()).cite(pull.snapshot)
     market = specs.load_market(plan, pull.snapshot, offline=True)
     return with_outages(market, read_events().delisted), pull.today
 

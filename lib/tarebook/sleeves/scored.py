@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tarebook.errors import RuleError
-from tarebook.market.view import MarketView
+from tarebook.market.view import MarketView, new_scores
 from tarebook.sleeves import weights, windows
 from tarebook.sleeves.decisions import read_decision
 
@@ -65,4 +65,4 @@ def _fresh(view: MarketView, scores: str, max_age: int) -> tuple[np.ndarray, np.
     if max_age < 0:
         raise RuleError(f"max_age counts trading days from 0, so it cannot be {max_age}")
     listed = windows.listed(view)
-    return np.where(listed, windows.latest(view.history(max_age + 1, scores)), np.nan), listed
+    return np.where(listed, windows.latest(new_scores(view, max_age + 1, scores)), np.nan), listed

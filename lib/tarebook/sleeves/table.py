@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.errors import RuleError
+from tarebook.errors import DataError, RuleError
 from tarebook.market.market import Market
+from tarebook.tables.dated import read_dated
 from tarebook.text import nearest
 
 # Weights that agree this closely differ only by the order in which a sum was taken.
@@ -30,24 +31,18 @@ class WeightsTable:
     __name__ = "weights table"
 
     def __init__(self, table: pd.DataFrame, market: Market) -> None:
-        table = table.set_index("date") if "date" in table else table
-        if pd.api.types.is_numeric_dtype(table.index):
-            raise RuleError("A table of weights needs dates as its index, and a column a symbol.")
+        try:
+            table = market.by_symbol(read_dated(table, "The table of weights", market.calendar), 0)
+        except DataError as error:
+            raise RuleError(str(error)) from None
         unknown = table.columns.difference(market.symbols, sort=False)
         if len(unknown):
             hint = nearest(unknown[0], market.symbols)
             raise RuleError(f"The table of weights names the unknown symbol {unknown[0]}{hint}.")
-        try:
-            index = pd.to_datetime(table.index, format="ISO8601", cache=False).tz_localize(None)
-            dated = index.to_numpy("datetime64[D]")
-            weights = table.reindex(columns=list(market.symbols), fill_value=0).to_numpy(float)
-        except (TypeError, ValueError) as cause:
-            raise RuleError(f"A table of weights needs dates and numbers: {cause}") from None
-        kept = dated.argsort(kind="stable")
+        dated, kept = table.index.to_numpy("datetime64[D]"), np.arange(len(table))
+        weights = table.reindex(columns=list(market.symbols), fill_value=0).to_numpy(float)
         if np.isnan(weights.sum()):
-            kept = kept[table.notna().any(axis=1).to_numpy()[kept]]
-        if len(twice := dated[kept][1:][np.diff(dated[kept]) == np.timedelta64(0)]):
-            raise RuleError(f"The table of weights has two rows for {twice[0]}.")
+            kept = kept[table.notna().any(axis=1).to_numpy()]
         # A row dated on a weekend or holiday is seen with the close before it.
         later = market.calendar.days[market.calendar.days.searchsorted(market.dates[-1], "right") :]
         kept = kept[dated[kept] < (later[0] if len(later) else market.dates[-1] + 1)]

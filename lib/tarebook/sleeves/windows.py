@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tarebook.market.actions import DELISTED_AFTER_DAYS
-from tarebook.market.view import MarketView
+from tarebook.market.view import MarketView, delisting_wait
 
 # A window with more holes than this says too little about a symbol.
 MIN_WINDOW_COVERAGE = 0.9
@@ -12,7 +11,7 @@ MIN_WINDOW_COVERAGE = 0.9
 def listed(view: MarketView) -> np.ndarray:
     """A symbol in a short gap is still listed; selling it for that would be a false signal."""
     priced = ~np.isnan(view.close())
-    return priced if priced.all() else ~np.isnan(view.history(DELISTED_AFTER_DAYS)).all(axis=0)
+    return priced if priced.all() else ~np.isnan(view.history(delisting_wait(view))).all(axis=0)
 
 
 def latest(rows: np.ndarray) -> np.ndarray:

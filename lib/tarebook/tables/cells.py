@@ -63,12 +63,15 @@ def _refuse_points_among_integers(column: pd.Series, text: pd.Series, where: str
         _refuse(column, grouped, where, "could have a decimal or a thousands point", "1234.5")
 
 
-def numeric_columns(table: pd.DataFrame, where: str) -> dict[str, np.ndarray]:
-    """Each column as numbers, by its name. A column of remarks, with no digit, is left out."""
+def numeric_columns(table: pd.DataFrame, where: str) -> tuple[np.ndarray, list[str]]:
+    """The table as numbers, and its columns' names. Remarks, with no digit, are left out."""
+    names = pd.Index([str(label).strip() for label in table.columns])
+    if not names.is_unique:
+        raise DataError(f"{where} has two columns called {names[names.duplicated()][0]}. Keep one.")
+    if len(names) and all(kind.kind in "fiub" for kind in set(table.dtypes)):
+        return table.to_numpy(float, na_value=np.nan), list(names)
     found = {}
-    for label, column in table.items():
-        if (name := str(label).strip()) in found:
-            raise DataError(f"{where} has two columns called {name}. Keep one.")
+    for name, (_, column) in zip(names, table.items(), strict=True):
         try:
             found[name] = numbers(column, where)
         except DataError:
@@ -77,7 +80,7 @@ def numeric_columns(table: pd.DataFrame, where: str) -> dict[str, np.ndarray]:
                 raise
     if not found:
         raise DataError(f"{where} has no column of numbers beside its dates.")
-    return found
+    return np.array(list(found.values())).T, list(found)
 
 
 def decimal_mark(text: pd.Series) -> str | None:
@@ -167,7 +170,9 @@ def _plain_dates(text: pd.Series) -> pd.Series:
         # A period's figure is not known before the period is over.
         r"\d{4}[-/M]?\d\d": lambda cells: ends(cells.str[:4] + "-" + cells.str[-2:], "M"),
         r"[A-Za-z]{3,}\W*\d{4}": lambda cells: ends(cells, "M"),
-        r"\d{4}\W?Q[1-4]": lambda cells: ends(cells.str[:4] + cells.str[-2:], "Q"),
+        r"\d{4}\W?Q[1-4]": lambda cells: ends(
+            cells.str[:4] + "-" + (cells.str[-1].astype(int) * 3).astype(str), "M"
+        ),
         r"(19|20)\d\d": lambda cells: ends(cells, "Y"),
         _EXCEL_SERIAL: _from_serials,
         r"\d{9,10}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="s"),

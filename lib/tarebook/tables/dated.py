@@ -30,7 +30,7 @@ MAX_NEGATIVE_SHARE = 0.2
 
 def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.DataFrame:
     """A Series or DataFrame as floats by date, oldest first. A long one gets a column a symbol."""
-    if not isinstance(source, pd.Series | pd.DataFrame) or source.empty:
+    if not isinstance(source, pd.Series | pd.DataFrame) or not source.shape[-1]:
         raise DataError(f"{where} must be a Series or DataFrame with dated rows.")
     dates, table = split_dates(source.to_frame() if source.ndim == 1 else source, where, calendar)
     named = [
@@ -38,11 +38,11 @@ def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.
     ]
     # Among tickers, NAME or TIC is one more of them.
     if table.shape[1] != 2 or not named or table.dtypes.iloc[named[0]].kind == "f":
-        return _dated(dates, numeric_columns(table, where), table.index, where)
+        return _dated(dates, *numeric_columns(table, where), table.index, where)
     codes, symbols = symbol_codes(table.iloc[:, named[0]], where)
     cells = numbers(table.iloc[:, 1 - named[0]], where)
     parts = [
-        _dated(dates[rows], {symbol: cells[rows]}, table.index[rows], where)
+        _dated(dates[rows], cells[rows, None], [symbol], table.index[rows], where)
         for symbol, rows in zip(
             symbols, pd.Series(codes).groupby(codes).indices.values(), strict=True
         )
@@ -50,10 +50,14 @@ def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.
     return pd.concat(parts, axis=1, sort=True)
 
 
-def _dated(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> pd.DataFrame:
-    rows = distinct_rows(dates, values, labels, where)
-    index = pd.DatetimeIndex(dates[rows].astype("datetime64[us]"), name="date")
-    return pd.DataFrame(np.array(list(values.values())).T[rows], index, list(values))
+def _dated(
+    dates: np.ndarray, values: np.ndarray, names: list[str], labels: pd.Index, where: str
+) -> pd.DataFrame:
+    if not (dates[1:] > dates[:-1]).all():
+        rows = distinct_rows(dates, dict(zip(names, values.T, strict=True)), labels, where)
+        dates, values = dates[rows], values[rows]
+    index = pd.DatetimeIndex(dates.astype("datetime64[us]"), name="date")
+    return pd.DataFrame(values, index, names, copy=False)
 
 
 def are_not_levels(values: np.ndarray) -> bool:
@@ -93,16 +97,20 @@ def key(name: Any) -> str:
 
 def keyed(frame: pd.DataFrame, aliases: Mapping[str, str] | None = None) -> pd.DataFrame:
     """`frame` with its columns named by `key`. An alias applies only if its target is absent."""
-    names = [key(name) for name in frame.columns]
-    for alias, name in (aliases or {}).items():
-        if name not in names:
-            names = [name if found == alias else found for found in names]
-    return frame.set_axis(names, axis=1)
+    return frame.set_axis(names(frame.columns, aliases or {}), axis=1)
 
 
-def require(frame: pd.DataFrame, names: Collection[str], where: str) -> None:
+def names(labels: Collection, aliases: Mapping[str, str]) -> list[str]:
+    keys = [key(label) for label in labels]
+    for alias, name in aliases.items():
+        if alias in keys and name not in keys:
+            keys = [name if found == alias else found for found in keys]
+    return keys
+
+
+def require(frame: pd.DataFrame, wanted: Collection[str], where: str) -> None:
     """Stop unless `frame` has each of these columns exactly once."""
-    for name in names:
+    for name in wanted:
         count = list(frame.columns).count(name)
         if count != 1:
             found = listed(frame.columns, 12)
@@ -114,8 +122,7 @@ def split_dates(
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """Each row's date, from the index or a column, and the table without it."""
     if table.index.nlevels == 2:
-        names = [key(name) for name in table.index.names]
-        dated = [name in DATE_NAMES for name in names]
+        dated = [key(name) in DATE_NAMES for name in table.index.names]
         if not any(dated):
             dated = [str(level[0])[:4].isdigit() for level in table.index.levels]
         order = ["date", "symbol"] if dated[0] else ["symbol", "date"]

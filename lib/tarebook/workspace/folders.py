@@ -60,6 +60,11 @@ def _is_workspace(folder: Path) -> bool:
     )
 
 
+def here(start: Path | None = None) -> Workspace:
+    """The nearest workspace. Outside any, the current folder stands in for one."""
+    return find_workspace(start) or Workspace(Path.cwd())
+
+
 def require_workspace(start: Path | None = None) -> Workspace:
     workspace = find_workspace(start)
     if workspace is None:

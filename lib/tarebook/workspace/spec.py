@@ -57,9 +57,16 @@ class Spec(_SettingKeys):
     hypothesis: str = ""
     sleeve: list[SleeveSpec] = Field(min_length=1)
     data: str = "yahoo"
-    prices: Literal["as_traded", "split_adjusted", "total_return"] | None = None
+    prices: (
+        Literal["as_traded", "split_adjusted", "total_return", "returns", "percent_returns"] | None
+    ) = None
+    columns: dict[str, str] | None = None
     calendar: str = NYSE
-    cash_rate: str | None = None
+    as_of: Day | None = None
+    cash_rate: StrictFloat | str | None = None
+    scores: dict[str, str] | None = None
+    renamed: dict[str, str] | None = None
+    delisting_return: StrictFloat | dict[str, StrictFloat] | None = None
     shadow: bool = False
     study: StudyPlan = StudyPlan()
     exit: ExitCriteria = ExitCriteria()

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from tarebook.workspace.files import Strict
+from tarebook.workspace.files import Day, Strict
 
 
 class UniverseFile(Strict):
@@ -15,6 +15,8 @@ class UniverseFile(Strict):
     sectors: dict[str, list[str]] = Field(default_factory=dict)
     nav_tickers: dict[str, str] = Field(default_factory=dict)
     membership: str | None = None
+    renamed: dict[str, str] = Field(default_factory=dict)
+    as_of: Day | None = None
 
     @model_validator(mode="after")
     def _one_sector_each(self) -> Self:

@@ -18,7 +18,7 @@ import pandas as pd
 from tarebook.agents.evidence.archive import Record, end_of, moment
 from tarebook.clock import NEW_YORK
 from tarebook.data.files.reader import read_table
-from tarebook.data.files.series import read_dated
+from tarebook.data.series import read_series
 from tarebook.data.yahoo import client as yahoo
 from tarebook.errors import DataError
 from tarebook.tables import cells, dated
@@ -160,7 +160,7 @@ def fred_series(name: str) -> list[Record]:
 
 def file_series(path: Path) -> list[Record]:
     """A table as FRED exports it: dated by period, with a column a series."""
-    table = read_dated(path).rename(columns=str.upper)
+    table = read_series(path).rename(columns=str.upper)
     names = [name for name in table if name in RELEASE_LAG_DAYS]
     if not names:
         raise DataError(f"{path} needs a column named one of {', '.join(RELEASE_LAG_DAYS)}.")

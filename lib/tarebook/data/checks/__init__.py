@@ -4,8 +4,8 @@ A value is corrected where another column proves the right one. A run stops wher
 contradicts a gain or loss, or where a jump is exactly reversed. Anything else only warns.
 """
 
-from tarebook.data.checks import bars, distributions, moves, navs, witness
-from tarebook.data.files.history import History
+from tarebook.data.checks import bars, cross_check, distributions, moves, navs
+from tarebook.data.history import History
 
 
 def check(history: History) -> None:
@@ -13,9 +13,9 @@ def check(history: History) -> None:
     if not len(history.priced):
         history.flag("warning", "no prices", "there are no prices.")
         return
-    bars.mend_closes(history)
+    bars.repair_closes(history)
     distributions.check(history)
-    witness.check(history)
+    cross_check.check(history)
     bars.check_ranges(history)
     moves.check(history)
     navs.check(history)

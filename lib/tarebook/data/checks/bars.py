@@ -1,10 +1,17 @@
-"""Impossible values, missing days, and stale or zero-volume runs."""
+"""Impossible values and bars, and stale or zero-volume runs."""
 
 import numpy as np
 
-from tarebook.data.files.history import BAR, NO_ACTION, Fix, History, runs, size
+from tarebook.data.history import (
+    BAR,
+    NO_ACTION,
+    Fix,
+    History,
+    runs,
+)
 from tarebook.errors import DataError
-from tarebook.market.actions import DELISTED_AFTER_DAYS
+from tarebook.market.actions import size
+from tarebook.tables.dated import are_not_levels
 
 # Pence for pounds, or cents for dollars.
 SLIP = 100.0
@@ -14,14 +21,13 @@ CONTRADICTION = 1.2
 ROUNDING = 1.001
 # No real high is this many times its low.
 WIDEST_BAR = 20.0
-MAX_NEGATIVE_SHARE = 0.2
 STALE_DAYS = 10
 # Beyond these a value is as good as zero or infinite, and a ratio of two would overflow.
 TINY, HUGE = 1e-30, 1e30
 ZERO_VOLUME_DAYS = 3
 
 
-def drop_impossible(history: History, where: str) -> None:
+def drop_impossible(history: History) -> None:
     """Set aside what cannot be a price, a volume or an action, before anything divides by it."""
     for name, cells in list(history.values.items()):
         least = np.fmin.reduce(cells, initial=np.inf)
@@ -29,16 +35,16 @@ def drop_impossible(history: History, where: str) -> None:
         if least >= (0 if may_be_zero else TINY) and not (cells > HUGE).any():
             continue
         rows = np.flatnonzero((cells < (0 if may_be_zero else TINY)) | (cells > HUGE))
-        if name == "close" and (cells < 0).sum() > max(len(cells) * MAX_NEGATIVE_SHARE, 1):
+        if name == "close" and are_not_levels(cells):
             raise DataError(
-                f"{where}: {history.symbol} is often negative, so it is not a price. Compound "
-                "returns into prices first, or read factors with tb.load_factors."
+                f"{history.where}: {history.symbol} is often negative, so it is not a price. For a "
+                'table of returns, declare prices="returns" or "percent_returns".'
             )
         history.put(name, rows, NO_ACTION.get(name, np.nan))
         text = f"the {name} on {{days}} is zero, negative or infinite, and was set aside."
         history.flag("corrected", "impossible value", text, rows)
         if name == "close" and len(priced := history.priced):
-            _check_ending(history, history.doubted(rows[rows > priced[-1]]), priced[-1])
+            _check_ending(history, history.unexplained(rows[rows > priced[-1]]), priced[-1])
 
 
 def _check_ending(history: History, zeros: np.ndarray, last_priced: int) -> None:
@@ -52,13 +58,13 @@ def _check_ending(history: History, zeros: np.ndarray, last_priced: int) -> None
         history.fault("impossible value", text, zeros[0], zeros[-1], fix)
 
 
-def mend_closes(history: History) -> None:
+def repair_closes(history: History) -> None:
     """A stray close that fits its own high and low once rescaled by 100 is proved by them."""
     if len(rows := _stray_closes(history)):
         close, high, low = (history.values[name][rows] for name in ("close", "high", "low"))
-        mended = np.where(close > high, close / SLIP, close * SLIP)
-        fits = (mended <= high * ROUNDING) & (mended * ROUNDING >= low)
-        history.put("close", rows[fits], mended[fits])
+        repaired = np.where(close > high, close / SLIP, close * SLIP)
+        fits = (repaired <= high * ROUNDING) & (repaired * ROUNDING >= low)
+        history.put("close", rows[fits], repaired[fits])
         text = "the close on {days} was 100 times off its own high and low, and was rescaled."
         history.flag("corrected", "100x slip", text, rows[fits])
 
@@ -68,7 +74,7 @@ def _stray_closes(history: History) -> np.ndarray:
     close = history.close
     high, low = history.values.get("high", close), history.values.get("low", close)
     outside = (close > high * CONTRADICTION) | (close * CONTRADICTION < low)
-    rows = history.doubted(outside)
+    rows = history.unexplained(outside)
     if not len(rows) or not len(sound := np.flatnonzero(~outside & ~np.isnan(close))):
         return rows[:0]
     rows = rows[high[rows] >= low[rows]]
@@ -93,24 +99,17 @@ def check_ranges(history: History) -> None:
         )
         history.fault("impossible bar", text, row, row, Fix(row, row, "prices", ""))
     text = "the open or close lies outside the high and low on {days}."
-    history.flag("warning", "impossible bar", text, history.doubted((excess > ROUNDING) & ~wrong))
-    if len(rows := history.doubted(wrong)):
+    history.flag(
+        "warning", "impossible bar", text, history.unexplained((excess > ROUNDING) & ~wrong)
+    )
+    if len(rows := history.unexplained(wrong)):
         history.scale(others, np.nan, rows)
         text = "the open, high and low on {days} do not fit the close, and were set aside."
         history.flag("corrected", "impossible bar", text, rows)
 
 
 def check_runs(history: History) -> None:
-    priced, close = history.priced, history.close
-    if priced[-1] - priced[0] >= len(priced):
-        gaps = np.isnan(close)
-        gaps[: priced[0]] = gaps[priced[-1] :] = False
-        expected = priced[-1] - priced[0] + 1
-        text = f"{expected:,} trading days were expected and {len(priced):,} found. "
-        text += "There is no price on {days}."
-        if np.diff(priced).max() > DELISTED_AFTER_DAYS:
-            text += f" A backtest takes a gap of {DELISTED_AFTER_DAYS} days for a delisting."
-        history.flag("warning", "missing days", text, np.flatnonzero(gaps))
+    close = history.close
     _flag_runs(history, close[1:] == close[:-1], STALE_DAYS - 1, "stale price")
     volume = history.values.get("volume")
     if volume is not None and (volume > 0).any():
@@ -125,4 +124,4 @@ def _flag_runs(history: History, marked: np.ndarray, shortest: int, kind: str) -
     lengths = end - first + len(history.dates) - len(marked)
     what = "the close does not move" if kind == "stale price" else "the volume is zero"
     text = f"{what} for up to {lengths.max():,} days on end, from {{days}}."
-    history.flag("warning", kind, text, history.doubted(first[end - first >= shortest]))
+    history.flag("warning", kind, text, history.unexplained(first[end - first >= shortest]))

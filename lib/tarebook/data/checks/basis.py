@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from tarebook.data.files.history import BAR, History, rounding, size
-from tarebook.data.files.layouts import Sheet
+from tarebook.data.history import AS_TRADED, BAR, SPLIT_ADJUSTED, TOTAL_RETURN, History, rounding
 from tarebook.errors import DataError
+from tarebook.market.actions import TELLING_SPLIT, size
 from tarebook.text import listed
 
-AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN = BASES = ("as_traded", "split_adjusted", "total_return")
-# A smaller split is lost in an ordinary day's move.
-TELLING_SPLIT = 5 / 4
 # Up to this share of a file's splits may disagree with the rest. The checks then take them up.
 MAX_DISSENT = 0.2
 # As a share of the price, the least that counts as adj_close showing a dividend.
@@ -18,15 +15,16 @@ MOSTLY = 0.8
 PRICES = (*BAR, "nav")
 
 
-def splits_are_applied(sheet: Sheet, declared: str | None) -> bool:
-    """Whether the closes are already split-adjusted, from what they do at the file's splits."""
+def splits_are_applied(table: list[History]) -> bool:
+    """Whether the closes are already split-adjusted, from what they do at the table's splits."""
+    declared, headings = table[0].basis, table[0].headings
     if declared in (AS_TRADED, SPLIT_ADJUSTED):
         return declared == SPLIT_ADJUSTED
-    if "adj_close" not in sheet.keys and _closes_hold_dividends(sheet, declared):
+    if "adj_close" not in headings and _closes_hold_dividends(table[0]):
         return True
     telling: dict[bool, list[str]] = {True: [], False: []}
     slight: list[bool] = []
-    for history in sheet.histories:
+    for history in table:
         split = history.values.get("split")
         if split is None or not len(rows := np.flatnonzero(split != 1)):
             continue
@@ -43,25 +41,27 @@ def splits_are_applied(sheet: Sheet, declared: str | None) -> bool:
     counts = len(telling[True]), len(telling[False])
     if min(counts) > MAX_DISSENT * sum(counts):
         raise DataError(
-            f"{sheet.where} has conflicting evidence on its price basis: the close jumps at the "
+            f"{table[0].where} has conflicting evidence on its price basis: the close jumps at the "
             f"splits of {listed(telling[False])}, but not at those of {listed(telling[True])}. "
             f'Declare prices="{AS_TRADED}" or "{SPLIT_ADJUSTED}", in tb.load or the spec.'
         )
     if sum(counts):
         return counts[0] > counts[1]
     # Only yfinance writes "Stock Splits", and its closes are always adjusted for them.
-    return 2 * sum(slight) > len(slight) if slight else "stock_splits" in sheet.keys
+    return 2 * sum(slight) > len(slight) if slight else "stock_splits" in headings
 
 
-def _closes_hold_dividends(sheet: Sheet, declared: str | None) -> bool:
-    yfinance_default = "dividends" in sheet.keys and not sheet.keys & {"split", "splits"}
-    return declared == TOTAL_RETURN or (declared is None and yfinance_default)
+def _closes_hold_dividends(history: History) -> bool:
+    yfinance_default = "dividends" in history.headings and not history.headings & {
+        "split",
+        "splits",
+    }
+    return history.basis == TOTAL_RETURN or (history.basis is None and yfinance_default)
 
 
-def convert(history: History, sheet: Sheet, declared: str | None, *, applied: bool) -> None:
+def convert(history: History, *, applied: bool) -> None:
     """Undo the splits that were applied, and settle how distributions are earned."""
-    values, split = history.values, history.values.get("split")
-    history.basis_declared = declared is not None
+    values, split, declared = history.values, history.values.get("split"), history.basis
     adjusted, written = values.pop("adj_close", None), history.close
     later: np.ndarray | float = 1.0
     if split is not None and (split != 1).any():
@@ -72,10 +72,10 @@ def convert(history: History, sheet: Sheet, declared: str | None, *, applied: bo
             # A distribution goes to the shares held before that day's split.
             history.scale(["dividend", "capital_gain"], later * split)
     if adjusted is not None and ("dividend" not in values or declared == TOTAL_RETURN):
-        history.witness, history.traded_column = history.close / later, "adj_close"
+        history.cross_check, history.traded_column = history.close / later, "adj_close"
         _trade_on(history, adjusted * later)
-    elif adjusted is not None or not _closes_hold_dividends(sheet, declared):
-        history.witness = _witness(history, adjusted, written, declared)
+    elif adjusted is not None or not _closes_hold_dividends(history):
+        history.cross_check = _cross_check(history, adjusted, written)
         if "dividend" not in values:
             history.flag("note", "dividends", _LONE_CLOSE if declared is None else _NONE_LISTED)
         return
@@ -85,8 +85,8 @@ def convert(history: History, sheet: Sheet, declared: str | None, *, applied: bo
     values.pop("capital_gain", None)
 
 
-def _witness(
-    history: History, adjusted: np.ndarray | None, written: np.ndarray, declared: str | None
+def _cross_check(
+    history: History, adjusted: np.ndarray | None, written: np.ndarray
 ) -> np.ndarray | None:
     """An adj_close that only follows the close proves nothing, and puts dividends in doubt."""
     if adjusted is None:
@@ -101,7 +101,7 @@ def _witness(
         )
         if unshown.sum() <= MOSTLY * len(paid):
             return adjusted
-    if declared is None:
+    if history.basis is None:
         history.flag("fault", "counted twice", _COPIED_CLOSE, paid)
     return None
 

@@ -6,18 +6,24 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tarebook.data.files.history import BAR, CORRECTIONS_FILE, NO_ACTION, History
 from tarebook.data.files.layouts import COLUMNS as DATA_COLUMNS
-from tarebook.data.files.layouts import spelling
 from tarebook.data.files.reader import read_table
+from tarebook.data.history import (
+    BAR,
+    CORRECTIONS_FILE,
+    NO_ACTION,
+    History,
+)
 from tarebook.errors import DataError
+from tarebook.market.symbols import spelling
 from tarebook.tables.cells import days, numbers
 from tarebook.tables.dated import key, keyed, require
-from tarebook.workspace.folders import find_workspace
+from tarebook.workspace.folders import Workspace
 
 COLUMNS = ("symbol", "first", "last", "field", "value", "seen_close", "reason")
 GROUPS = {"prices": (*BAR, "adj_close"), "unadjusted": BAR}
-FIELDS = ("accept", *GROUPS, *DATA_COLUMNS)
+_DECLARED = ("accept", "relisted")
+FIELDS = (*_DECLARED, *GROUPS, *DATA_COLUMNS)
 SEEN_TOLERANCE = 1e-5
 
 
@@ -34,15 +40,9 @@ class Correction(NamedTuple):
     reason: str
 
 
-def find_corrections(near: Path | None = None) -> Path | None:
-    workspace = find_workspace(near)
-    path = (workspace.root if workspace else Path()) / CORRECTIONS_FILE
-    return path if path.is_file() else None
-
-
-def read_corrections(path: str | Path | None) -> dict[str, list[Correction]]:
+def read_corrections(path: str | Path | None, workspace: Workspace) -> dict[str, list[Correction]]:
     """By symbol. The header is optional, so a file of pasted lines is enough."""
-    if path is None:
+    if path is None and not (path := workspace.root / CORRECTIONS_FILE).is_file():
         return {}
     where = str(path)
     table = keyed(read_table(path, header=("symbol",), names=COLUMNS))
@@ -94,15 +94,17 @@ def correct(history: History, corrections: list[Correction]) -> None:
         seen = history.written_close[rows[-1 if entry.first is None else 0]]
         names = history.values.keys() & GROUPS.get(entry.field, [entry.field])
         if abs(seen - entry.seen_close) > SEEN_TOLERANCE * abs(entry.seen_close) or not (
-            names or entry.field in ("accept", "split")
+            names or entry.field in (*_DECLARED, "split")
         ):
             history.flag(
                 "warning", "correction", f"{subject} is for other data. Not applied.", rows
             )
             continue
-        if entry.field == "accept":
-            history.settled.append((history.dates[rows[0]], history.dates[rows[-1]]))
-            done = "accepts the data as true"
+        if entry.field in _DECLARED:
+            history.explained.append((history.dates[rows[0]], history.dates[rows[-1]]))
+            done = (
+                "accepts the data as true" if entry.field == "accept" else "starts a new security"
+            )
         elif entry.multiply:
             history.scale(
                 names | ({"dividend"} if entry.field in GROUPS else set()), entry.value, rows
@@ -114,4 +116,5 @@ def correct(history: History, corrections: list[Correction]) -> None:
                 history.put(name, rows, NO_ACTION.get(name, np.nan) if empty else entry.value)
             done = "sets it aside" if empty else f"sets it to {entry.value:g}"
         reason = f": {entry.reason.rstrip('.')}" if entry.reason else ""
-        history.flag("corrected", "correction", f"{subject} {done}{reason}.", rows)
+        kind = "reused ticker" if entry.field == "relisted" else "correction"
+        history.flag("corrected", kind, f"{subject} {done}{reason}.", rows)

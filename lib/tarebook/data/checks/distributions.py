@@ -2,9 +2,15 @@
 
 import numpy as np
 
-from tarebook.data.checks.bars import SLIP
+from tarebook.data.checks.bars import SLIP, TINY
 from tarebook.data.checks.basis import DECLARE, VISIBLE_YIELD
-from tarebook.data.files.history import Fix, History, rounding, runs, size
+from tarebook.data.history import (
+    Fix,
+    History,
+    rounding,
+    runs,
+)
+from tarebook.market.actions import size
 
 # As shares of the price before. An ordinary day's move hides a smaller payment than LARGE.
 CLEAR_YIELD = 0.02
@@ -16,6 +22,8 @@ PROOF = 1.05
 MANY_PAYMENTS, STANDARD_ERRORS = 12, 4.0
 # So many payments in a row, each so many times what adj_close shows, are no vendor's slip.
 OVERSTATED_RUN, OVERSTATED = 3, 1.4
+# How nearly one yield must be 100 times the next to show a change of unit.
+UNIT_STEP = 1.4
 # Three trading days, with a weekend among them. A weekly payer's gap is longer.
 REPEAT_DAYS = np.timedelta64(5, "D")
 
@@ -30,16 +38,17 @@ def check(history: History) -> None:
         return
     split, close = history.action("split")[rows], history.close[rows]
     share, fall = history.values["dividend"][rows] / before, 1 - close * split / before
-    if history.witness is not None:
-        implied = 1 - (1 - fall) / history.growth(history.witness)[rows]
-        slack = rounding(history.witness[rows])
+    if history.cross_check is not None:
+        implied = 1 - (1 - fall) / history.growth(history.cross_check)[rows]
+        slack = rounding(history.cross_check[rows])
         _check_against_adjusted(history, rows, share, implied, slack)
         _check_overstated(history, rows, history.values["dividend"][rows] / before, implied, slack)
     _check_repeats(history, rows, share, fall)
     share = history.values["dividend"][rows] / before
-    if history.witness is None:
+    if history.cross_check is None:
         _check_usual_fall(history, share, fall)
-    still = rows.searchsorted(history.doubted(rows))
+    _check_units(history, rows, share, fall)
+    still = rows.searchsorted(history.unexplained(rows))
     _check_against_close(history, rows[still], share[still], fall[still])
 
 
@@ -52,6 +61,27 @@ def _check_usual_fall(history: History, share: np.ndarray, fall: np.ndarray) -> 
     if (share - fall).mean() > STANDARD_ERRORS * fall.std() / np.sqrt(len(fall)):
         text = "the close does not fall on ex-dates, so dividends may be counted twice."
         history.doubt_basis("counted twice", text, DECLARE)
+
+
+def _check_units(history: History, rows: np.ndarray, share: np.ndarray, fall: np.ndarray) -> None:
+    """Dividends in pence beside prices in pounds, or the other way round, for some or all years."""
+    unpaid = (share > LARGE_YIELD) & (fall < share / 2) & (history.action("split")[rows] == 1)
+    regular = share[(share > VISIBLE_YIELD) & (share <= LARGE_YIELD)]
+    # One large payment among small ones is a special dividend, and proves nothing of them.
+    tiny = (share > 0) & (share < 2 * np.median(regular) / SLIP if len(regular) > 1 else False)
+    steps = size(size(share[1:].clip(TINY) / share[:-1].clip(TINY)) / SLIP) < UNIT_STEP
+    for wrong, factor in ((unpaid, 1 / SLIP), (tiny, SLIP)):
+        for first, end in runs(wrong).T:
+            since, until = rows[first], rows[end - 1]
+            edges = steps[[at for at in (first - 1, end - 1) if 0 <= at < len(steps)]]
+            telling = (len(edges) and edges.all()) or (factor < 1 and end - first > 1)
+            if telling and len(history.unexplained(rows[first:end])):
+                text = (
+                    f"the dividends from {history.dates[since]} to {history.dates[until]} seem to "
+                    "be in another unit than the prices, as pence are to pounds."
+                )
+                fix = Fix(since, until, "dividend", f"x{factor:g}")
+                history.fault("false dividend", text, since, until, fix)
 
 
 def _check_against_close(
@@ -87,9 +117,11 @@ def _check_repeats(history: History, rows: np.ndarray, share: np.ndarray, fall: 
         misfit = np.abs(fall[pair] / share[pair] - 1)
         row = rows[pair[misfit.argmax()]] if share[second] > CLEAR_YIELD else rows[second]
         text = f"the dividend on {history.dates[row]} repeats one within days of it"
-        if misfit.max() < 1 / 3 or (history.witness is not None and share[second] <= CLEAR_YIELD):
+        if misfit.max() < 1 / 3 or (
+            history.cross_check is not None and share[second] <= CLEAR_YIELD
+        ):
             history.flag("warning", "counted twice", f"{text}. A price column allows both.", row)
-        elif history.witness is None:
+        elif history.cross_check is None:
             history.put("dividend", row, 0.0)
             text += ", and the price does not fall by both. It is paid once."
             history.flag("corrected", "counted twice", text, row)
@@ -99,9 +131,9 @@ def _check_repeats(history: History, rows: np.ndarray, share: np.ndarray, fall: 
 
 
 def _paid_rows(history: History, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The doubted rows that pay something, and the last close before each."""
+    """The unexplained rows that pay something, and the last close before each."""
     priced = history.priced
-    rows = history.doubted(history.values[name] > 0)
+    rows = history.unexplained(history.values[name] > 0)
     rows = rows[rows > priced[0]]
     return rows, history.close[priced[priced.searchsorted(rows) - 1]]
 
@@ -119,13 +151,12 @@ def _check_against_adjusted(
 ) -> None:
     """`implied` is the yield that adj_close shows on each of the rows, give or take `slack`."""
     shown = implied > np.maximum(slack, VISIBLE_YIELD)
-    for times in (2.0, SLIP):
+    for times in (2.0, SLIP, 1 / SLIP):
         wrong = rows[shown & (size(share / times / np.where(shown, implied, 1)) < PROOF)]
         if len(wrong):
             history.scale(["dividend"], 1 / times, wrong)
-            text = (
-                f"the dividend on {{days}} was {times:g} times what adj_close shows, and was cut."
-            )
+            text = f"the dividend on {{days}} was {times:g} times what adj_close shows. "
+            text += "It was rescaled."
             history.flag("corrected", "counted twice", text, wrong)
     absent = (np.abs(implied) < share / 10) & (share > VISIBLE_YIELD)
     for second in np.flatnonzero(_repeats(history, rows)):

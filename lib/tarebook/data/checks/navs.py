@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tarebook.data.checks.basis import TELLING_SPLIT
-from tarebook.data.files.history import History, size
+from tarebook.data.history import History
+from tarebook.market.actions import TELLING_SPLIT, size
 
 TICK = 1.1
 # No fund trades at this many times its NAV, or at this fraction of it.
@@ -27,7 +27,7 @@ def check(history: History) -> None:
         (rows[1:-1][ticks], "jumps and returns while the price does not"),
         (absurd, f"is over {WIDEST_DISCOUNT:g} times off the price"),
     ):
-        if len(wrong := history.doubted(wrong)):
+        if len(wrong := history.unexplained(wrong)):
             history.put("nav", wrong, np.nan)
             history.flag(
                 "corrected", "NAV tick", f"the NAV on {{days}} {why}. It was set aside.", wrong
@@ -37,7 +37,7 @@ def check(history: History) -> None:
 def _match_splits(history: History) -> None:
     """A split moves the price and the NAV alike, so it cannot move the discount."""
     split = history.action("split")
-    for row in history.doubted(size(split) >= TELLING_SPLIT):
+    for row in history.unexplained(size(split) >= TELLING_SPLIT):
         ratio = history.close / history.values["nav"]
         known = np.flatnonzero(~np.isnan(ratio))
         at = known.searchsorted(row)

@@ -1,33 +1,37 @@
 """Find each symbol's rows in a table, whether it is long, wide or has two levels of columns."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tarebook.data.files.history import BAR, NO_ACTION, History
+from tarebook.calendar import Calendar
+from tarebook.data.files import vendors
+from tarebook.data.files.headings import are_words, how_to_declare, why_not_symbols
+from tarebook.data.history import BAR, NO_ACTION, History
 from tarebook.errors import DataError
-from tarebook.market.symbols import spelling  # noqa: F401
+from tarebook.market.symbols import spelling
+from tarebook.tables import dated
 from tarebook.tables.cells import numbers, numeric_columns
-from tarebook.tables.dated import (  # noqa: F401
-    DATE_NAMES,
-    SYMBOL_NAMES,
-    UNNAMED_KEYS,
-    distinct_rows,
-    key,
-    keyed,
-    require,
-    split_dates,
-    symbol_codes,
-)
+from tarebook.tables.dated import key, keyed, require
+from tarebook.text import listed
 
 COLUMNS = (*BAR, "adj_close", "volume", "nav", *NO_ACTION)
+# What a heading may be declared to mean.
+MEANINGS = ("date", "symbol", *COLUMNS, *vendors.COLUMNS)
 _SPELLINGS = {
     "close": ("close_last", "close_price", "closing_price", "px_last", "last", "price"),
-    "adj_close": ("adjusted_close", "adjclose", "adjustedclose", "close_adj", "adjusted"),
+    "adj_close": (
+        "adjusted_close",
+        "adjclose",
+        "adjustedclose",
+        "close_adj",
+        "closeadj",
+        "adjusted",
+    ),
     "open": ("open_price", "px_open"),
     "high": ("high_price", "px_high"),
     "low": ("low_price", "px_low"),
@@ -35,7 +39,9 @@ _SPELLINGS = {
     "dividend": ("dividends", "dividend_amount", "divcash", "ex_dividend", "div", "distribution"),
     "capital_gain": ("capital_gains",),
     "split": ("stock_splits", "splits", "split_coefficient", "splitfactor", "split_ratio"),
-    "symbol": SYMBOL_NAMES[1:],
+    "return": ("ret", "returns"),
+    "unadjusted_close": ("closeunadj",),
+    "symbol": dated.SYMBOL_NAMES[1:],
 }
 ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases}
 _PRICES = {"close", "adj_close"}
@@ -44,16 +50,18 @@ MAX_SYMBOLS = 20_000
 MAX_VALUES = 300_000_000
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """One table's histories, and its own column keys, which can tell who wrote it."""
+class Reading(NamedTuple):
+    """What the user said of a source. `returns` is the unit of a table of them: 1, or 0.01."""
 
-    where: str
-    histories: list[History]
-    keys: frozenset[str]
+    symbols: tuple[str, ...] = ()
+    columns: Mapping[str, str] = {}
+    returns: float | None = None
+    calendar: Calendar | None = None
 
 
-def read_sheet(table: pd.DataFrame | pd.Series, where: str, name: str = UNNAMED) -> Sheet:
+def read_histories(
+    table: pd.DataFrame | pd.Series, where: str, reading: Reading, name: str = UNNAMED
+) -> list[History]:
     """`name` is the symbol of a table that has fields for one and does not name it."""
     if isinstance(table, pd.Series):
         unnamed = table.name is None or table.index.nlevels > 1
@@ -61,26 +69,16 @@ def read_sheet(table: pd.DataFrame | pd.Series, where: str, name: str = UNNAMED)
     if table.empty:
         raise DataError(f"{where} has no rows of prices.")
     refuse_past_limits(table.shape[1], table.size, where)
-    dates, table = split_dates(table, where)
-    keys = frozenset(key(label) for labels in _levels(table) for label in labels)
+    table = _with_meanings(table, reading.columns, where)
+    if vendors.is_crsp(table):
+        table, reading = vendors.from_crsp(table, where), reading._replace(returns=1.0)
     if table.columns.nlevels > 1:
-        histories = list(_two_levels(table, dates, where))
-    elif _has_price_field(table):
-        histories = list(_long(keyed(table, ALIASES), dates, where, name))
+        found = _two_levels(table, where, reading)
+    elif _has_fields(table, reading):
+        found = _long(table, where, reading, name)
     else:
-        histories, keys = list(_wide(table, dates, where)), frozenset()
-    return Sheet(where, histories, keys)
-
-
-def _has_price_field(table: pd.DataFrame) -> bool:
-    """Whether a column is the close. Among tickers, LAST or PRICE is one more of them."""
-    names = keyed(table[:0], ALIASES).columns
-    if _PRICES & set(map(key, table.columns)) or "symbol" in names:
-        return bool(_PRICES & set(names))
-    others = [str(label) for label in table.columns[~names.isin(COLUMNS)]]
-    tickers = sum(bool(re.fullmatch(r"[A-Z]{1,5}([.-][A-Z]+)?", label)) for label in others)
-    spelled_alike = all(str(label).isupper() for label in table.columns[names.isin(_PRICES)])
-    return bool(_PRICES & set(names)) and not (spelled_alike and 2 * tickers > len(names))
+        found = _wide(table, where, reading)
+    return [vendors.as_prices(history, reading.returns) for history in found]
 
 
 def refuse_past_limits(symbols: int, values: int, where: str) -> None:
@@ -91,11 +89,65 @@ def refuse_past_limits(symbols: int, values: int, where: str) -> None:
         )
 
 
+def _with_meanings(table: pd.DataFrame, columns: Mapping[str, str], where: str) -> pd.DataFrame:
+    """The table under the headings that the user declared. One declared as "" is left out."""
+    if not columns:
+        return table
+    meanings = {key(heading): key(meaning or "") for heading, meaning in columns.items()}
+    meanings = {heading: ALIASES.get(meaning, meaning) for heading, meaning in meanings.items()}
+    present = _headings(table) | set(map(key, table.index.names))
+    for heading, meaning in columns.items():
+        if meanings[key(heading)] not in ("", *MEANINGS):
+            raise DataError(
+                f"columns= calls {heading} {meaning!r}. Choose from {', '.join(MEANINGS)}."
+            )
+        if key(heading) not in present:
+            raise DataError(
+                f"{where} has no heading {heading}. It has {listed(table.columns, 20)}."
+            )
+
+    # A column that was called close gives way to the one that is declared to be.
+    meanings = dict.fromkeys(filter(None, meanings.values()), "") | meanings
+
+    def meant(label: object) -> object:
+        return meanings[key(label)] or "-" if key(label) in meanings else label
+
+    table = table.rename(columns=meant).rename_axis([x and meant(x) for x in table.index.names])
+    return table.drop(columns="-", errors="ignore")
+
+
+def _headings(table: pd.DataFrame) -> frozenset[str]:
+    return frozenset(key(label) for level in _levels(table) for label in level)
+
+
 def _levels(table: pd.DataFrame) -> list[pd.Index]:
     return [table.columns.get_level_values(level) for level in range(table.columns.nlevels)]
 
 
-def _two_levels(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[History]:
+def _has_fields(table: pd.DataFrame, reading: Reading) -> bool:
+    """Whether a column is the close, or the return. Among tickers, LAST or PRICE is one more."""
+    wanted = _PRICES | {"return"} if reading.returns else _PRICES
+    keys, names = list(map(key, table.columns)), dated.names(table.columns, ALIASES)
+    if not wanted.intersection(names):
+        return False
+    if wanted.intersection(keys) or "symbol" in names or table.index.nlevels > 1:
+        return True
+    labels = [
+        (str(x), name)
+        for x, name in zip(table.columns, names, strict=True)
+        if name not in dated.DATE_NAMES
+    ]
+    tickers = sum(
+        name not in COLUMNS and bool(re.fullmatch(r"[A-Z]{1,5}([.-][A-Z]+)?", x))
+        for x, name in labels
+    )
+    return 2 * tickers <= len(labels) or not all(
+        x.isupper() for x, name in labels if name in wanted
+    )
+
+
+def _two_levels(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History]:
+    dates, table = dated.split_dates(table, where, reading.calendar)
     levels = _levels(table)
     holds_prices = [bool(_PRICES & {key(label) for label in labels}) for labels in levels]
     if len(levels) > 2 or not any(holds_prices):
@@ -103,38 +155,34 @@ def _two_levels(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[
     symbols = levels[1 - holds_prices.index(True)]
     table = table.set_axis(levels[holds_prices.index(True)], axis=1)
     for symbol in symbols.unique():
-        yield from _long(keyed(table.loc[:, symbols == symbol], ALIASES), dates, where, str(symbol))
+        yield from _by_symbol(table.loc[:, symbols == symbol], dates, where, reading, str(symbol))
 
 
-def _wide(table: pd.DataFrame, dates: np.ndarray, where: str) -> Iterator[History]:
-    # Aliases are left alone, as TIC and VOL may be tickers.
-    keys = set(map(key, table.columns))
-    if keys & {"symbol", "ticker", "volume"} or keys >= {"open", "high", "low"} or not keys:
-        require(table.rename(columns=key), ["close"], where)
-    # A saved row number is not a symbol.
-    table = table.loc[:, [key(label) not in UNNAMED_KEYS for label in table.columns]]
-    for symbol, close in numeric_columns(table, where).items():
-        yield _in_order(History(symbol, dates, {"close": close}), table.index, where)
+def _long(table: pd.DataFrame, where: str, reading: Reading, name: str) -> Iterator[History]:
+    dates, table = dated.split_dates(table, where, reading.calendar)
+    return _by_symbol(table, dates, where, reading, name)
 
 
-def _long(table: pd.DataFrame, dates: np.ndarray, where: str, name: str) -> Iterator[History]:
-    present = [column for column in (*COLUMNS, "symbol") if column in table.columns]
-    require(table, present if "adj_close" in present else ["close", *present], where)
+def _by_symbol(
+    table: pd.DataFrame, dates: np.ndarray, where: str, reading: Reading, name: str
+) -> Iterator[History]:
+    headings, table = _headings(table), keyed(table, ALIASES)
+    present = [x for x in MEANINGS[1:] if x in table and (x != "return" or reading.returns)]
+    require(table, present if {"adj_close", "return"} & {*present} else ["close", *present], where)
     values = {column: _values(table[column], where) for column in present if column != "symbol"}
-    if "close" not in values:
-        values["close"] = values["adj_close"]
+    if "adj_close" in values:
+        values.setdefault("close", values["adj_close"])
     codes, symbols = np.zeros(len(table), int), [name]
     if "symbol" in table:
-        codes, symbols = symbol_codes(table["symbol"], where)
+        codes, symbols = dated.symbol_codes(table["symbol"], where)
     refuse_past_limits(len(symbols), 0, where)
-    order = None if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+    # Sorting 16-bit codes takes one pass.
+    order = None if (np.diff(codes) >= 0).all() else np.argsort(codes.astype("u2"), kind="stable")
     ends = np.bincount(codes).cumsum()
     for symbol, first, end in zip(symbols, [0, *ends], ends, strict=False):
         rows = slice(first, end) if order is None else order[first:end]
-        history = History(
-            symbol, dates[rows], {name: cells[rows] for name, cells in values.items()}
-        )
-        yield _in_order(history, table.index[rows], where)
+        own = {name: cells[rows] for name, cells in values.items()}
+        yield _in_order(History(symbol, dates[rows], own, where, headings), table.index[rows])
 
 
 def _values(column: pd.Series, where: str) -> np.ndarray:
@@ -148,10 +196,11 @@ def _values(column: pd.Series, where: str) -> np.ndarray:
     return numbers(column, where)
 
 
-def _in_order(history: History, labels: pd.Index, where: str) -> History:
+def _in_order(history: History, labels: pd.Index) -> History:
     """Oldest first, with each date once and a value in every cell of the actions."""
     if not (history.dates[1:] > history.dates[:-1]).all():
-        rows = distinct_rows(history.dates, history.values, labels, f"{where}, {history.symbol}")
+        where = f"{history.where}, {history.symbol}"
+        rows = dated.distinct_rows(history.dates, history.values, labels, where)
         history.dates = history.dates[rows]
         history.values = {name: cells[rows] for name, cells in history.values.items()}
     has_adjusted = not np.isnan(history.values.get("adj_close", np.nan)).all()
@@ -164,3 +213,36 @@ def _in_order(history: History, labels: pd.Index, where: str) -> History:
         elif name in NO_ACTION and blank.any():
             history.values[name] = np.where(blank, NO_ACTION[name], cells)
     return history
+
+
+def _wide(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History]:
+    """A column a symbol. Headings that were not understood end here too, and must not pass."""
+    labels = [str(x) for x in table.columns if key(x) not in (*dated.UNNAMED_KEYS, "date")]
+    keys, advice = set(map(key, labels)), how_to_declare(labels)
+    # Aliases are left alone, as TIC and VOL may be tickers.
+    if keys & {"symbol", "ticker", "volume"} or keys >= {"open", "high", "low"}:
+        raise DataError(f"{where} needs one close column and has 0. {advice}")
+    try:
+        dates, table = dated.split_dates(table, where, reading.calendar)
+        # A saved row number is not a symbol.
+        table = table.loc[:, [key(label) not in dated.UNNAMED_KEYS for label in table.columns]]
+        values, symbols = numeric_columns(table, where)
+    except DataError as error:
+        raise DataError(f"{error} {advice}" if are_words(labels) else str(error)) from None
+    closes = dict(zip(symbols, np.ascontiguousarray(values.T), strict=True))
+    if (
+        len(dates) > 3
+        and len(np.unique(dates)) <= 2 / 3 * len(dates)
+        and (are_words(labels) or len(symbols) < len(table.columns))
+    ):
+        raise DataError(
+            f"{where} has several rows a day, so a column must name the symbols. {advice}"
+        )
+    named = reading.symbols and {*map(spelling, reading.symbols)} <= {*map(spelling, symbols)}
+    if not (named or reading.returns) and (why := why_not_symbols(closes, dates)):
+        raise DataError(
+            f"{where} does not have a column a symbol: {why}. {advice} "
+            "If its columns really are securities, name them in symbols=."
+        )
+    for symbol, close in closes.items():
+        yield _in_order(History(symbol, dates, {"close": close}, where), table.index)

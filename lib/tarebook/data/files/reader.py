@@ -16,6 +16,8 @@ import pandas as pd
 import pyarrow as pa
 
 from tarebook.errors import DataError
+from tarebook.market import saved
+from tarebook.market.market import Market
 from tarebook.tables.cells import decimal_mark
 from tarebook.tables.dated import key
 from tarebook.text import listed
@@ -82,6 +84,30 @@ def read_tables(
         with _reading(f"{path}, sheet {title}" if len(titles) > 1 else path):
             found[title] = _under_header(sheets[title].dropna(how="all"), header, list(names))
     return found
+
+
+def first_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Ken French's files go on with more tables, each under a title of its own."""
+    titles = table.iloc[:, 0].astype(str).str.match(r"\s*[A-Za-z]+ [A-Za-z]{3}") & table.iloc[
+        :, 1:
+    ].isna().all(axis=1)
+    return table[~titles.cummax()]
+
+
+def read_saved(source: Any) -> Market | None:
+    """The market in a file that `Market.save` wrote, or None for any other source."""
+    if not isinstance(source, str | Path) or Path(source).suffix.lower() != ".parquet":
+        return None
+    import pyarrow.parquet as pq
+
+    path = Path(source).expanduser()
+    # A file that is damaged, or was changed since, is read and checked as any other.
+    with suppress(OSError, pa.ArrowException):
+        if saved.ABOUT.encode() in (pq.read_metadata(path).metadata or {}).get(
+            b"PANDAS_ATTRS", b""
+        ):
+            return saved.from_table(pd.read_parquet(path), str(path))
+    return None
 
 
 def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str]) -> pd.DataFrame:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tarebook.data.checks.basis import TELLING_SPLIT
-from tarebook.data.files.history import size
 from tarebook.errors import DataError
+from tarebook.market.actions import TELLING_SPLIT, size
+from tarebook.market.symbols import with_class_mark
 from tarebook.progress import progress
 
 RETRY_WAITS_SECONDS = (1.0, 4.0)
@@ -146,7 +146,7 @@ def _ask(ticker: str, period: str) -> Reply | str:
     from yfinance import exceptions
 
     # Index lists write a share class as BRK.B, which Yahoo would take for an exchange.
-    asked = yfinance.Ticker(re.sub(r"\.([ABC])$", r"-\1", ticker))
+    asked = yfinance.Ticker(with_class_mark(ticker, "-"))
     options = {"interval": "1d", "auto_adjust": False, "repair": False, "timeout": TIMEOUT_SECONDS}
     try:
         try:

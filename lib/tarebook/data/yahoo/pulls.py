@@ -10,23 +10,29 @@ import pandas as pd
 
 from tarebook import clock
 from tarebook.calendar import as_day, get_calendar
+from tarebook.data.series import bill_rates, later_bills_path
+from tarebook.data.sources import YAHOO
 from tarebook.data.yahoo import client as yahoo
-from tarebook.data.yahoo import shelf, snapshots
-from tarebook.data.yahoo.revisions import Revision, revisions, split_since
-from tarebook.data.yahoo.snapshots import History, Status
+from tarebook.data.yahoo.revisions import revisions, split_since, without_holes
+from tarebook.data.yahoo.snapshots import VALUES, FetchStatus, Snapshots, Stored
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.market.market import Finding
-from tarebook.workspace.events import how_to_delist, read_events
+from tarebook.workspace.events import Events, how_to_delist, read_events
+from tarebook.workspace.files import replacing
+from tarebook.workspace.folders import Workspace
 
 NOT_FETCHED = "not fetched"
 NOT_PULLED = "it was left out of later pulls"
 CUT_SHORT = "Yahoo sent less history than is stored"
 # A reply with fewer rows than this share of those stored is an outage, and no revision.
 LEAST_SHARE_OF_STORED = 0.5
+# The 13-week bill's discount rate, in percent.
+BILL_TICKER = "^IRX"
+LEAST_BILL_DAYS = 10
 
-_NOTHING = History(
-    pd.DataFrame(index=pd.DatetimeIndex([]), columns=snapshots.VALUES, dtype=float), Status()
+_NOTHING = Stored(
+    pd.DataFrame(index=pd.DatetimeIndex([]), columns=VALUES, dtype=float), FetchStatus()
 )
 
 
@@ -36,12 +42,13 @@ class Pull:
 
     snapshot: str | None = None
     failures: dict[str, str] = field(default_factory=dict)
-    revisions: list[Revision] = field(default_factory=list)
+    revisions: list[str] = field(default_factory=list)
     today: dict[str, yahoo.Action] = field(default_factory=dict)
     last_day: dict[str, np.datetime64] = field(default_factory=dict)
 
 
 def pull(
+    workspace: Workspace,
     symbols: Iterable[str],
     nav_tickers: Mapping[str, str] | None = None,
     *,
@@ -56,14 +63,18 @@ def pull(
     wanted, now, result = sorted(set(symbols)), now or clock.now(), Pull()
     asked = wanted if only is None else sorted(set(only))
     yahoo.require_tickers(wanted)
-    with shelf.lock():
-        newest = shelf.read_newest()
-        stored = {} if afresh else _read_stored(wanted, newest)
+    snapshots, events = Snapshots(workspace), read_events(workspace)
+    with snapshots.lock():
+        newest, stored = snapshots.newest(), {} if afresh else snapshots.stored(wanted)
         histories = {symbol: stored.get(symbol, _NOTHING) for symbol in wanted}
         through = {symbol: newest[symbol].through if symbol in stored else "" for symbol in wanted}
         navs = {symbol: history.status.nav_ticker for symbol, history in histories.items()}
         navs |= nav_tickers or {}
-        replies, result.failures = yahoo.fetch([*asked, *filter(None, map(navs.get, asked))])
+        # A renamed symbol is asked for by its new ticker, and stored under its old one.
+        tickers = {x: events.ticker(x) for x in [*asked, *filter(None, map(navs.get, asked))]}
+        answers, failures = yahoo.fetch(tickers.values())
+        replies = {name: answers[x] for name, x in tickers.items() if x in answers}
+        result.failures = {name: failures[x] for name, x in tickers.items() if x in failures}
         for symbol in asked:
             old = _with_status(histories[symbol], nav_ticker=navs[symbol])
             histories[symbol] = _refreshed(symbol, old, replies, now, result)
@@ -73,7 +84,7 @@ def pull(
         for symbol, history in histories.items():
             if through[symbol] < latest and not history.status.failure:
                 history = _with_status(history, failure=NOT_PULLED)
-            if symbol in result.failures and _is_delisted(symbol, history.status):
+            if symbol in result.failures and _is_delisted(symbol, history.status, events):
                 del result.failures[symbol]
             if len(history.bars):
                 result.last_day[symbol] = as_day(history.bars["close"].last_valid_index())
@@ -82,11 +93,14 @@ def pull(
                 del through[symbol]
             histories[symbol] = history
         if result.last_day:
-            result.snapshot = shelf.put(histories, stored, through)
+            result.snapshot = snapshots.put(histories, stored, through)
+        if replies:
+            _extend_bills(workspace, now)
     return result
 
 
 def open_prices(
+    workspace: Workspace,
     source: str,
     symbols: Iterable[str] | None,
     nav_tickers: Mapping[str, str] | None = None,
@@ -94,10 +108,11 @@ def open_prices(
 ) -> tuple[pd.DataFrame, str, list[Finding]]:
     """The split-adjusted long table, name and findings of a snapshot, or of "yahoo" as of now."""
     wanted = None if symbols is None else list(symbols)
-    if not snapshots.is_name(source):
+    snapshots, events = Snapshots(workspace), read_events(workspace)
+    if source == YAHOO:
         if not wanted:
             raise DataError('Yahoo needs symbols: name them in the spec, or pass symbols=["SPY"].')
-        source = _current(wanted, nav_tickers or {}, offline)
+        source = _current(workspace, wanted, nav_tickers or {}, offline)
     table, entries = snapshots.read(source, wanted)
     lacking = {symbol: entry.status.failure for symbol, entry in entries.items() if not entry.rows}
     # Past members of an index are often unknown to Yahoo. Any other hole would pass for one.
@@ -106,40 +121,45 @@ def open_prices(
     findings = [
         finding
         for symbol, entry in entries.items()
-        for finding in _findings(symbol, entry.status, table)
+        for finding in _findings(symbol, entry.status, table, events)
     ]
-    shelf.note_use(source)
+    snapshots.note_use(source)
     table["symbol"] = table["symbol"].cat.remove_categories(list(lacking))
     return table if table["nav"].notna().any() else table.drop(columns="nav"), source, findings
 
 
-def _current(symbols: list[str], nav_tickers: Mapping[str, str], offline: bool) -> str:
+def _current(
+    workspace: Workspace, symbols: list[str], nav_tickers: Mapping[str, str], offline: bool
+) -> str:
     """The newest snapshot of these symbols, once those not fetched since the last close are."""
-    newest = shelf.read_newest()
+    snapshots, events = Snapshots(workspace), read_events(workspace)
+    newest = snapshots.newest()
     names = {newest[symbol].snapshot for symbol in symbols if symbol in newest}
-    entries = {name: snapshots.read_header(name).entries for name in names}
+    entries = {name: snapshots.header(name).entries for name in names}
     last_close = _last_close(clock.now())
     absent, due = [], []
     for symbol in symbols:
         status = entries[newest[symbol].snapshot][symbol].status if symbol in newest else None
         if status is None or nav_tickers.get(symbol, status.nav_ticker) != status.nav_ticker:
             absent.append(symbol)
-        elif not offline and (newest[symbol].through < last_close or _may_recover(symbol, status)):
+        elif not offline and (
+            newest[symbol].through < last_close or _may_recover(symbol, status, events)
+        ):
             due.append(symbol)
     if offline and absent:
         raise _no_prices(dict.fromkeys(absent, "it has not been pulled, and this run is offline"))
     due += absent
     if not due and len(names) == 1:
         return names.pop()
-    result = pull(symbols, nav_tickers, only=due)
+    result = pull(workspace, symbols, nav_tickers, only=due)
     if result.snapshot is None:
         raise _no_prices(result.failures or dict.fromkeys(symbols, "none are stored"))
     return result.snapshot
 
 
 def _refreshed(
-    symbol: str, old: History, replies: Mapping[str, yahoo.Reply], now: datetime, result: Pull
-) -> History:
+    symbol: str, old: Stored, replies: Mapping[str, yahoo.Reply], now: datetime, result: Pull
+) -> Stored:
     """The symbol's history with Yahoo's replies taken in. Notes what it finds in `result`."""
     nav_ticker = old.status.nav_ticker
     if symbol in replies:
@@ -154,6 +174,7 @@ def _refreshed(
         return _with_status(old, failure=result.failures[symbol])
     if today != yahoo.Action():
         result.today[symbol] = today
+    bars = without_holes(old.bars, bars)
     navs = old.bars["nav"] / split_since(old.bars, bars)
     if nav_ticker and nav_ticker in replies:
         # A NAV series may not list its fund's split, so the fund's decides.
@@ -167,12 +188,12 @@ def _refreshed(
     result.revisions += revisions(symbol, old.bars, bars)
     silent_days = get_calendar().between(bars["close"].last_valid_index(), _last_close(now))[1:]
     nav_failure = result.failures.get(nav_ticker or "")
-    return History(
-        bars, Status(nav_ticker, None, nav_failure, len(silent_days) >= DELISTED_AFTER_DAYS)
+    return Stored(
+        bars, FetchStatus(nav_ticker, None, nav_failure, len(silent_days) >= DELISTED_AFTER_DAYS)
     )
 
 
-def _with_status(history: History, **changes: Any) -> History:
+def _with_status(history: Stored, **changes: Any) -> Stored:
     return history._replace(status=history.status._replace(**changes))
 
 
@@ -181,13 +202,15 @@ def _is_final(failure: str | None) -> bool:
     return failure is None or failure in yahoo.GONE
 
 
-def _may_recover(symbol: str, status: Status) -> bool:
-    return not (_is_final(status.failure or status.nav_failure) or _is_delisted(symbol, status))
+def _may_recover(symbol: str, status: FetchStatus, events: Events) -> bool:
+    return not (
+        _is_final(status.failure or status.nav_failure) or _is_delisted(symbol, status, events)
+    )
 
 
-def _is_delisted(symbol: str, status: Status) -> bool:
+def _is_delisted(symbol: str, status: FetchStatus, events: Events) -> bool:
     """By Yahoo's own history, or on the user's word."""
-    return status.delisted or symbol in read_events().delisted
+    return status.delisted or symbol in events.delisted
 
 
 def _cut_short(old: pd.Series, new: pd.Series) -> bool:
@@ -197,11 +220,13 @@ def _cut_short(old: pd.Series, new: pd.Series) -> bool:
     )
 
 
-def _findings(symbol: str, status: Status, table: pd.DataFrame) -> Iterable[Finding]:
+def _findings(
+    symbol: str, status: FetchStatus, table: pd.DataFrame, events: Events
+) -> Iterable[Finding]:
     if status.nav_failure:
         message = f"The NAVs of {symbol} ({status.nav_ticker}) are not fresh: {status.nav_failure}."
         yield Finding("warning", "NAV not fetched", message, symbol)
-    if not status.failure or _is_delisted(symbol, status):
+    if not status.failure or _is_delisted(symbol, status, events):
         return
     priced = table["date"][(table["symbol"] == symbol) & table["close"].notna()]
     if priced.empty:
@@ -220,14 +245,25 @@ def _findings(symbol: str, status: Status, table: pd.DataFrame) -> Iterable[Find
         yield Finding("fault", NOT_FETCHED, message, symbol, later[DELISTED_AFTER_DAYS - 1])
 
 
-def _read_stored(symbols: list[str], newest: Mapping[str, shelf.Newest]) -> dict[str, History]:
-    by_snapshot: dict[str, list[str]] = {}
-    for symbol in newest.keys() & symbols:
-        by_snapshot.setdefault(newest[symbol].snapshot, []).append(symbol)
-    stored: dict[str, History] = {}
-    for name, held in by_snapshot.items():
-        stored |= snapshots.read_histories(name, held)
-    return stored
+def _extend_bills(workspace: Workspace, now: datetime) -> None:
+    """Add the months that have ended since the last known one. None is ever rewritten."""
+    known, this_month = (
+        bill_rates(workspace).index[-1],
+        pd.Timestamp(_last_close(now)).to_period("M"),
+    )
+    if known.to_period("M") + 1 < this_month and (
+        reply := yahoo.fetch([BILL_TICKER])[0].get(BILL_TICKER)
+    ):
+        months = reply.bars["close"].resample("ME").agg(["mean", "count"])
+        months = months[(months.index > known) & (months.index < this_month.start_time)]
+        # A month with a hole, or one that Yahoo has not finished, is asked for again next time.
+        whole = (months["count"] >= LEAST_BILL_DAYS).cummin()
+        path = later_bills_path(workspace)
+        lines = [f"{day:%Y-%m-%d},{rate:.2f}\n" for day, rate in months["mean"][whole].items()]
+        with replacing(path) as scratch:
+            scratch.write_text(
+                (path.read_text() if path.exists() else "date,percent\n") + "".join(lines)
+            )
 
 
 def _last_close(now: datetime) -> str:

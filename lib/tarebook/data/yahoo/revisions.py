@@ -1,6 +1,4 @@
-"""Say how Yahoo has rewritten a symbol's past."""
-
-from typing import NamedTuple
+"""Compare a reply with the stored history: what Yahoo has left out, and what it has rewritten."""
 
 import numpy as np
 import pandas as pd
@@ -14,25 +12,33 @@ ABSOLUTE_TOLERANCE = 1e-6
 LOT_SHARES = 100
 
 
-class Revision(NamedTuple):
-    symbol: str
-    message: str
-
-
 def split_since(old: pd.DataFrame, new: pd.DataFrame) -> float:
     """The product of the splits in `new` that came after `old` ended."""
     return float(new.loc[new.index > old.index.max(), "split"].replace(0, 1).prod())
 
 
-def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[Revision]:
+def _restated(bars: pd.DataFrame, ratio: float) -> pd.DataFrame:
+    return bars.assign(volume=bars["volume"] * ratio, **bars[[*PER_SHARE, "nav"]] / ratio)
+
+
+def without_holes(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """`new` with the stored bars of the days that it lacks, as Yahoo at times drops whole days."""
+    priced = new["close"].dropna().index
+    lost = old[old["close"].notna() & ~old.index.isin(priced) & (old.index > priced[0])]
+    if lost.empty:
+        return new
+    restored = _restated(lost, split_since(old, new))[new.columns]
+    return pd.concat([new.drop(lost.index, errors="ignore"), restored]).sort_index()
+
+
+def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
     """Every change to the days that `old` covers. What a new split explains is said once."""
     if old.empty:
         return []
     lines, ratio = [], split_since(old, new)
     if ratio != 1:
         lines.append(f"history restated for a split of {ratio:g} for 1")
-        old = old.assign(volume=old["volume"] * ratio)
-        old[[*PER_SHARE, "nav"]] /= ratio
+        old = _restated(old, ratio)
     past = new.index[new.index <= old.index[-1]]
     for what, days in (
         ("removed", old.index.difference(past)),
@@ -50,7 +56,7 @@ def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[Revisio
         if rows.any():
             was, now = old[column][rows].iloc[-1], new[column][rows].iloc[-1]
             lines.append(f"{column} changed on {_count(old.index[rows])}, from {was:g} to {now:g}")
-    return [Revision(symbol, f"{symbol}: {line}.") for line in lines]
+    return [f"{symbol}: {line}." for line in lines]
 
 
 def _count(days: pd.DatetimeIndex) -> str:

@@ -6,9 +6,9 @@ so a day's pull costs a day's rows. The name does not depend on how the rows are
 
 import hashlib
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,21 +17,24 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from filelock import BaseFileLock, FileLock
 
+from tarebook.data.sources import SNAPSHOT_NAME
 from tarebook.errors import DataError
 from tarebook.market.market import canonical
 from tarebook.workspace.files import replacing
-from tarebook.workspace.folders import Workspace, find_workspace
+from tarebook.workspace.folders import Workspace
 
 FORMAT = 1
-NAME = "yahoo-[0-9a-f]{16}"
 VALUES = ("open", "high", "low", "close", "volume", "dividend", "capital_gain", "split", "nav")
 # A longer chain of parents saves space and slows loading.
 MAX_DEPTH = 40
 ROW_GROUP = 100_000
+# Empty files beside a snapshot: nothing has loaded it yet, or a book rests on it.
+UNUSED, CITED = ".unused", ".cited"
 
 
-class Status(NamedTuple):
+class FetchStatus(NamedTuple):
     """What is known of a symbol besides its rows. A failure is the reason its last fetch failed.
 
     `delisted` means that Yahoo's own history of it has ended.
@@ -43,11 +46,11 @@ class Status(NamedTuple):
     delisted: bool = False
 
 
-class History(NamedTuple):
+class Stored(NamedTuple):
     """`bars` has VALUES by date. `snapshot` is where it was read from, if it was."""
 
     bars: pd.DataFrame
-    status: Status
+    status: FetchStatus
     snapshot: str | None = None
 
 
@@ -55,7 +58,7 @@ class Entry(NamedTuple):
     """A symbol's first `kept` rows are its parent's. The rest start at `offset` in this file."""
 
     digest: str
-    status: Status
+    status: FetchStatus
     rows: int
     parent: str | None
     kept: int
@@ -71,101 +74,244 @@ class Header(NamedTuple):
         return {entry.parent for entry in self.entries.values() if entry.parent}
 
 
-def is_name(source: object) -> bool:
-    return isinstance(source, str) and re.fullmatch(NAME, source) is not None
+class Newest(NamedTuple):
+    """`through` is the last close for which Yahoo has answered, or "" if it never has."""
+
+    snapshot: str
+    through: str
 
 
-def owner() -> Workspace:
-    """Outside a workspace, the current folder stands in for one."""
-    return find_workspace() or Workspace(Path.cwd())
+class Snapshots:
+    """A workspace's snapshots, and which of them is the newest for each symbol."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.folder = workspace.home / "snapshots"
+
+    def path(self, name: str, suffix: str = ".parquet") -> Path:
+        return self.folder / f"{name}{suffix}"
+
+    def lock(self) -> BaseFileLock:
+        """Held while pulling or pruning. The system releases it if the process dies."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / "lock", is_singleton=True)
+
+    def names(self) -> list[str]:
+        """Every snapshot, newest first."""
+        paths = [x for x in self.folder.glob("*.parquet") if SNAPSHOT_NAME.fullmatch(x.stem)]
+        return [path.stem for path in sorted(paths, key=lambda path: -path.stat().st_mtime_ns)]
+
+    def newest(self) -> dict[str, Newest]:
+        if not (path := self.path("newest", ".json")).exists():
+            return {}
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError:
+            raise DataError(f"{path} is damaged. Delete it and run `tarebook data pull`.") from None
+        _require_known_format(content["format"], path)
+        return {symbol: Newest(*newest) for symbol, newest in content["symbols"].items()}
+
+    def header(self, name: str) -> Header:
+        with self._opened(name) as file:
+            header = json.loads(file.metadata.metadata[b"tarebook"])
+            _require_known_format(header["format"], self.path(name))
+            entries = {
+                symbol: Entry(digest, FetchStatus(*status), *layout)
+                for symbol, (digest, status, *layout) in header["symbols"].items()
+            }
+            if _name_of(entries) != name:
+                raise ValueError("its content does not match its name")
+        return Header(header["depth"], entries)
+
+    def read(
+        self, name: str, symbols: Iterable[str] | None = None
+    ) -> tuple[pd.DataFrame, dict[str, Entry]]:
+        """A long table of those `symbols` that the snapshot has, checked against its hashes."""
+        header_of = cache(self.header)
+        entries = header_of(name).entries
+        if symbols is not None:
+            entries = {symbol: entries[symbol] for symbol in sorted(entries.keys() & set(symbols))}
+        columns = self._gather([x for symbol in entries for x in _pieces(name, symbol, header_of)])
+        counts = [entry.rows for entry in entries.values()]
+        for (symbol, entry), end in zip(entries.items(), np.cumsum(counts), strict=True):
+            if _digest(x[end - entry.rows : end] for x in columns.values()) != entry.digest:
+                raise self._damaged(name, f"the rows of {symbol} do not match their hash")
+        named = pd.Categorical.from_codes(np.repeat(np.arange(len(counts)), counts), list(entries))
+        table = pd.DataFrame({"date": columns.pop("date"), "symbol": named, **columns}, copy=False)
+        return table, entries
+
+    def stored(self, symbols: Collection[str]) -> dict[str, Stored]:
+        """The newest history of each of these symbols that has one."""
+        newest, found = self.newest(), {}
+        homes = {symbol: newest[symbol].snapshot for symbol in symbols if symbol in newest}
+        for name in set(homes.values()):
+            table, entries = self.read(name, [symbol for symbol in homes if homes[symbol] == name])
+            bars, first = table.set_index("date")[list(VALUES)], 0
+            for symbol, entry in entries.items():
+                found[symbol] = Stored(bars.iloc[first : first + entry.rows], entry.status, name)
+                first += entry.rows
+        return found
+
+    def put(
+        self,
+        histories: Mapping[str, Stored],
+        stored: Mapping[str, Stored],
+        through: Mapping[str, str],
+    ) -> str:
+        """Save a snapshot that shares rows with `stored`, and only then make it the newest."""
+        try:
+            name = self._save(histories, stored)
+            newest = self.newest() | {symbol: Newest(name, day) for symbol, day in through.items()}
+            with replacing(self.path("newest", ".json")) as scratch:
+                scratch.write_text(json.dumps({"format": FORMAT, "symbols": newest}))
+        except OSError as cause:
+            raise DataError(
+                f"Cannot save a snapshot in {self.folder}: {cause}. The last good one is still "
+                "in use. If the disk is full, `tarebook data prune` may free some of it."
+            ) from None
+        for left_by_a_kill in self.folder.glob(".*.tmp"):
+            left_by_a_kill.unlink()
+        return name
+
+    def note_use(self, name: str) -> None:
+        """Keep a snapshot from pruning, since a result may now name it."""
+        # Nothing can be pruned from a folder that cannot be written.
+        with suppress(OSError):
+            self.path(name, UNUSED).unlink()
+
+    def cite(self, name: str) -> None:
+        """Keep a snapshot for good, as a book rests on it."""
+        self.header(name)
+        self.path(name, CITED).touch()
+
+    def listing(self, named: Mapping[str, str]) -> list[dict[str, object]]:
+        """A row for each snapshot, with what keeps it. `named` has the specs that name one."""
+        needed = self._needed(named)
+        return [
+            {
+                "name": name,
+                "written": f"{datetime.fromtimestamp(file.st_mtime):%Y-%m-%d %H:%M}",
+                "symbols": len(self.header(name).entries),
+                "bytes": file.st_size,
+                "cited_by": needed.get(name, "" if self.path(name, UNUSED).exists() else "a run"),
+            }
+            for name in self.names()
+            for file in [self.path(name).stat()]
+        ]
+
+    def prune(
+        self, named: Mapping[str, str], keep: int = 0, also: Collection[str] = ()
+    ) -> list[str]:
+        """Delete what nothing has loaded, and `also` these, but for the `keep` newest."""
+        with self.lock():
+            present, headers = self.names(), {}
+            for name in present:
+                # One that cannot be read is left for the user to look at.
+                with suppress(DataError):
+                    headers[name] = self.header(name)
+            kept = {
+                name for name in present if not (name in also or self.path(name, UNUSED).exists())
+            }
+            kept |= {*present[:keep], *self._needed(named)}
+            # Children before parents: one pass finds every ancestor, and a kill orphans nothing.
+            deleted = []
+            for name in sorted(headers, key=lambda name: -headers[name].depth):
+                if name in kept:
+                    kept |= headers[name].parents
+                else:
+                    self.path(name).unlink()
+                    self.path(name, UNUSED).unlink(missing_ok=True)
+                    deleted.append(name)
+            return deleted
+
+    def _needed(self, named: Mapping[str, str]) -> dict[str, str]:
+        reasons = {newest.snapshot: "the newest" for newest in self.newest().values()}
+        return (
+            reasons | {path.stem: "a book" for path in self.folder.glob(f"*{CITED}")} | dict(named)
+        )
+
+    def _save(self, histories: Mapping[str, Stored], stored: Mapping[str, Stored]) -> str:
+        sources = {history.snapshot for history in stored.values() if history.snapshot}
+        depth = max((self.header(source).depth + 1 for source in sources), default=0)
+        parents = stored if depth <= MAX_DEPTH else {}
+        entries, added, offset = {}, [], 0
+        for symbol, (bars, status, _) in sorted(histories.items()):
+            columns = _columns(bars)
+            kept = _shared_rows(columns, _columns(parents[symbol].bars)) if symbol in parents else 0
+            parent = parents[symbol].snapshot if kept else None
+            entries[symbol] = Entry(_digest(columns), status, len(bars), parent, kept, offset)
+            added.append([column[kept:] for column in columns])
+            offset += len(bars) - kept
+        name = _name_of(entries)
+        is_new = not self.path(name).exists()
+        # With nothing stored to go by, a file of this name may be a damaged one.
+        if is_new or not stored:
+            _write(self.path(name), Header(depth if parents else 0, entries), added)
+        if is_new:
+            self.path(name, UNUSED).touch()
+        return name
+
+    def _gather(self, pieces: list[tuple[str, int, int]]) -> dict[str, np.ndarray]:
+        """Copy the pieces end to end, reading only the row groups that they touch."""
+        size = sum(end - first for _, first, end in pieces)
+        columns = {"date": np.empty(size, "datetime64[us]")} | {
+            key: np.empty(size) for key in VALUES
+        }
+        moves: dict[tuple[str, int], list[tuple[int, int, int]]] = {}
+        target = 0
+        for name, first, end in pieces:
+            while first < end:
+                group, source = divmod(first, ROW_GROUP)
+                count = min(end - first, ROW_GROUP - source)
+                moves.setdefault((name, group), []).append((source, target, count))
+                first, target = first + count, target + count
+        for (name, group), spans in moves.items():
+            with self._opened(name) as file:
+                table = file.read_row_group(group, list(columns), use_threads=False)
+                sources, targets, counts = np.array(spans).T
+                within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+                taken, placed = (
+                    np.repeat(starts, counts) + within for starts in (sources, targets)
+                )
+                for key, column in columns.items():
+                    column[placed] = table[key].to_numpy()[taken]
+        return columns
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[pq.ParquetFile]:
+        path = self.path(name)
+        if not path.is_file():
+            raise DataError(
+                f"There is no snapshot {name} in {path.parent}. It was pruned, or pulled "
+                "elsewhere. `tarebook data snapshots` lists those that are here."
+            )
+        try:
+            with pq.ParquetFile(path) as file:
+                yield file
+        except DataError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as cause:
+            raise self._damaged(name, str(cause)) from cause
+
+    def _damaged(self, name: str, why: str) -> DataError:
+        return DataError(
+            f"The snapshot {self.path(name)} is damaged ({why}). Restore its folder from a backup, "
+            "or start again with `tarebook data pull --afresh`."
+        )
 
 
-def folder() -> Path:
-    return owner().home / "snapshots"
-
-
-def path_of(name: str) -> Path:
-    return folder() / f"{name}.parquet"
-
-
-def cite(name: str) -> None:
-    """Keep a snapshot for good, on behalf of something that pruning cannot read, like a book."""
-    read_header(name)
-    path_of(name).with_suffix(".cited").touch()
-
-
-def require_known_format(version: int, path: Path) -> None:
+def _require_known_format(version: int, path: Path) -> None:
     if version > FORMAT:
         raise DataError(f"{path} was written by a newer tarebook. Upgrade to open it.")
 
 
-def read_header(name: str) -> Header:
-    with _opened(name) as file:
-        header = json.loads(file.metadata.metadata[b"tarebook"])
-        require_known_format(header["format"], path_of(name))
-        entries = {
-            symbol: Entry(digest, Status(*status), *layout)
-            for symbol, (digest, status, *layout) in header["symbols"].items()
-        }
-        if _name_of(entries) != name:
-            raise ValueError("its content does not match its name")
-    return Header(header["depth"], entries)
-
-
-def read(name: str, symbols: Iterable[str] | None = None) -> tuple[pd.DataFrame, dict[str, Entry]]:
-    """A long table of those `symbols` that the snapshot has, checked against its hashes."""
-    header_of = cache(read_header)
-    entries = header_of(name).entries
-    if symbols is not None:
-        entries = {symbol: entries[symbol] for symbol in sorted(entries.keys() & set(symbols))}
-    pieces = [piece for symbol in entries for piece in _pieces(name, symbol, header_of)]
-    columns = _gather(pieces)
-    counts = [entry.rows for entry in entries.values()]
-    for (symbol, entry), end in zip(entries.items(), np.cumsum(counts), strict=True):
-        if _digest(column[end - entry.rows : end] for column in columns.values()) != entry.digest:
-            raise _damaged(name, f"the rows of {symbol} do not match their hash")
-    named = pd.Categorical.from_codes(np.repeat(np.arange(len(counts)), counts), list(entries))
-    table = pd.DataFrame({"date": columns.pop("date"), "symbol": named, **columns}, copy=False)
-    return table, entries
-
-
-def read_histories(name: str, symbols: Iterable[str]) -> dict[str, History]:
-    table, entries = read(name, symbols)
-    bars, histories, first = table.set_index("date")[list(VALUES)], {}, 0
-    for symbol, entry in entries.items():
-        histories[symbol] = History(bars.iloc[first : first + entry.rows], entry.status, name)
-        first += entry.rows
-    return histories
-
-
-def save(histories: Mapping[str, History], stored: Mapping[str, History]) -> str:
-    """Write a snapshot whole or not at all, sharing rows with `stored`, and return its name."""
-    sources = {history.snapshot for history in stored.values() if history.snapshot}
-    depth = max((read_header(source).depth + 1 for source in sources), default=0)
-    parents = stored if depth <= MAX_DEPTH else {}
-    entries, added, offset = {}, [], 0
-    for symbol, (bars, status, _) in sorted(histories.items()):
-        columns = _columns(bars)
-        kept = _shared_rows(columns, _columns(parents[symbol].bars)) if symbol in parents else 0
-        parent = parents[symbol].snapshot if kept else None
-        entries[symbol] = Entry(_digest(columns), status, len(bars), parent, kept, offset)
-        added.append([column[kept:] for column in columns])
-        offset += len(bars) - kept
-    name = _name_of(entries)
-    # With nothing stored to go by, a file of this name may be a damaged one.
-    if not stored or not path_of(name).exists():
-        _write(name, Header(depth if parents else 0, entries), added)
-    return name
-
-
-def _write(name: str, header: Header, added: list[list[np.ndarray]]) -> None:
+def _write(path: Path, header: Header, added: list[list[np.ndarray]]) -> None:
     dates, *values = (np.concatenate(parts) for parts in zip(*added, strict=True))
     named = np.repeat(list(header.entries), [len(columns[0]) for columns in added])
     table = pa.table([dates, named, *values], names=["date", "symbol", *VALUES])
     about = {"format": FORMAT, "depth": header.depth, "symbols": header.entries}
     options = {"compression": "zstd", "use_dictionary": ["date", "symbol"], "store_schema": False}
     with (
-        replacing(path_of(name)) as scratch,
+        replacing(path) as scratch,
         pq.ParquetWriter(scratch, table.schema, **options) as writer,
     ):
         writer.write_table(table, row_group_size=ROW_GROUP)
@@ -185,53 +331,6 @@ def _pieces(
             break
         name, wanted = entry.parent, min(wanted, entry.kept)
     return pieces[::-1]
-
-
-def _gather(pieces: list[tuple[str, int, int]]) -> dict[str, np.ndarray]:
-    """Copy the pieces end to end, reading only the row groups that they touch."""
-    size = sum(end - first for _, first, end in pieces)
-    columns = {"date": np.empty(size, "datetime64[us]")} | {key: np.empty(size) for key in VALUES}
-    moves: dict[tuple[str, int], list[tuple[int, int, int]]] = {}
-    target = 0
-    for name, first, end in pieces:
-        while first < end:
-            group, source = divmod(first, ROW_GROUP)
-            count = min(end - first, ROW_GROUP - source)
-            moves.setdefault((name, group), []).append((source, target, count))
-            first, target = first + count, target + count
-    for (name, group), spans in moves.items():
-        with _opened(name) as file:
-            table = file.read_row_group(group, list(columns), use_threads=False)
-            sources, targets, counts = np.array(spans).T
-            within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-            taken, placed = (np.repeat(starts, counts) + within for starts in (sources, targets))
-            for key, column in columns.items():
-                column[placed] = table[key].to_numpy()[taken]
-    return columns
-
-
-@contextmanager
-def _opened(name: str) -> Iterator[pq.ParquetFile]:
-    path = path_of(name)
-    if not path.is_file():
-        raise DataError(
-            f"There is no snapshot {name} in {path.parent}. It was pruned, or pulled elsewhere. "
-            "`tarebook data snapshots` lists those that are here."
-        )
-    try:
-        with pq.ParquetFile(path) as file:
-            yield file
-    except DataError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as cause:
-        raise _damaged(name, str(cause)) from cause
-
-
-def _damaged(name: str, why: str) -> DataError:
-    return DataError(
-        f"The snapshot {path_of(name)} is damaged ({why}). Restore its folder from a backup, "
-        "or start again with `tarebook data pull --afresh`."
-    )
 
 
 def _columns(bars: pd.DataFrame) -> list[np.ndarray]:

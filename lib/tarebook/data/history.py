@@ -4,30 +4,20 @@ import csv
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from io import StringIO
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tarebook.calendar import Calendar
+from tarebook.market.market import Finding, Severity
 from tarebook.text import listed
 
 BAR = ("open", "high", "low", "close")
 # What a row holds when nothing happened.
 NO_ACTION = {"dividend": 0.0, "capital_gain": 0.0, "split": 1.0}
+AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN = BASES = ("as_traded", "split_adjusted", "total_return")
 CORRECTIONS_FILE = "research/corrections.csv"
 CENT = 0.01
-
-Severity = Literal["note", "warning", "corrected", "fault"]
-
-
-class Flag(NamedTuple):
-    """A finding before its symbol is written into it. It concerns `first` to `last`."""
-
-    severity: Severity
-    kind: str
-    text: str
-    first: np.datetime64 | None
-    last: np.datetime64 | None
 
 
 class Fix(NamedTuple):
@@ -41,21 +31,25 @@ class Fix(NamedTuple):
 
 @dataclass(eq=False)
 class History:
-    """Arrays may be the user's own, so they are replaced and never written to.
+    """One symbol's columns by date. They may be the user's own arrays, so none is written to.
 
-    `witness` is a second price series, free of splits, against which the first is checked.
-    Days in the `settled` spans were accepted by the user or are already faults.
+    `where` names its table, and `headings` are that table's own, which can tell who wrote it.
+    `basis` is what its closes are, if that is known or declared. `cross_check` is a second price
+    series, free of splits, against which the first is checked. Days in the `explained` spans were
+    accepted by the user or are already faults. `findings` do not name the symbol yet.
     """
 
     symbol: str
     dates: np.ndarray
     values: dict[str, np.ndarray]
+    where: str
+    headings: frozenset[str] = frozenset()
+    basis: str | None = None
     written_close: np.ndarray | None = None
-    witness: np.ndarray | None = None
+    cross_check: np.ndarray | None = None
     traded_column: str = "close"
-    basis_declared: bool = False
-    flags: list[Flag] = field(default_factory=list)
-    settled: list[tuple[np.datetime64, np.datetime64]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    explained: list[tuple[np.datetime64, np.datetime64]] = field(default_factory=list)
 
     @property
     def close(self) -> np.ndarray:
@@ -96,25 +90,25 @@ class History:
         for name in self.values.keys() & names:
             self.put(name, rows, self.values[name][rows] * factor)
 
-    def doubted(self, rows: np.ndarray) -> np.ndarray:
-        """The rows, given as numbers or as a mask, that are not yet settled."""
+    def unexplained(self, rows: np.ndarray) -> np.ndarray:
+        """The rows, given as numbers or as a mask, that are not yet explained."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        for first, last in self.settled:
+        for first, last in self.explained:
             rows = rows[(self.dates[rows] < first) | (self.dates[rows] > last)]
         return rows
 
     def flag(self, severity: Severity, kind: str, text: str, rows: Any = None) -> None:
         """Record a finding, unless `rows` is empty. "{days}" in the text lists their dates."""
         if rows is None:
-            self.flags.append(Flag(severity, kind, text, None, None))
+            self.findings.append(Finding(severity, kind, text))
         elif np.size(rows):
             dates = self.dates[np.atleast_1d(rows)]
             text = text.replace("{days}", listed(dates))
-            self.flags.append(Flag(severity, kind, text, dates[0], dates[-1]))
+            self.findings.append(Finding(severity, kind, text, None, dates[0], dates[-1]))
 
     def doubt_basis(self, kind: str, text: str, advice: str) -> None:
         """Record what stops a run until the user has said what the prices are."""
-        if self.basis_declared:
+        if self.basis:
             self.flag("warning", kind, text)
         else:
             self.flag("fault", kind, f"{text} {advice}")
@@ -122,13 +116,13 @@ class History:
     def fault(self, kind: str, text: str, first: int, last: int, fix: Fix) -> None:
         """Record what stops a run, with the line that corrects it and the one that accepts it."""
         text += (
-            f"\nTo correct it, add this line to {CORRECTIONS_FILE}:\n{self._line(fix)}"
-            f"\nOr, if the data is true, this one:\n{self._line(Fix(first, last, 'accept', ''))}"
+            f"\nTo correct it, add this line to {CORRECTIONS_FILE}:\n{self.line(fix)}"
+            f"\nOr, if the data is true, this one:\n{self.line(Fix(first, last, 'accept', ''))}"
         )
         self.flag("fault", kind, text, [first, last])
-        self.settled.append((self.dates[first], self.dates[last]))
+        self.explained.append((self.dates[first], self.dates[last]))
 
-    def _line(self, fix: Fix) -> str:
+    def line(self, fix: Fix) -> str:
         assert self.written_close is not None
         first = "" if fix.first is None else self.dates[fix.first]
         seen = f"{self.written_close[fix.last if fix.first is None else fix.first]:.7g}"
@@ -163,11 +157,6 @@ class History:
         self.written_close = self.close
 
 
-def size(ratio: Any) -> Any:
-    """How far a ratio is from 1, either way: a halving and a doubling are both 2."""
-    return np.maximum(ratio, 1 / ratio)
-
-
 def rounding(adjusted: np.ndarray) -> np.ndarray:
     """How far off a yield read from these prices can be, where they are in whole cents."""
     return np.where(adjusted.round(2) == adjusted, 2 * CENT / adjusted, 0.0)
@@ -176,3 +165,8 @@ def rounding(adjusted: np.ndarray) -> np.ndarray:
 def runs(marked: np.ndarray) -> np.ndarray:
     """Where each run of True starts, and where the next False is."""
     return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
+
+
+def gaps(close: np.ndarray) -> list[tuple[int, int]]:
+    """The first row of each gap between two prices, and the row of the price that ends it."""
+    return [(first, end) for first, end in runs(np.isnan(close)).T if first and end < len(close)]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tarebook.data.checks.bars import CONTRADICTION
-from tarebook.data.checks.basis import AS_TRADED, SPLIT_ADJUSTED, TOTAL_RETURN
-from tarebook.data.checks.moves import rescale, round_ratio, scale_before
-from tarebook.data.files.history import BAR, CENT, Fix, History, size
+from tarebook.data.checks.moves import rescale, scale_before
+from tarebook.data.history import AS_TRADED, BAR, CENT, SPLIT_ADJUSTED, TOTAL_RETURN, Fix, History
+from tarebook.market.actions import size, split_ratio
 
 # Vendors' returns differ by up to this for no reason worth a word.
 DISAGREEMENT = 1.02
@@ -16,22 +16,22 @@ DAILY_DRIFT = 1e-5
 
 
 def check(history: History) -> None:
-    if history.witness is None:
+    if history.cross_check is None:
         return
-    earned, shown = history.growth(), history.growth(history.witness)
+    earned, shown = history.growth(), history.growth(history.cross_check)
     gap = earned / shown
-    rows = history.doubted(size(gap) > DISAGREEMENT)
-    mended = []
+    rows = history.unexplained(size(gap) > DISAGREEMENT)
+    repaired = []
     if len(rows):
         # Yahoo takes a dividend off the close before, where a holder adds it to the close after.
         bare = (history.growth(history.close) * history.action("split"))[rows]
         yahoo_gap = bare / np.maximum(1 - earned[rows] + bare, 1e-9) / shown[rows]
         rows = rows[size(yahoo_gap) > DISAGREEMENT]
-        mended = _mend(history, rows, earned, shown)
+        repaired = _repair(history, rows, earned, shown)
     if history.traded_column == "close":
         text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
-        history.flag("warning", "adj_close", text, [row for row in rows if row not in mended])
-        # The larger gaps have each been mended, flagged or accepted.
+        history.flag("warning", "adj_close", text, [row for row in rows if row not in repaired])
+        # The larger gaps have each been repaired, flagged or accepted.
         drift = 1 / gap[size(gap) <= DISAGREEMENT].prod()
         if drift > DISAGREEMENT + DAILY_DRIFT * len(gap):
             text = f"adj_close gains {drift - 1:.0%} more than a holder. Dividends may be missing."
@@ -42,14 +42,14 @@ def check(history: History) -> None:
             history.doubt_basis("dividends", text, advice)
 
 
-def _mend(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndarray) -> list[int]:
+def _repair(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndarray) -> list[int]:
     """Correct or stop on those of the disagreeing `rows` that would book a false gain or loss."""
-    assert history.witness is not None
+    assert history.cross_check is not None
     gap = earned / shown
     # A close leaves out distributions, so it takes more for it to contradict adj_close.
     limit = FALSE_GAIN if history.traded_column == "close" else CONTRADICTION
     by_split = rows[size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT]
-    beyond_rounding = rows[size(gap[rows]) > limit + CENT / history.witness[rows]]
+    beyond_rounding = rows[size(gap[rows]) > limit + CENT / history.cross_check[rows]]
     waiting = list(np.union1d(by_split, beyond_rounding))
     false = []
     while waiting:
@@ -61,9 +61,9 @@ def _mend(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.ndar
             false += steps
             row = steps[0]
             if len(steps) > 1:
-                _mend_run(history, np.arange(*steps), gap[row])
+                _repair_run(history, np.arange(*steps), gap[row])
             else:
-                _mend_step(history, row, earned[row], shown[row], by_split=row in by_split)
+                _repair_step(history, row, earned[row], shown[row], by_split=row in by_split)
     return false
 
 
@@ -71,8 +71,8 @@ def _other(history: History) -> str:
     return "adj_close" if history.traded_column == "close" else "close"
 
 
-def _mend_run(history: History, rows: np.ndarray, gap: float) -> None:
-    gap = round_ratio(gap, EXACT) or gap
+def _repair_run(history: History, rows: np.ndarray, gap: float) -> None:
+    gap = split_ratio(gap, EXACT) or gap
     rescale(history, rows, 1 / gap)
     text = (
         f"prices on {{days}} were {gap:.4g} times what {_other(history)} shows. They were rescaled."
@@ -80,7 +80,9 @@ def _mend_run(history: History, rows: np.ndarray, gap: float) -> None:
     history.flag("corrected", "slip", text, rows)
 
 
-def _mend_step(history: History, row: int, earned: float, shown: float, *, by_split: bool) -> None:
+def _repair_step(
+    history: History, row: int, earned: float, shown: float, *, by_split: bool
+) -> None:
     """A gap that never closes is proved only if it is a split's size."""
     gap, split, other = earned / shown, history.action("split")[row], _other(history)
     paid = history.action("dividend")[row] > 0 and gap > 1
@@ -90,7 +92,7 @@ def _mend_step(history: History, row: int, earned: float, shown: float, *, by_sp
         history.scale(["volume"], 1 / factor, slice(row))
         text = f"the split on {{days}} was applied twice or not at all, as {other} shows. "
         history.flag("corrected", "split", text + "Earlier prices were rescaled.", row)
-    elif other == "adj_close" and not paid and (simple := round_ratio(gap, EXACT)):
+    elif other == "adj_close" and not paid and (simple := split_ratio(gap, EXACT)):
         history.put("split", row, split / simple)
         text = f"adj_close shows an unlisted split of {1 / simple:.4g} on {{days}}. It was added."
         history.flag("corrected", "split", text, row)
