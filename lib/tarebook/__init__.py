@@ -30,6 +30,7 @@ _HOMES = {
     "read_costs": "data.costs.cost_tables",
     "realised_costs": "paper.compare",
     "scratch_workspace": "agents.jobs",
+    "reproduce": "data.studies",
     "study": "data.studies",
     "sweep": "harness.sweep",
     "top": "sleeves.weights",

@@ -5,10 +5,14 @@ from arch.covariance.kernel import Bartlett
 
 import tarebook as tb
 from tarebook.errors import DataError
-from tarebook.harness import robustness
 from tarebook.harness.attribution import MIN_FACTOR_PERIODS, attribution
-from tarebook.harness.baselines import at_volatility_of, fixed_mix
-from tarebook.harness.chance import random_portfolios, stand_ins
+from tarebook.harness.study import robustness
+from tarebook.harness.study.robustness import (
+    at_volatility_of,
+    held_in,
+    random_holdings,
+    random_portfolios,
+)
 from tests.markets import eventful, random_walks, wide
 
 PRICES = random_walks(700, 12)
@@ -23,18 +27,18 @@ def run():
     return tb.backtest(momentum, tb.load(PRICES), cost_bps=10)
 
 
-def lead(run):
-    return (run.returns - run.benchmark_returns).mean() * 252
+def alpha(run):
+    return tb.judge(run, draws=100).alpha
 
 
 def test_each_rebalance_day_is_a_backtest_on_that_day(run):
-    leads = robustness.by_rebalance_day(run)
-    assert list(leads.index) == list(range(1, 24))
+    alphas = robustness.by_rebalance_day(run)
+    assert list(alphas.index) == list(range(1, 24))
     months = PRICES.index.to_series().groupby(PRICES.index.to_period("M"))
     # The data's last month is cut short, so its last day is not the month's.
     for number, days in ((3, months.nth(2)), (23, months.last()[:-1])):
         moved = tb.backtest(momentum, run.market, every=list(days), cost_bps=10)
-        assert leads[number] == pytest.approx(lead(moved))
+        assert alphas[number] == pytest.approx(alpha(moved))
 
 
 def test_a_week_has_five_rebalance_days_and_a_day_none():
@@ -43,20 +47,20 @@ def test_a_week_has_five_rebalance_days_and_a_day_none():
     assert robustness.by_rebalance_day(tb.backtest(momentum, market, every="day")).empty
 
 
-def test_stand_ins_keep_the_weights_and_turnover_but_only_in_listed_names():
+def test_random_holdings_keep_the_weights_and_turnover_but_only_in_listed_names():
     rng = np.random.default_rng(0)
     held = np.array(
         [tb.top(scores, 3) * 0.9 for scores in rng.normal(size=(60, 20)).cumsum(axis=0)]
     )
     listed = np.ones(held.shape, bool)
     listed[:, 19] = False
-    drawn = stand_ins(held, listed, rng)
+    drawn = random_holdings(held, listed, rng)
     assert np.array_equal(np.sort(drawn), np.sort(held))
     traded = [abs(np.diff(weights, axis=0)).sum(axis=1) for weights in (drawn, held)]
     assert traded[0] == pytest.approx(traded[1])
     assert (drawn != held).any()
     listed[30:, :10] = False
-    drawn = stand_ins(held, listed, rng)
+    drawn = random_holdings(held, listed, rng)
     assert np.array_equal(np.sort(drawn), np.sort(held))
     assert not drawn[~listed].any()
 
@@ -68,10 +72,24 @@ def test_random_portfolios_match_the_turnover_and_lack_the_skill():
     oracle = tb.backtest((future <= 3) / 3, market, every="month")
     books = random_portfolios(oracle, 20)
     assert books.turnover.median() == pytest.approx(oracle.summary.strategy.turnover, rel=0.1)
-    assert books.active_return.nunique() == 20
-    assert books.active_return.max() < lead(oracle) / 2
+    assert books.alpha.nunique() == 20
+    assert books.alpha.max() < alpha(oracle) / 2
     assert books[:3].equals(random_portfolios(oracle, 3))
     assert random_portfolios(oracle, 0).empty
+
+
+def test_random_portfolios_go_short_as_the_run_did_and_face_its_own_benchmark():
+    def neutral(view):
+        return tb.top(view.ret(60), 2) - tb.top(-view.ret(60), 2)
+
+    market, limits = tb.load(PRICES[:300], cash_rate=0), {"max_short": 1.0, "max_gross": 2.0}
+    run = tb.backtest(neutral, market, limits=limits, benchmark="cash")
+    books = random_portfolios(run, 5)
+    assert books.turnover.median() == pytest.approx(run.summary.strategy.turnover, rel=0.2)
+    # These prices gain 100% a year, all of which is alpha against cash.
+    rising = tb.load(PRICES[:300].mul(np.exp(np.arange(300) * 0.004), axis=0), cash_rate=0)
+    assert random_portfolios(tb.backtest(momentum, rising, benchmark="cash"), 3).alpha.min() > 0.6
+    assert random_portfolios(tb.backtest(momentum, rising), 3).alpha.mean() < 0.6
 
 
 def test_attribution_agrees_with_least_squares_and_archs_errors(run):
@@ -104,13 +122,13 @@ def test_monthly_factors_meet_monthly_returns(run):
 
 
 def test_a_second_benchmark_is_a_book_that_pays_costs():
-    market = tb.load(wide(A=[10, 10, 20], B=[10, 10, 5], C=[np.nan, np.nan, 1]))
+    market = tb.load(wide(A=[10, 10, 20], B=[10, 10, 5], C=[np.nan, np.nan, 1]), cash_rate=0)
     run = tb.backtest(lambda view: {"A": 1}, market, cost_bps=100)
-    nav = fixed_mix(run, market, {"A": 0.6, "B": 0.4})
+    nav = held_in(run, market, {"A": 0.6, "B": 0.4})
     # By hand: 1% goes in costs, then 0.6 doubles and 0.4 halves.
     assert nav.tolist() == pytest.approx([100_000, 100_000 / 1.01, 140_000 / 1.01])
     with pytest.raises(DataError, match="benchmark's C lacks prices"):
-        fixed_mix(run, market, {"A": 0.6, "C": 0.4})
+        held_in(run, market, {"A": 0.6, "C": 0.4})
 
 
 def test_a_matched_benchmark_has_the_runs_volatility_and_its_own_sharpe(run):

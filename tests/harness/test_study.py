@@ -12,6 +12,7 @@ from tarebook.data.studies import study
 from tarebook.errors import TarebookError
 from tarebook.harness import freeze as freezing
 from tarebook.harness.study import earned
+from tarebook.verdict.verdict import LEVEL
 from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
 from tests.essays import run_essay
@@ -26,6 +27,7 @@ rule = "momentum"
 params = { lookback = 20, skip = 0, top = 1 }
 [study]
 random_portfolios = 5
+vouch = "Made up."
 """
 FULL = """
 grid = { lookback = [10, 20, 40, 60], top = [1, 2, 3] }
@@ -40,10 +42,11 @@ factors = "factors.csv"
 
 @pytest.fixture
 def write(workspace):
-    """Writes the spec. S000 gains 1% a day until 2003, and then reverses each month."""
+    """Writes the spec. Until 2003 each name in turn gains 1% a day, and then S000 see-saws."""
     prices = random_walks(800, 5)
-    prices["S000"] *= np.exp(np.where(prices.index.year < 2003, 0.01, 0).cumsum())
     late = prices.index.year >= 2003
+    turns = (np.arange(800) // 125 % 4)[:, None] == np.arange(5)
+    prices *= np.exp((0.01 * turns * ~late[:, None]).cumsum(axis=0))
     prices.loc[late, "S000"] *= np.where(prices.index[late].month % 2, 1.5, 1)
     prices.to_parquet("prices.parquet")
     (100 * prices[["S001"]].pct_change()).rename(columns={"S001": "SMB"}).to_csv("factors.csv")
@@ -97,7 +100,7 @@ def test_a_failed_holdout_takes_away_beats_for_good(write, freeze):
     assert "! The holdout has been opened 2 times" in page.text
     again = page.study
     assert again.answer.startswith("No evidence: mine misses its pass mark")
-    assert again.answer.endswith("in the holdout. The report is stamped.")
+    assert again.answer.endswith("The report is stamped.")
 
 
 @pytest.mark.parametrize(
@@ -208,9 +211,27 @@ def test_a_verdict_on_simulated_prices_is_not_frozen_for_real_ones(write, freeze
 
 @pytest.mark.parametrize("mark", ["active_return = 0.99", "p_value = 0.0001"])
 def test_a_stricter_pass_mark_is_held_to(write, mark):
-    write(f"holdout = 2003-01-02\npass_mark = {{ {mark} }}", "top = 1", "top = 3")
+    write(f"holdout = 2003-01-02\npass_mark = {{ {mark} }}", "top = 1", "top = 2")
     done = study("mine")
     assert (done.verdict.label, done.label, done.passed) == ("beats", "no evidence", False)
+
+
+def test_an_old_pass_mark_of_five_percent_is_held_to_the_verdicts_own_level(write):
+    for mark in ("pass_mark = { p_value = 0.05 }", f"pass_mark = {{ p_value = {LEVEL} }}", ""):
+        write(mark)
+        done = study("mine")
+        assert (done.checks.needed.iloc[0], done.stamps) == (f"beats, p <= {LEVEL}", [])
+
+
+def test_a_study_that_lacks_only_the_researchers_word_is_unchecked(write):
+    market = tb.load("prices.parquet").until("2002-12-31")
+    table = tb.top(market.total_return().pct_change(20)[20:], 1)
+    terms = {"hypothesis": "Trends last."}
+    assert tb.study(table, market, **terms).label == "unchecked"
+    assert tb.study(table, market, pass_mark={"p_value": 1e-9}, **terms).label == "no evidence"
+    vouched = tb.study(table, market, vouch="I made it up.", **terms)
+    assert vouched.label == "beats"
+    assert 'vouches: "I made it up."' in vouched.answer
 
 
 def test_moving_the_goalposts_or_peeking_is_stamped(write):
@@ -271,7 +292,7 @@ def test_sections_with_nothing_to_show_say_so(write):
         assert reason in page.text
 
 
-def test_the_commands_publish_a_study_and_list_its_trials(write, workspace, tarebook):
+def test_the_command_publishes_a_study_of_a_rule_that_cannot_be_pickled(write, workspace, tarebook):
     rule = (
         "import threading\nfrom tarebook.sleeves.rules import momentum\nLOCK = threading.Lock()\n"
     )

@@ -1,5 +1,6 @@
-"""`tarebook study`."""
+"""`tarebook study`, `reproduce` and `trials`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from tarebook.cli.app import DataOption, JsonOption, OfflineOption, SpecArgument
 
 @app.command()
 def study(
-    spec: SpecArgument,
+    spec: SpecArgument = "momentum",
     data: DataOption = None,
     factors: Annotated[
         list[Path] | None, typer.Option(help="A file of Fama-French returns; may be repeated.")
@@ -48,3 +49,56 @@ def study(
         folder=Path.cwd(),
     )
     show(facts | {"report": report}, f"{text}\n\nReport: {report}", as_json=as_json)
+
+
+@app.command()
+def reproduce(
+    spec: SpecArgument,
+    data: DataOption = None,
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a recorded study again. Exit 0 if it is the same, 1 if it differs, 2 if it cannot run."""
+    from tarebook.data import studies
+
+    done = studies.reproduce(spec, data, offline=offline)
+    show(asdict(done), repr(done), as_json=as_json)
+    raise typer.Exit(done.exit_code)
+
+
+@app.command()
+def trials(
+    last: Annotated[int, typer.Option(min=1, help="How many to print. --json has all.")] = 50,
+    as_json: JsonOption = False,
+) -> None:
+    """List the backtests, sweep variants, tables and prompts that verdicts count."""
+    import pandas as pd
+
+    from tarebook.display import as_cells
+    from tarebook.text import counted
+    from tarebook.workspace.folders import require_workspace
+    from tarebook.workspace.trial_ledger import Ledger
+
+    ledger = Ledger.of(require_workspace())
+    listed, count = ledger.listing(None if as_json else last), ledger.count()
+    rows = [
+        {
+            "id": trial["id"],
+            "run on": trial["recorded_at"][:10],
+            "rule": trial["rule"],
+            "code": trial["code"][:8],
+            "parameters": ", ".join(f"{name}={x}" for name, x in trial["params"].items()),
+            "data": f"{trial['fingerprint'][:8]}, {counted(len(trial['symbols']), 'symbol')}",
+            "from": trial["first_day"],
+            "to": trial["last_day"] + (" (holdout open)" if trial["opened"] else ""),
+            "active_return": trial["active_return"],
+        }
+        for trial in listed[-last:]
+    ]
+    shortened = f"; these are the last {last:,}" if count > last else ""
+    blocks = [as_cells(pd.DataFrame(rows)).to_string(index=False)] if rows else []
+    blocks.append(f"{counted(count, 'trial')} in this workspace{shortened}.")
+    if untested := ledger.untested_series():
+        heading = f"Prompts and models with no backtest, which count too: {len(untested):,}."
+        blocks.append(f"{heading}\n{pd.DataFrame(untested[-last:]).to_string(index=False)}")
+    show(listed + untested, "\n\n".join(blocks), as_json=as_json)

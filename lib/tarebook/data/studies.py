@@ -1,17 +1,23 @@
-"""`tb.study`: of a spec, with the prices, benchmark and factors that it names, or of a rule."""
+"""`tb.study` and `tb.reproduce`: load the prices, benchmark and factors that a study names."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from tarebook.data.load import load
+from tarebook.data.sources import is_named_source
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.plan import Plan
-from tarebook.harness.study import Question, Study, benchmark_weights, run_study
+from tarebook.harness.study import run_study
+from tarebook.harness.study.reproduce import CANNOT_TRY, Reproduction, compare
+from tarebook.harness.study.result import Question, Study
 from tarebook.market.market import Market
+from tarebook.text import jsonable
 from tarebook.workspace.files import validated
-from tarebook.workspace.folders import find_workspace
+from tarebook.workspace.folders import find_workspace, require_workspace
 from tarebook.workspace.study_plan import StudyPlan
 from tarebook.workspace.trial_ledger import Ledger
 from tarebook.workspace.trials import current_ledger
@@ -69,18 +75,59 @@ def study(
         current_ledger(),
         question,
         market,
-        stand_ins={name: value for name, value in given.items() if value is not None},
-        benchmark=benchmark,
+        {name: _portable(value) for name, value in given.items() if value is not None},
+        benchmark_prices=benchmark or market,
         factors=factors,
         open_holdout=open_holdout,
         workers=workers,
     )
 
 
+def reproduce(
+    spec: str | Path, data: Any = None, *, workers: Any = None, offline: bool = False
+) -> Reproduction:
+    """Run a spec's newest recorded study again, with the other trials that it counted then.
+
+    `data` says where your copy of its prices is, if not where the study found them.
+
+    >>> tb.reproduce("momentum").exit_code
+    """
+    ledger, name = Ledger.of(require_workspace()), Path(spec).name.removesuffix(".toml")
+    studies = [x for x in ledger.studies() if x["spec"] == name and x.get("pins")]
+    if not studies:
+        advice = f"Run `tarebook study {name}`, and commit research/record."
+        return Reproduction(CANNOT_TRY, f"No study of {name} is on record to reproduce. {advice}")
+    plan, recorded = load_plan(spec), studies[-1]
+    try:
+        if data is None:
+            data = recorded["result"]["snapshot"] or recorded["stand_ins"].get("data")
+            data = data if data is None or is_named_source(data) else plan.file.locate(data)
+        market = load_market(plan, data, offline=offline).until(recorded["last_day"])
+    except (TarebookError, OSError) as cause:
+        advice = f"It had {recorded['result']['data']}. Give your copy with --data."
+        return Reproduction(CANNOT_TRY, f"The study's data is missing. {advice}\n{cause}")
+    if market.fingerprint != recorded["fingerprint"]:
+        # Rates are extended and revised, so the study kept its own.
+        rates = pd.Series(recorded["rates"], dtype=float).rename(index=pd.Timestamp)
+        market = load(market, cash_rate=rates if len(rates) else 0)
+    return compare(ledger, recorded, plan, market, workers)
+
+
+def _portable(value: Any) -> Any:
+    """As the record, which is shared, may have it: with no path from outside the workspace."""
+    if isinstance(value, str | Path) and Path(value).exists():
+        path, workspace = Path(value).resolve(), find_workspace()
+        inside = workspace and path.is_relative_to(workspace.root)
+        return path.relative_to(workspace.root).as_posix() if workspace and inside else path.name
+    if isinstance(value, Market | pd.DataFrame):
+        return "a table"
+    return jsonable(value.to_dict() if isinstance(value, pd.Series) else value)
+
+
 def _benchmark_prices(plan: Plan, market: Market, data: Any, offline: bool) -> Market:
     """Those of the second benchmark, which [study] names."""
     file, terms = plan.file, plan.file.spec.study
-    wanted, named = tuple(benchmark_weights(terms)), terms.benchmark_data
+    wanted, named = tuple(terms.benchmark_weights), terms.benchmark_data
     if named:
         source = file.locate(named) if Path(named).suffix else named
         return load(source, symbols=wanted, calendar=file.spec.calendar, offline=offline)

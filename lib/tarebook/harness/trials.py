@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -113,7 +114,7 @@ class Recorder:
         if finished:
             shutil.rmtree(self._unfinished, ignore_errors=True)
         elif self._unsaved:
-            _write_unfinished(self._unfinished / f"{self._done}.npz", self._unsaved)
+            _write_unfinished(self._unfinished / f"{uuid4().hex}.npz", self._unsaved)
         self._unsaved, self._saved_at = {}, monotonic()
 
     def _trial(self, scope: Scope, run: Run, sleeves: Sequence[Sleeve], outcome: Outcome) -> Trial:
@@ -174,7 +175,7 @@ def names_of(market: Market, sleeves: Sequence[Sleeve] = ()) -> Names:
             moves = np.nan_to_num(closes[1:] / closes[:-1] - 1, posinf=0)
         moves = np.rint(moves.T * 10**PRINT_DECIMALS).astype("<i8", order="C")
         for column in np.flatnonzero(np.count_nonzero(moves, axis=1) >= MIN_PRINT_MOVES):
-            prints.setdefault(column, [])[1:] = [zlib.crc32(moves[column].data)]
+            prints.setdefault(int(column), [])[1:] = [zlib.crc32(moves[column].data)]
     return Names(market.symbols, market.simulated, sorted(set().union(*prints.values())))
 
 

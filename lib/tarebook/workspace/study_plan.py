@@ -14,7 +14,7 @@ Weight = Annotated[StrictFloat, Field(gt=0, le=1)]
 
 
 class PassMark(Strict):
-    """`active_return` is the least lead over equal weight, a year, as a fraction."""
+    """`active_return` is the least alpha a year. A `p_value` above the verdict's 1% means 1%."""
 
     p_value: StrictFloat = Field(default=0.05, gt=0, le=0.05)
     active_return: StrictFloat = Field(default=0.0, ge=0, lt=1)
@@ -29,6 +29,7 @@ class StudyPlan(Strict):
     pass_mark: PassMark = PassMark()
     holdout: Day | None = None
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}  # noqa: RUF012
+    vouch: str = ""
     train: StrictInt = Field(default=3 * TRADING_DAYS_PER_YEAR, ge=2)
     test: StrictInt = Field(default=TRADING_DAYS_PER_YEAR, ge=1)
     gap: StrictInt = Field(default=21, ge=0)
@@ -38,6 +39,10 @@ class StudyPlan(Strict):
     match_volatility: bool = False
     factors: str | list[str] | None = None
     random_portfolios: StrictInt = Field(default=100, ge=0, le=10_000)
+
+    @property
+    def benchmark_weights(self) -> dict[str, float]:
+        return {self.benchmark: 1.0} if isinstance(self.benchmark, str) else self.benchmark or {}
 
     @property
     def factor_files(self) -> list[str]:

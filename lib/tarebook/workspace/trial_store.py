@@ -189,7 +189,7 @@ def _migrate_trials(db: Database) -> None:
         return Trial(facts, params, np.frombuffer(old["returns"], "<f8"))
 
     for key, trials in groupby(db["trials"].rows_where(order_by="id"), lambda old: old["ground"]):
-        old = db["grounds"].get(key)
+        old = db.table("grounds").get(key)
         days = np.frombuffer(old["days"], "<i8").astype("datetime64[D]")
         benchmark = np.frombuffer(old["benchmark"], "<f8")
         scope = Scope(_old_names(old), old["fingerprint"], old["source"], days, benchmark)

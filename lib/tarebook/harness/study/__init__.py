@@ -1,0 +1,210 @@
+"""Run a study and put it on record, and find the one whose verdict a spec has earned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tarebook.calendar import as_day
+from tarebook.errors import TarebookError
+from tarebook.harness import holdout
+from tarebook.harness.attribution import attribution
+from tarebook.harness.judge import judge
+from tarebook.harness.plan import Plan
+from tarebook.harness.run import Run
+from tarebook.harness.study.result import Question, Study
+from tarebook.harness.study.robustness import baselines
+from tarebook.harness.sweep import sweep
+from tarebook.harness.trials import names_of
+from tarebook.harness.walk_forward import walk
+from tarebook.market.market import Market
+from tarebook.sleeves.strategy import name_of
+from tarebook.verdict.verdict import LEVEL
+from tarebook.workspace.frozen import pins
+from tarebook.workspace.record import Entry, Names, key_of
+from tarebook.workspace.version import described
+
+if TYPE_CHECKING:
+    from tarebook.workspace.trial_ledger import Ledger
+
+# The first and last day of each opened holdout. None is the last day that the data has.
+Spans = dict[str, str | None]
+
+
+def run_study(
+    ledger: "Ledger | None",
+    question: Question,
+    market: Market,
+    stand_ins: Mapping[str, Any],
+    **options: Any,
+) -> Study:
+    """Record its promise, `conduct` it, and record its result with what reproducing it needs.
+
+    `stand_ins` names what was given in place of the spec's own data or terms.
+    """
+    if not question.hypothesis.strip():
+        where = f" in {question.plan.file.path}" if question.plan else ""
+        raise TarebookError(f'Before a study runs, write hypothesis = "..."{where}.')
+    if ledger is None:
+        return conduct(None, question, market, **options)
+    stamps, pinned = _broken_promises(ledger, question), question.plan and study_pins(question.plan)
+    promised = ledger.note("promise", spec=question.key, promise=question.promise)
+    study = conduct(ledger, question, market, **options)
+    study, rates = replace(study, stamps=stamps + study.stamps), market.rates
+    judged = {"as_written": study.verdict, "walk_forward": study.walk_verdict, **study.opened}
+    ledger.note(
+        "study",
+        spec=question.key,
+        promised=promised["key"],
+        result=study.to_dict(),
+        pins=pinned,
+        stand_ins=stand_ins,
+        names=names_of(study.run.market, question.sleeves),
+        fingerprint=market.fingerprint,
+        last_day=str(market.dates[-1]),
+        rates={} if isinstance(rates, int) else {f"{day:%F}": x for day, x in rates.items()},
+        holdouts={first: x and f"{x.returns.index[-1]:%F}" for first, x in study.opened.items()},
+        rivals={part: verdict.rivals for part, verdict in judged.items() if verdict},
+        version=described(),
+    )
+    return study
+
+
+def conduct(
+    ledger: "Ledger | None",
+    question: Question,
+    market: Market,
+    *,
+    benchmark_prices: Market | None = None,
+    factors: Sequence[Any] = (),
+    open_holdout: bool = False,
+    workers: Any = None,
+    recorded: Entry | None = None,
+) -> Study:
+    """A `recorded` study's holdouts and other trials stand in for those on record today."""
+    terms, day = question.terms, holdout.first_hidden_day(question.terms.holdout)
+    last = market.between(None, question.keywords.get("end")).dates[-1]
+    day = day if day is not None and day <= last else None
+    if open_holdout and day is None:
+        raise TarebookError(
+            f"{question.name} has no holdout to open before {last}. "
+            "Set holdout = YYYY-MM-DD in its [study]."
+        )
+    run, walked = question.backtest(market), None
+    # What can fail on a user's file comes before the long work, and before the holdout is spent.
+    navs = baselines(run, terms, benchmark_prices) if benchmark_prices else {}
+    explained = attribution(run, *factors) if factors else None
+    if terms.grid:
+        keywords = {**question.keywords, "holdout": terms.holdout, "workers": workers}
+        runs = sweep(question.sleeves, market, terms.grid, **keywords)
+        walked = walk(runs, terms.train, terms.test, terms.gap, terms.anchored)
+    names, opening = names_of(run.market, run.sleeves), str(day) if open_holdout else None
+    spans = recorded["holdouts"] if recorded else _opened_spans(ledger, question, names, opening)
+    held_out = {
+        first: _run_holdout(ledger, question, market, names, first, spans[first], first == opening)
+        for first in spans
+    }
+    # Only now is every trial on record, so that the same study again gives the same verdict.
+    rivals = recorded["rivals"] if recorded else {}
+    verdicts = {
+        part: book and judge(book, vouch=terms.vouch, rivals=rivals.get(part))
+        for part, book in ({"as_written": run, "walk_forward": walked} | held_out).items()
+    }
+    days = [as_day(first) for first in (day, *spans) if first is not None]
+    return Study(
+        question=question,
+        run=run,
+        verdict=verdicts["as_written"],  # type: ignore[arg-type]
+        walk=walked,
+        walk_verdict=verdicts["walk_forward"],
+        opened={first: verdicts[first] for first in spans},
+        hidden_from=day,
+        stamps=holdout.stamps(names, min(days), opened=open_holdout) if days else [],
+        baselines=navs,
+        attribution=explained,
+        _workers=workers,
+    )
+
+
+def earned(ledger: "Ledger", plan: Plan, market: Market | None = None) -> dict[str, Any] | None:
+    """The newest study of the spec as it stands, on its own terms and data, as a dict.
+
+    Its data is `market`, if that is given. A study from before a holdout was opened is out of date.
+    """
+    pinned = study_pins(plan)["digest"]
+    for study in reversed(ledger.studies()):
+        if (study.get("pins") or {}).get("digest") == pinned and _has_own_data(study, market):
+            spans = _opened_spans(ledger, Question.of(plan), ledger.names()[study["names"]], None)
+            return study["result"] if spans.keys() <= study["holdouts"].keys() else None
+    return None
+
+
+def _has_own_data(study: Entry, market: Market | None) -> bool:
+    if study["stand_ins"].keys() - {"data"}:
+        return False
+    own, last = not study["stand_ins"], as_day(study["last_day"])
+    # Yahoo revises, so any later pull of the spec's own symbols is the same data.
+    if market is None or (own and market.snapshot and study["result"]["snapshot"]):
+        return own
+    if market.simulated != study["result"]["simulated"] or market.dates[0] > last:
+        return False
+    return market.until(last).fingerprint == study["fingerprint"]
+
+
+def study_pins(plan: Plan) -> dict[str, Any]:
+    """What a study was of: all that freezing pins, and its hypothesis and [study] too."""
+    trading, keys = pins(plan), {"hypothesis", "study", "as_of"}
+    research = plan.file.spec.model_dump(mode="json", include=keys, exclude_defaults=True)
+    digest = key_of(trading.digest, research)
+    return {"digest": digest, "trading": trading.model_dump(mode="json"), "research": research}
+
+
+def _broken_promises(ledger: "Ledger", question: Question) -> list[str]:
+    earlier = [x["promise"] for x in ledger.entries("promise") if x["spec"] == question.key]
+    promise = question.promise
+    for mark in (each["pass mark"] for each in (promise, *earlier)):
+        mark["p_value"] = min(mark["p_value"], LEVEL)
+    moved = [key for key in promise if any(x.get(key) != promise[key] for x in earlier)]
+    return [f"Its {key} has changed since an earlier study of {question.name}." for key in moved]
+
+
+def _opened_spans(
+    ledger: "Ledger | None", question: Question, names: Names, opening: str | None
+) -> Spans:
+    """Each holdout that was ever opened for these names or this spec, and the one `opening` now."""
+    sealed, end = holdout.first_hidden_day(question.terms.holdout), question.keywords.get("end")
+    spans: Spans = {}
+    looks = ledger.openings(names, question.key) if ledger else []
+    for look in sorted(looks, key=lambda look: look["last_day"]):
+        # Some openings of version 0.1.0 did not note their first day.
+        first, seen = look["first_day"] or sealed, np.datetime64(look["last_day"])
+        if first is None or as_day(first) > seen:
+            continue
+        if sealed is not None and sealed > seen:
+            # A later holdout has been set since, and stays sealed.
+            spans[str(first)] = str(sealed - 1)
+        else:
+            spans[str(first)] = end and str(max(as_day(end), seen))
+    return spans if opening is None else {opening: end and str(as_day(end))} | spans
+
+
+def _run_holdout(
+    ledger: "Ledger | None",
+    question: Question,
+    market: Market,
+    names: Names,
+    first: str,
+    last: str | None,
+    opening: bool,
+) -> Run | None:
+    """A new book over those days, or None if the data does not reach them."""
+    if not market.dates[0] < as_day(first) <= market.dates[-1]:
+        return None
+    looks = ledger.openings(names) if ledger else []
+    seen = {x for look in looks if look["last_day"] >= first for x in look["names"].symbols}
+    # Scoring is a look at any symbol for which these days had not been opened.
+    if opening or not seen.issuperset(names.symbols):
+        rule, spec = name_of(question.sleeves), question.name if question.plan else None
+        holdout.record_opening(rule, names, first, market.between(None, last).dates[-1], spec)
+    return question.backtest(market, start=first, end=last, open_holdout=holdout.ON_RECORD)

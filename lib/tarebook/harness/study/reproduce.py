@@ -1,0 +1,84 @@
+"""Run a recorded study again, and say what differs."""
+
+from dataclasses import dataclass, field
+from math import isclose
+from typing import TYPE_CHECKING, Any
+
+from tarebook.harness.plan import Plan
+from tarebook.harness.study import conduct, study_pins
+from tarebook.harness.study.result import Question
+from tarebook.harness.trials import other_trials
+from tarebook.market.market import Market
+from tarebook.text import counted, with_notes
+from tarebook.workspace.frozen import Pins, changes
+from tarebook.workspace.record import Entry
+from tarebook.workspace.version import described
+
+if TYPE_CHECKING:
+    from tarebook.workspace.trial_ledger import Ledger
+
+SAME, DIFFERS, CANNOT_TRY = 0, 1, 2
+# Another machine's rounding may move an alpha this much, and a p-value by a draw or two.
+TOLERANCES = {"alpha": 1e-9, "p_value": 5e-4}
+
+
+@dataclass(frozen=True, repr=False)
+class Reproduction:
+    """`differences` says how the data, code, trials and version differ, for each that does.
+
+    `recorded` and `found` are the two studies, as `Study.to_dict` gives them.
+    """
+
+    exit_code: int
+    answer: str
+    differences: dict[str, str] = field(default_factory=dict)
+    recorded: dict[str, Any] | None = None
+    found: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        notes = (f"{what.capitalize()}: {how}" for what, how in self.differences.items())
+        return with_notes(self.answer, notes=notes)
+
+
+def compare(
+    ledger: "Ledger", recorded: Entry, plan: Plan, market: Market, workers: Any
+) -> Reproduction:
+    costs = {key: x for key, x in recorded["stand_ins"].items() if key == "cost_bps"}
+    study = conduct(ledger, Question.of(plan, **costs), market, workers=workers, recorded=recorded)
+    then, now, run, differences = recorded["result"], study.to_dict(), study.run, {}
+    if market.fingerprint != recorded["fingerprint"] or then["last_day"] != now["last_day"]:
+        differences["data"] = f"The study had {then['data']}. This differs: {now['data']}."
+    changed = changes(Pins.model_validate(recorded["pins"]["trading"]), plan)
+    before, after = recorded["pins"]["research"], study_pins(plan)["research"]
+    changed += [f"the spec's {x}" for x in sorted(before | after) if before.get(x) != after.get(x)]
+    if changed:
+        differences["code"] = f"These have changed since: {', '.join(changed)}."
+    others = other_trials(run.returns.to_frame(), run.benchmark_returns, run)
+    more = (others.count if others else 0) - then["as_written"]["other_trials"]
+    if more > 0:
+        differences["trials"] = f"A new study would count {counted(more, 'trial')} more."
+    elif more < 0:
+        differences["trials"] = (
+            f"The record lacks {counted(-more, 'trial')} that the study counted. "
+            "Ask its author to commit all of research/record."
+        )
+    if recorded["version"] != described():
+        differences["version"] = (
+            f"The study ran on {recorded['version']}, and this is {described()}."
+        )
+
+    same = more >= 0 and _agree(then, now)
+    heading = f"{'The same' if same else 'DIFFERS'}: the study of {recorded['at'][:10]}"
+    answer = f"{heading} is reproduced.\n{now['answer']}"
+    if not same:
+        answer = f"{heading} is not reproduced.\nThen: {then['answer']}\nNow: {now['answer']}"
+    return Reproduction(SAME if same else DIFFERS, answer, differences, then, now)
+
+
+def _agree(then: dict[str, Any], now: dict[str, Any]) -> bool:
+    pairs = [(then[part], now[part]) for part in ("as_written", "walk_forward", "holdout")]
+    return then["verdict"] == now["verdict"] and all(
+        isclose(one[key], other[key], abs_tol=tolerance) if one and other else one == other
+        for one, other in pairs
+        for key, tolerance in TOLERANCES.items()
+    )

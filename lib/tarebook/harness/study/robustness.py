@@ -1,0 +1,143 @@
+"""Does a result survive other trading days, random picks and other benchmarks?
+
+These runs test one result and offer nothing to choose from, so they are not counted as trials.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tarebook import metrics
+from tarebook.book.settings import Settings
+from tarebook.book.terms import Limits
+from tarebook.errors import DataError
+from tarebook.harness.engine import simulate
+from tarebook.harness.run import Run
+from tarebook.harness.tape import Tape
+from tarebook.harness.workers import map_tasks
+from tarebook.market.market import Market
+from tarebook.sleeves.rules import fixed_mix
+from tarebook.sleeves.strategy import Sleeve
+from tarebook.sleeves.table import WeightsTable
+from tarebook.verdict.alpha import alpha_beta
+from tarebook.workspace.study_plan import StudyPlan
+
+
+def by_rebalance_day(run: Run, workers: object = None) -> pd.Series:
+    """The alpha had both legs traded on each other trading day of the month, or of the week.
+
+    A period that has fewer days trades on its last. Empty for any other schedule.
+    """
+    every = run.settings.schedule
+    if every not in ("week", "month") or any(sleeve.is_table for sleeve in run.sleeves):
+        return pd.Series(dtype=float)
+    days = run.market.calendar.days
+    # Whole periods only, so that a day's number does not depend on where the data starts.
+    days = days[(days > run.market.dates[0] - 40) & (days < run.market.dates[-1] + 40)]
+    periods = pd.Series(days).groupby(pd.DatetimeIndex(days).to_period(every[0].upper()))
+    number, length = periods.cumcount().to_numpy() + 1, periods.transform("size").to_numpy()
+    numbers = range(1, length.max() + 1)
+    schedules = [days[number == np.minimum(nth, length)] for nth in numbers]
+    alphas = map_tasks(_alpha_on, run, schedules, workers=workers, label="Rebalance days")
+    return pd.Series(list(alphas), pd.Index(numbers, name=f"trading day of the {every}"))
+
+
+def _alpha_on(run: Run, days: np.ndarray) -> float:
+    tape = Tape(run.market, replace(run.settings, every=days))
+    moved = Run(run.sleeves, tape, simulate(run.sleeves, tape, run.record.first_row))
+    return _alpha(moved, moved.benchmark_returns)
+
+
+def random_portfolios(run: Run, count: int, workers: object = None) -> pd.DataFrame:
+    """The alpha and turnover of books that trade as the run did, but in names drawn by lot."""
+    market, rows = run.market, np.unique(run.record.fills.row)
+    listed = ~np.isnan(market.close[rows - 1])
+    if market.members is not None:
+        listed &= market.members[rows - 1]
+    named = {name for sleeve in run.sleeves for name in sleeve.symbols or market.symbols}
+    listed &= np.isin(market.symbols, list(named.difference(run.settings.watch)))
+    held = run.weights.to_numpy()[rows - run.record.first_row + 1]
+    # The weights are as the limits left them, so those need only allow them.
+    limits = Limits(
+        max_short=run.settings.limits.max_short, max_gross=run.settings.limits.max_gross
+    )
+    tape = Tape(market, replace(run.settings, every=None, limits=limits))
+    job = (tape, run.benchmark_returns, rows, held, listed)
+    books = map_tasks(_random_book, job, range(count), workers=workers, label="Random portfolios")
+    return pd.DataFrame(list(books), columns=["alpha", "turnover"], dtype=float)
+
+
+def random_holdings(held: np.ndarray, listed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`held`, a row a rebalance, with each holding moved to a random listed name.
+
+    A holding keeps its substitute for as long as it is held, so size and turnover carry over.
+    """
+    weights, substitute = np.zeros(held.shape), np.full(held.shape[1], -1)
+    for row, wanted in enumerate(held != 0):
+        was_held = np.isin(np.arange(len(wanted)), substitute, kind="table")
+        substitute[~(wanted & listed[row, substitute])] = -1
+        free = listed[row].copy()
+        free[substitute[substitute >= 0]] = False
+        # A name that has just been sold is drawn last, since buying it back would save a trade.
+        drawn = rng.permutation(np.flatnonzero(free))
+        drawn = drawn[was_held[drawn].argsort(kind="stable")]
+        new = np.flatnonzero(wanted & (substitute < 0))[: len(drawn)]
+        substitute[new] = drawn[: len(new)]
+        weights[row, substitute[substitute >= 0]] = held[row, substitute >= 0]
+    return weights
+
+
+def _random_book(job: tuple, seed: int) -> tuple[float, float]:
+    tape, benchmark, rows, held, listed = job
+    market, weights = tape.market, random_holdings(held, listed, np.random.default_rng(seed))
+    table = pd.DataFrame(weights, market.index[rows - 1], list(market.symbols))
+    sleeves = [Sleeve(WeightsTable(table, market))]
+    book = Run(sleeves, tape, simulate(sleeves, tape, len(market.dates) - len(benchmark)))
+    return _alpha(book, benchmark), book.measures()["turnover"]
+
+
+def _alpha(run: Run, benchmark: pd.Series) -> float:
+    legs = run.returns.to_numpy(), benchmark.to_numpy(), run.cash_returns
+    return alpha_beta(*legs, run.market.days_per_year).alpha
+
+
+def baselines(run: Run, terms: StudyPlan, prices: Market) -> dict[str, pd.Series]:
+    """The NAV of each benchmark that [study] names for the reader. They decide nothing."""
+    navs = {}
+    if weights := terms.benchmark_weights:
+        name = Settings(benchmark=terms.benchmark).benchmark_name
+        navs[name] = held_in(run, prices, weights)
+    if terms.match_volatility:
+        for name, nav in {run.benchmark_name: run.benchmark, **navs}.items():
+            navs[f"{name} at the same volatility"] = at_volatility_of(run, nav)
+    return navs
+
+
+def held_in(run: Run, market: Market, weights: Mapping[str, float]) -> pd.Series:
+    """The NAV of a second benchmark, such as 60/40, over a run's days and on its schedule."""
+    first, last = run.nav.index[[0, -1]]
+    market = market.select(weights)
+    late = market.table().loc[:first].isna().all() | market.table().loc[last:].isna().all()
+    if late.any():
+        raise DataError(
+            f"The benchmark's {late.idxmax()} lacks prices for part of {first:%Y-%m-%d} to "
+            f"{last:%Y-%m-%d}. Change the benchmark, or the spec's start or end."
+        )
+    settings = Settings(run.settings.every, start=run.nav.index[1], seed=run.settings.seed)
+    if np.isscalar(run.settings.cost_bps):
+        settings = replace(settings, cost_bps=run.settings.cost_bps)
+    sleeves, tape = (
+        [Sleeve(fixed_mix, params={"weights": weights})],
+        Tape(market.until(last), settings),
+    )
+    return Run(sleeves, tape, simulate(sleeves, tape)).nav.asof(run.nav.index)
+
+
+def at_volatility_of(run: Run, nav: pd.Series) -> pd.Series:
+    """A benchmark mixed with cash, or levered at the cash rate, until it swings as the run did."""
+    cash = run.cash_returns
+    excess = metrics.daily_returns(nav.to_numpy()) - cash
+    scale = np.std(run.returns.to_numpy() - cash) / excess.std()
+    return pd.Series(nav.iloc[0] * np.cumprod(np.append(1, 1 + cash + scale * excess)), nav.index)
