@@ -62,6 +62,14 @@ def test_sortino_and_calmar_by_hand():
     assert summary.calmar == pytest.approx((1.089 ** (252 / 4) - 1) / 0.1)
 
 
+def test_a_book_that_is_half_the_benchmark_and_half_cash_has_half_its_beta_and_no_alpha(run):
+    market = tb.load(random_walks(300, 1), cash_rate=0.05)
+    summary = tb.backtest(lambda view: {"S000": 0.5}, market, every="day", cost_bps=0).summary
+    assert summary.loc["beta"].tolist() == pytest.approx([0.5, 1], abs=1e-6)
+    assert summary.loc["alpha"].tolist() == pytest.approx([0, 0], abs=1e-6)
+    assert run.summary.strategy.alpha == pytest.approx(tb.judge(run).alpha)
+
+
 def test_months_are_the_change_from_one_months_end_to_the_next(run):
     assert run.monthly.loc[2008, "Oct"] == pytest.approx(
         run.nav["2008-10-31"] / run.nav["2008-09-30"] - 1
@@ -243,5 +251,10 @@ def test_the_measures_agree_with_empyrical(shared_data):
     ours, other = run.rolling(252), run.benchmark_returns
     sharpe = empyrical.roll_sharpe_ratio(returns, 252, risk_free=daily)
     assert ours.sharpe.tolist() == pytest.approx(sharpe.tolist(), abs=1e-6)
+    # Their beta is the same day's slope alone, and their alpha is compounded.
+    alpha, beta = empyrical.alpha_beta(returns, other, daily)
+    summary, premium = run.summary.strategy, (other.mean() - daily) * 252
+    at_their_beta = summary.alpha + (summary.beta - beta) * premium
+    assert (1 + at_their_beta / 252) ** 252 - 1 == pytest.approx(alpha, rel=1e-6)
     beta = empyrical.roll_beta(returns, other, 252)
     assert ours.same_day_beta.tolist() == pytest.approx(beta.tolist(), abs=1e-6)

@@ -28,6 +28,7 @@ from tarebook.market.market import Market
 from tarebook.sleeves.rules import fixed_mix
 from tarebook.sleeves.strategy import Sleeve, name_of
 from tarebook.tables.dated import read_dated, require_levels
+from tarebook.verdict.alpha import alpha_beta
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
@@ -124,7 +125,7 @@ class Run:
     @property
     def cash_returns(self) -> np.ndarray:
         """What cash earned on each day of `returns`."""
-        return metrics.daily_rate(self._cash_rate, self.market.days_per_year)
+        return self.market.cash_returns[self.record.first_row :]
 
     @cached_property
     def fills(self) -> pd.DataFrame:
@@ -187,11 +188,16 @@ class Run:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Turnover is one-way and, like cost, a share of NAV a year."""
+        """A row a measure: `run.summary.strategy.sharpe`. docs/results.md defines each."""
         legs = {"strategy": self, "equal_weight": self.equal_weight}
         if self.settings.benchmark is not None:
             legs["benchmark"] = self.benchmark_run
-        return formatted(pd.DataFrame({name: leg.measures() for name, leg in legs.items()}))
+        table = pd.DataFrame({name: leg.measures() for name, leg in legs.items()})
+        returns = np.column_stack([leg.returns for leg in legs.values()])
+        others = self.benchmark_returns.to_numpy(), self.cash_returns
+        alpha, beta, _ = alpha_beta(returns, *others, self.market.days_per_year)
+        tested = pd.DataFrame([alpha, beta], ["alpha", "beta"], table.columns)
+        return formatted(pd.concat([table.loc[:"growth"], tested, table.loc["volatility":]]))
 
     @property
     def monthly(self) -> pd.DataFrame:
@@ -301,8 +307,10 @@ class Run:
 
     def performance_of(self, nav: np.ndarray) -> dict[str, float]:
         """The figures of merit of any NAV over this run's days."""
+        rate = self.market.cash_rate
+        annual = 0.0 if rate is None else rate[self.record.first_row :]
         with np.errstate(invalid="ignore", divide="ignore"):
-            return metrics.performance(nav, self._cash_rate, self.market.days_per_year)
+            return metrics.performance(nav, annual, self.market.days_per_year)
 
     def measures(self) -> dict[str, float]:
         record = self.record
@@ -328,11 +336,6 @@ class Run:
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in _INNER]
-
-    @property
-    def _cash_rate(self) -> np.ndarray:
-        rate, days = self.market.cash_rate, len(self.record.nav) - 1
-        return np.zeros(days) if rate is None else rate[-days:]
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, self.market.index[-len(values) :], name=name, copy=True)
