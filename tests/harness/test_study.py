@@ -78,7 +78,7 @@ def test_a_study_keeps_out_of_the_holdout_and_counts_all_that_it_tried(write):
     assert list(done.attribution.index) == ["alpha", "SMB"]
     page = run_essay("study", spec="mine")
     assert "from 2003-01-02 on are sealed" in page.text
-    assert "Of the 6 within one step" in page.text
+    assert "of the 6 within one step" in page.text
     assert page.study.to_dict() == done.to_dict()
     own, equal = (x["2002-12-31"] / x["2001-12-31"] for x in (done.run.nav, done.run.benchmark))
     assert page.years[2002] == pytest.approx(own - equal)
