@@ -55,7 +55,7 @@ def test_a_half_day_is_not_a_rebalance_day_unless_the_schedule_is_daily():
     assert rebalances("day", "2025-11-26", "2025-11-30") == ["2025-11-26", "2025-11-28"]
 
 
-def test_b18_a_day_of_mourning_is_closed():
+def test_a_day_of_mourning_is_closed():
     assert NYSE.next_day("2025-01-08") == as_day("2025-01-10")
     assert (
         NYSE.previous_day("2025-01-10") == NYSE.previous_day("2025-01-09") == as_day("2025-01-08")
@@ -64,7 +64,7 @@ def test_b18_a_day_of_mourning_is_closed():
     assert len(NYSE.between("2025-01-01", "2025-12-31")) == 250
 
 
-def test_b19_half_days_close_at_one():
+def test_half_days_close_at_one():
     now = datetime(2025, 11, 28, 13, 30, tzinfo=ZoneInfo("America/New_York"))
     assert NYSE.last_closed_day(now) == as_day("2025-11-28")
     assert NYSE.next_day(now) == as_day("2025-12-01")
@@ -76,7 +76,7 @@ def test_b19_half_days_close_at_one():
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", "America/Los_Angeles"])
-def test_b20_the_close_moves_with_new_york_daylight_time(zone):
+def test_the_close_moves_with_new_york_daylight_time(zone):
     def last_closed(day, hour, minute):
         now = datetime(2025, 3, day, hour, minute, tzinfo=UTC).astimezone(ZoneInfo(zone))
         return str(NYSE.last_closed_day(now))

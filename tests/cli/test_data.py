@@ -154,3 +154,21 @@ def test_spreads_come_from_alpaca_with_keys_and_from_bars_offline(served, alpaca
     ran = data("spreads", "--offline", "--name", "bars")
     assert "overstate" in ran.stdout
     assert (sorted(read_costs("bars").index), alpaca_data.requests) == (["A", "ADX"], [])
+
+
+def test_check_takes_headings_and_lists_each_finding_only_if_asked():
+    table = long(**{name: {"Kurs": [1, price]} for price, name in enumerate("ABC", 2)})
+    table.to_csv("prices.csv")
+    assert "--column HEADING=close" in str(data("check", "prices.csv").exception)
+    assert "HEADING=FIELD" in str(data("check", "prices.csv", "--column", "Kurs").exception)
+    command = ("check", "prices.csv", "--column", "Kurs=close")
+    assert "(2 more of this kind, for B, C: --all lists them.)" in data(*command).stdout
+    assert data(*command, "--all").stdout.count("the price jumps") == 3
+
+
+def test_pruning_spares_a_snapshot_that_a_spec_names(served, workspace):
+    old = result("pull", "A")["snapshot"]
+    (workspace.research / "specs" / "own.toml").write_text(SPEC.format(head=f'data = "{old}"'))
+    served.tables["A"][["open", "high", "low", "close"]] *= 1.5
+    result("pull", "A")
+    assert result("prune", old)["pruned"] == []

@@ -36,7 +36,7 @@ def test_a_listed_split_is_not_applied_again():
 
 def test_a_dividend_is_paid_to_the_shares_of_its_day():
     columns = {"close": [25, 25, 24.5, 24.5], "dividend": [0, 0, 0.5, 0], "split": [0, 0, 0, 4]}
-    run = tb.backtest("equal_weight", tb.load(long(A=columns)), seed=1000, cost_bps=0)
+    run = tb.backtest("equal_weight", tb.load(long(A=columns), cash_rate=0), seed=1000, cost_bps=0)
     assert run.fills.quantity.tolist() == [10]
     assert run.market.actions.cash[0] * 10 == 20
     assert run.nav.iloc[-1] == pytest.approx(1000)
@@ -44,7 +44,7 @@ def test_a_dividend_is_paid_to_the_shares_of_its_day():
 
 def test_whole_shares_are_counted_as_traded():
     columns = {"close": [20_000, 20_000, 22_000, 22_000], "split": [0, 0, 0, 1e-4]}
-    market = tb.load(long(A=columns))
+    market = tb.load(long(A=columns), cash_rate=0)
     run = tb.backtest("equal_weight", market, seed=5000, cost_bps=0, whole_shares=True)
     assert run.fills.quantity.tolist() == [2500]
     assert run.nav.iloc[2] == pytest.approx(5500)

@@ -58,7 +58,7 @@ def test_a_written_table_is_charged_by_a_backtest_and_a_recharge(workspace):
     table = pd.DataFrame({"cost_bps": [10.0, 50.0]}, pd.Index(["A", "B"], name="symbol"))
     write_costs(table, cost_path("mine"))
     assert (workspace.research / "costs" / "mine.csv").is_file()
-    market = tb.load(wide(A=[10, 10, 10], B=[20, 20, 20]))
+    market = tb.load(wide(A=[10, 10, 10], B=[20, 20, 20]), cash_rate=0)
 
     def rule(view):
         return {"A": 0.5, "B": 0.25}

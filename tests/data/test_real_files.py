@@ -1,10 +1,13 @@
 """The expected values are from the data's own notes, or are worked from its raw columns."""
 
+import runpy
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import tarebook as tb
+from tarebook.data.series import bill_rates
 from tarebook.data.universes import read_universe
 from tarebook.errors import DataError
 from tarebook.workspace.folders import here
@@ -98,7 +101,7 @@ def test_adx_has_no_false_premium_tick_or_loss(shared_data):
         ("asset_classes", "etf/etf", 12),
         ("closed_end_funds", "cef/cef_price_nav", 6),
         ("large_caps", "stocks/large_cap", 124),
-        ("small_caps", "stocks/small_cap", 100),
+        ("small_caps", "stocks/small_cap", 94),
     ],
 )
 def test_the_shipped_universes_fit_the_real_files(shared_data, repository, name, file, priced):
@@ -118,3 +121,29 @@ def test_real_membership_hides_a_name_until_it_joins(shared_data):
     joined = pd.read_csv(spells, index_col="ticker").start_date.UBER
     assert str(member.UBER.idxmax().date()) == joined and not member.SPY.any()
     assert "have no prices" in found(market, "note")[-1].message
+    assert market.may_be_survivors(market.dates[0])
+
+
+def test_the_list_with_leavers_runs_and_says_each_kind_of_finding_once(shared_data):
+    market = tb.load(shared_data / "stocks/sp500_with_leavers.parquet", cash_rate=0)
+    run = tb.backtest("equal_weight", market, cost_bps=0)
+    assert run.summary["strategy"]["growth"] == pytest.approx(0.137, abs=0.002)
+    assert len(run.notes) < 20 and sum("2017-11-08" in x.message for x in market.findings) == 1
+    assert not market.may_be_survivors(market.dates[0])
+
+
+def test_ken_frenchs_portfolios_earn_their_returns_saturdays_included(shared_data):
+    path = shared_data / "portfolios/10_Industry_Portfolios_Daily.csv"
+    market = tb.load(path, prices="percent_returns")
+    market.require_sound()
+    growth = (1 + pd.read_csv(path, index_col=0)[1:] / 100).prod()
+    assert market.close[-1] / market.close[0] == pytest.approx(growth.to_numpy())
+
+
+def test_the_shipped_bill_rates_are_the_feds_monthly_averages(shared_data, repository, workspace):
+    make = runpy.run_path(repository / "tools" / "make_bills.py")["monthly_averages"]
+    made = make(shared_data / "macro/TB3MS.csv", shared_data / "macro/DTB3.csv")
+    assert (bill_rates(workspace) * 100).to_dict() == pytest.approx(made.to_dict())
+    # Where both files have a month, the daily rates average to the published figure.
+    daily = tb.load_rates(shared_data / "macro/DTB3.csv", percent=False)
+    assert (daily.resample("ME").mean() - made).abs().max() < 0.011

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data.series import FRED_DATES
+from tarebook.data.series import FRED_DATES, bill_rates
+from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import DataError
+from tarebook.market.market import RATE_LASTS
 from tests.data.loading import kinds
 from tests.markets import wide
 
@@ -112,3 +114,64 @@ def test_cash_earns_the_rate_known_the_day_before():
 def test_a_wrong_series_is_named(options, message):
     with pytest.raises(DataError, match=message):
         tb.load(PRICES, **options)
+
+
+def test_cash_earns_last_months_bill_rate_unless_that_is_turned_off():
+    # The Federal Reserve's averages for December 1980 and January 1981.
+    table = wide("1981-01-29", A=[10] * 4)
+    market = tb.load(table)
+    assert market.cash_rate == pytest.approx([0.1549, 0.1549, 0.1502, 0.1502])
+    assert market.rate_known.all() and tb.load(market).fingerprint == market.fingerprint
+    run = tb.backtest(lambda view: {}, market, cost_bps=0)
+    assert "Cash earns the US bill rate." in run.notes
+    assert run.nav.iloc[-1] / run.nav.iloc[0] == pytest.approx((1.1549 * 1.1502**2) ** (1 / 252))
+    for off in (tb.load(market, cash_rate=0), tb.load(table, calendar="data")):
+        assert not off.rate_known.any() and not off.cash_returns.any() and off.rates == 0
+        assert tb.load(off).cash_rate is None
+    assert tb.load(table, calendar="data", cash_rate="bills").rate_known.all()
+
+
+def test_a_rate_is_known_for_three_months_and_a_markets_rates_can_be_given_back(workspace):
+    last = bill_rates(workspace).index[-1]
+    table = wide(last - pd.Timedelta(days=70), A=[10] * 150)
+    market = tb.load(table)
+    assert (market.rate_known == (market.dates <= last.to_datetime64() + RATE_LASTS)).all()
+    assert "cash rate" in kinds(market, "note") and market.cash_rate[-1] > 0
+    for each in (market, market.until(last)):
+        again = tb.load(tb.load(each, cash_rate=0), cash_rate=each.rates)
+        assert again.fingerprint == each.fingerprint
+        assert (again.rate_known == each.rate_known).all()
+
+
+@pytest.mark.parametrize(("day", "last_fill"), [("2005-01-03", None), ("2021-02-27", "2021-03-03")])
+def test_max_age_counts_from_the_day_on_which_a_score_is_dated(day, last_fill):
+    prices = wide(A=np.arange(10.0, 20), B=np.arange(20.0, 30))
+    market = tb.load(prices, scores={"mine": pd.DataFrame({"a": [1], "b": [2]}, [day])})
+    assert market.own_scores == ("mine",) and market.scores["mine"][-1].tolist() == [1, 2]
+    params = {"scores": "mine", "top": 2, "max_age": 1}
+    run = tb.backtest(
+        "score_pick", market, params=params, every="day", start="2021-03-02", cost_bps=0
+    )
+    assert (str(run.fills.date.max().date()) if len(run.fills) else None) == last_fill
+
+
+def test_a_spec_names_its_headings_scores_cash_rate_and_as_of(workspace):
+    PRICES.stack().rename_axis(["Tag", "Titel"]).to_frame("Kurs").to_csv("prices.csv")
+    (workspace.research / "VIXCLS.csv").write_text("observation_date,VIXCLS\n2021-03-02,24.1\n")
+    (workspace.research / "two.toml").write_text('symbols = ["A", "B"]\nas_of = 2020-12-31')
+
+    def market(*keys):
+        head = ['data = "prices.csv"', 'columns = { Titel = "symbol", Kurs = "close" }', *keys]
+        text = "\n".join([*head, "[[sleeve]]", 'rule = "equal_weight"'])
+        (workspace.research / "specs" / "mine.toml").write_text(text)
+        return load_market(load_plan("mine"))
+
+    own = market('scores = { vix = "VIXCLS.csv" }', "cash_rate = 0.03", "as_of = 2019-01-01")
+    assert (own.scores["vix"][-1, 0], own.cash_rate[0], str(own.as_of)) == (
+        24.1,
+        0.03,
+        "2019-01-01",
+    )
+    plain = market('universe = "../two.toml"', "cash_rate = 0")
+    assert (plain.cash_rate, str(plain.as_of)) == (None, "2020-12-31")
+    assert market().fingerprint == market('cash_rate = "bills"').fingerprint != plain.fingerprint

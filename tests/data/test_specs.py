@@ -41,7 +41,7 @@ def test_a_name_is_neither_seen_nor_bought_before_it_joins(write):
         seen.append(view.close("B"))
         return {"A": 0.5, "B": 0.5}
 
-    market = tb.load(PRICES, membership=write("spells.csv", SPELLS))
+    market = tb.load(PRICES, membership=write("spells.csv", SPELLS), cash_rate=0)
     run = tb.backtest(rule, market, every="day", cost_bps=0)
     np.testing.assert_equal(seen, [np.nan, np.nan, np.nan, 25])
     assert run.fills[run.fills.symbol == "B"].date.min() >= pd.Timestamp("2021-03-04")
@@ -87,7 +87,7 @@ def test_a_universes_absent_name_is_reported_and_never_held(write):
     market = load_market(plan)
     assert market.sectors == {"B": "Bonds", "GONE": "Bonds"}
     assert "left out: GONE" in found(market, "note")[-1].message
-    assert plan.backtest(market).nav.iloc[-1] == pytest.approx(125_000)
+    assert plan.backtest(tb.load(market, cash_rate=0)).nav.iloc[-1] == pytest.approx(125_000)
     assert load_market(plan, tb.load(PRICES)).fingerprint == market.fingerprint
     assert tb.load(PRICES, universe="funds").fingerprint == market.fingerprint
     for source in (PRICES[["A"]], tb.load(PRICES[["A"]])):

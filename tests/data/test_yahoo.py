@@ -9,9 +9,9 @@ import requests
 import yfinance
 
 from tarebook import progress
-from tarebook.data.checks.basis import TELLING_SPLIT
 from tarebook.data.yahoo import client as feed
 from tarebook.errors import DataError
+from tarebook.market.actions import TELLING_SPLIT
 from tests.markets import long
 
 TRIES = len(feed.RETRY_WAITS_SECONDS) + 1

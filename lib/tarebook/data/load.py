@@ -100,6 +100,8 @@ def load(
                 opened, asked, calendar, prices if prices in BASES else None, lines, start
             )
         delisted = opened.delisted
+        if cash_rate is None and calendar == NYSE:
+            cash_rate = BILLS
     market = listings.with_renames(market, renamed, wanted or ()).between(start, end)
     market = _with_listings(_selected(market, wanted, universe), universe, membership, renamed)
     if delisting_return is not None:

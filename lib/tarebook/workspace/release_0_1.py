@@ -15,7 +15,7 @@ from typing import Any
 from tarebook.workspace import identity
 
 # The defaults of 0.1 that are now written another way. The rest are in the file.
-DEFAULTS: dict[str, Any] = {}
+DEFAULTS: dict[str, Any] = {"cash_rate": 0}
 
 
 @cache
