@@ -11,7 +11,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import TarebookError
-from tarebook.harness.trials import other_trials
+from tarebook.harness.trials import names_of, other_trials
 from tarebook.workspace import record
 from tarebook.workspace.folders import Workspace, find_workspace
 from tarebook.workspace.record import FORMAT, Names, Scope, Trial
@@ -188,3 +188,20 @@ def test_a_folder_called_research_is_not_a_workspace_by_that_alone(tmp_path):
     assert find_workspace() is None
     (tmp_path / "research" / "specs" / "mine.toml").touch()
     assert Ledger.of(find_workspace()).record == tmp_path / "research" / "record"
+
+
+def test_the_first_format_of_the_record_and_its_index_opens(workspace, repository):
+    """It was written on PRICES[:300], by a sweep of `top` over 1 and 2 that opened a holdout."""
+    shutil.copytree(repository / "tests/fixtures/record_v1", workspace.record)
+    renamed = tb.load(PRICES[:300].add_prefix("X"))
+    run = tb.backtest(lambda view: momentum(view, 3), renamed)
+    assert (others(run).count, others(run).missing) == (2, 2)
+    assert [x["first_day"] for x in current_ledger().openings(names_of(renamed))] == ["2002-01-03"]
+    assert [book["spec"] for book in record.books_begun(workspace)] == ["mine"]
+    shutil.copy(repository / "tests/fixtures/trials_v2.db", current_ledger().path)
+    (group,) = others(run).groups()
+    with tb.private_ledger():
+        first = tb.backtest(
+            momentum, tb.load(PRICES[:300], cash_rate=0), params={"top": 1}, cost_bps=5
+        )
+    assert group.returns[:, 0] == pytest.approx(first.returns.to_numpy(), abs=1e-4)

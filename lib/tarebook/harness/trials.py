@@ -3,7 +3,6 @@
 import inspect
 import json
 import shutil
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -40,6 +39,8 @@ TABLE = "returns table"
 # Two columns of prices are one symbol if a January's daily returns agree to this many decimals.
 PRINT_DECIMALS = 5
 MIN_PRINT_MOVES = 10
+_PRINT_MODULUS = 2**37 - 25
+_DAY_WEIGHTS = np.array([pow(48271, day, _PRINT_MODULUS) for day in range(32)])
 # All that is kept of a variant: its daily returns, and a few measures that they do not tell.
 Outcome = tuple[np.ndarray, dict[str, float]]
 Result = TypeVar("Result")
@@ -52,14 +53,14 @@ class Recorder:
     def __init__(self, ledger: "Ledger | None", sleeves: Sequence[Sleeve], opened: bool) -> None:
         self.ledger = ledger
         self.code = digest([sleeve.rule for sleeve in sleeves])[:KEY_CHARACTERS] if ledger else ""
+        self._defaults = [_defaults(sleeve) for sleeve in sleeves] if ledger else []
         lineage = [*_rule_names(sleeves), self.code]
         self._facts: Entry = {"code": self.code, "lineage": lineage, "opened": opened}
 
     def add_run(self, run: Run) -> None:
         if self.ledger:
-            scope = _scope(run.benchmark_returns, run.market, run.sleeves)
-            trial = self._trial(scope, run, run.sleeves, outcome_of(run))
-            self.ledger.record_trials(scope, [trial])
+            self._describe(run)
+            self.ledger.record_trials(self._scope, [self._trial(run.sleeves, outcome_of(run))])
             self.keep(run)
 
     def keep(self, result: Result) -> Result:
@@ -72,10 +73,10 @@ class Recorder:
     def sweep(self, grid: "Grid", first: Run) -> Iterator[Iterable[tuple[str, Outcome]]]:
         """Gives the `first` variant, and those that an interrupted sweep ran. Saves on any exit."""
         label, outcome = next(iter(grid.variants)), outcome_of(first)
-        self._grid, self._first, self._unsaved = grid, first, {label: outcome}
+        self._grid, self._unsaved = grid, {label: outcome}
         earlier, self._saved_at = {}, monotonic()
         if self.ledger:
-            self._scope = _scope(first.benchmark_returns, first.market, first.sleeves)
+            self._describe(first)
             given = [replace(sleeve, rule=self.code) for sleeve in grid.sleeves]
             # A hash cannot see a file that a rule reads, so the first result is in the key too.
             inputs = (source_hash(), given, grid.values, first.market, first.settings, outcome[0])
@@ -106,10 +107,7 @@ class Recorder:
     def _save(self, *, finished: bool = False) -> None:
         if self.ledger is None:
             return
-        trials = (
-            self._trial(self._scope, self._first, self._grid.sleeves_of(label), outcome)
-            for label, outcome in self._unsaved.items()
-        )
+        trials = (self._trial(self._grid.sleeves_of(x), self._unsaved[x]) for x in self._unsaved)
         self.ledger.record_trials(self._scope, trials)
         if finished:
             shutil.rmtree(self._unfinished, ignore_errors=True)
@@ -117,16 +115,28 @@ class Recorder:
             _write_unfinished(self._unfinished / f"{uuid4().hex}.npz", self._unsaved)
         self._unsaved, self._saved_at = {}, monotonic()
 
-    def _trial(self, scope: Scope, run: Run, sleeves: Sequence[Sleeve], outcome: Outcome) -> Trial:
-        (returns, measures), settings = outcome, run.settings
-        params, chosen = _parameters(sleeves)
+    def _describe(self, run: Run) -> None:
+        """Take from one run what all its variants share."""
+        settings = run.settings
         terms = {"every": settings.schedule, "cost_bps": settings.cost_bps, "fill": settings.fill}
         terms |= {"benchmark": run.benchmark_name} if settings.benchmark else {}
         terms |= {name: x for name, x in asdict(settings.limits).items() if x is not None}
-        lead = float((returns - scope.benchmark).mean() * run.market.days_per_year)
-        facts = {"rule": name_of(sleeves), **self._facts}
-        facts |= {"params": params, "settings": {name: shown(x) for name, x in terms.items()}}
-        return Trial(facts | {"measures": measures | {"active_return": lead}}, chosen, returns)
+        self._facts |= {"rule": run.name, "settings": {name: shown(terms[name]) for name in terms}}
+        self._scope = _scope(run.benchmark_returns, run.market, run.sleeves)
+        self._per_year = run.market.days_per_year
+
+    def _trial(self, sleeves: Sequence[Sleeve], outcome: Outcome) -> Trial:
+        (returns, measures), params, chosen = outcome, {}, {}
+        for number, (sleeve, defaults) in enumerate(zip(sleeves, self._defaults, strict=True), 1):
+            for name, value in sleeve.params.items():
+                label = f"{number}.{name}" if len(sleeves) > 1 else name
+                params[label] = shown(value)
+                # Passing a default makes no new trial.
+                if (name, params[label]) not in defaults:
+                    chosen[label] = params[label]
+        lead = float((returns - self._scope.benchmark).mean() * self._per_year)
+        own = {"params": params, "measures": measures | {"active_return": lead}}
+        return Trial(self._facts | own, chosen, returns)
 
 
 def other_trials(
@@ -164,19 +174,22 @@ def outcome_of(run: Run) -> Outcome:
 
 
 def names_of(market: Market, sleeves: Sequence[Sleeve] = ()) -> Names:
-    """The symbols that may be held, with a print of each one's first and last January of prices."""
-    if sleeves and all(sleeve.symbols for sleeve in sleeves):
-        market = market.select((name for x in sleeves for name in x.symbols or ()), trim=False)
-    rows = np.flatnonzero(market.index.month == 1)
-    prints: dict[int, list[int]] = {}
-    for january in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
-        closes = market.close[january]
-        with np.errstate(all="ignore"):
-            moves = np.nan_to_num(closes[1:] / closes[:-1] - 1, posinf=0)
-        moves = np.rint(moves.T * 10**PRINT_DECIMALS).astype("<i8", order="C")
-        for column in np.flatnonzero(np.count_nonzero(moves, axis=1) >= MIN_PRINT_MOVES):
-            prints.setdefault(int(column), [])[1:] = [zlib.crc32(moves[column].data)]
-    return Names(market.symbols, market.simulated, sorted(set().union(*prints.values())))
+    """The symbols that may be held, with a hash of each one's first and last January of returns."""
+    named = {name for sleeve in sleeves for name in sleeve.symbols or market.symbols}
+    columns = np.flatnonzero([not sleeves or name in named for name in market.symbols])
+    symbols, index = [market.symbols[column] for column in columns], market.index
+    rows = np.flatnonzero((index.month[1:] == 1) & (index.month[:-1] == 1)) + 1
+    if not len(rows):
+        return Names(symbols, market.simulated)
+    with np.errstate(all="ignore"):
+        moves = market.close[np.ix_(rows, columns)] / market.close[np.ix_(rows - 1, columns)] - 1
+    moves = np.rint(np.nan_to_num(moves, posinf=0) * 10**PRINT_DECIMALS).astype(np.int64)
+    years = np.unique(index.year[rows], return_index=True)[1]
+    hashes = np.add.reduceat(moves * _DAY_WEIGHTS[index.day[rows], None], years) % _PRINT_MODULUS
+    telling = np.add.reduceat(moves != 0, years, dtype=int) >= MIN_PRINT_MOVES
+    count = telling.cumsum(axis=0)
+    at_an_end = telling & ((count == 1) | (count == count[-1]))
+    return Names(symbols, market.simulated, np.unique(hashes[at_an_end]).tolist())
 
 
 def shown(value: Any) -> Any:
@@ -211,17 +224,9 @@ def _rule_names(sleeves: Sequence[Sleeve]) -> list[str]:
     return [name for name in names if name != "<lambda>"]
 
 
-def _parameters(sleeves: Sequence[Sleeve]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """All that were given, and those not at their defaults: passing a default is no new trial."""
-    given, chosen = {}, {}
-    for number, sleeve in enumerate(sleeves, 1):
-        known = inspect.signature(sleeve.rule).parameters
-        for name, value in sleeve.params.items():
-            label = f"{number}.{name}" if len(sleeves) > 1 else name
-            given[label] = shown(value)
-            if name not in known or given[label] != shown(known[name].default):
-                chosen[label] = given[label]
-    return given, chosen
+def _defaults(sleeve: Sleeve) -> set[tuple[str, Any]]:
+    known = inspect.signature(sleeve.rule).parameters
+    return {(name, shown(parameter.default)) for name, parameter in known.items()}
 
 
 def _write_unfinished(path: Path, outcomes: dict[str, Outcome]) -> None:

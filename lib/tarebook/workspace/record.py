@@ -70,7 +70,7 @@ def key_of(*parts: Any) -> str:
 
 
 def checksum(days: np.ndarray, returns: np.ndarray) -> str:
-    whole = np.rint(np.nan_to_num(returns) * 10**SAME_DECIMALS).astype("<i8")
+    whole = np.rint(np.where(np.isfinite(returns), returns, 0) * 10**SAME_DECIMALS).astype("<i8")
     span = f"{days[0]} {days[-1]}".encode()
     return hashlib.sha256(span + whole.tobytes()).hexdigest()[:KEY_CHARACTERS]
 

@@ -5,6 +5,7 @@ loses no entry, and losing the database loses only returns.
 """
 
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -197,19 +198,21 @@ def _migrate_trials(db: Database) -> None:
 
 
 def _migrated_events(db: Database) -> list[Entry]:
-    entries, opened = [], {}
+    entries, opened = [], []
     for old in db["studies"].rows:
         promise, result = json.loads(old["promise"]), json.loads(old["result"] or "null")
         entries.append(new_entry("promise", old, at=old["at"], spec=old["spec"], promise=promise))
         if result:
             about = {"at": old["at"], "spec": old["spec"], "promised": entries[-1]["key"]}
             entries.append(new_entry("study", old, **about, result=result))
-        was_opened = result and result["holdout"]
-        opened[old["at"]] = (old["spec"], promise["holdout"]) if was_opened else (None, None)
+        if held_out := result and result["holdout"]:
+            # Only the verdict's wording has the day, which may have been the workspace's.
+            days = re.findall(r"The holdout, from (\S+), is open", str(held_out["stamps"]))
+            opened += [(old["at"], held_out["name"], old["spec"], day) for day in days]
     for number, old in enumerate(db["openings"].rows):
         # An opening did not note its spec or first day. The study that it was part of did.
-        study = max((at for at in opened if at <= old["at"]), default="")
-        spec, first_day = opened.get(study, (None, None))
+        studies = [x[2:] for x in opened if x[0] <= old["at"] and x[1] == old["rule"]]
+        spec, first_day = studies[-1] if studies else (None, None)
         names = _old_names(old).entry()
         facts = {key: old[key] for key in ("at", "rule", "last_day")}
         facts |= {"names": names["key"], "spec": spec, "first_day": first_day}
