@@ -17,7 +17,7 @@ from tarebook.report.weekly_books import OTHER
 from tarebook.report.weekly_example import EXAMPLE_SPEC
 from tarebook.report.weekly_notes import MAX_NOTE_BYTES, read_notes
 from tarebook.shadow import store
-from tarebook.shadow.records import Adjustment
+from tarebook.shadow.day import ACCEPTED, Entry
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
@@ -92,28 +92,29 @@ def test_a_book_outside_its_weeks_has_no_return(workspace, week):
 
 
 class BeforeTheClose(Source):
-    closed = False
+    at_close = False
 
 
 def test_a_forward_books_missed_days_failures_and_adjustments(workspace, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: datetime(2021, 6, 12, 15, tzinfo=UTC))
     plan = write_spec(workspace)
     runner = Runner(store.book_path(workspace, "pair"), plan, store.FORWARD)
-    source = BeforeTheClose(plan, load_market(plan, None))
-    for day in "2021-06-04", "2021-06-07":
-        runner.run(source, day)
-    runner.record_failure("2021-06-08", store.FAILED, "No quotes.")
-    state, inputs = runner.preview(source, "2021-06-09")
-    inputs.adjustments = [Adjustment("", 0, 50, "found")]
-    runner.commit(source, state, inputs)
-    runner.run(source, "2021-06-10")
+    for day in "2021-06-04", "2021-06-07", "2021-06-09", "2021-06-10":
+        source = BeforeTheClose(plan, load_market(plan, None), runner.read())
+        inputs = runner.serve(source, source.state, day)
+        if day == "2021-06-09":
+            runner.record_failure("2021-06-08", store.FAILED, "No quotes.")
+            inputs.entries = [Entry("", 0, 50, ACCEPTED)]
+        runner.add(source.state, inputs)
+        runner.commit(source)
     report = weekly.gather(workspace)
     (book,) = report.books
     assert book.incidents == [
-        "2021-06-08: run failed. No quotes.",
-        "2021-06-08: run missed.",
-        "2021-06-09: cash found (+0.0000 shares, +50.00 cash).",
-        "2021-06-11: run missed.",
+        "2021-06-08: Run failed. No quotes.",
+        "2021-06-08: Run missed.",
+        "2021-06-09: Cash takes the broker's balance, accepted by rearm (+0.0000 shares, "
+        "+50.00 cash).",
+        "2021-06-11: Run missed.",
     ]
     assert book.sleeves == pytest.approx({"1. first": 6000, "2. both": 1200, OTHER: 50})
     assert "The close of 2021-06-10 will be added" in report.facts
@@ -128,7 +129,7 @@ def test_a_book_whose_only_run_failed_is_reported(workspace):
     runner = Runner(store.book_path(workspace, "pair"), write_spec(workspace), store.FORWARD)
     runner.record_failure("2021-06-08", store.CRASHED, "Out of memory.")
     report = weekly.gather(workspace, WEEK)
-    assert report.books[0].incidents == ["2021-06-08: run crashed. Out of memory."]
+    assert report.books[0].incidents == ["2021-06-08: Run crashed. Out of memory."]
     assert "It has no official close in this week. Its last run: 2021-06-08." in report.facts
     weekly_page.show_books(report)
 
@@ -189,9 +190,8 @@ def test_a_replay_that_differs_is_counted(workspace, monkeypatch):
     from tarebook.shadow import replay
 
     rehearsed(workspace)
-    advance = replay.advance
-    richer = lambda state, inputs: advance(state.model_copy(update={"cash": 9.0}), inputs)  # noqa: E731
-    monkeypatch.setattr(replay, "advance", richer)
+    run_day = replay.run_day
+    monkeypatch.setattr(replay, "run_day", lambda _, inputs: run_day(None, inputs))
     report = weekly.gather(workspace, WEEK)
     assert "Replay: DIFFERS" in report.facts
     assert not report.answer.endswith("Incidents: 0.")

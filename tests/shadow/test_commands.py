@@ -43,7 +43,6 @@ def test_a_mistake_is_one_message_and_no_book(command, files, tmp_path, argument
 
 
 def test_status_before_any_book(command, workspace):
-    write(book_path(workspace, "killed at birth"), "")
     status = command("status", "--json").json
     assert [status[key] for key in ("mode", "days", "nav", "criteria")] == ["INDEXED", 0, None, []]
     assert "no book yet" in command("status").out

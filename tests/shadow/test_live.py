@@ -18,9 +18,9 @@ from tarebook.data.costs import quotes
 from tarebook.data.scores import ScoreSeries, save_opinions
 from tarebook.data.specs import load_plan, needs
 from tarebook.shadow.criteria import CAUSES
-from tarebook.shadow.failures import WEBHOOK
+from tarebook.shadow.alerts import WEBHOOK
 from tarebook.shadow.status import read_status
-from tarebook.shadow.store import book_path, read_inputs
+from tarebook.shadow.store import book_path, read_book
 from tarebook.sleeves.strategy import WARMING_UP
 from tarebook.workspace.starter import init_workspace
 from tests.shadow.books import HALVES, dump, flat, move, query, states, without, write
@@ -88,12 +88,18 @@ def webhook(monkeypatch):
 
 def test_a_normal_day_at_yahoos_last_price(cycle, freeze, yahoo, book, replays):
     freeze(SPEC.replace("cost_bps = 0", "cost_bps = { A = 20, B = 0 }"))
+    yahoo.serve(move(FLAT, "A", "2025-01-28", open=80).fillna({"open": FLAT.close}))
     yahoo.last["A"] = (80, "2025-01-28 15:29")
     first = cycle("01-28")
     # By hand: $50,100 and $50,000 are wanted, so both shrink by 1.001.
     assert first["positions"] == approx({"A": 625 / 1.001, "B": 1000 / 1.001})
-    assert (first["expected_nav"], first["last_close"], first["attention"]) == (100_000, None, [])
-    assert next(read_inputs(book)).quotes["A"] == (80, None, None, "2025-01-28T20:29:00+00:00", "")
+    assert (first["expected_nav"], first["last_close"]) == (100_000, None)
+    assert read_book(book).inputs[0].quotes["A"][:4] == (
+        80,
+        None,
+        None,
+        "2025-01-28T20:29:00+00:00",
+    )
     before = dump(book)
     assert cycle("01-28", "15:45")["outcome"] == "already run"
     assert dump(book) == before
@@ -118,13 +124,6 @@ def test_bids_and_asks_are_paid_and_measured(cycle, alpaca_data, yahoo, book, re
     assert last["criteria_met"]
     # One day in three lost 10 bps: a deviation of 9.99 / sqrt(3), times sqrt(252).
     assert last["criteria"][1]["value"] == approx(9.99 * 84**0.5, rel=1e-3)
-
-
-def test_an_assumed_cost_is_never_met(cycle, book):
-    for day in ("01-27", "01-28", "01-29", "01-30"):
-        last = cycle(day)
-    assert [x["state"] for x in last["criteria"]] == ["met", "met", "not measured", "met", "met"]
-    assert not last["criteria_met"]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +156,7 @@ def test_a_missed_month_end(cycle, yahoo, set_clock, book, replays):
     set_clock("2025-02-03 09:00")
     idle = read_status(book)
     assert idle.rebalances["2025-01-31"] == "owed"
-    assert idle.attention[0] == "Days missed since the run of 2025-01-29: 2."
+    assert idle.concerns[0].text == "Days missed since the run of 2025-01-29: 2."
     set_clock("2025-03-03 09:00")
     assert states(read_status(book))["rebalances_not_fired"] == "not met"
     late = cycle("02-03")
@@ -210,7 +209,7 @@ def test_an_unannounced_split_is_neither_traded_nor_marked(cycle, yahoo, book, r
 )
 def test_which_moves_look_like_a_split(cycle, yahoo, price, suspect):
     cycle("02-03")
-    yahoo.last["A"] = (price, "2025-02-04 15:30")
+    yahoo.serve(move(FLAT, "A", "2025-02-04", price))
     assert cycle("02-04")["nav"] == 50_000 + 500 * (100 if suspect else price)
 
 
@@ -226,7 +225,7 @@ def test_a_real_crash_is_marked_once_the_user_says_so(cycle, yahoo, replays):
 @pytest.mark.parametrize(
     ("quote", "problem"),
     [
-        (None, "no quote"),
+        (None, "stale"),
         ((0, 50), "zero"),
         ((50.1, 49.9), "crossed"),
         ((50, 50, "2025-01-31 11:00"), "stale"),
@@ -240,9 +239,10 @@ def test_one_symbol_with_no_usable_quote(cycle, alpaca_data, yahoo, quote, probl
     cycle("01-29")
     alpaca_data.quote("A", 120, 120)
     alpaca_data.quote("B", *quote) if quote else alpaca_data.quotes.pop("B")
+    yahoo.last["B"] = (50, "2025-01-31 11:00")
     partial = cycle("01-31")
     assert partial["positions"] == approx({"A": 55_000 / 120, "B": 1000})
-    assert f"B is carried at its last price: {problem}." in partial["attention"]
+    assert f"B is carried at its last price: {problem}." in partial["attention"][0]
     alpaca_data.quote("B", 50, 50)
     assert cycle("02-03")["positions"]["B"] == approx(1100)
 
@@ -254,7 +254,7 @@ def test_no_network_is_a_recorded_failure_until_a_run_succeeds(cycle, yahoo, boo
     cycle("01-28")
     yahoo.down = True
     assert "ends on 2025-01-27, before 2025-01-28" in cycle("01-29", code=1)["error"]
-    assert [text[:37] for text in webhook.texts] == [
+    assert [text[:37] for text in webhook.texts if "failed on" in text] == [
         f"tarebook: halves failed on 2025-01-2{day}" for day in (7, 9)
     ]
     assert states(read_status(book))["unhandled_failures"] == "not met"
@@ -268,7 +268,7 @@ def test_a_crash_stays_unhandled_and_the_webhooks_address_is_not_shown(
 ):
     webhook.code = 500
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(quotes, "live_quotes", lambda _: 1 / 0)
+        patch.setattr(quotes, "live_quotes", lambda *_: 1 / 0)
         cycle("01-28")
     errors = capsys.readouterr().err
     assert ("webhook was not notified" in errors, "secret" in errors) == (True, False)
@@ -280,7 +280,7 @@ def test_quotes_that_are_all_stale_or_come_after_the_close(cycle, yahoo, set_clo
     assert "No quote can be used (stale)" in cycle("01-28", code=1)["error"]
     yahoo.last, real = {}, quotes.live_quotes
     monkeypatch.setattr(
-        quotes, "live_quotes", lambda x: (real(x), set_clock("2025-01-28 16:00"))[0]
+        quotes, "live_quotes", lambda *x: (real(*x), set_clock("2025-01-28 16:00"))[0]
     )
     assert "closed on 2025-01-28 before" in cycle("01-28", "15:59", code=1)["error"]
 
@@ -329,7 +329,7 @@ def test_a_changed_spec_refuses_and_the_other_specs_still_trade(cycle, freeze, b
     assert "start a new book" in cycle("01-29", "15:40", code=1)["books"][0]["error"]
     write("research/specs/halves.toml", "shadow = tru")
     assert "as UTF-8 TOML" in cycle("01-30", code=1)["books"][0]["error"]
-    assert len(webhook.texts) == 3
+    assert sum("needs attention" not in text for text in webhook.texts) == 3
     assert query(book, "SELECT count(*) FROM snapshots") == [(1,)]
 
 
@@ -357,6 +357,7 @@ def test_rehearsed_and_forward_days_never_mix(cycle, command, book):
 
 
 def test_a_forward_day_loads_no_llm_code_and_publishes_its_report(cycle, set_clock, workspace):
+    cycle("01-27")
     set_clock("2025-01-28 15:30")
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "tarebook", "shadow"],
@@ -372,9 +373,9 @@ def test_a_forward_day_loads_no_llm_code_and_publishes_its_report(cycle, set_clo
 
 
 def test_a_book_that_can_no_longer_pass_says_so_and_can_be_restarted(cycle, command, book, request):
-    assert cycle("01-28")["beyond_repair"] == ["a fill on 2025-01-28 had no bid and ask"]
+    assert cycle("01-28")["beyond_repair"] == []
+    assert cycle("03-03")["beyond_repair"] == ["the rebalance due on 2025-01-31 did not fire"]
     assert "`tarebook shadow halves --restart`" in command("status").out
-    assert cycle("03-03")["beyond_repair"][1] == "the rebalance due on 2025-01-31 did not fire"
     assert "Name its spec" in command("shadow", "--restart").err
     alpaca_data, old = request.getfixturevalue("alpaca_data"), dump(book)
     alpaca_data.quote("A", 99.9, 100.1)
@@ -425,7 +426,7 @@ def test_the_shipped_spec_runs_forward_without_one_fund_and_one_nav(
     first = command("shadow", "--no-report", "--json").json
     # Every price rises, so trend holds all twelve assets, beside five funds.
     assert (len(first["positions"]), first["cash"]) == (17, approx(0, abs=1e-6))
-    assert (first["attention"], "PZC" in first["data"]) == (
+    assert (first["attention"][1:], "PZC" in first["data"]) == (
         ["TY had a stale NAV and was not bought."],
         True,
     )

@@ -7,7 +7,7 @@ from tarebook.errors import RuleError, TarebookError
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
-from tarebook.shadow.store import read_inputs
+from tarebook.shadow.store import read_book
 from tarebook.sleeves.strategy import WARMING_UP
 from tests.shadow.books import HALVES, dump, flat, frame, move, query, states, without, write
 
@@ -17,6 +17,10 @@ RISEN = move(flat(), "A", "2025-01-30", 120)
 
 def traded(status):
     return [(x.date, x.symbol, round(x.quantity, 3)) for x in status.fills[2:].itertuples()]
+
+
+def said(status):
+    return [concern.text for concern in status.concerns]
 
 
 def gap(status):
@@ -36,7 +40,7 @@ def test_the_first_day_is_seeded_and_rebalances(rehearsed, book):
     assert status.sleeves == [("equal_weight", 1)]
     (run,) = frame(book, "cycle_inputs").to_dict("records")
     assert (run["before"], run["seed"], run["rebalance"]) == (None, 100_000, "opening")
-    assert run["targets"] == '{"A": 0.5, "B": 0.5}'
+    assert run["targets"] == '{"A":0.5,"B":0.5}'
     assert (run["history_first"], len(run["history_sha256"])) == ("2025-01-27", 64)
 
 
@@ -52,7 +56,7 @@ def test_a_missed_month_end_has_one_catch_up(rehearsed):
     table = move(RISEN, "B", "2025-02-03", 55)
     rehearsed(table, "2025-01-28", "2025-01-29")
     status = rehearsed(table, "2025-02-04")
-    assert status.attention[-2:] == [
+    assert said(status)[-2:] == [
         "Days missed before this run: 3, from 2025-01-30.",
         "The rebalance due on 2025-01-31: fired late.",
     ]
@@ -84,7 +88,7 @@ def test_a_catch_up_retries_the_unquoted_sell_and_the_buy_that_it_starved(rehear
     table = without(RISEN, "A", "2025-01-31", "2025-02-03")
     status = rehearsed(table, "2025-01-28", "2025-02-03")
     assert traded(status) == []
-    assert status.attention == ["The rebalance due on 2025-01-31: owed (A did not trade)."]
+    assert said(status) == ["The rebalance due on 2025-01-31: owed (A did not trade)."]
     status = rehearsed(table, "2025-02-04", "2025-02-06")
     assert traded(status) == [("2025-02-04", "A", -41.667), ("2025-02-04", "B", 100)]
     assert status.rebalances["2025-01-31"] == "fired late"
@@ -93,7 +97,7 @@ def test_a_catch_up_retries_the_unquoted_sell_and_the_buy_that_it_starved(rehear
 def test_a_catch_up_leaves_alone_the_legs_that_traded(rehearsed):
     table = move(without(RISEN, "B", "2025-01-31"), "A", "2025-02-03", 110)
     status = rehearsed(table, "2025-01-28", "2025-01-31")
-    assert "Not traded, no price: $5,000.00 of B." in status.attention
+    assert "Not traded, no price: $5,000.00 of B." in said(status)
     status = rehearsed(table, "2025-02-03")
     # NAV is 458.333 x 110 + 50,000 + 5,000 = 105,416.67, half of which is 1,054.167 B.
     assert traded(status) == [("2025-01-31", "A", -41.667), ("2025-02-03", "B", 54.167)]
@@ -112,7 +116,7 @@ def test_a_catch_up_does_not_rearm_a_breaker(rehearsed):
     spec = "cost_bps = 0\n[limits]\nmax_drawdown = 0.05\n" + HALVES
     status = rehearsed(table, "2025-01-28", "2025-02-03", spec)
     assert traded(status) == [("2025-01-31", "B", -100)]
-    assert "The drawdown breaker has tripped, so the book only sells." in status.attention
+    assert "The drawdown breaker has tripped, so the book only sells." in said(status)
     assert traded(rehearsed(table, "2025-02-04", "2025-02-28", spec))[1:] == [
         ("2025-02-28", "A", 62.5)
     ]
@@ -126,10 +130,7 @@ def test_a_late_dividend_is_paid_once_to_the_shares_held_then(rehearsed, book):
         assert status.cash == approx(cash, abs=1e-9)
         assert status.expected_nav == approx(110_000 + cash)
     assert status.actions.cash.tolist() == approx([250, -50, -200])
-    assert status.attention == [
-        "A correction: nothing on 2025-01-29, booked as $0.4 a share "
-        "(+0.0000 shares, -200.00 cash)."
-    ]
+    assert said(status) == ["A correction: nothing on 2025-01-29 (+0.0000 shares, -200.00 cash)."]
     assert frame(book, "expected_closes")[: len(recorded)].equals(recorded)
     assert replay(book).exit_code == 0
 
@@ -192,7 +193,7 @@ def test_an_empty_book_is_no_success(rehearsed, book):
 
 def test_a_book_in_cash_says_so(rehearsed):
     status = rehearsed(flat(), "2025-01-28", spec='[[sleeve]]\nrule = "trend"')
-    assert status.attention == [
+    assert said(status) == [
         f"{WARMING_UP}.",
         "The book holds nothing but cash.",
     ]
@@ -230,4 +231,4 @@ def test_after_missed_days_a_rule_is_given_yesterdays_weights(rehearsed, book):
     table = move(move(flat(), "A", "2025-01-30", 60, split=2), "B", "2025-01-31", 49, dividend=1)
     rehearsed(table, "2025-01-28", spec=spec)
     rehearsed(table, "2025-01-31", spec=spec)
-    assert next(read_inputs(book, "2025-01-31")).targets == approx({"A": 6 / 11, "B": 5 / 11})
+    assert read_book(book).inputs[-1].decision == approx([6 / 11, 5 / 11])

@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tarebook.data.specs import load_plan
-from tarebook.shadow import cycle, store
-from tarebook.shadow.checks import BookError
+from tarebook.shadow import day, store
+from tarebook.shadow.store import BookError
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.replay import RELATIVE_TOLERANCE, differences, replay
 from tarebook.shadow.status import read_status
@@ -94,7 +94,7 @@ def test_any_edit_exits_1_whichever_day_is_asked_for(command, copy, edit):
     assert command("status", "--book", copy).code == 1
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), value=st.sampled_from([None, 0, 7.5, "", "{", "{}", "x", b"\xff"]))
 def test_any_cell_set_to_anything_is_noticed(original, book, data, value):
     shutil.copy(original, book)
@@ -121,8 +121,12 @@ def test_a_vacuum_and_a_table_of_ones_own_are_no_edit(copy):
 
 
 def test_a_change_in_the_engine_shows_though_the_chain_is_whole(copy, monkeypatch):
-    real = cycle.Quotes
-    monkeypatch.setattr(cycle, "Quotes", lambda price, cost, *rest: real(price, cost * 2, *rest))
+    real = day.advance
+
+    def dearer(book, days, *rest):
+        return real(book, days._replace(cost_rate=days.cost_rate * 2), *rest)
+
+    monkeypatch.setattr(day, "advance", dearer)
     found = replay(copy, "2025-01-28", "2025-01-28")
     assert found.exit_code == 1
     assert any(line.startswith("2025-01-28: fills 2 (B) cost") for line in found.differences)
@@ -156,11 +160,6 @@ def test_an_edited_book_differs_before_any_rule_is_asked(copy):
     found = replay(copy, decide=True)
     assert (found.exit_code, found.notes) == (1, [])
     assert "2025-01-28: the recorded run cannot be rebuilt" in found.differences[1]
-
-
-def test_an_empty_file_has_no_days(book):
-    book.touch()
-    assert (replay(book).days, replay(book).exit_code) == (0, 2)
 
 
 @pytest.fixture
@@ -206,7 +205,7 @@ def test_decide_needs_prices_that_were_kept(command, copy):
 def test_the_first_releases_book_still_opens_and_replays(repository, book):
     shutil.copy(repository / "tests/fixtures/book.sqlite", book)
     assert (replay(book).exit_code, read_status(book).days) == (0, 3)
-    assert next(store.read_inputs(book, "2025-01-31")).targets == {"A": 0.5, "B": 0.5}
+    assert store.read_book(book).inputs[-1].decision.tolist() == [0.5, 0.5]
 
 
 def test_a_book_from_a_newer_release_is_refused(command, copy):

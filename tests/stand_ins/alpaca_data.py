@@ -12,6 +12,8 @@ class AlpacaData(Server):
         super().__init__()
         self.quotes = {}
         self.status = 200
+        self.trades = {}  # symbol: its last price on IEX
+        self.consolidated = {}  # symbol: the whole market's (bid, ask), where IEX's is another
 
     def quote(self, symbol, bid, ask, at=None):
         """Quote a symbol from now on. It is always fresh, unless made `at` a New York time."""
@@ -28,11 +30,17 @@ class AlpacaData(Server):
         known = [symbol for symbol in symbols if symbol in self.quotes]
         if path == "/v2/stocks/quotes/latest":
             return 200, {"quotes": {symbol: self._raw(symbol, clock.now()) for symbol in known}}
+        if path == "/v2/stocks/trades/latest":
+            now = clock.now().isoformat()
+            known = self.trades.keys() & symbols
+            return 200, {"trades": {x: {"t": now, "p": self.trades[x], "s": 1} for x in known}}
         start, end = pd.Timestamp(query["start"]), pd.Timestamp(query["end"])
         if query.get("feed") == "sip" and clock.now() - end < pd.Timedelta(minutes=15):
             return 403, {"message": "subscription does not permit querying recent SIP data"}
         known = [symbol for symbol in known if start <= (self.quotes[symbol][2] or end) <= end]
         found = {symbol: [self._raw(symbol, end)] for symbol in known}
+        for symbol in self.consolidated.keys() & found.keys():
+            found[symbol][0] |= dict(zip(("bp", "ap"), self.consolidated[symbol], strict=True))
         return 200, {"quotes": found, "next_page_token": None}
 
     def _raw(self, symbol, now):

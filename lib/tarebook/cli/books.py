@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tarebook.cli.app import BookOption, JsonOption, app, show
+from tarebook.cli.app import JsonOption, app, show
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import find_workspace, require_workspace
 
@@ -21,39 +21,59 @@ _NO_BOOK: dict = {
     "criteria_met": False,
     "attention": [],
 }
+NameOption = Annotated[Path | None, typer.Option(help="A book's file, or its name: trend-paper.")]
 
 
 @app.command()
-def status(book: BookOption = None, as_json: JsonOption = False) -> None:
+def status(
+    book: NameOption = None,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Exit 1 if a cycle is overdue or anything needs attention."),
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Show the mode, and each book against its expected NAV and its exit criteria."""
-    from tarebook.shadow.display import as_text
+    from tarebook.shadow import alerts, store
     from tarebook.shadow.status import read_status
-    from tarebook.workspace.modes import Mode, current_mode
+    from tarebook.workspace.modes import HALTED, Mode, current_mode
+    from tarebook.workspace.store import begun_stores, is_begun
 
-    workspace = find_workspace()
-    mode = current_mode(workspace) if workspace else Mode()
-    paths, books = _books(book), []
-    errors: list[str] = []
+    workspace, mode, paths = find_workspace(), Mode(), _books(book)
+    books, errors = [], list[str]()
+    with _noting(errors):
+        mode = current_mode(workspace) if workspace else mode
     for path in paths:
         with _noting(errors):
             books.append(read_status(path))
-    each = [entry.as_dict() for entry in books]
+    waiting = []
+    if workspace and book is None:
+        waiting = [
+            str(x) for path in alerts.books_awaited(workspace) for x in alerts.never_begun(path)
+        ]
+        for path in begun_stores(workspace):
+            with _noting(errors):
+                is_begun(workspace, path)
+    each, errors = [entry.as_dict() for entry in books], list(dict.fromkeys(errors))
     # Another book's figures must not stand in for those of a first one that is damaged.
     first = each[0] if books and books[0].path == paths[0] else _NO_BOOK
-    result = {"mode": mode.mode, "override": mode.override, **first}
-    parts = (
-        map(as_text, books) if paths else ["There is no book yet. `tarebook shadow` starts one."]
-    )
-    text = "\n\n".join(["\n".join(mode.lines), *parts])
-    show(result | {"books": each, "errors": errors}, text, as_json=as_json)
+    # Nobody is waiting on a rehearsal, unless it is the book that was asked about.
+    watched = [x for x in books if book or x.kind != store.REHEARSAL]
+    needs = bool(errors or waiting or mode.mode == HALTED or any(x.attention for x in watched))
+    result = {"mode": mode.mode, "override": mode.override, **first, "needs_attention": needs}
+    parts = map(repr, books) if paths else ["There is no book yet. `tarebook shadow` starts one."]
+    text = "\n\n".join(["\n".join([*mode.lines, *(f"! {line}" for line in waiting)]), *parts])
+    show(result | {"books": each, "not_begun": waiting, "errors": errors}, text, as_json=as_json)
     if errors:
         raise TarebookError("\n".join(errors))
+    if check and needs:
+        raise typer.Exit(1)
 
 
 @app.command()
 def replay(
     date: Annotated[str | None, typer.Argument(help="YYYY-MM-DD. By default, every day.")] = None,
-    book: BookOption = None,
+    book: NameOption = None,
     decide: Annotated[
         bool, typer.Option("--decide", help="Also recompute the targets from the kept data.")
     ] = False,
@@ -99,6 +119,6 @@ def _noting(errors: list[str]) -> Iterator[None]:
 
 
 def _books(book: Path | None) -> list[Path]:
-    from tarebook.shadow.store import list_books
+    from tarebook.shadow.store import find_book, list_books
 
-    return [book] if book else list_books(require_workspace())
+    return [find_book(book, find_workspace())] if book else list_books(require_workspace())

@@ -1,14 +1,18 @@
 """`tarebook shadow`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tarebook.cli.app import BookOption, DataOption, JsonOption, OfflineOption, app, show
 from tarebook.errors import TarebookError
-from tarebook.workspace.folders import find_workspace, require_workspace
+from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
+
+if TYPE_CHECKING:
+    from tarebook.harness.plan import Plan
 
 
 @app.command()
@@ -29,17 +33,15 @@ def shadow(
 ) -> None:
     """Run today's cycle for frozen specs, or rehearse it on past days."""
     from tarebook.data.specs import load_plan
-    from tarebook.harness.freeze import require_frozen
-    from tarebook.shadow import display, forward, store
-    from tarebook.shadow.failures import is_recorded, notify
+    from tarebook.shadow import alerts, forward, store
     from tarebook.shadow.rehearsal import rehearse
-    from tarebook.shadow.status import read_status
 
+    workspace = find_workspace()
     if on is None and (data is not None or through is not None):
         raise TarebookError("--data and --through belong to a rehearsal. Add --on YYYY-MM-DD.")
     if restart and spec is None:
         raise TarebookError("--restart is for one book. Name its spec.")
-    if book is None and find_workspace() is None:
+    if book is None and workspace is None:
         raise TarebookError("Outside a workspace, name the book's file with --book FILE.")
     names = [spec] if spec else forward.enrolled(require_workspace())
     if not names:
@@ -52,36 +54,30 @@ def shadow(
     # One spec's failure must not cost the others their day, and nor must a slow report.
     for name in names:
         plan, result = None, {"name": Path(name).stem, "outcome": store.FAILED}
+        path = book or store.book_path(require_workspace(), result["name"], kind)
         results.append(result)
+        written = _last_written(path)
         try:
             plan = load_plan(name)
-            path = book or store.book_path(require_workspace(), plan.file.name, kind)
             if restart:
-                if on is None:
-                    require_frozen(plan)
-                print(f"The old book is kept as {store.retire(path, kind)}.", file=sys.stderr)
+                _restart(workspace, plan, path, kind)
             if on is None:
-                outcome = forward.run_today(plan, path, offline=offline)
+                result["outcome"] = forward.run_today(plan, path, offline=offline)
             else:
                 ran = rehearse(plan, data, path, on, through, offline=offline)
-                outcome = forward.RAN if ran else forward.ALREADY_RUN
-            if outcome == forward.NOT_DUE:
-                due, text = forward.when_due(plan)
-                result.update(outcome=outcome, next_due=due.isoformat())
-            else:
-                status = read_status(path)
-                to_report.append(path)
-                result.update(status.as_dict(), outcome=outcome)
-                text = f"{path}: {outcome}.\n{display.summary(status)}"
-            texts.append(text)
+                result["outcome"] = forward.RAN if ran else forward.ALREADY_RUN
+            texts.append(_describe(result, plan, path))
         except Exception as error:
             errors.append(error)
-            result["error"] = str(error)
+            result.update(outcome=store.FAILED, error=str(error))
             if plan is None and on is None:
-                notify(f"tarebook: {result['name']} could not be loaded. {error}")
-            elif is_recorded(error):
-                to_report.append(path)
-    if report or (report is None and find_workspace() and not (book and on)):
+                alerts.notify(f"tarebook: {result['name']} could not be loaded. {error}")
+        # A failure or a missed day is published too, or the page would say that all is well.
+        if path.exists() and ("attention" in result or _last_written(path) != written):
+            to_report.append(path)
+    if on is None and not errors and any(x["outcome"] != forward.NOT_DUE for x in results):
+        alerts.heartbeat()
+    if report or (report is None and workspace and not (book and on)):
         from tarebook.report.daily import publish_daily
 
         for path in to_report:
@@ -97,3 +93,45 @@ def shadow(
             raise bug
     if errors:
         raise TarebookError("\n".join(map(str, errors)))
+
+
+def _describe(result: dict, plan: "Plan", path: Path) -> str:
+    """Add how the book stands to `result`, post what needs attention, and give it in words."""
+    from tarebook.shadow import alerts, forward, store
+    from tarebook.shadow.status import OVERDUE, read_status
+
+    if result["outcome"] == forward.NOT_DUE:
+        due, text = forward.when_due(plan)
+        concerns = read_status(path).concerns if path.exists() else alerts.never_begun(path)
+        result["next_due"] = due.isoformat()
+        alerts.post_attention(path, concerns)
+        if any(concern.code == OVERDUE for concern in concerns):
+            result["attention"] = list(map(str, concerns))
+        return "\n".join([*(f"! {line}" for line in result.get("attention", ())), text])
+    status = read_status(path)
+    result.update(status.as_dict())
+    if status.kind == store.FORWARD:
+        alerts.post_attention(path, status.concerns)
+    return f"{path}: {result['outcome']}.\n{status.summary}"
+
+
+def _restart(workspace: Workspace | None, plan: "Plan", path: Path, kind: str) -> None:
+    from tarebook.harness.freeze import require_frozen
+    from tarebook.shadow import alerts, store
+    from tarebook.workspace.store import StoreLost, is_begun, start_again
+
+    if kind == store.FORWARD:
+        require_frozen(plan)
+    # Giving up a book that is lost or damaged is what a restart is for.
+    with suppress(StoreLost):
+        if not is_begun(workspace if kind == store.FORWARD else None, path):
+            raise TarebookError(f"There is no book at {path} to restart.")
+        if store.read_book(path, check=False).kind not in (kind, None):
+            raise TarebookError(f"{path} is not a {kind} book. It was left untouched.")
+    path.with_suffix(alerts.SUFFIX).unlink(missing_ok=True)
+    if kept := start_again(workspace, path):
+        print(f"The old book is kept as {kept}.", file=sys.stderr)
+
+
+def _last_written(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None

@@ -42,11 +42,9 @@ def _lacking(frozen: Frozen, book: Path) -> Iterator[str]:
         yield "It has no forward shadow book."
         return
     status = read_status(book)
-    with store.read_book(book) as db:
-        codes = [code for (code,) in db.execute("SELECT code FROM seed")]
-    if status.kind != store.FORWARD or codes != [frozen.digest]:
+    if status.kind != store.FORWARD or store.read_book(book).seed.get("code") != frozen.digest:
         yield f"{book} is not a forward shadow book of the spec as it is frozen now."
         return
-    for name, state, _, target in status.criteria:
+    for name, state, _, target, _ in status.criteria:
         if state != MET:
             yield f"Exit criterion {name.replace('_', ' ')} ({target}): {state}."

@@ -9,7 +9,7 @@ from tarebook.workspace.folders import Workspace
 
 def publish_daily(workspace: Workspace, book: Path) -> Path:
     """The page takes the place of the book's last one."""
-    with store.read_book(book) as db:
-        name, kind = store.name_and_kind(db)
+    read = store.read_book(book, check=False)
+    name, kind = read.name, read.kind
     title = f"daily-{name}" if kind == store.FORWARD else f"daily-{name}-{kind}"
     return publish(workspace, "daily", {"book": str(book.resolve())}, name=title).path

@@ -14,8 +14,8 @@ from tarebook.workspace.folders import find_workspace
 
 def show_section(book: Path | str) -> None:
     """The paper part of the daily report of a spec's forward or paper book, if there is one."""
-    with store.read_book(Path(book)) as db:
-        name, kind = store.name_and_kind(db)
+    read = store.read_book(book)
+    name, kind = read.name, read.kind
     workspace = find_workspace()
     if kind == store.REHEARSAL or workspace is None:
         return

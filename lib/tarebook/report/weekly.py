@@ -18,8 +18,7 @@ from tarebook.report.weekly_notes import read_notes
 from tarebook.report.weekly_research import Claim, Research, read_research
 from tarebook.shadow import store
 from tarebook.shadow.criteria import MEANING, MET
-from tarebook.shadow.display import REHEARSED
-from tarebook.shadow.status import read_status
+from tarebook.shadow.status import REHEARSED, read_status
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode, mode_log
 

@@ -1,15 +1,11 @@
 """One book's week, computed from its file alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from tarebook.report.week import Week
-from tarebook.shadow import store
-from tarebook.shadow.criteria import FIRED
-from tarebook.shadow.records import Inputs
 from tarebook.shadow.replay import Replay, replay
 from tarebook.shadow.status import Status, read_status
 
@@ -59,23 +55,22 @@ def read_week(path: Path, week: Week) -> BookWeek:
         closes.iloc[-1] if len(closes) else seeded
         for closes in (status.closes[status.closes.index < week.first], status.closes[: week.last])
     )
-    runs = list(store.read_inputs(path))
     sleeves = {}
     if before.name != after.name:
-        gains = _sleeve_gains(status, runs)[week.first : f"{after.name:%Y-%m-%d}"].sum()
+        gains = _sleeve_gains(status)[week.first : f"{after.name:%Y-%m-%d}"].sum()
         sleeves = gains.to_dict()
         if round(rest := after.nav - before.nav - gains.sum(), 2):
             sleeves[OTHER] = rest
     fills = status.fills[status.fills.date.between(week.first, week.last)]
     fills = fills.sort_values(["date", "symbol"], ignore_index=True)
-    incidents = list(dict.fromkeys(_incidents(status, runs, week)))
+    incidents = [f"{day}: {text}" for day, text in status.incidents.to_numpy() if day in week]
     replayed = replay(path, week.first, week.last)
     return BookWeek(status, before, after, sleeves, fills, replayed, incidents)
 
 
-def _sleeve_gains(status: Status, runs: list[Inputs]) -> pd.DataFrame:
+def _sleeve_gains(status: Status) -> pd.DataFrame:
     """By day and sleeve: each symbol's gain, split as the sleeves' last targets for it were."""
-    prices = _official_closes(runs)
+    prices = status.prices
 
     def daily(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
         totals = values.astype(float).groupby([rows.date, rows.symbol]).sum()
@@ -90,8 +85,7 @@ def _sleeve_gains(status: Status, runs: list[Inputs]) -> pd.DataFrame:
     if len(names) == 1:
         return gain.sum(axis=1).to_frame(names[0])
     targets = [
-        pd.DataFrame({run.day: run.sleeves[number] for run in runs if run.sleeves}).T * share
-        for number, (_, share) in enumerate(status.sleeves)
+        x * share for x, (_, share) in zip(status.sleeve_targets, status.sleeves, strict=True)
     ]
     targets = [table.reindex(columns=prices.columns).fillna(0.0) for table in targets]
     gains = {}
@@ -101,33 +95,3 @@ def _sleeve_gains(status: Status, runs: list[Inputs]) -> pd.DataFrame:
         part = part.shift().where(value.shift(fill_value=0.0) != 0, part)
         gains[name] = (gain * part).sum(axis=1)
     return pd.DataFrame(gains)
-
-
-def _official_closes(runs: list[Inputs]) -> pd.DataFrame:
-    """A run before the close is told that day's close by the run after it."""
-    closes: dict[str, dict[str, float]] = {}
-    last_day = ""
-    for run in runs:
-        rows = list(zip(run.dates, run.marks, strict=True))[: None if run.closed else -1]
-        for day, marks in rows + ([(last_day, run.last_close)] if run.last_close else []):
-            closes[day] = dict(zip(run.symbols, marks, strict=True))
-        last_day = run.day
-    return pd.DataFrame.from_dict(closes, "index").sort_index()
-
-
-def _incidents(status: Status, runs: list[Inputs], week: Week) -> Iterator[str]:
-    for row in status.runs[status.runs.outcome != store.OK].itertuples():
-        if row.date in week:
-            yield f"{row.date}: run {row.outcome}. {row.message}".strip()
-    for day, fate in status.rebalances.items():
-        if day in week and fate != FIRED:
-            yield f"The rebalance due on {day}: {fate}."
-    for run in runs:
-        if run.day in week:
-            yield from (f"{run.day}: {note}" for note in run.notes)
-            yield from (f"{run.day}: {x}" for x in run.adjustments if x.shares or x.cash)
-    for (day, reason), symbols in status.cuts.groupby(["date", "reason"]).symbol:
-        if day in week:
-            yield f"{day}: not traded, {reason}: {', '.join(symbols)}."
-    # Days on which nothing ran at all leave no row until the next run.
-    yield from (f"{day}: run {store.MISSED}." for day in status.idle_days if day in week)

@@ -12,7 +12,6 @@ from tarebook.report import page
 from tarebook.report.week import Week
 from tarebook.report.weekly import MAX_LINES, Weekly, percent, some, summary, usd
 from tarebook.report.weekly_books import BookWeek
-from tarebook.shadow.display import criteria_table
 
 
 def show_books(weekly: Weekly) -> None:
@@ -83,4 +82,4 @@ def _show_book(book: BookWeek, week: Week) -> None:
     if incidents:
         page.bullets(incidents)
     page.say(f"Exit criteria, as of {status.runs.date.max()}:")
-    page.table(criteria_table(status))
+    page.table(status.criteria_table)

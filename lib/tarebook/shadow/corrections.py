@@ -1,104 +1,235 @@
-"""Entries that bring a book into line with data that has changed since it was booked."""
+"""Set a vendor's data against what a book has recorded.
 
-from functools import partial
+A split or distribution that is new, changed or withdrawn is believed only if prices bear it out.
+One that is believed, and is not as it was booked, becomes a correcting entry.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from math import isclose
+from typing import NamedTuple
 
 import numpy as np
-from sqlite_utils import Database
 
-from tarebook.market.market import Market
-from tarebook.shadow import store
-from tarebook.shadow.records import Action, Adjustment, State
-from tarebook.shadow.source import Source
+from tarebook.market.actions import Actions, last_priced, size
+from tarebook.market.market import PRICE_FIELDS, Market
+from tarebook.shadow.day import (
+    CORRECTION,
+    DELISTING,
+    DOUBTED_ACTION,
+    RESCALED,
+    BookState,
+    Entry,
+    Note,
+    Repair,
+)
+from tarebook.shadow.store import BookFile
+from tarebook.workspace.events import Events
 
-CORRECTION = "correction"
 # Yahoo rounds each dividend to six places after restating it for later splits.
 SAME_AMOUNT = 1e-4
 SAME_PRICE = 1e-6
+# An ordinary day's move is within this many standard deviations, measured over so many days.
+DEVIATIONS, DEVIATION_DAYS = 3, 60
+# However still its prices, a fund need not fall by a payment that is smaller than this.
+LEAST_TELLING = 1.02
+# How many of a book's latest closes are compared with the vendor's.
+CLOSES_COMPARED = 5
 
 
-def corrections(db: Database, prefix: str, state: State, source: Source) -> list[Adjustment]:
-    """What the ledger in the tables named by `prefix` needs before it can go on."""
-    entries = _late_actions(db, prefix, state, source.history)
-    if store.name_and_kind(db)[1] == store.REHEARSAL:
-        explained = {entry.symbol for entry in entries if entry.shares}
-        restated = _restated_prices(state, source.history, source.row(state.day))
-        entries += [entry for entry in restated if entry.symbol not in explained]
-    return entries
+class _Terms(NamedTuple):
+    """Each share held the day before becomes `ratio` shares and `cash` dollars."""
+
+    ratio: float = 1.0
+    cash: float = 0.0
+
+    def is_like(self, other: "_Terms") -> bool:
+        return all(isclose(a, b, rel_tol=SAME_AMOUNT) for a, b in zip(self, other, strict=True))
 
 
-def _late_actions(db: Database, prefix: str, state: State, market: Market) -> list[Adjustment]:
-    """An entry for each split or distribution, up to the book's last day, that is not as booked."""
-    first = store.first_day(db)
-    rows = db.execute(
-        f"SELECT date, symbol, ratio, per_share FROM {prefix}actions "
-        "WHERE ratio IS NOT NULL ORDER BY rowid"
-    )
-    # A delisting is kept apart from the same day's distribution, and is never revised.
-    booked = {(*row[:2], row[2] == 0): Action(*row) for row in rows}
-    dates, priced = market.dates.astype(str).tolist(), ~np.isnan(market.close)
-    posted = {}
-    for row, column, *terms in zip(*(part.tolist() for part in market.actions), strict=True):
-        action = Action(dates[row], market.symbols[column], *terms)
-        posted[action.date, action.symbol, False] = action
-    # A history that stops short says nothing about the days that it lacks.
-    ends = np.where(priced.any(axis=0), len(dates) - 1 - priced[::-1].argmax(axis=0), 0)
-    known = {
-        name: min(dates[end], state.day) for name, end in zip(market.symbols, ends, strict=True)
-    }
-    entries, alike = [], partial(isclose, rel_tol=SAME_AMOUNT)
-    for key in sorted(booked.keys() | posted.keys()):
-        date, symbol, delisting = key
-        nothing = Action(date, symbol, 1.0, 0.0)
-        was, now = booked.get(key, nothing), posted.get(key, nothing)
-        same = alike(was.ratio, now.ratio) and alike(was.cash, now.cash)
-        if same or delisting or not max(first, dates[0]) <= date <= known.get(symbol, ""):
+_NOTHING = _Terms()
+# The date, the symbol and whether it is a delisting, which may share its day with a distribution.
+_Key = tuple[str, str, bool]
+
+
+def usual_moves(market: Market) -> np.ndarray:
+    """For each symbol, the factor by which it moves in all but an extraordinary day."""
+    recent = market.total_return().iloc[-DEVIATION_DAYS - 1 :]
+    # The median is not swayed by the very move in question. For normal moves it is 0.67 deviations.
+    typical = np.log(recent).diff().abs().median().fillna(0.0).to_numpy()
+    return np.exp(DEVIATIONS * typical / 0.6745)
+
+
+def doubt_actions(
+    market: Market, book: BookFile, events: Events, *, only_changes: bool
+) -> tuple[list[Repair], list[Note]]:
+    """Repairs for the actions, since the book began, that prices contradict.
+
+    With `only_changes`, those on days that the book has not reached are taken as they come.
+    """
+    if book.state is None:
+        return [], []
+    booked, posted, usual = _booked(book), _posted(market), usual_moves(market)
+    repairs, notes = list[Repair](), list[Note]()
+    last = book.state.day if only_changes else str(market.dates[-1])
+    # Newest first, as a split that the vendor adds or withdraws restates all the days before it.
+    for key in sorted(booked.keys() | posted.keys(), reverse=True):
+        (date, symbol, delisting), was = key, booked.get(key, _NOTHING)
+        now = posted.get(key, _NOTHING)
+        if delisting or not book.seed["date"] < date <= last or symbol not in market.symbols:
             continue
-        query = f"SELECT date, quantity FROM {prefix}fills WHERE symbol = ?"
-        fills = db.execute(query, [symbol]).fetchall()
-        before = _holding(fills, [x for x in booked.values() if x.symbol == symbol])
+        if (only_changes and now.is_like(was)) or date in map(str, events.accepted.get(symbol, ())):
+            continue
+        row, column = market.dates.searchsorted(np.datetime64(date)), market.symbols.index(symbol)
+        closes = market.close[:, column]
+        before, after = closes[:row][closes[:row] > 0], closes[row:][closes[row:] > 0]
+        if not (len(before) and len(after)):
+            continue
+        scale = _restatement(market, book, symbol, date, [now.ratio / was.ratio, now.ratio])
+        growth = {
+            x: (after[0] * x.ratio + x.cash) * scale / before[-1] for x in (was, _NOTHING, now)
+        }
+        # A small payment is taken on trust, but no change to one that the prices have borne out.
+        noise = {_NOTHING: max(usual[column], LEAST_TELLING)}
+        if was != _NOTHING and not now.is_like(was):
+            noise[was] = max(usual[column], 1 + SAME_AMOUNT)
+        misfit = size(growth[now])
+        better = [x for x in noise if min(misfit, size(growth[now] / growth[x])) > noise[x]]
+        best = min([now, *better], key=lambda terms: size(growth[terms]))
+        if date in map(str, events.rejected.get(symbol, ())):
+            best = list(noise)[-1]
+        elif best == now:
+            continue
+        else:
+            notes.append(Note(DOUBTED_ACTION, symbol, {"date": date, "posted": now, "kept": best}))
+        repairs.append(Repair(date, symbol, *best, scale))
+        market = repaired(market, repairs[-1:])
+        posted = _posted(market)
+    return repairs, notes
+
+
+def repaired(market: Market, repairs: Iterable[Repair]) -> Market:
+    """The market with each repair's action, and the prices before it as they traded."""
+    for date, symbol, ratio, per_share, scale in repairs:
+        day = np.datetime64(date)
+        row, column = int(market.dates.searchsorted(day)), market.symbols.index(symbol)
+        divisor = np.ones(market.close.shape)
+        divisor[:row, column] = scale
+        fields = {
+            name: values / divisor if name in PRICE_FIELDS else values * divisor
+            for name, values in market.fields.items()
+        }
+        actions = market.actions.take(
+            (market.actions.row != row) | (market.actions.column != column)
+        )
+        actions = actions._replace(cash=actions.cash / divisor[actions.row, actions.column])
+        if row < len(market.dates) and (ratio, per_share) != _NOTHING:
+            actions = Actions(*map(np.append, actions, (row, column, ratio, per_share)))
+        market = replace(
+            market,
+            fields=fields,
+            actions=actions.take(np.lexsort((actions.column, actions.row))),
+            findings=tuple(x for x in market.findings if (x.symbol, x.date) != (symbol, day)),
+        )
+    return market
+
+
+def restated(market: Market, book: BookFile) -> list[str]:
+    """The symbols whose past closes the vendor has rescaled, with no split to account for it."""
+    ours = book.trusted_prices.reindex(columns=list(market.symbols))
+    ratios = market.table().set_axis(market.dates.astype(str)).reindex(ours.index) / ours
+    medians = {name: x.dropna().tail(CLOSES_COMPARED).median() for name, x in ratios.items()}
+    return [str(name) for name, median in medians.items() if size(median) > LEAST_TELLING]
+
+
+def late_actions(
+    market: Market, book: BookFile, payouts: Mapping[str, float | None] | None = None
+) -> list[Entry]:
+    """An entry for each action, up to the book's last day, that is not as it was booked.
+
+    `payouts` has the cash for each delisted share, or None to leave that delisting as it is.
+    """
+    if book.state is None:
+        return []
+    booked, posted, entries = _booked(book), _posted(market), []
+    # A history that stops short says nothing about the days that it lacks.
+    ends = dict(zip(market.symbols, market.dates[last_priced(market.close).clip(0)], strict=True))
+    first = max(book.seed["date"], str(market.dates[0]))
+    for key in sorted(booked.keys() | posted.keys()):
+        (date, symbol, delisting), was = key, booked.get(key, _NOTHING)
+        now, known = posted.get(key, _NOTHING), min(str(ends.get(symbol, "")), book.state.day)
+        if delisting and payouts is not None and was.ratio == 0:
+            cash = payouts.get(symbol)
+            now = _NOTHING if symbol not in payouts else was if cash is None else _Terms(0.0, cash)
+        elif delisting or not first <= date <= known:
+            continue
+        if now.is_like(was):
+            continue
+        fills = [(x["date"], x["quantity"]) for x in book.tables["fills"] if x["symbol"] == symbol]
+        before = _holding(fills, booked, symbol)
         booked[key] = now
-        shares, cash = _holding(fills, [x for x in booked.values() if x.symbol == symbol]) - before
+        shares, cash = _holding(fills, booked, symbol) - before
         # Shares sold that a reverse split had already taken away are paid back, not held short.
-        short = min(before[0] + shares, 0.0)
-        cash += short * market.carried[0][dates.index(known[symbol]), market.symbols.index(symbol)]
-        reason = f"{CORRECTION}: {_words(now)} on {date}, booked as {_words(was)}"
-        entries.append(Adjustment(symbol, float(shares - short), float(cash), reason, now))
+        if before[0] >= 0 > (short := before[0] + shares) and not delisting:
+            row = market.dates.searchsorted(np.datetime64(known))
+            shares -= short
+            cash += short * market.carried[0][row, market.symbols.index(symbol)]
+        code = DELISTING if delisting else CORRECTION
+        entries.append(Entry(symbol, float(shares), float(cash), code, date, *now))
     return entries
 
 
-def _restated_prices(state: State, market: Market, row: int) -> list[Adjustment]:
-    """Rescale holdings whose file now gives another price for the book's last day.
+def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Entry]:
+    """Entries for the holdings whose file now gives other `closes` for the book's last day.
 
     Adjusted prices are rewritten by each new payout or split. That is no gain or loss.
     """
-    entries = []
-    for symbol, close in zip(market.symbols, market.close[row].tolist(), strict=True):
-        was = state.marks.get(symbol, close)
-        if symbol in state.positions and close > 0 and not isclose(close, was, rel_tol=SAME_PRICE):
-            reason = f"{CORRECTION}: the close of {state.day} is now {close:g}, not {was:g}"
-            entries.append(
-                Adjustment(symbol, state.positions[symbol] * (was / close - 1), 0, reason)
-            )
-    return entries
+    for symbol, shares, was in zip(state.symbols, state.book.shares, state.marks, strict=True):
+        close = closes.get(symbol, np.nan)
+        if shares and close > 0 and not isclose(close, was, rel_tol=SAME_PRICE):
+            yield Entry(symbol, float(shares * (was / close - 1)), 0.0, RESCALED)
 
 
-def _holding(fills: list[tuple[str, float]], actions: list[Action]) -> np.ndarray:
+def _booked(book: BookFile) -> dict[_Key, _Terms]:
+    rows = (row for row in book.tables["actions"] if row["ratio"] is not None)
+    return {
+        (row["date"], row["symbol"], row["reason"] == DELISTING): _Terms(
+            row["ratio"], row["per_share"]
+        )
+        for row in rows
+    }
+
+
+def _posted(market: Market) -> dict[_Key, _Terms]:
+    row, column, ratio, cash = market.actions
+    dates, symbols = (
+        market.dates[row].astype(str).tolist(),
+        np.take(market.symbols, column).tolist(),
+    )
+    actions = zip(dates, symbols, ratio.tolist(), cash.tolist(), strict=True)
+    return {(date, symbol, False): _Terms(*terms) for date, symbol, *terms in actions}
+
+
+def _restatement(market: Market, book: BookFile, symbol: str, date: str, ratios: list) -> float:
+    """Which of `ratios`, or else 1, the vendor's prices before `date` are to the book's."""
+    state = book.state
+    if set(ratios) == {1} or state is None or symbol not in state.symbols:
+        return 1.0
+    ours = book.trusted_prices.get(symbol, {})
+    ours = {state.day: state.marks[state.symbols.index(symbol)], **dict(ours)}
+    theirs = market.close[:, market.symbols.index(symbol)]
+    theirs = dict(zip(market.dates.astype(str).tolist(), theirs, strict=True))
+    shared = [day for day, price in ours.items() if day < date and price * theirs.get(day, 0) > 0]
+    seen = theirs[max(shared)] / ours[max(shared)] if shared else 1.0
+    return min([1.0, *ratios], key=lambda ratio: size(seen / ratio))
+
+
+def _holding(fills: list[tuple[str, float]], booked: dict[_Key, _Terms], symbol: str) -> np.ndarray:
     """The shares and the income that one symbol's fills and actions lead to."""
     shares = income = 0.0
     # The sort is stable, so a day goes: distribution or split, delisting, fills.
-    ordered = sorted(actions, key=lambda action: action.ratio == 0)
-    events = [(date, ratio, cash, 0.0) for date, _, ratio, cash in ordered]
+    events = [(key[0], *terms, 0.0) for key, terms in sorted(booked.items()) if key[1] == symbol]
     events += [(date, 1.0, 0.0, quantity) for date, quantity in fills]
     for _, ratio, cash, bought in sorted(events, key=lambda event: event[0]):
         shares, income = shares * ratio + bought, income + shares * cash
     return np.array([shares, income])
-
-
-def _words(action: Action) -> str:
-    parts = []
-    if action.ratio != 1:
-        parts.append(f"a split of {action.ratio:g} for 1")
-    if action.cash:
-        parts.append(f"${action.cash:g} a share")
-    return " and ".join(parts) or "nothing"

@@ -1,45 +1,114 @@
-"""Backtests that a book carries along, each extended from its own stored state."""
+"""The backtests that a book records beside itself, on official closes.
 
-import json
+Each is run whole, on today's history, and only the days that the book lacks are recorded. So a
+recorded value never changes, and a revision of the past shows as a step, counted as `corrected`.
+"""
+
 from dataclasses import replace
 
-from sqlite_utils import Database
+import numpy as np
+import pandas as pd
 
-from tarebook.book.terms import Limits
-from tarebook.harness.plan import Plan
-from tarebook.shadow import store
-from tarebook.shadow.corrections import corrections
-from tarebook.shadow.cycle import advance
-from tarebook.shadow.records import Inputs
+from tarebook.book.orders import Decision
+from tarebook.data.scores import series_read, with_scores
+from tarebook.harness.engine import simulate
+from tarebook.harness.run import Run
+from tarebook.harness.tape import Tape
+from tarebook.market.market import Market
+from tarebook.metrics import daily_returns
+from tarebook.shadow import formats
+from tarebook.shadow.day import action_entries, by_name
 from tarebook.shadow.source import Source
+from tarebook.shadow.store import EQUAL, EXPECTED, Row, Rows, action_row
 
 
-def in_equal_weight(plan: Plan) -> Plan:
-    sleeves = tuple(sleeve.benchmark() for sleeve in plan.sleeves)
-    return replace(plan, sleeves=sleeves, settings=replace(plan.settings, limits=Limits()))
+def backtest(source: Source, first: str, last: str, seed: float) -> tuple[Run, dict[int, Decision]]:
+    """The spec's backtest on the days from `first` to `last`, and its decisions by row."""
+    market = source.history.until(last)
+    if not source.at_close:
+        market = _as_known_in_time(market, source)
+    tape, decisions = Tape(market, replace(source.plan.settings, seed=seed)), dict[int, Decision]()
+    record = simulate(source.sleeves, tape, source.row(first), audit=False, decisions=decisions)
+    return Run(source.sleeves, tape, record), decisions
 
 
-def extend(
-    db: Database, cycle: int, prefix: str, backtest: Source, inputs: Inputs, *, correct: bool
-) -> float:
-    """Run `backtest` over the official closes that the tables named by `prefix` lack. Gives NAV."""
-    state = store.last_state(db, f"{prefix}states")
-    first = store.first_day(db)
-    days = backtest.history.calendar.between(state.day if state else first, inputs.day)
-    if state:
-        days = days[1:]
-    if not inputs.closed:
-        days = days[:-1]
-    # A recorded value never changes, so it waits for prices that can be trusted.
-    for day in [] if inputs.outages else days.astype(str).tolist():
-        late = corrections(db, prefix, state, backtest) if state and correct else []
-        served = backtest.serve(state, day, inputs.seed, late)
-        result = advance(state, served)
-        # A backtest's unfilled orders expire.
-        state, result.state.owed, correct = result.state, None, False
-        result.closes = [close._replace(traded_on=state.traded_on) for close in result.closes]
-        store.write_ledger(db, cycle, result, prefix)
-        targets = None if served.targets is None else json.dumps(served.targets)
-        row = {"cycle": cycle, "date": day, "targets": targets, "state": state.model_dump_json()}
-        store.insert(db, f"{prefix}states", [row])
-    return state.nav if state else inputs.seed
+def expected_rows(run: Run, decisions: dict[int, Decision], recorded: dict[str, Row]) -> Rows:
+    """The new rows of the backtest and of equal weight. `recorded` has each table's last row."""
+    rows = _ledger(run, EXPECTED, recorded[f"{EXPECTED}closes"], sorted(decisions))
+    rows |= _ledger(run.equal_weight, EQUAL, recorded[f"{EQUAL}closes"], [])
+    symbols, since = list(run.market.symbols), recorded[f"{EXPECTED}closes"].get("date", "")
+    rows[f"{EXPECTED}states"] = [
+        {"date": day, "targets": formats.as_json(by_name(symbols, weights))}
+        for row, weights in decisions.items()
+        if isinstance(weights, np.ndarray) and (day := str(run.market.dates[row])) > since
+    ]
+    return rows
+
+
+def forward_rows(run: Run, own: pd.Series | None, since: str) -> list[Row]:
+    """Daily returns after `since`, for the forward verdict. `own` replaces the backtest's NAV."""
+    dates = run.market.dates[run.record.first_row :].astype(str)
+    returns = pd.DataFrame(
+        {
+            "date": dates,
+            "strategy": daily_returns(run.record.nav),
+            "benchmark": daily_returns(run.benchmark_run.record.nav),
+            "cash": run.market.cash_returns[run.record.first_row :],
+        }
+    )
+    if own is not None:
+        returns["strategy"] = own.pct_change().reindex(dates).to_numpy()
+    return returns[returns.date > since].dropna().to_dict("records")  # type: ignore[return-value]
+
+
+def _ledger(run: Run, prefix: str, last: Row, decided: list[int]) -> Rows:
+    record, tape, first = run.record, run.tape, run.record.first_row
+    symbols, since = list(run.market.symbols), last.get("date", "")
+    dates = run.market.dates.astype(str).tolist()
+    row, column, _, quantity, price, cost = record.fills
+    totals = {
+        "cost": np.bincount(row - first, cost, len(dates) - first),
+        "timing": np.bincount(
+            row - first, quantity * (tape.marks[row, column] - price), len(dates) - first
+        ),
+        "interest": record.daily.interest - record.daily.borrow_fee,
+    }
+    new = int(np.searchsorted(dates[first:], since, "right"))
+    columns = {x: ((last.get(x) or 0.0) + totals[x][new:].cumsum()).tolist() for x in totals}
+    if prefix == EQUAL:
+        del columns["interest"]
+    corrected = last["corrected"] + record.nav[new] - last["nav"] if last else 0.0
+    traded_on = np.array(["", *(dates[at] for at in decided)])
+    columns |= {
+        "date": dates[first + new :],
+        "nav": record.nav[new + 1 :].tolist(),
+        "corrected": [corrected] * (len(dates) - first - new),
+        "traded_on": traded_on[
+            np.searchsorted(decided, range(first + new, len(dates)), "right")
+        ].tolist(),
+    }
+    fills = [
+        {"date": dates[row[at]], "symbol": symbols[column[at]], "quantity": quantity[at]}
+        | {"price": price[at], "cost": cost[at]}
+        for at in np.lexsort((quantity > 0, row))
+        if row[at] >= first + new
+    ]
+    entries = action_entries(symbols, tape.days(first, len(dates), row[:0]), record.daily.entitled)
+    return {
+        f"{prefix}closes": [
+            dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True)
+        ],
+        f"{prefix}fills": fills,
+        f"{prefix}actions": [action_row(entry, "") for entry in entries if entry.date > since],
+    }
+
+
+def _as_known_in_time(market: Market, source: Source) -> Market:
+    """The market without the stored scores that were made after the trade that they would steer."""
+    names, calendar = series_read(source.plan.file.spec), market.calendar
+    times = calendar.opens if source.plan.settings.fill == "open" else calendar.closes
+    if not names or times is None:
+        return market
+    others = {name: values for name, values in market.scores.items() if name not in names}
+    made_by = times[calendar.days.searchsorted(market.dates) + 1]
+    return with_scores(replace(market, scores=others), names, made_by=made_by)

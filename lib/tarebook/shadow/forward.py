@@ -11,13 +11,12 @@ from tarebook.data.sources import YAHOO
 from tarebook.errors import TarebookError
 from tarebook.harness.freeze import require_frozen
 from tarebook.harness.plan import Plan
-from tarebook.shadow import hours
-from tarebook.shadow.failures import recording_failure
-from tarebook.shadow.live import open_live
-from tarebook.shadow.runner import Runner
+from tarebook.shadow import alerts, live
+from tarebook.shadow.runner import Overtaken, Runner
 from tarebook.shadow.store import FORWARD, book_path
-from tarebook.workspace.folders import Workspace
+from tarebook.workspace.folders import Workspace, find_workspace
 from tarebook.workspace.spec import read_spec
+from tarebook.workspace.store import is_begun
 
 RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"
 
@@ -28,30 +27,40 @@ def run_today(plan: Plan, book: Path, *, offline: bool = False) -> str:
         raise TarebookError(
             f"To run forward, {plan.file.path} must name its symbols and an exchange's calendar."
         )
-    day = hours.open_day(get_calendar(plan.file.spec.calendar), clock.now())
+    workspace = find_workspace(plan.file.path.parent)
+    day = live.open_day(get_calendar(plan.file.spec.calendar), clock.now())
     if day is None or not book.exists():
         try:
             require_frozen(plan)
         except TarebookError as error:
             raise TarebookError(f"{error}\n{when_due(plan)[1]}") from None
     if day is None:
+        if not is_begun(workspace, book):
+            alerts.await_book(book, when_due(plan)[0] + live.BEFORE_CLOSE)
         return NOT_DUE
     if offline:
         raise TarebookError("Today's cycle needs live quotes. Drop --offline, or rehearse.")
-    runner = Runner(book, plan, FORWARD)
-    with recording_failure(runner, day):
+    runner = Runner(book, plan, FORWARD, workspace)
+    with runner.recording(day):
         require_frozen(plan)
-        state = runner.state()
-        if state and state.day >= day:
+        if (state := runner.read().state) and state.day >= day:
             return ALREADY_RUN
-        return RAN if runner.run(open_live(plan, day), day) else ALREADY_RUN
+        source = live.open_live(runner, day)
+        if source.state and source.state.day >= day:
+            return ALREADY_RUN
+        runner.add(source.state, runner.serve(source, source.state, day))
+        try:
+            runner.commit(source)
+        except Overtaken:
+            return ALREADY_RUN
+    return RAN
 
 
 def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:
     """The time of the next cycle, and words that say so and offer a rehearsal."""
     code, name, now = plan.file.spec.calendar, plan.file.name, clock.now()
     calendar = get_calendar(code)
-    due, last = hours.next_due(calendar, now), calendar.last_closed_day(now)
+    due, last = live.next_due(calendar, now), calendar.last_closed_day(now)
     # The spec's own data may have ended long before these days.
     data = "" if plan.file.spec.data == YAHOO else f" --data {YAHOO}"
     return due, (
@@ -63,7 +72,6 @@ def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:
 
 def enrolled(workspace: Workspace) -> list[str]:
     """The specs with `shadow = true`. One that cannot be read counts if it has a book."""
-
     found = []
     for path in workspace.spec_paths:
         try:

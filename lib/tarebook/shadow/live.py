@@ -1,72 +1,124 @@
 """Today, served live: fresh history with one more row, made of quotes and today's actions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from datetime import date
-from math import isnan
+from datetime import date, datetime, timedelta
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tarebook import clock
+from tarebook.calendar import Calendar
 from tarebook.data import specs
-from tarebook.data.costs import quotes
+from tarebook.data.costs import alpaca, quotes, spreads
+from tarebook.data.costs.quotes import Quote
 from tarebook.data.yahoo import pulls
 from tarebook.data.yahoo.snapshots import Snapshots
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
-from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
+from tarebook.harness.tape import Tape
+from tarebook.market.actions import Actions, carry_forward, ex_price, last_priced, size, split_ratio
 from tarebook.market.market import Market
-from tarebook.shadow.cycle import by_name, in_order
-from tarebook.shadow.old_step.tape import Tape
-from tarebook.shadow.records import Action, Adjustment, Inputs, Served, State
+from tarebook.shadow import corrections
+from tarebook.shadow.day import (
+    CARRIED,
+    CONSOLIDATED,
+    NO_BID_AND_ASK,
+    ODD_PAYOUT,
+    OUTAGE,
+    QUOTES_FAILED,
+    SPREAD,
+    SUSPECT,
+    BookState,
+    Cost,
+    Entry,
+    Inputs,
+    Note,
+    Repair,
+)
+from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
+from tarebook.shadow.status import concern_of
+from tarebook.shadow.store import FORWARD, BookFile
 from tarebook.sleeves.strategy import WARMING_UP
-from tarebook.workspace.events import how_to_confirm, how_to_delist, read_events
+from tarebook.workspace.events import Events, read_events
 from tarebook.workspace.folders import here
 
-# A move within this share of 3 for 2, or of any whole ratio from 2, looks like a split.
-SPLIT_LIKENESS = 0.05
+BEFORE_CLOSE = timedelta(minutes=30)
+# A price that no second source confirms may always be this far from the last known one.
+LEAST_USUAL_MOVE = 1.05
+# A move within this factor of 3 for 2, or of a whole ratio, looks like a split.
+SPLIT_LIKENESS = 1.05
 # A suspect stays one until its price is back within this factor of its last good mark.
 BACK_IN_RANGE = 1.25
+# The cash for a delisted share is questioned beyond this factor of its last price.
+USUAL_PAYOUT = 1.5
 REAL_MOVE_DAYS = 30
+# For how many runs the real cost of a fill is asked for, and the widest spread that is believed.
+COST_RUNS, MAX_MARKET_SPREAD = 5, 0.05
+NO_ACTION = (1.0, 0.0)
 
 
 class StaleData(DataError):
     """History or quotes that are too old to act on."""
 
 
-def open_live(plan: Plan, day: str) -> "Live":
+def next_due(calendar: Calendar, now: datetime) -> pd.Timestamp:
+    """When the next cycle opens, in the exchange's zone; in the past while one may run."""
+    close = calendar.close_time(calendar.next_day(calendar.last_closed_day(now)))
+    return (close - BEFORE_CLOSE).tz_convert(calendar.zone)
+
+
+def open_day(calendar: Calendar, now: datetime) -> str | None:
+    """The trading day whose cycle may run at `now`, if there is one."""
+    day = calendar.next_day(calendar.last_closed_day(now))
+    return str(day) if now >= next_due(calendar, now) else None
+
+
+def open_live(runner: Runner, day: str, own_quotes: quotes.QuoteSource | None = None) -> "Live":
     """Pull history, then quotes, so that the quotes are as fresh as they can be."""
-    history, today = open_history(plan)
+    book, events = runner.read(), read_events(runner.workspace)
+    history, today = open_history(runner)
     calendar, yesterday = history.calendar, history.calendar.previous_day(day)
     if history.dates[-1] < yesterday:
         raise StaleData(
             f"The price history ends on {history.dates[-1]}, before {yesterday}. Nothing was "
             "traded. Check the network, and run this again before the close."
         )
-    found, now = quotes.live_quotes(history.symbols), clock.now()
-    if now >= calendar.close_time(day):
+    history = history.until(yesterday)
+    measured = _consolidated_costs(book, events) if runner.kind == FORWARD else []
+    tickers = [events.ticker(name) for name in history.symbols]
+    offers, failures = quotes.live_quotes(tickers, calendar, own_quotes)
+    if clock.now() >= calendar.close_time(day):
         raise StaleData(f"The market closed on {day} before the quotes came. Nothing was traded.")
-    served = {name: Served(None, problem="no quote") for name in history.symbols}
-    for name, quote in found.items():
-        price, bid, ask = (None if isnan(x) else x for x in (quote.price, quote.bid, quote.ask))
-        problem = quote.why_unusable(now, calendar) or ""
-        served[name] = Served(price, bid, ask, quote.time.isoformat(), problem)
-    if all(quote.problem for quote in served.values()):
-        problems = ", ".join(sorted({quote.problem for quote in served.values()}))
-        raise StaleData(f"No quote can be used ({problems}). Nothing was traded. Try again.")
-    return Live(plan, history.until(yesterday), day, today, served)
+    usual = np.maximum(corrections.usual_moves(history), LEAST_USUAL_MOVE)
+    chosen = {}
+    for column, name in enumerate(history.symbols):
+        last_close = ex_price(history.carried[0][-1, column], *today.get(name, NO_ACTION))
+        chosen[name] = quotes.choose(offers[tickers[column]], float(last_close), usual[column])
+    problems = {quote.problem for quote in chosen.values()}
+    if not problems & {"", quotes.UNCONFIRMED}:
+        raise StaleData(
+            f"No quote can be used ({', '.join(sorted(problems))}). Nothing was traded. "
+            f"{' '.join(failures) or 'Try again.'}"
+        )
+    source = Live(runner.plan, history, book, day, chosen, today, events)
+    source.measured = measured
+    source.notes += [Note(QUOTES_FAILED, "", {"error": error}) for error in failures]
+    return source
 
 
-def open_history(plan: Plan) -> tuple[Market, Mapping[str, tuple[float, float]]]:
+def open_history(runner: Runner) -> tuple[Market, Mapping[str, tuple[float, float]]]:
     """Yahoo's finished days, from a snapshot that is kept, and the actions of today's bar."""
-    pull = pulls.pull(here(), *specs.needs(plan))
+    workspace = runner.workspace or here()
+    pull = pulls.pull(workspace, *specs.needs(runner.plan))
     if pull.snapshot is None:
         reasons = " ".join(pulls.describe_failures(pull.failures))
         raise StaleData(f"No prices came from Yahoo, and nothing was traded. {reasons}")
-    Snapshots(here()).cite(pull.snapshot)
-    market = specs.load_market(plan, pull.snapshot, offline=True)
-    return with_outages(market, read_events().delisted), pull.today
+    Snapshots(workspace).cite(pull.snapshot)
+    return specs.load_market(runner.plan, pull.snapshot, offline=True), pull.today
 
 
 def with_outages(market: Market, delisted: Iterable[str]) -> Market:
@@ -77,145 +129,223 @@ def with_outages(market: Market, delisted: Iterable[str]) -> Market:
     ]
     gone, members = np.isin(market.symbols, list(delisted)), market.members
     if gone.any():
-        priced_later = np.logical_or.accumulate(~np.isnan(market.close[::-1]))[::-1]
-        members = (priced_later | ~gone) & (True if members is None else members)
+        trading = np.arange(len(market.dates))[:, None] <= last_priced(market.close)
+        members = (trading | ~gone) & (True if members is None else members)
     return replace(market, findings=tuple(findings), members=members)
 
 
 class Live(Source):
-    """`today` has each symbol's (ratio, cash) from its unfinished bar."""
+    """`today` has each symbol's (ratio, cash) from its unfinished bar.
 
-    closed = False
+    `payouts` has the cash for each share that the user has delisted: None while it is questioned.
+    """
+
+    at_close = False
+    measured: Sequence[Cost] = ()
 
     def __init__(
         self,
         plan: Plan,
         history: Market,
+        book: BookFile,
         day: str,
-        today: Mapping[str, tuple[float, float]],
-        served: dict[str, Served],
+        quotes: dict[str, Quote],
+        today: Mapping[str, tuple[float, float]] = {},
+        events: Events = Events(),  # noqa: B008
     ) -> None:
-        super().__init__(plan, history)
-        self.served, self.events = served, read_events()
-        usable = {
-            name: quote.price
-            for name, quote in served.items()
-            if quote.price and not quote.problem and name not in self.events.delisted
+        self.day, self.quotes, self.today, self.events = day, quotes, dict(today), events
+        self.payouts: dict[str, Any] = {
+            x: cash for x, cash in events.delisted.items() if x in history.symbols
         }
-        extended = _with_day(history, day, in_order(self.symbols, usable, np.nan), today)
-        self.tape = Tape(extended, replace(plan.settings, fill="close"))
+        super().__init__(plan, with_outages(history, self.payouts), book)
+        self.today |= {x.symbol: (x.ratio, x.per_share) for x in self.repairs if x.date == day}
+        market, settings = self._with_today(self.history), self.tape.settings
+        self.tape, self.dates = Tape(market, replace(settings, fill="close")), [*self.dates, day]
+        own_rows = self.strategy.own_rows
+        rows = self.tape.scheduled if own_rows is None else own_rows + 1
+        self.scheduled = [self.dates[row] for row in rows]
+        self._question_payouts()
 
-    def decide(self, state: State | None, inputs: Inputs) -> None:
-        if inputs.outages and not inputs.legs:
+    def decide(self, state: BookState | None, inputs: Inputs) -> None:
+        if inputs.outages:
+            said = " ".join(str(concern_of(note)) for note in inputs.notes)
             raise StaleData(
                 f"The history of {', '.join(inputs.outages)} is not sound up to yesterday, so "
-                f"nothing was traded and the rebalance stays owed. {' '.join(inputs.notes)}"
+                f"nothing was traded and the rebalance stays owed. {said}"
             )
         super().decide(state, inputs)
-        if state is None and WARMING_UP in inputs.notes:
+        if state is None and self.strategy.warming_up:
             raise DataError(f"{WARMING_UP}. No book was started on {self.history!r}.")
-        if state is None and inputs.targets is None and inputs.orders is None:
+        if state is None and inputs.decision is None:
             raise DataError("The rules made no decision, so no book was started. Try another day.")
 
-    def _prices(self, state: State | None, day: str, seed: float, late: list[Adjustment]) -> Inputs:
-        inputs = super()._prices(state, day, seed, late)
-        held, delisted = state.positions if state else {}, self.events.delisted
+    def _doubts(self, market: Market) -> tuple[list[Repair], list[Note]]:
+        market = self._with_today(market)
+        return corrections.doubt_actions(market, self.book, self.events, only_changes=False)
+
+    def _late_entries(self, state: BookState) -> list[Entry]:
+        entries = corrections.late_actions(self.history, self.book, self.payouts)
+        charged = {(x["date"], x["symbol"]): x["cost"] for x in self.book.tables["fills"]}
+        for day, symbol, _, _, paid in self.measured:
+            if round(refund := charged[day, symbol] - paid, 2):
+                entries.append(Entry(symbol, 0.0, refund, SPREAD))
+        return entries
+
+    def _prices(self, state: BookState | None, day: str, seed: float, trade: bool) -> Inputs:
+        inputs = super()._prices(state, day, seed, trade)
+        days, held = inputs.days, state.positions if state else {}
+        inputs.delisted, inputs.measured = sorted(self.payouts), list(self.measured)
+        inputs.quotes = {name: self.quotes[name] for name in self.symbols}
         # A backtest takes a long gap for a delisting. Here only the user can say so.
-        inputs.actions = [x for x in inputs.actions if x.ratio and x.symbol not in delisted]
-        inputs.actions += [Action(day, x, 0.0, cash) for x, cash in delisted.items() if x in held]
-        inputs.delisted = sorted(delisted.keys() & set(self.symbols))
-        inputs.quotes = dict(self.served)
-        for column, name in enumerate(self.symbols):
-            price, bid, ask, _, problem = self.served[name]
+        actions = days.actions.take(days.actions.ratio > 0)
+        cost_rate = days.cost_rate[-1:].copy()
+        for column, (name, (price, bid, ask, _, problem, *_)) in enumerate(inputs.quotes.items()):
+            if name in held and (cash := self.payouts.get(name)) is not None:
+                actions = Actions(
+                    *map(np.append, actions, (len(days.dates) - 1, column, 0.0, cash))
+                )
+            elif name in held and problem:
+                inputs.notes.append(Note(CARRIED, name, {"problem": problem}))
             if price and bid and ask and not problem:
                 # The midpoint and half the spread come to buying at the ask or selling at the bid.
-                inputs.cost_rate[column] = (ask - bid) / 2 / price
-            if problem and name in held and name not in delisted:
-                inputs.notes.append(f"{name} is carried at its last price: {problem}.")
+                cost_rate[0, column] = (ask - bid) / 2 / price
+        marks = days.marks.copy()
+        inputs.days = days._replace(actions=actions, cost_rate=cost_rate, marks=marks, prices=marks)
         self._find_outages(held, inputs)
         self._set_aside_splits(state, inputs)
+        self._estimate_spreads(inputs)
         return inputs
+
+    def _with_today(self, history: Market) -> Market:
+        """The history, and a row for today that has only closes and actions."""
+        symbols, found = history.symbols, self.quotes
+        usable = {x: q.price for x, q in found.items() if not q.problem and x not in self.payouts}
+        blank = np.full(len(symbols), np.nan)
+        fields = {name: np.vstack([values, blank]) for name, values in history.fields.items()}
+        fields["close"][-1] = [usable.get(name, np.nan) for name in symbols]
+        # A loaded market has a delisted share's cash as one last close. A book is paid it instead.
+        for column, row in enumerate(last_priced(history.close)):
+            if history.close[row, column] == self.events.delisted.get(symbols[column]):
+                fields["close"][row, column] = np.nan
+        ratio, cash = np.array([self.today.get(name, NO_ACTION) for name in symbols], float).T
+        added = Actions.from_tables(cash[None], ratio[None])
+        added = added._replace(row=added.row + len(history.dates))
+        members, rate = (
+            None if x is None else np.concatenate([x, x[-1:]])
+            for x in (history.members, history.cash_rate)
+        )
+        return replace(
+            history,
+            dates=np.append(history.dates, np.datetime64(self.day, "D")),
+            fields=fields,
+            actions=Actions(*map(np.concatenate, zip(history.actions, added, strict=True))),
+            scores={},
+            members=members,
+            cash_rate=rate,
+        )
+
+    def _question_payouts(self) -> None:
+        """A figure far from the last price may be a slip, unless the book already has it."""
+        booked = {
+            x["symbol"]: x["per_share"] for x in self.book.tables["actions"] if x["ratio"] == 0
+        }
+        for name, cash in self.payouts.items():
+            column = self.symbols.index(name)
+            last, row = self.tape.marks[-1, column], last_priced(self.tape.market.close)[column]
+            confirmed = str(self.events.real_moves.get(name, "")) > self.dates[row]
+            usual = last / USUAL_PAYOUT <= cash <= last * USUAL_PAYOUT
+            if not (usual or booked.get(name) == cash or confirmed or row < 0):
+                self.payouts[name] = None
+                self.notes.append(
+                    Note(ODD_PAYOUT, name, {"cash": cash, "last": last, "day": self.day})
+                )
 
     def _find_outages(self, held: Iterable[str], inputs: Inputs) -> None:
         history = self.history
         unfetched = [x.symbol or "" for x in history.findings if x.kind == pulls.NOT_FETCHED]
-        missing = np.isnan(history.close[-DELISTED_AFTER_DAYS:])
-        wanted = ~missing.all(axis=0) | np.isin(self.symbols, unfetched)
-        wanted &= ~np.isnan(history.close).all(axis=0)
+        priced = last_priced(history.close)
+        silent = len(history.dates) - 1 - priced
+        wanted = ((silent < history.delisting_wait) | np.isin(self.symbols, unfetched)) & (
+            priced >= 0
+        )
         wanted &= True if history.members is None else history.members[-1]
-        out = missing[-1] & (wanted | np.isin(self.symbols, list(held)))
-        inputs.outages = sorted({self.symbols[x] for x in out.nonzero()[0]} - set(inputs.delisted))
-        for name in inputs.outages:
-            inputs.notes.append(f"{name} has no close for yesterday. {how_to_delist(name)}")
+        out = (silent > 0) & (wanted | np.isin(self.symbols, list(held)))
+        names = sorted({self.symbols[column] for column in out.nonzero()[0]} - set(self.payouts))
+        inputs.notes += [Note(OUTAGE, name) for name in names]
+        inputs.outages = names + [name for name, cash in self.payouts.items() if cash is None]
 
-    def _set_aside_splits(self, state: State | None, inputs: Inputs) -> None:
+    def _set_aside_splits(self, state: BookState | None, inputs: Inputs) -> None:
         """Neither trade nor mark a price that has moved as an unannounced split would move it."""
-        market = self.tape.market
-        window = market.between(state.day if state else self.history.dates[-1], inputs.day)
+        days, symbols = inputs.days, self.symbols
+        window = self.tape.market.between(state.day if state else self.history.dates[-1], self.day)
         marks = self.tape.marks[-len(window.dates) :]
-        # Each price as it would be had only its actions moved it since the book last trusted it.
-        corrected = {x.symbol for x in inputs.adjustments if x.shares or _is_split(x.action)}
-        booked = {x: mark for x, mark in state.marks.items() if x not in corrected} if state else {}
+        # `trusted` has each price as it would be had only its actions moved it since the last run.
         trusted = np.full(marks.shape, np.nan)
-        trusted[0] = in_order(self.symbols, by_name(self.symbols, marks[0]) | booked)
+        corrected = [x.symbol for x in inputs.entries if x.shares or x.ratio not in (None, 1)]
+        booked = np.where(np.isin(symbols, corrected), 0, state.marks if state else 0)
+        trusted[0] = np.where(booked > 0, booked, marks[0])
         trusted = carry_forward(trusted, window.actions)[0]
-        drift = np.log(np.vstack([np.ones(len(self.symbols)), marks / trusted]))
-        move = np.exp(abs(np.diff(drift, axis=0)))
-        nearest = np.where(move < 1.75, 1.5, move.round())
-        far = abs(drift) > np.log(BACK_IN_RANGE)
+        drift = np.vstack([np.ones(len(symbols)), marks / trusted])
+        far = size(drift) > BACK_IN_RANGE
+        listed = last_priced(self.tape.market.until(window.dates[0]).close) >= 0
         # Today's actions have passed no check yet: a spin-off can come as split and dividend both.
-        watched = [x.symbol for x in inputs.actions if x.date == inputs.day]
-        suspect = np.isin(self.symbols, watched + (state.suspects if state else []))
-        suspect |= (abs(move / nearest - 1) < SPLIT_LIKENESS).any(axis=0)
-        suspect &= far[-1] & ~np.isnan(market.until(window.dates[0]).close).all(axis=0)
-        for column in suspect.nonzero()[0]:
-            name, carried = self.symbols[column], trusted[:, column].tolist()
-            confirmed = self.events.real_moves.get(name, date.min)
-            if (date.fromisoformat(inputs.day) - confirmed).days <= REAL_MOVE_DAYS:
+        watched = {*self.today, *(state.suspects if state else ())}
+        restated = set(corrections.restated(self.history, self.book)) - set(self.events.accepted)
+        for column, name in enumerate(symbols):
+            suspect = far[-1, column] and listed[column]
+            moves = drift[1:, column] / drift[:-1, column]
+            suspect = suspect and (name in watched or any(map(_is_like_a_split, moves)))
+            since = date.fromisoformat(self.day) - self.events.real_moves.get(name, date.min)
+            if not (suspect or name in restated) or since.days <= REAL_MOVE_DAYS:
                 continue
-            for marked, mark in zip(inputs.marks[::-1], carried[::-1], strict=False):
-                marked[column] = mark
-            if inputs.last_close:
-                inputs.last_close[column] = carried[0]
-            inputs.price[column] = carried[-1]
+            carried = trusted[:, column]
+            days.marks[:, column], days.quotes[:, column] = carried[-len(days.dates) :], np.nan
+            if inputs.last_close is not None:
+                inputs.last_close = np.where(np.equal(symbols, name), carried[0], inputs.last_close)
             inputs.suspects.append(name)
-            inputs.unquoted.append(name)
             # Once the move is in the history, a rule would read it as a crash.
-            if far[-2, column]:
+            if far[-2, column] or name in restated:
                 inputs.outages.append(name)
-            inputs.quotes[name] = inputs.quotes[name]._replace(problem="looks like a split")
-            inputs.notes.append(
-                f"{name} went from {carried[-1]:g} to {marks[-1, column]:g}, which looks like an "
-                "unannounced split, so it is neither traded nor marked. "
-                + how_to_confirm(name, inputs.day)
-            )
+            facts = {"was": carried[-1], "now": marks[-1, column], "day": self.day}
+            inputs.notes.append(Note(SUSPECT, name, facts))
+
+    def _estimate_spreads(self, inputs: Inputs) -> None:
+        """Where there is no bid and ask, the cost criterion uses an estimate from daily bars."""
+        tradable = zip(inputs.quotes.items(), inputs.days.quotes[-1] > 0, strict=True)
+        unquoted = [name for (name, quote), trades in tradable if trades and not quote.bid]
+        if unquoted and self.history.fields.keys() >= {"open", "high", "low"}:
+            estimates = spreads.from_bars(self.history.select(unquoted, trim=False))
+            inputs.estimates = (estimates["half_spread_bps"] / spreads.BPS_PER_UNIT).to_dict()
+        if self.state is None and unquoted and not any(x.bid for x in inputs.quotes.values()):
+            inputs.notes.insert(0, Note(NO_BID_AND_ASK))
 
 
-def _is_split(action: Action | None) -> bool:
-    return action is not None and action.ratio != 1
+def _is_like_a_split(move: float) -> bool:
+    ratio = split_ratio(size(move), SPLIT_LIKENESS) or 0
+    return ratio == 1.5 or (ratio > 1 and ratio % 1 == 0)
 
 
-def _with_day(
-    history: Market, day: str, prices: np.ndarray, today: Mapping[str, tuple[float, float]]
-) -> Market:
-    """The history, and a row for today that has only closes and actions."""
-    blank = np.full(len(prices), np.nan)
-    ratio, cash = np.array([today.get(name, (1.0, 0.0)) for name in history.symbols], float).T
-    added = Actions.from_tables(cash[None], ratio[None])
-    added = added._replace(row=added.row + len(history.dates))
-    members, rate = (
-        None if x is None else np.concatenate([x, x[-1:]])
-        for x in (history.members, history.cash_rate)
-    )
-    return replace(
-        history,
-        dates=np.append(history.dates, np.datetime64(day, "D")),
-        fields={
-            name: np.vstack([values, prices if name == "close" else blank])
-            for name, values in history.fields.items()
-        },
-        actions=Actions(*map(np.concatenate, zip(history.actions, added, strict=True))),
-        scores={},
-        members=members,
-        cash_rate=rate,
-    )
+def _consolidated_costs(book: BookFile, events: Events) -> list[Cost]:
+    """What recent fills would have paid at the whole market's best quotes, which are free later."""
+    recent = {each.day: each.quotes for each in book.inputs[-COST_RUNS:]}
+    newest = {(row["date"], row["symbol"]): row for row in book.tables["costs"]}
+    wanted = [x for x in newest.values() if x["basis"] != CONSOLIDATED and x["date"] in recent]
+    times = {run["date"]: datetime.fromisoformat(run["at"]) for run in book.good_runs}
+    found: list[Cost] = []
+    if not (wanted and alpaca.keys()):
+        return found
+    # An account may not be entitled to them. The record then says how its costs were measured.
+    with suppress(DataError), alpaca.market_data() as client:
+        for row in wanted:
+            day, symbol, ticker = row["date"], row["symbol"], events.ticker(row["symbol"])
+            if not alpaca.could_list(ticker):
+                continue
+            raw = spreads._quotes_before(client, alpaca.to_alpaca(ticker), times[day])
+            bid, ask = np.array([(x["bp"], x["ap"]) for x in raw], float).reshape(-1, 2).T
+            middle, filled = (bid + ask) / 2, recent[day][symbol].price
+            sound = (bid > 0) & (bid <= ask) & (ask - bid <= MAX_MARKET_SPREAD * middle)
+            sound &= (middle <= filled * quotes.AGREEMENT) & (middle >= filled / quotes.AGREEMENT)
+            if sound.any():
+                half = np.median((ask - bid)[sound] / 2 / middle[sound])
+                found.append(Cost(day, symbol, CONSOLIDATED, row["value"], row["value"] * half))
+    return found

@@ -1,23 +1,26 @@
-"""Run recorded days again in a scratch book, and compare. Nothing here uses the network."""
+"""Run a book's recorded days again, and compare. Nothing here uses the network."""
 
 import json
-import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cache
 from math import isclose
 from pathlib import Path
 from typing import Any
 
-from sqlite_utils import Database
-
+from tarebook.book.orders import DUST
 from tarebook.calendar import DateLike, as_day
-from tarebook.shadow import store
-from tarebook.shadow.cycle import advance
-from tarebook.shadow.records import Inputs, State
+from tarebook.errors import TarebookError
+from tarebook.shadow import formats, store
+from tarebook.shadow.day import BookState, Inputs, run_day
+from tarebook.shadow.store import BookFile, Row, Rows
+from tarebook.workspace.folders import find_workspace
 
 RELATIVE_TOLERANCE = 1e-9
 MATCH, DIFFERS, NOTHING_RECORDED = 0, 1, 2
-_COMPARED = ("snapshots", "actions", "closes")
+# Format 1 has sentences in these columns, or what only the step of its day kept.
+_ONLY_SEALED_IN_FORMAT_1 = {"state", "cuts", "unfilled", "reason", "traded_on"}
 
 
 @dataclass
@@ -34,63 +37,129 @@ class Replay:
 
 
 def replay(
-    path: Path, first: DateLike | None = None, last: DateLike | None = None, decide: bool = False
+    book: Path | str,
+    first: DateLike | None = None,
+    last: DateLike | None = None,
+    decide: bool = False,
 ) -> Replay:
-    """Rebuild the runs from `first` to `last`. The chain is checked from end to end regardless."""
-    span = [str(as_day(day)) if day else edge for day, edge in ((first, "0"), (last, "9"))]
-    found, scratch = Replay(), Database(memory=True, execute_plugins=False)
-    store.migrations.apply(scratch)
-    with store.read_book(Path(path)) as db:
-        db.execute("BEGIN")
-        if not db.table_names():
-            return found
-        try:
-            found.differences += store.broken_links(db)
-            query = "SELECT * FROM cycle_inputs WHERE outcome = ? AND date BETWEEN ? AND ?"
-            runs = list(db.query(f"{query} ORDER BY id", [store.OK, *span]))
-            for run in runs:
-                found.differences += (f"{run['date']}: {x}" for x in _rebuild(db, scratch, run))
-        except (sqlite3.OperationalError, sqlite3.IntegrityError) as cause:
-            return Replay(differences=[f"The book's tables were altered: {cause}."])
-    found.days = len({run["date"] for run in runs})
-    if decide and not found.differences:
-        from tarebook.shadow.redecide import redecide
+    """Rebuild the runs from `first` to `last`. The chain is checked from end to end regardless.
 
-        found.differences, found.notes = redecide([run for run in runs if run["rebalance"]])
+    >>> replay("trend").differences
+    """
+    since, until = (str(as_day(day)) if day else edge for day, edge in ((first, "0"), (last, "9")))
+    workspace = find_workspace()
+    read = store.read_book(store.find_book(book, workspace), workspace, check=False)
+    found, days = Replay(differences=list(read.broken_links())), set()
+    for run, rows in read.written():
+        if run.get("outcome") == store.OK and since <= str(run.get("date")) <= until:
+            days.add(run["date"])
+            found.differences += (f"{run['date']}: {line}" for line in _rebuild(run, rows))
+    found.days = len(days)
+    if decide and not found.differences:
+        _decide_again(read, days, found)
     return found
 
 
-def recorded(run: dict[str, Any]) -> tuple[State | None, Inputs]:
-    before = State.model_validate_json(run["before"]) if run["before"] else None
-    return before, Inputs.model_validate_json(run["inputs"])
-
-
-def differences(where: str, was: Any, now: Any) -> Iterator[str]:
-    """Each place at which two nested values differ, with numbers compared by ratio."""
+def differences(where: str, was: Any, now: Any, dust: float = 0.0) -> Iterator[str]:
+    """Each place at which two nested values differ. Numbers may by a small ratio, or by `dust`."""
     if was == now:
         return
-    if isinstance(was, str) and isinstance(now, str) and was[:1] == now[:1] == "{":
+    if isinstance(was, str) and isinstance(now, str) and was[:1] == now[:1] in ("{", "["):
         was, now = json.loads(was), json.loads(now)
+        if isinstance(was, dict) and "format" in was:
+            # A key that was added since is no difference.
+            now = {key: now.get(key) for key in was} | {"format": was["format"]}
     if isinstance(was, list) and isinstance(now, list):
         was, now = ({str(at + 1): x for at, x in enumerate(rows)} for rows in (was, now))
     if isinstance(was, dict) and isinstance(now, dict):
         where += f" ({was['symbol']})" if "symbol" in was else ""
         for key in was | now:
-            yield from differences(f"{where} {key}", was.get(key), now.get(key))
-    elif not (type(was) is type(now) is float and isclose(was, now, rel_tol=RELATIVE_TOLERANCE)):
+            yield from differences(f"{where} {key}", was.get(key), now.get(key), dust)
+    elif not (
+        isinstance(was, float)
+        and isinstance(now, float)
+        and isclose(was, now, rel_tol=RELATIVE_TOLERANCE, abs_tol=dust)
+    ):
         yield f"{where}: recorded {was}, replayed {now}"
 
 
-def _rebuild(db: Database, scratch: Database, run: dict[str, Any]) -> list[str]:
-    cycle, date = run["id"], run["date"]
+def _recorded(run: Row) -> tuple[BookState | None, Inputs]:
+    return run["before"] and formats.load_state(run["before"]), formats.load_inputs(run["inputs"])
+
+
+def _rebuild(run: Row, rows: Rows) -> list[str]:
+    sealed, lines = store.sealed_columns(run), list[str]()
+    skipped = _ONLY_SEALED_IN_FORMAT_1 if run.get("format") is None else ()
     try:
-        before, inputs = recorded(run)
-        result = advance(before, inputs)
-        store.write_result(scratch, cycle, inputs, result)
-        was = store.written(db, cycle, date, run["fills"], _COMPARED)
-        now = store.written(scratch, cycle, inputs.day, len(result.fills), _COMPARED)
-        return [line for name in was for line in differences(name, was[name], now[name])]
-    except (ValueError, LookupError, TypeError) as cause:
+        before, inputs = _recorded(run)
+        for table, made in store.rows_of(run_day(before, inputs)).items():
+            if table in sealed and (made or rows[table]):
+                columns = [
+                    x for x in sealed[table] if x not in skipped and (not made or x in made[0])
+                ]
+                was, now = (
+                    [{x: row[x] for x in columns} for row in each] for each in (rows[table], made)
+                )
+                lines += differences(table, was, now, DUST * inputs.seed)
+    except (ValueError, LookupError, TypeError, AttributeError) as cause:
         return [f"the recorded run cannot be rebuilt: {str(cause).splitlines()[0]}"]
-    finally:
-        scratch.conn.rollback()
+    return lines
+
+
+def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
+    """Ask the rules again, on the data as it was kept, and say what has changed since."""
+    from tarebook.data.scores import series_read, with_scores
+    from tarebook.data.specs import load_market, load_plan
+    from tarebook.harness.freeze import resume
+    from tarebook.shadow import corrections, live
+    from tarebook.shadow.source import Source
+
+    notes: dict[str, None] = {}
+
+    @cache
+    def plan_of(spec: str) -> Any:
+        # A workspace that has moved still has the spec under its name.
+        plan = load_plan(spec if Path(spec).exists() else Path(spec).stem)
+        try:
+            return resume(plan, book.seed["code"], book.seed.get("terms"))
+        except TarebookError:
+            notes["The code changed: the spec, or its rules, universe or costs."] = None
+            return plan
+
+    source, loaded, memory = None, None, ""
+    for run in book.good_runs:
+        remembered, memory = memory, run.get("memory") or memory
+        if not (run["rebalance"] and run["date"] in days):
+            continue
+        plan, (before, inputs) = plan_of(run["spec"]), _recorded(run)
+        if inputs.is_retry:
+            continue
+        if run["data"] is None:
+            raise TarebookError(f"The prices of {run['date']} came from no file, so none is kept.")
+        window = run["history_first"], run["history_last"]
+        if source is None or loaded != (run["data"], window, run["at"], inputs.repairs):
+            market = load_market(plan, run["data"] or None, offline=True).between(*window)
+            if run["at"] and (names := series_read(plan.file.spec)):
+                # Scores stored since then, even about earlier days, were not there to be read.
+                own = {name: x for name, x in market.scores.items() if name not in names}
+                at = datetime.fromisoformat(run["at"])
+                market = with_scores(replace(market, scores=own), names, made_by=at)
+            market = corrections.repaired(
+                live.with_outages(market, inputs.delisted), inputs.repairs
+            )
+            source, loaded = (
+                Source(plan, market, BookFile()),
+                (run["data"], window, run["at"], inputs.repairs),
+            )
+        if source.history.fingerprint != run["history_sha256"]:
+            notes[f"The data changed: {run['source']} has another SHA-256 now."] = None
+        again = replace(inputs, symbols=source.symbols, notes=[])
+        source.decide(before and replace(before, memory=remembered), again)
+        was, now = (formats.decision_of(each) for each in (inputs, again))
+        found.differences += differences(f"{run['date']}:", was, now)
+    if source and not notes:
+        cause = "; the rule is not repeatable, or a library under it changed" * bool(
+            found.differences
+        )
+        notes[f"Neither the code nor the data changed{cause}."] = None
+    found.notes = list(notes)

@@ -1,24 +1,32 @@
-"""Run a day on a book's file: read it, serve the day, commit whole, and check what is there."""
+"""Run days on a book's file: read it, run each day, and commit them whole. Record what fails."""
 
 import json
-from contextlib import suppress
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sqlite_utils import Database
 
 from tarebook import clock
+from tarebook.book.orders import WORDING
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import book_terms
+from tarebook.harness.freeze import book_terms, resume
 from tarebook.harness.plan import Plan
-from tarebook.shadow import expected, store
-from tarebook.shadow.checks import BookError, check_book
-from tarebook.shadow.corrections import corrections
-from tarebook.shadow.cycle import Result, advance
-from tarebook.shadow.records import Adjustment, Inputs, Origin, State
+from tarebook.shadow import alerts, expected, formats, store
+from tarebook.shadow.day import BACKTEST_FAILED, BookState, Inputs, Note, Result, by_name, run_day
 from tarebook.shadow.source import Source
-from tarebook.workspace.frozen import pins_as_of_0_1
-from tarebook.workspace.store import open_store, transaction
+from tarebook.shadow.store import EQUAL, EXPECTED, BookFile, Row, Rows
+from tarebook.verdict.verdict import UNCHECKED
+from tarebook.workspace import record
+from tarebook.workspace.folders import Workspace
+from tarebook.workspace.frozen import ever_frozen, read_frozen
+from tarebook.workspace.store import StoreError, is_begun, open_store, transaction
+from tarebook.workspace.version import described
 
 
 class WrongBook(TarebookError):
@@ -30,150 +38,231 @@ class Overtaken(TarebookError):
 
 
 class Runner:
-    """One spec's book. Each call has a connection of its own."""
+    """One spec's book. Days are `add`ed to it in memory, and `commit` writes them."""
 
-    def __init__(self, path: Path, plan: Plan, kind: str, seed: float | None = None) -> None:
-        self.path, self.plan, self.kind = Path(path), plan, kind
-        self.seed = float(plan.settings.seed if seed is None else seed)
-        self.origin = Origin(str(plan.file.path.resolve()), book_terms(plan)[0])
-        self._audited = False
-        self._backtests: dict[str, Source] = {}
-        # A source never changes, so once the book agrees with it there is nothing to correct.
-        self._agreed: Source | None = None
+    def __init__(
+        self, path: Path, plan: Plan, kind: str, workspace: Workspace | None = None
+    ) -> None:
+        self.path, self.plan, self.kind, self.workspace = Path(path), plan, kind, workspace
+        self.seed, self.day = float(plan.settings.seed), ""
+        # A rehearsal can be run again, so its loss is no matter for the workspace's record.
+        self._keeper = None if kind == store.REHEARSAL else workspace
+        self._frozen = None if kind == store.REHEARSAL else read_frozen(plan.file)
+        self._added: list[tuple[BookState | None, Inputs, Result]] = []
 
-    def state(self) -> State | None:
-        """The book as it stands. The first call checks all of it."""
-        if not self.path.exists():
-            return None
-        with open_store(self.path, store.migrations) as db:
-            db.execute("BEGIN")
-            return self._state(db)
+    def read(self) -> BookFile:
+        """The book as it stands, unless it is lost, edited, or another spec's.
 
-    def run(self, source: Source, day: str) -> Result | None:
-        """Run `day`, unless the book has already reached it."""
-        while True:
-            state = self.state()
-            if state and state.day >= day:
-                return None
-            with suppress(Overtaken):
-                return self.commit(source, state, self._serve(source, state, day))
+        Afterwards `plan` has the defaults that the book began with.
+        """
+        if not is_begun(self._keeper, self.path):
+            return BookFile()
+        book = store.read_book(self.path)
+        self._require_kind(book.kind)
+        if book.seed:
+            self.plan = resume(self.plan, book.seed["code"], book.seed.get("terms"))
+            self.seed = book.seed["seed"]
+        return book
 
-    def preview(self, source: Source, day: str) -> tuple[State | None, Inputs]:
-        """The book, and what `day` would serve it. Nothing is recorded."""
-        state = self.state()
+    def serve(
+        self, source: Source, state: BookState | None, day: str, trade: bool = True
+    ) -> Inputs:
+        """What `day` brings to the book. Nothing is recorded."""
         if state and day < state.day:
             raise TarebookError(f"{self.path} has run to {state.day}, so it cannot run {day}.")
-        return state, self._serve(source, state, day)
+        self.day = day
+        inputs = source.serve(state, day, self.seed, trade)
+        inputs.pays_income = self.kind != store.PAPER
+        return inputs
 
-    def commit(self, source: Source, state: State | None, inputs: Inputs) -> Result:
-        result = advance(state, inputs)
-        if not result.state.has_traded and result.cuts and not result.fills:
+    def add(self, state: BookState | None, inputs: Inputs) -> Result:
+        result = run_day(state, inputs)
+        if not result.state.book.balance.has_traded and result.cuts:
             symbol, _, reason = result.cuts[0]
             raise TarebookError(
                 f"No order filled on {inputs.day}, so the book would be empty "
-                f"({symbol}: {reason}). Nothing was booked."
+                f"({symbol}: {WORDING[reason]}). Nothing was booked."
             )
-        with open_store(self.path, store.migrations) as db, transaction(db):
-            if self._state(db) != state:
-                raise Overtaken(f"Another process has just run {self.path}. Run this again.")
-            first = self._write(db, source, state, inputs, result)
-            check_book(db, inputs.seed, first)
-        self._agreed = source
-        with store.read_book(self.path) as db:
-            db.execute("BEGIN")
-            check_book(db, inputs.seed, first)
-            stored = store.last_state(db)
-        if stored is None or stored.day < inputs.day:
-            raise BookError(f"{self.path} does not hold the run of {inputs.day} after its commit.")
+        self._added.append((state, inputs, result))
         return result
 
+    def commit(self, source: Source | None) -> list[str]:
+        """Write the days that were added, whole or not at all, and give them.
+
+        With no `source`, the expected NAV waits for a later run.
+        """
+        added, self._added = self._added, []
+        if not added:
+            return []
+        with self._writing() as db:
+            before = store.last_row(db, "snapshots").get("state")
+            if _progress(before and formats.load_state(before)) != _progress(added[0][0]):
+                raise Overtaken(f"Another process has just run {self.path}. Run this again.")
+            seed = store.last_row(db, "seed") or self._seed_row(added[0][1])
+            nav = store.last_row(db, f"{EXPECTED}closes").get("nav", seed["seed"])
+            about, runs = self._about(source) | {"code": seed["code"]}, list[tuple[Row, Rows]]()
+            for (_, inputs, result), rows in zip(
+                added, self._beside(db, source, seed, added), strict=True
+            ):
+                for missed in inputs.days.dates[:-1].astype(str).tolist():
+                    due = missed if source and missed in source.scheduled else ""
+                    runs.append(
+                        (
+                            {
+                                "date": missed,
+                                "outcome": store.MISSED,
+                                "due": due,
+                                "at": about["at"],
+                            },
+                            {},
+                        )
+                    )
+                rows |= store.rows_of(result) | ({} if before else {"seed": [seed]})
+                nav = rows.get(f"{EXPECTED}closes", [{"nav": nav}])[-1]["nav"]
+                runs.append(
+                    (about | _run_row(inputs) | {"before": before, "expected_nav": nav}, rows)
+                )
+                before = rows["snapshots"][0]["state"]
+            store.append(db, self.plan.file.name, self.kind, runs)
+        if self._keeper:
+            begun = {
+                "spec": self.plan.file.name,
+                "kind": self.kind,
+                "first_day": seed["date"],
+                "frozen": seed["code"],
+            }
+            if not any(begun.items() <= x.items() for x in record.books_begun(self._keeper)):
+                record.begin_book(self._keeper, **begun)
+        return [inputs.day for _, inputs, _ in added]
+
     def record_failure(self, day: str, outcome: str, message: str) -> None:
-        with open_store(self.path, store.migrations) as db, transaction(db):
-            self._require_kind(db)
-            state = db.execute("SELECT state FROM snapshots ORDER BY rowid DESC").fetchone()
-            before = {"before": state and state[0], "seed": self.seed}
-            self._append(db, day, outcome, message=message, **before, **self.origin._asdict())
+        with self._writing() as db:
+            run = {"date": day, "outcome": outcome, "message": message, "seed": self.seed}
+            run["before"] = store.last_row(db, "snapshots").get("state")
+            store.append(db, self.plan.file.name, self.kind, [(self._about(None) | run, {})])
 
-    def _state(self, db: Database) -> State | None:
-        self._require_kind(db)
-        if not self._audited:
-            check_book(db, None)
-            self._audited = True
-        seeded = db.execute("SELECT code, seed FROM seed").fetchone()
-        if seeded and seeded[0] != self.origin.code and not self._of_0_1(seeded[0]):
-            anew = "that file moved away" if self.kind == store.PAPER else "--restart"
-            # A forward book records the refusal. A rehearsal's file is likelier a slip of --book.
-            mistake = WrongBook if self.kind == store.REHEARSAL else TarebookError
-            raise mistake(
-                f"{self.path} was started with another spec, or before this spec or its rules "
-                f"changed. Undo the change, or start a new book with {anew}."
-            )
-        self.seed = seeded[1] if seeded else self.seed
-        return store.last_state(db)
+    @contextmanager
+    def recording(self, day: str) -> Iterator[None]:
+        """Record whatever goes wrong on `day`, or on a later one that is served, and post it."""
+        self.day = day
+        try:
+            yield
+        except Exception as error:
+            foreseen = isinstance(error, TarebookError | OSError)
+            message = str(error) if foreseen else f"{type(error).__name__}: {error}"
+            # These say that the file is not one to write to.
+            if not isinstance(error, WrongBook | StoreError | store.BookError):
+                with suppress(StoreError, WrongBook):
+                    self.record_failure(
+                        self.day, store.FAILED if foreseen else store.CRASHED, message
+                    )
+            if self.kind != store.REHEARSAL:
+                alerts.notify(f"tarebook: {self.plan.file.name} failed on {self.day}. {message}")
+            raise
 
-    def _of_0_1(self, code: str) -> bool:
-        return self.kind == store.REHEARSAL and code == pins_as_of_0_1(self.plan).digest
+    @contextmanager
+    def _writing(self) -> Iterator[Database]:
+        with open_store(self.path, store.migrations, workspace=self._keeper) as db, transaction(db):
+            self._require_kind(store.last_row(db, "book").get("kind"))
+            yield db
 
-    def _require_kind(self, db: Database) -> None:
-        _, kind = store.name_and_kind(db)
+    def _require_kind(self, kind: str | None) -> None:
         if kind and kind != self.kind:
             raise WrongBook(
                 f"{self.path} is a {kind} book, and {self.kind} days never mix into one. "
                 "It was left untouched. Give another file with --book."
             )
 
-    def _serve(self, source: Source, state: State | None, day: str) -> Inputs:
-        late: list[Adjustment] = []
-        if state and source is not self._agreed:
-            with store.read_book(self.path) as db:
-                late = corrections(db, "", state, source)
-        inputs = source.serve(state, day, self.seed, late)
-        inputs.pays_income = self.kind != store.PAPER
-        return inputs
-
-    def _write(
-        self, db: Database, source: Source, state: State | None, inputs: Inputs, result: Result
-    ) -> int:
-        """Add the missed days and the run. Gives the id of the first new row."""
-        first, day, history = store.next_id(db), inputs.day, source.history
-        for missed in inputs.dates[:-1]:
-            due = missed if source.is_scheduled(missed) else ""
-            self._append(db, missed, store.MISSED, due=due)
-        cycle = store.next_id(db)
-        if state is None:
-            spec = self.plan.file.spec
-            seed = {"cycle": cycle, "date": day, "seed": inputs.seed, "code": self.origin.code}
-            sleeves = json.dumps([(sleeve.name, sleeve.share) for sleeve in self.plan.sleeves])
-            terms = {"calendar": spec.calendar, "every": spec.every, "sleeves": sleeves}
-            store.insert(db, "seed", [seed | terms | {"criteria": spec.exit.model_dump_json()}])
-        store.write_result(db, cycle, inputs, result)
-        navs, fresh = {}, source is not self._agreed
-        plans = {store.EXPECTED: self.plan, store.EQUAL: expected.in_equal_weight(self.plan)}
-        for name, plan in plans.items():
-            if fresh:
-                self._backtests[name] = Source(plan, history)
-            navs[name] = expected.extend(
-                db, cycle, name, self._backtests[name], inputs, correct=fresh
-            )
-        general = [x.message for x in history.findings if x.symbol is None and x.date is None]
-        described = " ".join([f"{history!r}.", *general])
-        window = (history.fingerprint, str(history.dates[0]), str(history.dates[-1]))
-        self._append(
-            db,
-            day,
-            store.OK,
-            fills=len(result.fills),
-            expected_nav=navs[store.EXPECTED],
-            before=state and state.model_dump_json(),
-            inputs=inputs.model_dump_json(exclude_defaults=True),
-            targets=None if inputs.targets is None else json.dumps(inputs.targets),
-            **inputs.model_dump(include={"seed", "rebalance", "due"}),
-            **Origin(*self.origin[:2], source.data, described, *window)._asdict(),
+    def _seed_row(self, inputs: Inputs) -> Row:
+        spec, settings, (code, terms) = (
+            self.plan.file.spec,
+            self.plan.settings,
+            book_terms(self.plan),
         )
-        return first
+        return {
+            "date": inputs.day,
+            "seed": inputs.seed,
+            "code": code,
+            "terms": terms,
+            "criteria": spec.exit.model_dump_json(),
+            "calendar": spec.calendar,
+            "every": settings.schedule or formats.as_json(settings.every),
+            "sleeves": json.dumps([(sleeve.name, sleeve.share) for sleeve in self.plan.sleeves]),
+        }
 
-    def _append(self, db: Database, day: str, outcome: str, **values: Any) -> None:
-        if not db.execute("SELECT 1 FROM book").fetchone():
-            store.insert(db, "book", [{"name": self.plan.file.name, "kind": self.kind}])
-        at = None if self.kind == store.REHEARSAL else clock.now().isoformat()
-        store.append_run(db, date=day, outcome=outcome, at=at, **values)
+    def _about(self, source: Source | None) -> Row:
+        """The columns that all the runs of one commit share."""
+        context: dict[str, Any] = {"simulated": bool(source and source.history.simulated)}
+        if self._frozen and self.workspace:
+            study = self._frozen.study or {}
+            context |= {key: study.get(key) for key in ("break_even_bps", "information_ratio")}
+            context |= {
+                "frozen_on": self._frozen.frozen_on,
+                "benchmark": self.plan.settings.benchmark_name,
+            }
+            context["specs"] = len(ever_frozen(self.workspace))
+        return {
+            "at": None if self.kind == store.REHEARSAL else clock.now().isoformat(),
+            "spec": str(self.plan.file.path.resolve()),
+            "version": described(),
+            "context": formats.as_json(context),
+        }
+
+    def _beside(self, db: Database, source: Source | None, seed: Row, added: list) -> list[Rows]:
+        """For each added run, the backtests' rows up to its last official close."""
+        shares: list[Rows] = [{} for _ in added]
+        inputs = added[-1][1]
+        # A recorded value never changes, so it waits for prices that can be trusted.
+        if source is None or inputs.outages:
+            return shares
+        ends = [source.dates[source.row(x.day) - (not x.at_close)] for _, x, _ in added]
+        rows: Rows = {}
+        try:
+            if seed["date"] <= ends[-1]:
+                tables = (f"{EXPECTED}closes", f"{EQUAL}closes")
+                recorded = {table: store.last_row(db, table) for table in tables}
+                run, decisions = expected.backtest(source, seed["date"], ends[-1], seed["seed"])
+                rows |= expected.expected_rows(run, decisions, recorded)
+            rows["forward_returns"] = self._since_freezing(db, source, ends[-1], added[-1][2])
+        except TarebookError as error:
+            # The book's own day stands, and on paper it has already traded.
+            inputs.notes.append(Note(BACKTEST_FAILED, "", {"error": str(error)}))
+        for table, new in rows.items():
+            for row in new:
+                shares[bisect_left(ends, row["date"])].setdefault(table, []).append(row)
+        return shares
+
+    def _since_freezing(self, db: Database, source: Source, last: str, result: Result) -> list[Row]:
+        """The forward verdict's new days.
+
+        A rule that reads anything but the view could be told the future by the time that it is
+        asked again. For such a rule only the book's own record is evidence.
+        """
+        if self._frozen is None or str(self._frozen.frozen_on) >= last:
+            return []
+        first = source.dates[max(bisect_right(source.dates, str(self._frozen.frozen_on)), 1)]
+        run, own = expected.backtest(source, first, last, self.plan.settings.seed)[0], None
+        if source.history.own_scores or self._frozen.verdict == UNCHECKED:
+            closes = [*db.execute("SELECT date, nav FROM closes"), *(x[:2] for x in result.closes)]
+            own = pd.Series(dict(closes), dtype=float)
+        return expected.forward_rows(
+            run, own, store.last_row(db, "forward_returns").get("date", "")
+        )
+
+
+def _progress(state: BookState | None) -> tuple[str, str] | None:
+    return (state.day, state.scheduled_to) if state else None
+
+
+def _run_row(inputs: Inputs) -> Row:
+    weights = inputs.decision if isinstance(inputs.decision, np.ndarray) else None
+    return inputs.origin | {
+        "date": inputs.day,
+        "outcome": store.OK,
+        "seed": inputs.seed,
+        "rebalance": inputs.rebalance,
+        "due": inputs.due,
+        "targets": None if weights is None else formats.as_json(by_name(inputs.symbols, weights)),
+        "memory": inputs.memory or None,
+        "inputs": formats.dump_inputs(replace(inputs, origin={}, memory="")),
+    }

@@ -18,7 +18,7 @@ from tarebook import clock
 from tarebook.calendar import NYSE, get_calendar
 from tarebook.data.scores import series_read
 from tarebook.errors import TarebookError
-from tarebook.shadow.hours import LEAD
+from tarebook.shadow.live import BEFORE_CLOSE
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode
 from tarebook.workspace.spec import SpecFile
@@ -105,7 +105,7 @@ def _job(name: str, arguments: list[str], code: str, offsets: Iterable[timedelta
     """A job at `offsets` from each time at which a cycle falls due in the coming two years."""
     closes, zone, now = get_calendar(code).closes, get_calendar(code).zone, clock.now()
     assert closes is not None
-    due = closes[(closes > now) & (closes < now + timedelta(730))].tz_convert(zone) - LEAD
+    due = closes[(closes > now) & (closes < now + timedelta(730))].tz_convert(zone) - BEFORE_CLOSE
     times = {time for offset in offsets for time in (due + offset).ceil(TICK).strftime("%H:%M")}
     return ScheduledJob(
         name, arguments, zone, sorted({day + 1 for day in due.day_of_week}), sorted(times)

@@ -1,139 +1,167 @@
-"""Serve a day to a book: which rebalance is due, the decision for it, and the day's prices."""
+"""Serve a day to a book: its prices, which rebalance is due, and the rules' decision."""
 
-from math import isfinite
-from typing import Any
+import pickle
+import zlib
+from base64 import b64decode, b64encode
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 
 import numpy as np
 
-from tarebook.errors import DataError
+from tarebook.book.settings import RETRY
+from tarebook.errors import DataError, RuleError
+from tarebook.harness.backtest import prepare
+from tarebook.harness.engine import fill_rows
 from tarebook.harness.plan import Plan
 from tarebook.market.market import Market
-from tarebook.shadow.cycle import advance, by_name, in_order
-from tarebook.shadow.old_step.orders import Requests
-from tarebook.shadow.old_step.tape import Tape
-from tarebook.shadow.records import CATCH_UP, OPENING, SCHEDULED, Action, Adjustment, Inputs, State
+from tarebook.shadow import corrections
+from tarebook.shadow.day import (
+    CATCH_UP,
+    OPENING,
+    SCHEDULED,
+    TEXT,
+    BookState,
+    Entry,
+    Inputs,
+    Note,
+    Repair,
+    book_at_last_close,
+    by_name,
+    in_order,
+)
+from tarebook.shadow.store import BookFile
 from tarebook.sleeves.strategy import Strategy
+from tarebook.workspace.events import Events
 
 
 class Source:
-    """A market's own days, as a backtest trades them. Days must be asked for in order.
+    """A market's own days, served as a backtest trades them, to the `book` as it was read.
 
-    `history` is the official record, and `data` is how to load it again.
+    `history` is the market after `repairs`, and `data` is how to load it again.
     """
 
-    closed = True
+    at_close = True
 
-    def __init__(self, plan: Plan, market: Market, data: str | None = None) -> None:
+    def __init__(self, plan: Plan, market: Market, book: BookFile, data: str | None = None) -> None:
+        self.plan, self.book, self.state = plan, book, book.state
+        self.repairs, self.notes = self._doubts(market)
+        market = corrections.repaired(market, self.repairs)
         market.require_sound()
-        self.plan, self.history, self.data = plan, market, market.snapshot or data
-        self.tape = Tape(market, plan.settings)
-        self.strategy = Strategy(plan.sleeves, market)
-        self.symbols = list(market.symbols)
-        self.scheduled = market.calendar.rebalance_days(str(plan.settings.schedule))
+        # A book begins on its own first day and has no last, and it retries what found no price.
+        keywords = plan.keywords | {"start": None, "end": None, "no_price": RETRY}
+        self.sleeves, self.tape = prepare(plan.sleeves, market, {}, keywords)
+        self.history = history = self.tape.market
+        self.symbols, self.dates = list(history.symbols), history.dates.astype(str).tolist()
+        self.strategy = Strategy(self.sleeves, history, self.tape.settings)
+        self.scheduled = [self.dates[row] for row in fill_rows(self.strategy, self.tape)]
+        self._findings = defaultdict(list)
+        for finding in history.findings:
+            self._findings[str(finding.date)].append(Note(TEXT, "", {"text": finding.message}))
+        general = [x.message for x in history.findings if x.symbol is None and x.date is None]
+        self.origin = {
+            "data": history.snapshot or data,
+            "source": " ".join([f"{history!r}.", *general]),
+            "history_sha256": history.fingerprint,
+            "history_first": self.dates[0],
+            "history_last": self.dates[-1],
+        }
 
     def row(self, day: str) -> int:
-        market = self.tape.market
-        row = int(market.dates.searchsorted(np.datetime64(day)))
-        if str(market.dates[min(row, len(market.dates) - 1)]) != day:
-            raise DataError(f"The book needs the prices of {day}, but has {market!r}.")
+        row = bisect_right(self.dates, day) - 1
+        if self.dates[row] != day:
+            raise DataError(f"The book needs the prices of {day}, but has {self.history!r}.")
         return row
 
-    def is_scheduled(self, day: str) -> bool:
-        return np.datetime64(day) in self.scheduled
-
-    def serve(self, state: State | None, day: str, seed: float, late: list[Adjustment]) -> Inputs:
-        """Everything that `day` brings to a book in `state`, after its `late` corrections."""
-        inputs = self._prices(state, day, seed, late)
-        inputs.rebalance, inputs.due, inputs.legs = self._due(state, inputs)
+    def serve(self, state: BookState | None, day: str, seed: float, trade: bool = True) -> Inputs:
+        """Everything that `day` brings to a book in `state`."""
+        if state and state.symbols != self.symbols:
+            if lacking := sorted(state.positions.keys() - set(self.symbols)):
+                raise DataError(f"The book holds {', '.join(lacking)}, which the data lacks.")
+            state = state.over(self.symbols)
+        inputs = self._prices(state, day, seed, trade)
         if inputs.rebalance:
             self.decide(state, inputs)
-        if inputs.orders is not None:
-            bar = self.tape.quotes(self.row(day), with_bar=True).bar
-            inputs.bar = bar and np.where(np.isnan(bar), None, bar).tolist()  # type: ignore
+        elif state and (inputs.days.quotes[-1][state.book.missed] > 0).any():
+            inputs.rebalance, inputs.due, inputs.is_retry = CATCH_UP, state.due, True
         return inputs
 
-    def decide(self, state: State | None, inputs: Inputs) -> None:
-        """Fill in what the rules decide at the close before the day."""
-        if state and inputs.legs and state.targets is not None:
-            inputs.targets, inputs.sleeves = state.targets, state.sleeves
-            return
+    def decide(self, state: BookState | None, inputs: Inputs) -> None:
+        """Fill in what the rules decide at the close before the day, and what they keep."""
         strategy, symbols = self.strategy, self.symbols
-        for number, weights in enumerate(state.sleeves if state else []):
-            strategy.last[number] = in_order(symbols, weights)
-        held = self._held(state, inputs) if state and strategy.wants_book else None
+        strategy.last[:] = [in_order(symbols, x) for x in (state and state.sleeves) or [{}]]
+        memory = state.memory if state else ""
+        strategy.memories = _recall(memory) if memory else [{} for _ in self.sleeves]
         strategy.remarks.clear()
-        yesterday = int(self.history.dates.searchsorted(np.datetime64(inputs.day))) - 1
-        decision = strategy.decide(yesterday, held)  # type: ignore[arg-type]
+        book = book_at_last_close(state, inputs) if state and strategy.wants_book else None
+        inputs.decision = strategy.decide(bisect_left(self.dates, inputs.day) - 1, book)
         inputs.sleeves = [by_name(symbols, weights) for weights in strategy.last]
-        inputs.notes += dict.fromkeys(remark for _, remark in strategy.remarks)
-        if isinstance(decision, Requests):
-            inputs.orders = decision.named(symbols)
-        elif decision is not None:
-            inputs.targets = by_name(symbols, decision)
+        if (memory or any(strategy.memories)) and (kept := _keep(strategy.memories)) != memory:
+            inputs.memory = kept
+        remarks = dict.fromkeys(remark for _, remark in strategy.remarks)
+        inputs.notes += [Note(TEXT, "", {"text": remark}) for remark in remarks]
 
-    def _prices(self, state: State | None, day: str, seed: float, late: list[Adjustment]) -> Inputs:
-        tape, symbols, row = self.tape, self.symbols, self.row(day)
-        lacking = set(state.positions if state else ()) - set(symbols)
-        if lacking:
-            raise DataError(f"The book holds {', '.join(sorted(lacking))}, which the data lacks.")
+    def _doubts(self, market: Market) -> tuple[list[Repair], list[Note]]:
+        return corrections.doubt_actions(market, self.book, Events(), only_changes=True)
+
+    def _late_entries(self, state: BookState) -> list[Entry]:
+        entries = corrections.late_actions(self.history, self.book)
+        explained = {entry.symbol for entry in entries if entry.shares}
+        closes = zip(self.symbols, self.history.close[self.row(state.day)], strict=True)
+        unexplained = {name: close for name, close in closes if name not in explained}
+        return [*entries, *corrections.rescalings(state, unexplained if state.at_close else {})]
+
+    def _due(self, state: BookState | None, day: str) -> tuple[str, str]:
+        """The kind of rebalance that the rules must decide, and the day on which it fell due."""
+        if state is None or not state.scheduled_to:
+            return OPENING, day
+        passed = bisect_right(self.scheduled, day)
+        if passed and (due := self.scheduled[passed - 1]) > state.scheduled_to:
+            return (SCHEDULED if due == day else CATCH_UP), due
+        return "", ""
+
+    def _prices(self, state: BookState | None, day: str, seed: float, trade: bool) -> Inputs:
+        tape, row = self.tape, self.row(day)
         last = self.row(state.day) if state else row - 1
-        first, again = min(last + 1, row), last == row
-        days, quotes, terms = tape.days(first, row + 1), tape.quotes(row), tape.terms(row)
-        dates = tape.market.dates[first : row + 1].astype(str).tolist()
-        actions = zip(*days.actions, strict=True) if days.actions and not again else ()
-        caps = () if quotes.max_shares is None else zip(symbols, quotes.max_shares, strict=True)
-        quoted = np.ones(len(symbols), bool) if quotes.tradable is None else quotes.tradable
-        unsettled = state and (late or not state.closed)
-        new = dates if not state or state.closed else [state.day, *dates]
-        return Inputs(
-            day=day,
-            seed=seed,
-            symbols=symbols,
-            dates=dates,
-            marks=days.marks.tolist(),
-            closed=self.closed,
-            adjustments=late,
-            last_close=_listed(tape.marks[last] if unsettled and not again else None),
-            actions=[Action(dates[at], symbols[column], *what) for at, column, *what in actions],
-            interest=None if again else _listed(days.interest),
-            price=quotes.price.tolist(),
-            cost_rate=quotes.cost_rate.tolist(),
-            unquoted=[symbols[column] for column in np.flatnonzero(~quoted)],
-            max_shares={symbol: cap for symbol, cap in caps if isfinite(cap)},
-            limits=terms.limits,
-            members=_listed(terms.universe.members),
-            sector=_listed(terms.universe.sector),
-            whole_shares=terms.whole_shares,
-            notes=[x.message for x in self.history.findings if str(x.date) in new],
+        rebalance, due = self._due(state, day) if trade else ("", "")
+        limits = tape.terms.limits
+        unscheduled = (
+            limits.max_short or limits.max_gross > 1 or (state and state.book.missed.any())
         )
-
-    def _due(self, state: State | None, inputs: Inputs) -> tuple[str, str, list[str] | None]:
-        """The kind of rebalance, the day on which it fell due, and the legs it is confined to."""
-        day = inputs.day
-        if state is None:
-            return OPENING, day, None
-        passed = self.scheduled[: self.scheduled.searchsorted(np.datetime64(day), "right")]
-        if len(passed) and (due := str(passed[-1])) > state.day:
-            return (SCHEDULED if due == day else CATCH_UP), due, None
-        owed = state.owed
-        if owed and day > state.day and set(owed.unfilled) - set(inputs.unquoted):
-            return CATCH_UP, owed.due, owed.legs
-        return "", "", None
-
-    def _held(self, state: State, inputs: Inputs) -> np.ndarray:
-        """The book's weights at the close before the day."""
-        update: dict[str, Any] = {"rebalance": "", "legs": None}
-        if len(inputs.dates) > 1:
-            update |= {"dates": inputs.dates[:-1], "marks": inputs.marks[:-1]}
-            update["interest"] = inputs.interest and inputs.interest[:-1]
-            update["actions"] = [action for action in inputs.actions if action.date < inputs.day]
-        else:
-            last_close = inputs.last_close or in_order(self.symbols, state.marks).tolist()
-            update |= {"marks": [last_close], "interest": None, "actions": []}
-        book = advance(state, inputs.model_copy(update=update)).state
-        values = in_order(self.symbols, book.positions) * in_order(self.symbols, book.marks)
-        return values / book.nav
+        trading = [row] if trade and (rebalance or unscheduled) else []
+        days = tape.days(min(last + 1, row), row + 1, np.array(trading, int))
+        # A day on which the book did not run gets no trades afterwards.
+        quotes = np.full(days.marks.shape, np.nan)
+        quotes[-1] = days.quotes[-1] if trading else np.nan
+        days, terms = days._replace(quotes=quotes), tape.terms
+        if last == row:
+            # The day's first run has booked its actions, interest and fees.
+            terms = terms._replace(borrow_fee=0.0)
+            nothing, none = np.zeros(1), days.actions.take(slice(0))
+            days = days._replace(actions=none, interest=nothing, margin_interest=nothing)
+        inputs = Inputs(seed, self.symbols, days, terms, self.at_close, may_trade=trade)
+        inputs.rebalance, inputs.due = rebalance, due
+        inputs.origin, inputs.repairs = self.origin, self.repairs
+        if state and self.state and state.day == self.state.day:
+            inputs.entries, inputs.notes = self._late_entries(state), list(self.notes)
+        if state and last < row and (inputs.entries or not state.at_close):
+            inputs.last_close = tape.marks[last]
+        new = self.dates[last + (not state or state.at_close) : row + 1]
+        inputs.notes += [note for date in new for note in self._findings.get(date, ())]
+        return inputs
 
 
-def _listed(values: np.ndarray | None) -> Any:
-    return None if values is None else values.tolist()
+def _keep(memories: list[dict]) -> str:
+    """The rules' memories as text. cloudpickle takes classes that a rules file defines, too."""
+    import cloudpickle
+
+    try:
+        return b64encode(zlib.compress(cloudpickle.dumps(memories))).decode()
+    except (TypeError, pickle.PicklingError) as cause:
+        raise RuleError(
+            f"A rule's memory cannot be stored in its book ({cause}). Keep in it only what can be "
+            "pickled, such as numbers, tables and fitted models."
+        ) from cause
+
+
+def _recall(text: str) -> list[dict]:
+    return pickle.loads(zlib.decompress(b64decode(text)))

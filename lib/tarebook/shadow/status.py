@@ -1,183 +1,411 @@
 """How a book stands: its NAV against the expected one, its criteria, and what needs attention."""
 
 import json
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sqlite_utils import Database
 
 from tarebook import clock
-from tarebook.calendar import Calendar, get_calendar
+from tarebook.book.orders import WORDING, Reason
+from tarebook.book.settings import Settings
+from tarebook.calendar import SCHEDULES, get_calendar
 from tarebook.errors import TarebookError
-from tarebook.shadow import criteria, store
-from tarebook.shadow.checks import check_book
-from tarebook.shadow.old_step.sizing import CASH_SHORT
-from tarebook.shadow.records import CATCH_UP, Inputs, State
+from tarebook.shadow import criteria, day, formats, store
+from tarebook.shadow.day import BookState, Entry, Inputs, Note
+from tarebook.shadow.store import EQUAL, EXPECTED, BookFile
+from tarebook.workspace.events import EVENTS_FILE, how_to_confirm, how_to_delist
 from tarebook.workspace.exit_criteria import ExitCriteria
+from tarebook.workspace.folders import find_workspace
 
 # Targets that differ by more than this share of NAV were decided on different data.
 SAME_TARGET = 0.01
 # Paying a rebalance's costs shrinks its buys by less than this share of NAV.
 ROUTINE_SHORTFALL = 0.01
 MAX_FAILURES = 3
+FAILURE, OVERDUE = "failure", "overdue"
+REHEARSED = "This is a rehearsal on past days, none of which counts towards the exit criteria."
+_EVENTS = f"research/{EVENTS_FILE}"
+CHECK_JOB = "See that the job runs in the half hour before the close: `tarebook doctor` checks."
+# For each code that a note may have: what happened, and what to do.
+_NOTES = {
+    day.CARRIED: (
+        "{symbol} is carried at its last price: {problem}.",
+        "The next run marks it at its official close.",
+    ),
+    day.OUTAGE: ("{symbol} has no close for yesterday.", how_to_delist("{symbol}")),
+    day.SUSPECT: (
+        "{symbol} went from {was:g} to {now:g}, which looks like an unannounced split, so it is "
+        "neither traded nor marked.",
+        how_to_confirm("{symbol}", "{day}"),
+    ),
+    day.DOUBTED_ACTION: (
+        "{symbol}: the data gives {posted} on {date}, which prices do not bear out. The book keeps "
+        "{kept}.",
+        f'Add rejected."{{symbol}}" = {{date}} to {_EVENTS} if the book is right, or '
+        'accepted."{symbol}" = {date} if the data is.',
+    ),
+    day.ODD_PAYOUT: (
+        "{symbol} is delisted at {cash:g} a share, but last traded at {last:g}, so that is not "
+        "booked.",
+        f'Correct it in {_EVENTS} or, if it is right, add real_moves."{{symbol}}" = {{day}}.',
+    ),
+    day.NO_BID_AND_ASK: (
+        "Fills have no bid and ask, so their cost is estimated from daily bars, and not measured.",
+        "The cost criterion can be met on that estimate. To measure it, set Alpaca's free keys.",
+    ),
+    day.QUOTES_FAILED: ("One source of quotes failed, and the other was used.", "{error}"),
+    day.BACKTEST_FAILED: ("The expected NAV waits, as the backtest failed.", "{error}"),
+}
 
-_RUNS = """
-    SELECT run.date, outcome, coalesce(rebalance, '') AS rebalance, coalesce(due, '') AS due,
-        coalesce(message, '') AS message, coalesce(unfilled, '') AS unfilled,
-        coalesce(traded_value, 0) AS traded_value, coalesce(quoted_value, 0) AS quoted_value,
-        coalesce(slippage, 0) AS slippage
-    FROM cycle_inputs run LEFT JOIN snapshots ON cycle = id ORDER BY id"""
-_LAST_RUN = """
-    SELECT snapshots.date, nav, cash, source, expected_nav, inputs
-    FROM cycle_inputs JOIN snapshots ON cycle = id ORDER BY id DESC LIMIT 1"""
-_DIVIDENDS = """
-    SELECT date, total(cash) FROM expected_actions
-    WHERE reason IN ('distribution', 'split') GROUP BY date"""
-_TARGETS = """
-    SELECT run.date, run.targets, expected.targets
-    FROM expected_states expected JOIN cycle_inputs run USING (date)
-    WHERE run.targets != expected.targets"""
+
+class Concern(NamedTuple):
+    """Something that needs attention, and what to do about it."""
+
+    code: str
+    text: str
+    advice: str = ""
+    symbol: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.advice}".rstrip()
 
 
 class Status:
-    """`nav` is as last marked. `expected_nav` is at the last official close, as are `closes`."""
+    """`nav` is as last marked. `expected_nav` is at the last official close, as are `closes`.
 
-    def __init__(self, path: Path, db: Database) -> None:
-        self.path, self.state, self.runs = path, store.last_state(db), _frame(db, _RUNS)
-        self.name, self.kind = store.name_and_kind(db)
-        seeded = next(db.query("SELECT * FROM seed"), {})
-        last = next(db.query(_LAST_RUN), {})
-        self.seed, self.first_day = seeded.get("seed"), seeded.get("date")
-        self.sleeves = [tuple(sleeve) for sleeve in json.loads(seeded.get("sleeves", "[]"))]
-        self.last_day, self.nav, self.cash = (last.get(key) for key in ("date", "nav", "cash"))
-        self.expected_nav, self.data = last.get("expected_nav"), last.get("source", "")
-        self.simulated = self.data.startswith("SIMULATED")
-        self.days = self.runs.date[self.runs.outcome == store.OK].nunique()
+    `concerns` are what needs attention, and `attention` has each as a sentence or two.
+    """
+
+    meaning = criteria.MEANING
+
+    def __init__(self, path: Path, book: BookFile) -> None:
+        self.path, self._book, self.state = path, book, book.state
+        self.name, self.kind = book.name, book.kind
+        self.seed, self.first_day = book.seed.get("seed"), book.seed.get("date")
+        self.sleeves = [tuple(sleeve) for sleeve in json.loads(book.seed.get("sleeves", "[]"))]
+        state, last = book.state, book.good_runs[-1] if book.state else {}
+        self.last_day, self.nav, self.cash = (
+            (state.day, state.nav, state.cash) if state else [None] * 3
+        )
+        self.expected_nav, self.data = last.get("expected_nav"), last.get("source") or ""
+        context = json.loads(last.get("context") or "{}")
+        # Format 1 says so only in its description of the data.
+        self.simulated = context.get("simulated", self.data.startswith("SIMULATED"))
+        self.runs, self.fills, self.actions = (
+            _runs(book),
+            book.frame("fills"),
+            book.frame("actions"),
+        )
+        self.days = len({run["date"] for run in book.good_runs})
         self.missed_days = int((self.runs.outcome == store.MISSED).sum())
-        self.fills = _frame(db, "SELECT * FROM fills")
-        self.actions = _frame(db, "SELECT * FROM actions").drop(columns="cycle")
-        self.closes, self.cuts = _closes(db, self.kind), _cuts(db)
+        self.closes, self.cuts = _closes(book), _cuts(book)
         self.not_traded = self.cuts.groupby("reason", sort=False).value.sum().to_dict()
-        self.idle_days: list[str] = []
         self.causes = [
             x for x in criteria.CAUSES if x != criteria.UNPAID or self.kind == store.PAPER
         ]
-        owed = self.state and self.state.owed
-        self.rebalances = criteria.rebalance_log(self.runs, owed.due if owed else None)
-        failures = criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples()
-        self.attention = [f"The run of {x.date} {x.outcome}: {x.message}" for x in failures]
+        self.rebalances = criteria.rebalance_log(
+            self.runs, state.due if state and state.owed else None
+        )
         counts = self.kind != store.REHEARSAL
-        if self.state:
-            if counts:
-                self._add_idle_days(get_calendar(seeded["calendar"]), seeded["every"])
-            inputs = Inputs.model_validate_json(last["inputs"])
-            self.attention += _notes(self.state, inputs, self.rebalances)
-            self.attention += [
-                f"Not traded, {reason}: ${lost.value.sum():,.2f} of {', '.join(lost.symbol)}."
-                for reason, lost in self.cuts[self.cuts.date == self.last_day].groupby("reason")
-            ]
-        goal = ExitCriteria.model_validate_json(seeded.get("criteria", "{}"))
+        self.idle_days = self._idle_days() if counts and state else []
+        self._goal = ExitCriteria.model_validate_json(book.seed.get("criteria", "{}"))
+        if (break_even := context.get("break_even_bps")) is not None:
+            limit = min(break_even, self._goal.max_execution_cost_bps)
+            self._goal = self._goal.model_copy(update={"max_execution_cost_bps": limit})
         counted = self.runs if counts else self.runs[:0]
-        self.criteria = criteria.score(goal, counted, self.seed or 1, self.closes, self.rebalances)
+        navs = np.vstack([[self.seed or 1] * 2, self.closes[["nav", "expected_nav"]]])
+        self.criteria = criteria.score(self._goal, counted, navs, _costs(book), self.rebalances)
         self.criteria_met = all(entry.state == criteria.MET for entry in self.criteria)
         self.beyond_repair = criteria.beyond_repair(counted, self.rebalances if counts else {})
+        self.forward = None
+        if counts and state:
+            self.forward = criteria.forward_verdict(
+                book.frame("forward_returns").drop(columns="date").to_numpy(float),
+                context.get("specs", 1),
+                context.get("information_ratio"),
+                context.get("benchmark", Settings().benchmark_name),
+            )
+        self.concerns = list(self._concerns())
+        self.attention = list(map(str, self.concerns))
+
+    def __repr__(self) -> str:
+        table = self.criteria_table.to_string(index=False)
+        return f"{self.summary}\n\n{table}\n{self.meaning}"
+
+    @property
+    def headline(self) -> str:
+        count = len(self.attention)
+        needs = {0: "Nothing needs", 1: "One thing needs"}.get(count, f"{count} things need")
+        return (
+            f"{needs} attention in the {self.kind} book {self.name}, as of {self.runs.date.max()}."
+        )
+
+    @property
+    def summary(self) -> str:
+        return "\n".join([self.headline, *(f"  ! {x}" for x in self.attention), *self.standing])
+
+    @property
+    def standing(self) -> list[str]:
+        """Where the book stands, a sentence or two a line."""
+        if not self.state:
+            return ["No run has succeeded yet, so the book is not seeded."]
+        lines = [
+            f"NAV ${self.nav:,.2f} on {self.last_day}, of which ${self.cash:,.2f} is cash; "
+            f"seeded with ${self.seed:,.2f} on {self.first_day}. "
+            f"Days run: {self.days:,}; missed: {self.missed_days:,}."
+        ]
+        if len(self.closes):
+            last = self.closes.iloc[-1].round(2) + 0.0
+            causes = ", ".join(f"{x.replace('_', ' ')} {last[x]:+,.2f}" for x in self.causes)
+            lines.append(
+                f"At the close of {self.closes.index[-1]:%Y-%m-%d}: ${last.nav:,.2f} against an "
+                f"expected ${last.expected_nav:,.2f}, a gap of {last.gap:+,.2f} ({causes})."
+            )
+        lines.append(f"Data: {self.data}")
+        if self.not_traded:
+            amounts = ", ".join(f"${usd:,.2f} ({why})" for why, usd in self.not_traded.items())
+            lines.append(f"Not traded since the first day: {amounts}.")
+        return [*lines, self.forward.answer if self.forward else REHEARSED]
 
     @property
     def positions(self) -> pd.DataFrame:
-        held, marks = (self.state.positions, self.state.marks) if self.state else ({}, {})
-        rows = [(name, shares, marks[name], shares * marks[name]) for name, shares in held.items()]
-        table = pd.DataFrame(rows, columns=["symbol", "shares", "price", "value"])
+        state = self.state
+        rows = zip(state.symbols, state.book.shares, state.marks, strict=True) if state else ()
+        table = pd.DataFrame([x for x in rows if x[1]], columns=["symbol", "shares", "price"])
+        table["value"] = table.shares * table.price
         return table.assign(weight=table.value / (self.nav or 1)).set_index("symbol")
 
+    @property
+    def last_fills(self) -> pd.DataFrame:
+        """The fills of the last day that had any."""
+        return self.fills[self.fills.date == self.fills.date.max()].set_index("symbol")
+
+    @property
+    def criteria_table(self) -> pd.DataFrame:
+        rows = [
+            (name.replace("_", " "), "n/a" if x is None else f"{round(x, 1):g}", target, state, how)
+            for name, state, x, target, how in self.criteria
+        ]
+        return pd.DataFrame(rows, columns=["criterion", "so far", "target", "state", "measured as"])
+
+    @property
+    def prices(self) -> pd.DataFrame:
+        """The official closes that the book was given, by date and symbol."""
+        return self._book.prices
+
+    @cached_property
+    def sleeve_targets(self) -> list[pd.DataFrame]:
+        """For each sleeve, its weights by the day on which they traded and by symbol."""
+        decided = {each.day: each.sleeves for each in self._book.inputs if each.sleeves}
+        return [
+            pd.DataFrame({date: targets[number] for date, targets in decided.items()}).T.fillna(0.0)
+            for number in range(len(self.sleeves))
+        ]
+
+    @cached_property
+    def incidents(self) -> pd.DataFrame:
+        """The date and text of all that has ever needed attention."""
+        failed = self.runs[self.runs.outcome != store.OK].itertuples()
+        found = [(x.date, f"Run {x.outcome}. {x.message}".rstrip()) for x in failed]
+        found += [(date, f"Run {store.MISSED}.") for date in self.idle_days]
+        late = ((date, x) for date, x in self.rebalances.items() if x != criteria.FIRED)
+        found += [(date, f"The rebalance due on {date}: {fate}.") for date, fate in late]
+        found += [(x.day, concern.text) for x in self._book.inputs for concern in _served(x)]
+        for (date, reason), symbols in self.cuts.groupby(["date", "reason"]).symbol:
+            found.append((date, f"Not traded, {reason}: {', '.join(symbols)}."))
+        return pd.DataFrame(sorted(found, key=lambda x: x[0]), columns=["date", "text"])
+
     def as_dict(self) -> dict[str, Any]:
-        plain = "name kind data seed first_day last_day days missed_days nav expected_nav cash"
-        close = [{"date": day.date(), **row} for day, row in self.closes[-1:].iterrows()]
+        plain = (
+            "name kind data seed first_day last_day days missed_days nav expected_nav cash "
+            "rebalances criteria_met beyond_repair not_traded attention"
+        )
+        close = [{"date": date.date(), **row} for date, row in self.closes[-1:].iterrows()]
+        forward = self.forward
         return {
             "book": str(self.path),
             **{key: getattr(self, key) for key in plain.split()},
             "last_close": close[0] if close else None,
-            "positions": self.positions.shares.to_dict(),
-            "rebalances": self.rebalances,
+            "positions": self.state.positions if self.state else {},
             "criteria": [criterion._asdict() for criterion in self.criteria],
-            "criteria_met": self.criteria_met,
-            "beyond_repair": self.beyond_repair,
-            "not_traded": self.not_traded,
-            "attention": self.attention,
+            "concerns": [concern._asdict() for concern in self.concerns],
+            "forward": forward and forward._asdict() | {"answer": forward.answer},
         }
 
-    def _add_idle_days(self, calendar: Calendar, every: str) -> None:
-        """A book that has stopped running has not recorded what it is missing."""
-        idle = calendar.between(str(self.last_day), calendar.last_closed_day(clock.now()))[1:]
-        self.idle_days = idle.astype(str).tolist()
-        if len(idle):
-            self.attention.append(f"Days missed since the run of {self.last_day}: {len(idle)}.")
-        for day in np.intersect1d(idle, calendar.rebalance_days(every)).astype(str).tolist():
-            last, fate = max(self.rebalances.items())
+    def _idle_days(self) -> list[str]:
+        """A book that has stopped has not recorded the days and rebalances that it misses."""
+        calendar, every = get_calendar(self._book.seed["calendar"]), self._book.seed["every"]
+        idle = calendar.between(self.last_day, calendar.last_closed_day(clock.now()))[1:]
+        dates = calendar.rebalance_days(every) if every in SCHEDULES else json.loads(every)
+        for date in np.intersect1d(idle, np.array(dates, "datetime64[D]")).astype(str).tolist():
+            last, fate = max(self.rebalances.items(), default=("", ""))
             if fate == criteria.OWED:
                 self.rebalances[last] = criteria.LAPSED
-            self.rebalances[day] = criteria.OWED
+            self.rebalances[date] = criteria.OWED
+        return idle.astype(str).tolist()
+
+    def _concerns(self) -> Iterator[Concern]:
+        for x in criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples():
+            yield Concern(FAILURE, f"The run of {x.date} {x.outcome}: {x.message}")
+        if self.idle_days:
+            text = f"Days missed since the run of {self.last_day}: {len(self.idle_days)}."
+            yield Concern(OVERDUE, text, CHECK_JOB)
+        if self.state:
+            yield from self._of_the_last_run(self.state)
+        if self.beyond_repair and self.kind == store.FORWARD:
+            text = (
+                f"This book cannot meet its exit criteria, as {' and '.join(self.beyond_repair)}."
+            )
+            advice = f"To count afresh, run `tarebook shadow {self.name} --restart`."
+            yield Concern("beyond_repair", text, advice)
+        cost, limit = self.criteria[2].value, self._goal.max_execution_cost_bps
+        if cost is not None and cost >= limit:
+            text = f"Trading costs more than the {limit:.1f} bps that its criterion allows."
+            yield Concern("cost", text, "Study the spec again at the cost that status shows.")
+        if self.forward and self.forward.edge_ruled_out:
+            text = "The days since freezing rule out the edge that the study found."
+            yield Concern("edge_ruled_out", text, "Think about retiring the spec.")
+
+    def _of_the_last_run(self, state: BookState) -> Iterator[Concern]:
+        inputs = formats.load_inputs(self._book.good_runs[-1]["inputs"])
+        yield from _served(inputs)
+        if len(missed := inputs.days.dates[:-1]):
+            text = f"Days missed before this run: {len(missed)}, from {missed[0]}."
+            yield Concern("missed", text, "" if self.kind == store.REHEARSAL else CHECK_JOB)
+        due, fate = max(self.rebalances.items(), default=("", criteria.FIRED))
+        if fate not in (criteria.FIRED, criteria.LATE) or inputs.rebalance == day.CATCH_UP:
+            legs = f" ({', '.join(state.owed)} did not trade)" if state.owed else ""
+            advice = "The next run that can trade it will." if fate == criteria.OWED else ""
+            yield Concern("rebalance", f"The rebalance due on {due}: {fate}{legs}.", advice)
+        balance = state.book.balance
+        if balance.tripped:
+            text = f"The {WORDING[Reason(balance.tripped)]} has tripped, so the book only sells."
+            yield Concern("breaker", text, "It holds back one rebalance, and then rearms.")
+        if balance.closed:
+            text = "The book fell below its maintenance margin, and was closed."
+            yield Concern("closed", text, "It will not trade again.")
+        elif not state.positions:
+            yield Concern("cash", "The book holds nothing but cash.", "See that the rules mean it.")
+        for reason, lost in self.cuts[self.cuts.date == self.last_day].groupby("reason"):
+            text = f"Not traded, {reason}: ${lost.value.sum():,.2f} of {', '.join(lost.symbol)}."
+            yield Concern("not_traded", text)
 
 
-def read_status(path: Path | str) -> Status:
-    """A book whose rows were edited has no status: that is an error."""
-    if store.is_blank(path := Path(path)):
+def read_status(book: Path | str) -> Status:
+    """How a book stands. `book` is its file, or its name in the workspace.
+
+    >>> read_status("trend").attention
+    """
+    workspace = find_workspace()
+    path = store.find_book(book, workspace)
+    if not (read := store.read_book(path, workspace)).runs:
         raise TarebookError(f"{path} has no run yet. `tarebook shadow` adds one.")
-    with store.read_book(path) as db:
-        db.execute("BEGIN")
-        check_book(db, None)
-        return Status(path, db)
+    return Status(path, read)
 
 
-def _closes(db: Database, kind: str) -> pd.DataFrame:
-    revised = {day for day, *pair in db.execute(_TARGETS) if _differ(*map(json.loads, pair))}
-    book, expected, equal = (
-        _frame(db, f"SELECT * FROM {prefix}closes").set_index("date")
-        for prefix in ("", store.EXPECTED, store.EQUAL)
+def concern_of(note: Note) -> Concern:
+    """A note in words. One with a code of its own brings them as its facts."""
+    code, symbol, facts = note
+    if code not in _NOTES:
+        return Concern(code, facts["text"].rstrip(".") + ".", facts.get("advice", ""), symbol)
+    actions = {key: _action(*facts[key]) for key in ("posted", "kept") if key in facts}
+    text, advice = (words.format(symbol=symbol, **facts | actions) for words in _NOTES[code])
+    return Concern(code, text, advice, symbol)
+
+
+def _served(inputs: Inputs) -> Iterator[Concern]:
+    yield from map(concern_of, inputs.notes)
+    routine = (day.SPREAD, day.FEE, day.INTEREST, day.DIVIDEND)
+    for entry in inputs.entries:
+        if (entry.shares or entry.cash) and entry.code not in routine:
+            change = f"{entry.shares:+,.4f} shares, {entry.cash:+,.2f} cash"
+            text = f"{entry.symbol or 'Cash'} {_entry(entry)} ({change})."
+            yield Concern(entry.code, text, "It is booked. See that it is right.")
+
+
+def _entry(entry: Entry) -> str:
+    if entry.ratio is not None:
+        return f"correction: {_action(entry.ratio, entry.per_share or 0)} on {entry.date}"
+    if entry.code == day.ACCEPTED:
+        return "takes the broker's balance, accepted by rearm"
+    return "correction: its past prices were rewritten"
+
+
+def _action(ratio: float, cash: float) -> str:
+    if ratio == 0:
+        return f"delisted at ${cash:g} a share"
+    parts = [f"a split of {ratio:g} for 1"] * (ratio != 1) + [f"${cash:g} a share"] * (cash != 0)
+    return " and ".join(parts) or "nothing"
+
+
+def _runs(book: BookFile) -> pd.DataFrame:
+    unfilled = {row["cycle"]: row["unfilled"] for row in book.tables["snapshots"]}
+    columns = ["date", "outcome", "rebalance", "due", "message"]
+    rows = [[*(run[x] or "" for x in columns), unfilled.get(run["id"], "")] for run in book.runs]
+    return pd.DataFrame(rows, columns=[*columns, "unfilled"])
+
+
+def _closes(book: BookFile) -> pd.DataFrame:
+    ours = {run["date"]: run["targets"] for run in book.good_runs if run["targets"]}
+    theirs = ((x["date"], x["targets"]) for x in book.tables[f"{EXPECTED}states"] if x["targets"])
+    revised = {date for date, targets in theirs if _differ(ours.get(date, targets), targets)}
+    own, expected, equal = (
+        book.frame(f"{x}closes").set_index("date") for x in ("", EXPECTED, EQUAL)
     )
-    dividends = dict(db.execute(_DIVIDENDS).fetchall()) if kind == store.PAPER else {}
-    expected["unpaid"] = np.cumsum([dividends.get(day, 0.0) for day in expected.index])
-    closes = criteria.split_gap(book, expected, revised)
+    expected["unpaid"] = 0.0
+    if book.kind == store.PAPER:
+        due = _income(book.frame(f"{EXPECTED}actions"), [day.DISTRIBUTION, day.SPLIT])
+        paid = _income(book.frame("actions"), [day.DIVIDEND, day.INTEREST])
+        # A run books its entries on the close before it.
+        paid.index = own.index[(own.index.searchsorted(paid.index) - 1).clip(0)][: len(paid)]
+        unpaid = (
+            pd.concat([due, -paid]).groupby(level=0).sum().reindex(expected.index, fill_value=0)
+        )
+        expected["unpaid"] = unpaid.cumsum() + expected.interest.astype(float).fillna(0)
+    closes = criteria.split_gap(own, expected, revised)
     return closes.assign(equal_weight_nav=equal.nav[: len(closes)].to_numpy(float))
 
 
-def _notes(state: State, inputs: Inputs, rebalances: dict[str, str]) -> list[str]:
-    """What the last run left for the user to look at."""
-    notes = [note.rstrip(".") + "." for note in inputs.notes]
-    if missed := inputs.dates[:-1]:
-        notes.append(f"Days missed before this run: {len(missed)}, from {missed[0]}.")
-    day, fate = max(rebalances.items())
-    if fate not in (criteria.FIRED, criteria.LATE) or inputs.rebalance == CATCH_UP:
-        legs = f" ({', '.join(state.owed.unfilled)} did not trade)" if state.owed else ""
-        notes.append(f"The rebalance due on {day}: {fate}{legs}.")
-    notes += [str(entry) for entry in inputs.adjustments if entry.shares or entry.cash]
-    if state.breaker.tripped:
-        notes.append(f"The {state.breaker.tripped} has tripped, so the book only sells.")
-    if not state.positions:
-        notes.append("The book holds nothing but cash.")
-    return notes
+def _income(actions: pd.DataFrame, codes: list[str]) -> pd.Series:
+    return actions[actions.reason.isin(codes)].set_index("date").cash
 
 
-def _cuts(db: Database) -> pd.DataFrame:
+def _differ(one: str, other: str) -> bool:
+    if one == other:
+        return False
+    first, second = json.loads(one), json.loads(other)
+    gaps = ((first.get(x) or 0) - (second.get(x) or 0) for x in first | second)
+    return any(abs(gap) > SAME_TARGET for gap in gaps)
+
+
+def _costs(book: BookFile) -> pd.DataFrame:
+    """The newest measure of each fill's cost. Format 1 has one total a day, of quoted fills."""
+    basis = day.FILLED if book.kind == store.PAPER else day.QUOTED
+    early = (x for x in book.tables["snapshots"] if x["quoted_value"])
+    rows = {(x["date"], ""): (basis, x["quoted_value"], x["slippage"]) for x in early}
+    rows |= {
+        (x["date"], x["symbol"]): (x["basis"], x["value"], x["paid"]) for x in book.tables["costs"]
+    }
+    return pd.DataFrame(rows.values(), columns=["basis", "value", "paid"])
+
+
+def _cuts(book: BookFile) -> pd.DataFrame:
     """The dollars that were refused or left unfilled, but for the routine room made for costs."""
     rows = []
-    for text, cuts in db.execute("SELECT state, cuts FROM snapshots WHERE cuts != '[]'"):
-        state = State.model_validate_json(text)
+    for snapshot in (x for x in book.tables["snapshots"] if x["cuts"] != "[]"):
+        marks = json.loads(snapshot["state"])["marks"]
         lost = [
-            (state.day, symbol, reason, abs(shares) * state.marks.get(symbol, 0.0))
-            for symbol, shares, reason in json.loads(cuts)
+            (symbol, formats.reason_of(code) or code, abs(shares or 0) * marks[symbol])
+            for symbol, shares, code in json.loads(snapshot["cuts"])
         ]
-        short = sum(value for *_, reason, value in lost if reason == CASH_SHORT)
-        routine = short <= ROUTINE_SHORTFALL * state.nav
-        rows += [row for row in lost if not (routine and row[2] == CASH_SHORT)]
+        short = sum(value for _, reason, value in lost if reason == Reason.CASH_SHORT)
+        rows += [
+            (snapshot["date"], symbol, WORDING.get(reason, reason), value)  # type: ignore[arg-type]
+            for symbol, reason, value in lost
+            if reason != Reason.CASH_SHORT or short > ROUTINE_SHORTFALL * snapshot["nav"]
+        ]
     return pd.DataFrame(rows, columns=["date", "symbol", "reason", "value"])
-
-
-def _differ(one: dict[str, float], other: dict[str, float]) -> bool:
-    return any(abs(one.get(x, 0) - other.get(x, 0)) > SAME_TARGET for x in one | other)
-
-
-def _frame(db: Database, query: str) -> pd.DataFrame:
-    rows = db.execute(query)
-    return pd.DataFrame(rows.fetchall(), columns=[column[0] for column in rows.description])

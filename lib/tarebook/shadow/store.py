@@ -1,42 +1,59 @@
-"""A book's file: its tables, the hash chain over them, and what one run writes."""
+"""A book's file: its tables, the rows that a run writes, and the hash chain over them."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from itertools import count
-from math import inf
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sqlite_utils import Database, Migrations
 
 from tarebook.errors import TarebookError
-from tarebook.shadow.cycle import Result
-from tarebook.shadow.records import Inputs, State
+from tarebook.shadow import formats
+from tarebook.shadow.day import BookState, Entry, Inputs, Result
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.store import StoreError, open_store
+from tarebook.workspace.store import begun_stores, is_begun, open_store
 
 KINDS = FORWARD, PAPER, REHEARSAL = "forward", "paper", "rehearsal"
 OK, MISSED, FAILED, CRASHED = "ok", "missed", "failed", "crashed"
-# The frozen backtest and equal weight keep ledgers of their own, in tables with these prefixes.
+# The frozen backtest and equal weight are recorded in tables with these prefixes.
 EXPECTED, EQUAL = "expected_", "equal_"
+RUNS = "cycle_inputs"
 
+Row = dict[str, Any]
+Rows = dict[str, list[Row]]
 migrations = Migrations("book")
+
+
+class BookError(TarebookError):
+    """A book whose rows were changed after they were written."""
 
 
 def _columns(text: str, real: str = "") -> dict[str, type]:
     return dict.fromkeys(text.split(), str) | dict.fromkeys(real.split(), float)
 
 
+# A format is the columns that its runs are sealed over, in order. These two are never edited. To
+# store more, add a migration and a format: runs that are already stored keep their own seals.
 _FILLS = _columns("date symbol", "quantity price cost")
 _LEDGER = {
     "actions": _columns("date symbol reason", "ratio per_share shares cash"),
     "closes": _columns("date traded_on", "nav cost timing corrected"),
 }
 _BACKTEST = {"fills": _FILLS, **_LEDGER, "states": _columns("date targets state")}
-# Each row of these names the run that wrote it. A row of `fills` belongs to a run by its date.
-_OF_A_RUN = {
+_FORMAT_1 = {
+    RUNS: {"id": int, "fills": int}
+    | _columns(
+        "date at outcome message rebalance due targets before inputs "
+        "spec code data source history_sha256 history_first history_last",
+        "seed expected_nav",
+    ),
+    "fills": _FILLS,
     "seed": _columns("date code criteria calendar every sleeves", "seed"),
     "snapshots": _columns(
         "date positions unfilled cuts state", "cash nav traded_value quoted_value slippage"
@@ -44,20 +61,138 @@ _OF_A_RUN = {
     **_LEDGER,
     **{prefix + name: _BACKTEST[name] for prefix in (EXPECTED, EQUAL) for name in _BACKTEST},
 }
-_RUN = {"id": int, "fills": int} | _columns(
-    "date at outcome message rebalance due targets before inputs "
-    "spec code data source history_sha256 history_first history_last",
-    "seed expected_nav",
-)
+_ADDED_IN_2 = {
+    RUNS: {"format": int} | _columns("version context memory"),
+    "seed": _columns("terms"),
+    "expected_closes": _columns("", "interest"),
+    "costs": _columns("date symbol basis", "value paid"),
+    "forward_returns": _columns("date", "strategy benchmark cash"),
+}
+_FORMAT_2 = {x: _FORMAT_1.get(x, {}) | _ADDED_IN_2.get(x, {}) for x in _FORMAT_1 | _ADDED_IN_2}
+# A run of format 1 has no number.
+_SEALED = {None: _FORMAT_1, 2: _FORMAT_2}
+_TABLES = list(_SEALED[formats.FORMAT])
 
 
 @migrations()
 def create_tables(db: Database) -> None:
     db.create_table("book", _columns("name kind head"))
-    db.create_table("cycle_inputs", _RUN | {"hash": str}, pk="id").create_index(["date"])
+    db.create_table(RUNS, _FORMAT_1[RUNS] | {"hash": str}, pk="id").create_index(["date"])
     db.create_table("fills", _FILLS).create_index(["date"])
-    for name, columns in _OF_A_RUN.items():
-        db.create_table(name, {"cycle": int} | columns).create_index(["cycle"])
+    for name in list(_FORMAT_1)[2:]:
+        db.create_table(name, {"cycle": int} | _FORMAT_1[name]).create_index(["cycle"])
+
+
+@migrations()
+def add_format_2(db: Database) -> None:
+    for name, columns in _ADDED_IN_2.items():
+        if name not in _FORMAT_1:
+            db.create_table(name, {"cycle": int})
+        for column, kind in columns.items():
+            db.table(name).add_column(column, kind)
+
+
+class BookFile:
+    """A book's rows as they were read, by table. With no `db` it is a book not yet begun."""
+
+    def __init__(self, db: Database | None = None, after: Mapping[str, int] = {}) -> None:
+        self.tables: Rows = {name: [] for name in ["book", *_TABLES]}
+        for name in self.tables.keys() & (db.table_names() if db else ()):
+            query = f"SELECT * FROM {name} WHERE rowid > ? ORDER BY rowid"
+            rows = db.execute(query, [after.get(name, -np.inf)])  # type: ignore[union-attr]
+            columns = [column[0] for column in rows.description]
+            self.tables[name] = [dict(zip(columns, row, strict=True)) for row in rows]
+        about = self.tables["book"][0] if len(self.tables["book"]) == 1 else {}
+        self.name, self.kind, self.head = (about.get(key) for key in ("name", "kind", "head"))
+        self.runs, self.seed = self.tables[RUNS], next(iter(self.tables["seed"]), {})
+        self.good_runs = [run for run in self.runs if run.get("outcome") == OK]
+
+    @cached_property
+    def state(self) -> BookState | None:
+        """The book after its last good run."""
+        if not self.good_runs:
+            return None
+        state = formats.load_state(self.tables["snapshots"][-1]["state"])
+        state.memory = next((x["memory"] for x in self.good_runs[::-1] if x.get("memory")), "")
+        return state
+
+    @cached_property
+    def inputs(self) -> list[Inputs]:
+        """What each good run was served."""
+        return [formats.load_inputs(run["inputs"]) for run in self.good_runs]
+
+    @cached_property
+    def prices(self) -> pd.DataFrame:
+        """Each symbol's official closes, as the book was first told them."""
+        closes, last_day = {}, ""
+        for each in self.inputs:
+            rows = list(zip(each.days.dates.astype(str).tolist(), each.days.marks, strict=True))
+            rows = rows if each.at_close else rows[:-1]
+            if each.last_close is not None:
+                rows.append((last_day, each.last_close))
+            for day, marks in rows:
+                closes[day] = dict(zip(each.symbols, marks.tolist(), strict=True))
+            last_day = each.day
+        return pd.DataFrame.from_dict(closes, "index", float).sort_index()
+
+    @cached_property
+    def trusted_prices(self) -> pd.DataFrame:
+        """`prices`, with NaN for each that was carried because the vendor's was in doubt."""
+        prices, since = self.prices.copy(), ""
+        for each in self.inputs:
+            if doubted := [*each.outages, *each.suspects]:
+                prices.loc[since : each.day, prices.columns.isin(doubted)] = np.nan
+            since = each.day
+        return prices
+
+    def frame(self, table: str) -> pd.DataFrame:
+        return pd.DataFrame(self.tables[table], columns=list(_SEALED[formats.FORMAT][table]))
+
+    def written(self) -> Iterator[tuple[Row, Rows]]:
+        """Each run, and the rows that it wrote. A fill belongs to a run by its date."""
+        by_run: dict[Any, Rows] = defaultdict(lambda: defaultdict(list))
+        for table in _TABLES[2:]:
+            for row in self.tables[table]:
+                by_run[row.get("cycle")][table].append(row)
+        by_date = defaultdict(list)
+        for fill in self.tables["fills"]:
+            by_date[fill.get("date")].append(fill)
+        unclaimed = {date: iter(fills) for date, fills in by_date.items()}
+        for run in self.runs:
+            rows, count = by_run[run.get("id")], run.get("fills")
+            if isinstance(count, int) and count > 0:
+                rows["fills"] = list(islice(unclaimed.get(run.get("date"), ()), count))
+            yield run, rows
+
+    def seal(self, run: Row, rows: Rows, previous: str | None) -> str:
+        """The hash of the one before, and of the values that were stored for this run."""
+        sealed = sealed_columns(run)
+        own, values = {column: run.get(column) for column in sealed[RUNS]}, {}
+        for table in list(sealed)[1:]:
+            values[table] = [{x: row.get(x) for x in sealed[table]} for row in rows.get(table, ())]
+        text = json.dumps([[self.name, self.kind, previous], own, values], default=repr)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def broken_links(self) -> Iterator[str]:
+        """Each sign that a row was edited, added or deleted."""
+        previous, unclaimed = None, {table: len(self.tables[table]) for table in _TABLES[1:]}
+        for run, rows in self.written():
+            if self.seal(run, rows, previous) != run.get("hash"):
+                date, number = run.get("date"), run.get("id")
+                yield f"{date}: run {number} was edited, or rows in or before it deleted."
+            previous = run.get("hash")
+            for table in rows:
+                unclaimed[table] -= len(rows[table])
+        if previous != self.head:
+            yield "The last run is not the one that the book ends with: rows were deleted or added."
+        for table, count in unclaimed.items():
+            if count:
+                yield f"{table} has {count:,} rows that belong to no recorded run."
+
+
+def sealed_columns(run: Row) -> dict[str, dict[str, type]]:
+    """By table, the columns of a run's format. A number that is no format has none."""
+    return _SEALED.get(run.get("format"), {RUNS: {}})
 
 
 def book_path(workspace: Workspace, name: str, kind: str = FORWARD) -> Path:
@@ -66,151 +201,103 @@ def book_path(workspace: Workspace, name: str, kind: str = FORWARD) -> Path:
 
 
 def list_books(workspace: Workspace, kinds: Iterable[str] = KINDS) -> list[Path]:
-    """Leaves out a file whose first run was killed before it wrote anything."""
-    folders = (book_path(workspace, "any", kind).parent for kind in kinds)
-    paths = [path for folder in folders for path in sorted(folder.glob("*.sqlite"))]
-    return [path for path in paths if not is_blank(path)]
+    """Forward books come first. A book that was begun is listed even if its file is gone."""
+    begun, paths = begun_stores(workspace), []
+    for kind in kinds:
+        folder = book_path(workspace, "any", kind).parent
+        lost = (path for path in begun if (path.parent, path.suffix) == (folder, ".sqlite"))
+        paths += sorted({*folder.glob("*.sqlite"), *lost})
+    return paths
 
 
-def retire(book: Path, kind: str) -> Path:
-    """Move a book, whole, into earlier/ beside it. The next run seeds a new one."""
-    if not book.is_file() or is_blank(book):
-        raise TarebookError(f"There is no book at {book} to restart.")
-    with read_book(book) as db:
-        if name_and_kind(db)[1] != kind:
-            raise TarebookError(f"{book} is not a {kind} book. It was left untouched.")
-    folder = book.parent / "earlier"
-    folder.mkdir(exist_ok=True)
-    names = (folder / f"{book.stem}-{number}{book.suffix}" for number in count(1))
-    return book.rename(next(path for path in names if not path.exists()))
+def find_book(book: Path | str, workspace: Workspace | None) -> Path:
+    """A book by its path, by its spec's name, or by that name and its kind, as in trend-paper."""
+    if Path(book).exists() or workspace is None or Path(book).name != Path(book).stem:
+        return Path(book)
+    named: dict[str, Path] = {}
+    for kind in KINDS:
+        for path in list_books(workspace, [kind]):
+            named.setdefault(path.stem, path)
+            named[f"{path.stem}-{kind}"] = path
+    if str(book) not in named:
+        known = ", ".join(named) or "none yet, and `tarebook shadow` starts one"
+        raise TarebookError(f"There is no book {book}. The workspace has: {known}.")
+    return named[str(book)]
 
 
-def is_blank(path: Path) -> bool:
-    with suppress(StoreError), read_book(path) as db:
-        tables = {"book", "cycle_inputs", "snapshots"} & set(db.table_names())
-        return not any(db.execute(f"SELECT 1 FROM {table}").fetchone() for table in tables)
-    return False
-
-
-def read_book(path: Path) -> AbstractContextManager[Database]:
-    if not path.is_file():
+def read_book(path: Path | str, workspace: Workspace | None = None, check: bool = True) -> BookFile:
+    """All of a book. Unless told not to `check`, one whose rows were edited is an error."""
+    path = Path(path)
+    if not (path.exists() or (workspace and is_begun(workspace, path))):
         raise TarebookError(f"There is no book at {path}. `tarebook shadow` starts one.")
-    return open_store(path, migrations, read_only=True)
+    with open_store(path, migrations, read_only=True) as db:
+        db.execute("BEGIN")
+        book = BookFile(db)
+    if check and (fault := next(book.broken_links(), None)):
+        raise BookError(
+            f"The book {path} does not add up. {fault} `tarebook replay` lists what differs. "
+            "Restore the file from a backup, or start a new book with --restart."
+        )
+    return book
 
 
-def read_inputs(path: Path, first: str | None = None, last: str | None = None) -> Iterator[Inputs]:
-    """What each good run from `first` to `last` was served."""
-    with read_book(path) as db:
-        query = "SELECT inputs FROM cycle_inputs WHERE outcome = ? AND date BETWEEN ? AND ?"
-        texts = db.execute(query, [OK, str(first or "0"), str(last or "9")]).fetchall()
-    return (Inputs.model_validate_json(text) for (text,) in texts)
-
-
-def name_and_kind(db: Database) -> tuple[str, str]:
-    """Both are empty until the book's first run."""
-    return db.execute("SELECT name, kind FROM book").fetchone() or ("", "")
-
-
-def first_day(db: Database) -> str:
-    return db.execute("SELECT date FROM seed").fetchone()[0]
-
-
-def last_state(db: Database, table: str = "snapshots") -> State | None:
-    row = db.execute(f"SELECT state FROM {table} ORDER BY rowid DESC LIMIT 1").fetchone()
-    return row and State.model_validate_json(row[0])
-
-
-def next_id(db: Database) -> int:
-    return db.execute("SELECT coalesce(max(id), 0) + 1 FROM cycle_inputs").fetchone()[0]
-
-
-def insert(db: Database, table: str, rows: Sequence[dict[str, Any]]) -> None:
-    """Plain SQL: `insert_all` reads the schema on every call, which would triple a day's cost."""
-    if rows:
-        query = f"INSERT INTO {table} ({', '.join(rows[0])}) VALUES (:{', :'.join(rows[0])})"
-        db.conn.executemany(query, rows)
-
-
-def write_ledger(db: Database, cycle: int, result: Result, prefix: str = "") -> None:
-    """A run's fills, actions and closes, in the book's tables or those of its expected NAV."""
-    own, day = {"cycle": cycle}, result.state.day
-    fills = [{"date": day, **fill._asdict(), **(own if prefix else {})} for fill in result.fills]
-    entries = []
-    for symbol, shares, cash, reason, action in result.entries:
-        date, _, ratio, per_share = action or (day, symbol, None, None)
-        said = {"date": date, "symbol": symbol, "ratio": ratio, "per_share": per_share}
-        entries.append(own | said | {"shares": shares, "cash": cash, "reason": reason})
-    insert(db, f"{prefix}fills", fills)
-    insert(db, f"{prefix}actions", entries)
-    insert(db, f"{prefix}closes", [own | close._asdict() for close in result.closes])
-
-
-def write_result(db: Database, cycle: int, inputs: Inputs, result: Result) -> None:
-    """Everything that follows from a run's inputs. Replay writes it again, and compares."""
-    state, traded, quoted, slippage = result.state, 0.0, 0.0, 0.0
-    for symbol, quantity, price, cost in result.fills:
-        traded += abs(quantity) * price
-        quote = inputs.quotes.get(symbol)
-        if quote and quote.bid and quote.ask:
-            quoted += abs(quantity) * price
-            slippage += quantity * (price - (quote.bid + quote.ask) / 2) + cost
+def rows_of(result: Result) -> Rows:
+    """The rows that follow from a run's inputs. Replay makes them again, and compares."""
+    state, day = result.state, result.state.day
     snapshot = {
-        **{"cycle": cycle, "date": state.day, "cash": state.cash, "nav": state.nav},
-        **{"traded_value": traded, "quoted_value": quoted, "slippage": slippage},
-        "positions": json.dumps(state.positions),
+        "date": day,
+        "cash": state.cash,
+        "nav": state.nav,
+        "positions": formats.as_json(state.positions),
         "unfilled": ", ".join(result.unfilled),
-        "cuts": json.dumps(result.cuts),
-        "state": state.model_dump_json(),
+        "cuts": formats.as_json([(*cut[:2], formats.code_of(cut[2])) for cut in result.cuts]),
+        "state": formats.dump_state(state),
     }
-    write_ledger(db, cycle, result)
-    insert(db, "snapshots", [snapshot])
+    return {
+        "fills": [{"date": day, **fill._asdict()} for fill in result.fills],
+        "snapshots": [snapshot],
+        "actions": [action_row(entry, day) for entry in result.entries],
+        "closes": [close._asdict() for close in result.closes],
+        "costs": [cost._asdict() for cost in result.costs],
+    }
 
 
-def written(
-    db: Database, cycle: int, date: str, fills: int, tables: Iterable[str] = _OF_A_RUN
-) -> dict[str, list[dict[str, Any]]]:
-    """The rows that one run wrote: its fills, and those of `tables`."""
-    earlier = "SELECT coalesce(sum(fills), 0) FROM cycle_inputs WHERE date = ?1 AND id < ?2"
-    where = f"date = ?1 ORDER BY rowid LIMIT CAST(?3 AS INT) OFFSET CAST(({earlier}) AS INT)"
-    rows = {"fills": _select(db, "fills", _FILLS, where, [date, cycle, fills]) if fills else []}
-    for table in tables:
-        rows[table] = _select(db, table, _OF_A_RUN[table], "cycle = ? ORDER BY rowid", [cycle])
-    return rows
+def action_row(entry: Entry, day: str) -> Row:
+    symbol, shares, cash, code, date, ratio, per_share = entry
+    action = {"date": date or day, "symbol": symbol, "ratio": ratio, "per_share": per_share}
+    return action | {"reason": code, "shares": shares, "cash": cash}
 
 
-def append_run(db: Database, **values: Any) -> None:
-    """Add a run, after the rows that it wrote, and seal them all onto the chain."""
-    insert(db, "cycle_inputs", [{"id": (cycle := next_id(db)), "fills": 0} | values])
-    (run,) = _select(db, "cycle_inputs", _RUN, "id = ?", [cycle])
-    name, kind, head = db.execute("SELECT name, kind, head FROM book").fetchone()
-    head = _seal([name, kind, head], run, written(db, cycle, run["date"], run["fills"]))
-    db.execute("UPDATE cycle_inputs SET hash = ? WHERE id = ?", [head, cycle])
-    db.execute("UPDATE book SET head = ?", [head])
+def last_row(db: Database, table: str) -> Row:
+    """Empty if the table is."""
+    return next(db.query(f"SELECT * FROM {table} ORDER BY rowid DESC LIMIT 1"), {})
 
 
-def broken_links(db: Database, first: float = -inf) -> Iterator[str]:
-    """Each sign that a row was edited, added or deleted, from run `first` on."""
-    books = db.execute("SELECT name, kind, head FROM book").fetchall()
-    name, kind, head = books[0] if len(books) == 1 else (None, None, None)
-    earlier = db.execute("SELECT hash FROM cycle_inputs WHERE id = ?", [first - 1]).fetchone()
-    previous, counts = earlier[0] if earlier else None, dict.fromkeys(["fills", *_OF_A_RUN], 0)
-    for run in _select(db, "cycle_inputs", [*_RUN, "hash"], "id >= ? ORDER BY id", [first]):
-        sealed, rows = run.pop("hash"), written(db, run["id"], run["date"], run["fills"])
-        if _seal([name, kind, previous], run, rows) != sealed:
-            yield f"{run['date']}: run {run['id']} was edited, or rows in or before it deleted."
-        previous = sealed
-        counts = {table: rows_seen + len(rows[table]) for table, rows_seen in counts.items()}
-    if previous != head:
-        yield "The last run is not the one that the book ends with: rows were deleted or added."
-    for table, rows_seen in counts.items() if first == -inf else ():
-        if extra := db[table].count - rows_seen:
-            yield f"{table} has {extra:,} rows that belong to no recorded run."
-
-
-def _select(db: Database, table: str, columns: Iterable[str], where: str, values: list) -> list:
-    rows = db.conn.execute(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}", values)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
-
-
-def _seal(link: list, run: dict[str, Any], rows: dict[str, list]) -> str:
-    return hashlib.sha256(json.dumps([link, run, rows], default=repr).encode()).hexdigest()
+def append(db: Database, name: str, kind: str, runs: list[tuple[Row, Rows]]) -> None:
+    """Add runs with their rows, and seal onto the chain the values that SQLite then gives back."""
+    if not last_row(db, "book"):
+        db.execute("INSERT INTO book (name, kind) VALUES (?, ?)", [name, kind])
+    ends = {
+        x: db.execute(f"SELECT coalesce(max(rowid), 0) FROM {x}").fetchone()[0] for x in _TABLES
+    }
+    # Rows with the same columns go in by one statement, which is several times faster.
+    tables: Rows = defaultdict(list)
+    for cycle, (run, rows) in enumerate(runs, ends[RUNS] + 1):
+        numbers = {"id": cycle, "format": formats.FORMAT, "fills": len(rows.get("fills", ()))}
+        tables[RUNS].append(run | numbers)
+        for table, written in rows.items():
+            tables[table] += (
+                written if table == "fills" else (x | {"cycle": cycle} for x in written)
+            )
+    for table, rows_to_add in tables.items():
+        if columns := sorted(set().union(*rows_to_add)):
+            query = (
+                f"INSERT INTO {table} ({', '.join(columns)}) VALUES (?{', ?' * len(columns[1:])})"
+            )
+            db.conn.executemany(query, ([*map(row.get, columns)] for row in rows_to_add))
+    new, seals = BookFile(db, ends), []
+    for run, rows in new.written():
+        new.head = new.seal(run, rows, new.head)
+        seals.append((new.head, run["id"]))
+    db.conn.executemany(f"UPDATE {RUNS} SET hash = ? WHERE id = ?", seals)
+    db.execute("UPDATE book SET head = ?", [new.head])

@@ -1,54 +1,59 @@
-"""Live quotes, and the test of whether a quote can be used."""
+"""Live quotes from each source, and the choice of one that can be trusted."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from math import isnan, nan
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tarebook import clock
 from tarebook.calendar import Calendar
 from tarebook.data.costs import alpaca
 from tarebook.data.yahoo import client as yahoo
 from tarebook.errors import DataError
+from tarebook.market.actions import size
 
 MAX_QUOTE_AGE = timedelta(minutes=5)
 # A thin fund is quoted all day, but can go a long while between trades.
 MAX_TRADE_AGE = timedelta(minutes=30)
-# One venue's quote is at times a placeholder, far from where anything trades.
-MAX_LIVE_SPREAD = 0.05
+# Free live quotes come from one small exchange, whose spread is often far wider than the market's.
+MAX_LIVE_SPREAD = 0.01
+# Two prices within this factor of each other agree.
+AGREEMENT = 1.01
 SYMBOLS_PER_REQUEST = 200
+ALPACA, YAHOO = "alpaca", "yahoo"
+# Books store these, beside the codes that `why_unusable` gives.
+NO_QUOTE, TOO_WIDE, UNCONFIRMED = "no quote", "too wide", "unconfirmed"
 
 
-@dataclass(frozen=True)
-class Quote:
-    """Alpaca gives a bid and an ask, and Yahoo a last price. The rest are NaN."""
+class Quote(NamedTuple):
+    """A live price: the midpoint of a `bid` and an `ask`, or else that of the last trade.
 
-    symbol: str
-    time: pd.Timestamp
-    source: str
-    bid: float = nan
-    ask: float = nan
-    last: float = nan
+    One with a `problem` is neither traded nor marked. `opened` is today's first price, if known.
+    """
 
-    @property
-    def price(self) -> float:
-        return (self.bid + self.ask) / 2 if isnan(self.last) else self.last
+    price: float | None
+    bid: float | None = None
+    ask: float | None = None
+    time: str | None = None
+    problem: str = ""
+    source: str = ""
+    opened: float | None = None
 
-    def why_unusable(self, now: datetime, calendar: Calendar) -> str | None:
-        """Why nothing may be traded or marked at this quote, if there is a reason."""
-        traded = not isnan(self.last)
-        bid, ask = (self.last, self.last) if traded else (self.bid, self.ask)
-        reason = why_unusable(
-            np.array([bid]),
-            np.array([ask]),
-            pd.DatetimeIndex([self.time]),
-            now,
-            calendar,
-            MAX_TRADE_AGE if traded else MAX_QUOTE_AGE,
-        )[0]
-        return str(reason) or ("too wide" if ask - bid > MAX_LIVE_SPREAD * self.price else None)
+    def judged(self, now: datetime, calendar: Calendar) -> "Quote":
+        """The quote with its problem, if it has one that shows without a second source."""
+        traded = self.bid is None
+        sides = [self.price, self.price] if traded else [self.bid, self.ask]
+        bid, ask = np.array(sides, float)[:, None]
+        age, time = MAX_TRADE_AGE if traded else MAX_QUOTE_AGE, pd.DatetimeIndex([self.time])
+        problem = str(why_unusable(bid, ask, time, now, calendar, age)[0])
+        if not problem and ask - bid > MAX_LIVE_SPREAD * (ask + bid) / 2:
+            problem = TOO_WIDE
+        return self._replace(problem=problem)
+
+
+QuoteSource = Callable[[list[str]], Mapping[str, Quote]]
 
 
 def why_unusable(
@@ -74,40 +79,96 @@ def why_unusable(
     return np.select(list(reasons.values()), list(reasons), "")
 
 
-def live_quotes(symbols: Iterable[str]) -> dict[str, Quote]:
-    """Alpaca's with keys, otherwise Yahoo's. A symbol with none is absent; none is judged here."""
-    wanted = list(dict.fromkeys(symbols))
-    return _from_alpaca(wanted) if alpaca.keys() else _from_yahoo(wanted)
+def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quote:
+    """The first of a symbol's judged quotes that another source confirms.
+
+    Failing that, it is the one nearest to yesterday's close or today's open, if it is within a
+    factor of `usual_move` of that price. Otherwise the quote that is given has a problem.
+    """
+    usable = [(quote, quote.price) for quote in offers if quote.price and not quote.problem]
+    if not usable:
+        return offers[0] if offers else Quote(None, problem=NO_QUOTE)
+    for quote, price in usable:
+        if any(
+            x.source != quote.source and size(price / other) <= AGREEMENT for x, other in usable
+        ):
+            return quote
+    known = np.array([last_close, *(quote.opened for quote in offers)], float)
+    moves = [min(size(price / known[known > 0]), default=np.inf) for _, price in usable]
+    # The order of the offers decides between those that agree, so a quote goes before a trade.
+    quote, move = next(x for x in zip(usable, moves, strict=True) if x[1] <= min(moves) * AGREEMENT)
+    return quote[0] if move <= usual_move else quote[0]._replace(problem=UNCONFIRMED)
 
 
-def _from_alpaca(symbols: list[str]) -> dict[str, Quote]:
-    spelled = {symbol: alpaca.to_alpaca(symbol) for symbol in symbols if alpaca.could_list(symbol)}
-    asked = list(spelled.values())
-    found: dict[str, dict] = {}
-    with alpaca.market_data() as client:
-        from alpaca.data.requests import StockLatestQuoteRequest
-
-        for first in range(0, len(asked), SYMBOLS_PER_REQUEST):
-            batch = asked[first : first + SYMBOLS_PER_REQUEST]
-            found |= client.get_stock_latest_quote(StockLatestQuoteRequest(symbol_or_symbols=batch))
-        return {
-            symbol: Quote(symbol, _utc(raw["t"]), "alpaca", float(raw["bp"]), float(raw["ap"]))
-            for symbol, name in spelled.items()
-            if (raw := found.get(name))
-        }
-
-
-def _from_yahoo(symbols: list[str]) -> dict[str, Quote]:
-    replies, failures = yahoo.fetch(symbols, period="5d")
-    outages = [reason for reason in failures.values() if reason != yahoo.NOT_FOUND]
-    if outages and not replies:
-        raise DataError(f"There are no quotes: {outages[0]}. Check the network and try again.")
+def alpaca_quotes(tickers: Iterable[str]) -> dict[str, Quote]:
+    """The latest bids and asks on IEX. A ticker with none is absent."""
+    found = _latest(tickers, trades=False)
     return {
-        symbol: Quote(symbol, _utc(reply.last_time), "yahoo", last=float(reply.last_price))
-        for symbol, reply in replies.items()
-        if reply.last_price is not None and reply.last_time
+        name: Quote((x["bp"] + x["ap"]) / 2, x["bp"], x["ap"], _utc(x["t"]), source=ALPACA)
+        for name, x in found.items()
     }
 
 
-def _utc(time: str | pd.Timestamp) -> pd.Timestamp:
-    return pd.Timestamp(time).tz_convert("UTC").floor("us")
+def alpaca_trades(tickers: Iterable[str]) -> dict[str, Quote]:
+    found = _latest(tickers, trades=True)
+    return {name: Quote(x["p"], time=_utc(x["t"]), source=ALPACA) for name, x in found.items()}
+
+
+def yahoo_trades(tickers: Iterable[str]) -> dict[str, Quote]:
+    """The last trades on any exchange."""
+    replies, failures = yahoo.fetch(tickers, period="5d")
+    outages = [reason for reason in failures.values() if reason != yahoo.NOT_FOUND]
+    if outages and not replies:
+        raise DataError(f"There are no quotes: {outages[0]}. Check the network and try again.")
+    found = {}
+    for name, reply in replies.items():
+        if reply.last_price is not None and reply.last_time:
+            opened = reply.bars["open"].get(pd.Timestamp(reply.bell.date()))
+            time = _utc(reply.last_time)
+            found[name] = Quote(reply.last_price, time=time, source=YAHOO, opened=opened)
+    return found
+
+
+def live_quotes(
+    tickers: Sequence[str], calendar: Calendar, own: QuoteSource | None = None
+) -> tuple[dict[str, list[Quote]], list[str]]:
+    """Each ticker's judged quotes from every source, best first, and why a source gave none.
+
+    A broker's `own` quotes take the place of Alpaca's.
+    """
+    offers: dict[str, list[Quote]] = {name: [] for name in tickers}
+    failures: dict[str, None] = {}
+
+    def ask(source: QuoteSource, names: list[str]) -> None:
+        try:
+            for name, quote in source(names).items():
+                offers[name].append(quote.judged(clock.now(), calendar))
+        except DataError as error:
+            failures[str(error)] = None
+
+    with_alpaca = own is None and alpaca.keys()
+    # Yahoo takes a request a ticker, so it goes first, and the bids and asks are the fresher.
+    ask(yahoo_trades, list(offers))
+    if own or with_alpaca:
+        ask(own or alpaca_quotes, list(offers))
+    lacking = [name for name, found in offers.items() if all(quote.problem for quote in found)]
+    if with_alpaca and lacking:
+        ask(alpaca_trades, lacking)
+    return {name: sorted(x, key=lambda q: q.bid is None) for name, x in offers.items()}, [*failures]
+
+
+def _latest(tickers: Iterable[str], *, trades: bool) -> dict[str, dict]:
+    spelled = {name: alpaca.to_alpaca(name) for name in tickers if alpaca.could_list(name)}
+    asked, found = list(spelled.values()), dict[str, dict]()
+    with alpaca.market_data() as client:
+        from alpaca.data.requests import StockLatestQuoteRequest, StockLatestTradeRequest
+
+        request = StockLatestTradeRequest if trades else StockLatestQuoteRequest
+        get = client.get_stock_latest_trade if trades else client.get_stock_latest_quote
+        for first in range(0, len(asked), SYMBOLS_PER_REQUEST):
+            found |= get(request(symbol_or_symbols=asked[first : first + SYMBOLS_PER_REQUEST]))
+    return {name: found[theirs] for name, theirs in spelled.items() if found.get(theirs)}
+
+
+def _utc(time: str | pd.Timestamp) -> str:
+    return pd.Timestamp(time).tz_convert("UTC").floor("us").isoformat()

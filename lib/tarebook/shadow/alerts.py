@@ -1,0 +1,86 @@
+"""Tell the outside world: a webhook of what needs attention, and a heartbeat of each good cycle."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tarebook import clock
+from tarebook.shadow.status import CHECK_JOB, FAILURE, OVERDUE, Concern, read_status
+from tarebook.shadow.store import book_path
+from tarebook.workspace.files import replacing
+from tarebook.workspace.folders import Workspace
+
+WEBHOOK, HEARTBEAT = "TAREBOOK_WEBHOOK_URL", "TAREBOOK_HEARTBEAT_URL"
+TIMEOUT_SECONDS = 10
+SUFFIX = ".alerts.json"
+
+
+def notify(text: str) -> bool:
+    """Post to the webhook, if one is set. Gives whether it was told."""
+    return _call(WEBHOOK, "POST", {"text": text})
+
+
+def heartbeat() -> bool:
+    """Call the heartbeat address, if one is set. A monitor there notices when the calls stop."""
+    return _call(HEARTBEAT, "GET")
+
+
+def post_attention(book: Path, concerns: Sequence[Concern] | None = None) -> None:
+    """Post what needs attention in a book and has not been posted. Failures post themselves."""
+    concerns = read_status(book).concerns if concerns is None else concerns
+    current = {f"{x.code} {x.symbol or x.text}": x for x in concerns if x.code != FAILURE}
+    posted = _recall(book).get("posted", [])
+    new = [f"- {concern}" for key, concern in current.items() if key not in posted]
+    told = not new or notify("\n".join([f"tarebook: {book.stem} needs attention.", *new]))
+    if told and list(current) != posted:
+        _remember(book, posted=list(current))
+
+
+def await_book(book: Path, closes: datetime) -> None:
+    """Note when the first cycle of a book that is not begun must have run, unless that is known."""
+    if "first_close" not in _recall(book):
+        _remember(book, first_close=closes.isoformat())
+
+
+def books_awaited(workspace: Workspace) -> list[Path]:
+    noted = sorted(book_path(workspace, "any").parent.glob(f"*{SUFFIX}"))
+    return [book_path(workspace, path.name.removesuffix(SUFFIX)) for path in noted]
+
+
+def never_begun(book: Path) -> list[Concern]:
+    """A job that always runs too late begins no book in which to record its missed days."""
+    closes = _recall(book).get("first_close")
+    if book.exists() or closes is None or clock.now() < datetime.fromisoformat(closes):
+        return []
+    text = f"{book.stem} has missed every day since {closes[:10]}, so its book is not begun."
+    return [Concern(OVERDUE, text, CHECK_JOB)]
+
+
+def _recall(book: Path) -> dict[str, Any]:
+    """What alerts keep beside a book. If the file is lost, some are only posted again."""
+    path = book.with_suffix(SUFFIX)
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def _remember(book: Path, **facts: Any) -> None:
+    with replacing(book.with_suffix(SUFFIX)) as scratch:
+        scratch.write_text(json.dumps(_recall(book) | facts | {"format": 1}))
+
+
+def _call(variable: str, method: str, body: dict | None = None) -> bool:
+    """The address is a secret, so no message shows it."""
+    if not (address := os.environ.get(variable)):
+        return False
+    import requests
+
+    try:
+        requests.request(method, address, json=body, timeout=TIMEOUT_SECONDS).raise_for_status()
+    except requests.RequestException as cause:
+        what = "webhook" if variable == WEBHOOK else "heartbeat address"
+        print(f"The {what} was not notified: {type(cause).__name__}.", file=sys.stderr)
+        return False
+    return True

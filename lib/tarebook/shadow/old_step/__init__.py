@@ -1,1 +1,0 @@
-"""The step that forward books use until they are on the driver."""
