@@ -17,8 +17,8 @@ from pytest import approx
 from tarebook.data.costs import quotes
 from tarebook.data.scores import ScoreSeries, save_opinions
 from tarebook.data.specs import load_plan, needs
-from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.alerts import WEBHOOK
+from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import book_path, read_book
 from tarebook.sleeves.strategy import WARMING_UP

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tarebook.data.specs import load_plan
 from tarebook.shadow import day, store
-from tarebook.shadow.store import BookError
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.replay import RELATIVE_TOLERANCE, differences, replay
 from tarebook.shadow.status import read_status
+from tarebook.shadow.store import BookError
 from tests.shadow.books import HALVES, flat, frame, move, query, write
 
 PRICES = move(move(flat(), "A", "2025-01-30", 120), "B", "2025-01-29", dividend=0.2)
