@@ -13,6 +13,7 @@ from tarebook.calendar import as_day
 from tarebook.errors import RuleError, TarebookError
 from tarebook.harness.machine_code import compiled_driver
 from tarebook.harness.tape import Tape
+from tarebook.harness.watch import Watch
 from tarebook.sleeves.strategy import Sleeve, Strategy
 
 # Decisions go to the driver in batches of about this many weights, which bounds the memory used.
@@ -37,6 +38,7 @@ class Record:
     stretches: Mapping[int, Progress]
     remarks: list[tuple[int, str]]
     scores_read: set[str]
+    later_knowledge: tuple[str, ...] = ()
 
     @property
     def book(self) -> Book:
@@ -112,11 +114,19 @@ def simulate(
     """
     market, settings = tape.market, tape.settings
     market.require_sound()
-    strategy = Strategy(sleeves, market, settings, audit=audit)
+    watch, strategy = Watch(sleeves), Strategy(sleeves, market, settings, audit=audit)
     scheduled, read = fill_rows(strategy, tape), set[str]()
-    first_row, decision = first_decision(strategy, tape, first_row)
+    opening = first_decision(strategy, tape, first_row)
+    if watch.is_filled and first_row is None:
+        # A rule that answers from its cache does not show that it lacks history.
+        with watch.aside():
+            warm, _ = first_decision(Strategy(sleeves, market, settings, audit=False), tape)
+        if warm > opening[0]:
+            opening = first_decision(strategy, tape, warm)
+    first_row, decision = opening
     batches = _Batches(tape, first_row, decisions)
     batch_size = 1 + CELLS_AT_ONCE // len(market.symbols)
+    asked: dict[int, Book | None] = {first_row - 1: None}
     if decision is not None:
         batches.waiting[first_row] = decision
     for row in sorted({*scheduled[scheduled > first_row].tolist(), *switches}):
@@ -124,13 +134,15 @@ def simulate(
             read |= strategy.scores_read
             strategy = strategy.switched_to(switches[row])
         wanted = strategy.wants_book or len(batches.waiting) >= batch_size
-        decision = strategy.decide(row - 1, batches.run_until(row) if wanted else None)
+        book = asked[row - 1] = batches.run_until(row) if wanted else None
+        decision = strategy.decide(row - 1, book)
         if decision is not None:
             batches.waiting[row] = decision
     batches.run_until(len(market.dates))
     remarks = [remark for remark in dict.fromkeys(strategy.remarks) if remark[0] >= first_row - 1]
     read |= strategy.scores_read
-    record = Record(first_row, float(settings.seed), scheduled, batches.stretches, remarks, read)
+    seed, later = float(settings.seed), watch.finish(tape, asked)
+    record = Record(first_row, seed, scheduled, batches.stretches, remarks, read, later)
     if not record.book.balance.has_traded and len(record.log.row):
         row, column, reason = (values[0] for values in record.log[:3])
         raise NothingFilled(

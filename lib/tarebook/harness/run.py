@@ -97,6 +97,11 @@ class Run:
         """The names of the market's scores that the rule read."""
         return self.record.scores_read
 
+    @property
+    def later_knowledge(self) -> tuple[str, ...]:
+        """The data that the rule could read other than through its view, such as a global table."""
+        return self.record.later_knowledge
+
     @cached_property
     def nav(self) -> pd.Series:
         """By date, from the day before the first fill, when it equals the seed."""

@@ -19,6 +19,7 @@ from tarebook.harness.holdout import guard
 from tarebook.harness.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.trials import Outcome, Recorder, outcome_of, shown
+from tarebook.harness.watch import Watch
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Strategy, name_of
@@ -45,6 +46,7 @@ class Sweep:
     equal_weight: Run
     benchmark_run: Run
     scores_read: set[str]
+    later_knowledge: tuple[str, ...]
     returns: pd.DataFrame
     measures: pd.DataFrame
     opened: bool
@@ -159,7 +161,9 @@ def sweep(
     tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
     tape.market.require_sound()
     recorder = Recorder(current_ledger(), sleeves, opened)
-    labels, first_row = list(variants.variants), _common_start(variants, tape)
+    watch = Watch(sleeves)
+    with watch.aside():
+        labels, first_row = list(variants.variants), _common_start(variants, tape)
     first = variants.run(labels[0], tape, first_row)
     returns, measures = np.empty((len(labels), len(first.returns))), {}
     rows = dict(zip(labels, returns, strict=True))
@@ -183,7 +187,9 @@ def sweep(
     }
     scores = first.scores_read | (named & set(tape.market.scores))
     beside = first.equal_weight, first.benchmark_run
-    return recorder.keep(Sweep(variants, tape, *beside, scores, table, measured, opened, resumed))
+    later = tuple(dict.fromkeys([*first.later_knowledge, *watch.added_by(variants.values, tape)]))
+    done = Sweep(variants, tape, *beside, scores, later, table, measured, opened, resumed)
+    return recorder.keep(done)
 
 
 def _common_start(grid: Grid, tape: Tape) -> int:

@@ -100,6 +100,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     switches = {row: runs.grid.sleeves_of(x) for row, x in chosen[chosen != chosen.shift()].items()}
     first_row = min(switches)
     record = simulate(switches.pop(first_row), tape, first_row, switches=switches)
+    record = replace(record, later_knowledge=runs.later_knowledge)
     sleeves = [replace(x, label=f"{x.name} (walk-forward)") for x in runs.grid.sleeves]
     run = WalkForward(sleeves, tape, record, choices, runs)
     Recorder(current_ledger(), runs.grid.sleeves, runs.opened).add_run(run)

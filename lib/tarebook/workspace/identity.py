@@ -109,7 +109,7 @@ class Walker:
         if id(value) in self.seen:
             return "again", self.seen[id(value)][0]
         self.seen[id(value)] = (len(self.seen) + 1, value)
-        return self.data_parts(value) or self.code_parts(value) or _object_parts(value)
+        return self.data_parts(value) or self.code_parts(value) or object_parts(value)
 
     def data_parts(self, value: Any) -> Any:
         if type(value) in (list, dict):
@@ -133,7 +133,7 @@ class Walker:
         if isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
             state = {name: item for name, item in vars(value).items() if name != "__signature__"}
             defaults = value.__defaults__, value.__kwdefaults__
-            return "function", self.body(value), *defaults, state, *self._used(value)
+            return "function", self.body(value), *defaults, state, *self.used(value)
         if isinstance(value, type) and is_users(value.__module__):
             members = (item for item in sorted(vars(value).items()) if self._is_written(*item))
             return "class", value.__name__, value.__bases__, *members
@@ -167,7 +167,8 @@ class Walker:
             return []
         return [(name, getattr(module, name)) for name in names if hasattr(module, name)]
 
-    def _used(self, function: FunctionType) -> Iterator[Used]:
+    def used(self, function: FunctionType) -> Iterator[Used]:
+        """What a function reads from outside itself."""
         read, attributes, imported = mentions(function.__code__)
         used = {name: function.__globals__[name] for name in read if name in function.__globals__}
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -198,7 +199,7 @@ class Walker:
         return not (name.startswith("_") and name.endswith(("_", "_impl")))
 
 
-def _object_parts(value: Any) -> Any:
+def object_parts(value: Any) -> Any:
     """An object is its class and the state that pickle would keep."""
     state: Any = ()
     # Some objects, such as open files and locks, have none, and each refuses in its own way.
