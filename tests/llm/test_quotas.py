@@ -99,7 +99,7 @@ def test_openrouters_free_models_share_one_known_quota_and_its_paid_ones_do_not(
     for number in range(quota + 2):
         with suppress(llm.NoReply):
             llm.ask(f"Call {number}", link=[FREE, other][number % 2])
-    assert (len(tier.answered), tier.over_limit) == (quota, 0)
+    assert (len(tier.answered), tier.over_limit) == (quota, [])
     assert "[requests_per_day]" in failures("More", link=other)[0].why
     provider.answer = lambda request: "Fine."
     assert llm.ask("More", link=paid).link == paid

@@ -133,7 +133,7 @@ class FreeTier:
 
     def __init__(self, clock, answer, busy=0):
         self.clock, self.answer, self.busy = clock, answer, busy
-        self.times, self.answered, self.over_limit = [], [], 0
+        self.times, self.answered, self.over_limit = [], [], []
 
     def __call__(self, request):
         self.times.append(now := self.clock.time)
@@ -141,7 +141,7 @@ class FreeTier:
         limits = ("day", 50, midnight, 86_400), ("min", 20, now - timedelta(seconds=60), 120)
         for name, most, since, length in limits:
             if sum(time >= since for time in self.times) > most:
-                self.over_limit += 1
+                self.over_limit.append(name)
                 reset = {"X-RateLimit-Reset": f"{(since.timestamp() + length) * 1000:.0f}"}
                 error = {"code": 429, "message": f"Rate limit exceeded: free-models-per-{name}."}
                 return Scripted(

@@ -59,7 +59,9 @@ def evaluate_agents(
     symbols = tuple(opinions.symbol.unique())
     if isinstance(data, str) and (workspace.root / data).exists():
         data = workspace.root / data  # as a spec names it, wherever the notebook runs
-    market = load(data, symbols=symbols, universe=Universe(symbols), offline=True)
+    market = load(
+        data, symbols=symbols, universe=Universe(symbols), offline=True, workspace=workspace
+    )
     market = market if (hidden := first_hidden_day()) is None else market.until(hidden - 1)
 
     @cache

@@ -61,17 +61,20 @@ def analyze(
 
         tb.analyze(["AAPL", "MSFT"], data="sample", on="2021-06-01", offline=True)
     """
-    client = Client(workspace or require_workspace(), max_cost)
+    workspace = workspace or require_workspace()
+    client = Client(workspace, max_cost)
     if isinstance(symbols, Market | pd.DataFrame):
         symbols, data = None, symbols
     symbols = [symbols] if isinstance(symbols, str) else [] if symbols is None else list(symbols)
     if spec and (symbols or universe or model or role or tag or not mask):
         raise TarebookError("--spec fixes the symbols, model and prompts. Leave the others out.")
     if spec:
-        market, series = _of_spec(client.workspace, spec, data, offline)
+        market, series = _of_spec(workspace, spec, data, offline)
     elif symbols or universe or (data is not None and str(data) != "yahoo"):
         source = "yahoo" if data is None else data
-        market = load(source, symbols=symbols or None, universe=universe, offline=offline)
+        market = load(
+            source, symbols=symbols or None, universe=universe, offline=offline, workspace=workspace
+        )
         series = _chosen(client, model, [role] if isinstance(role, str) else role, tag, mask)
     else:
         raise TarebookError("Name the symbols to analyse, or give --universe, --spec or --data.")
