@@ -209,7 +209,7 @@ def _cause(name: str, values: list[Any], symbols: set[str], dated: bool) -> str 
     place = f"in {name}" if name else "written into the rule"
     table = f"the table {name}" if name else "a table written into the rule"
     texts = [value for value in values if isinstance(value, str)]
-    numbers = [value for value in values if isinstance(value, int | float | np.bool_)]
+    numbers = [float(value) for value in values if isinstance(value, int | float | np.bool_)]
     digits = max((sum(map(str.isdigit, text)) for text in texts), default=0)
     if len(numbers) > HANDFUL or digits > 2 * HANDFUL:
         return table
