@@ -30,7 +30,7 @@ FORMATS = {
     "beta": "{:z.2f}",
     "active_return": "{:+z.2%} a year",
     "information_ratio": "{:+z.2f}",
-    "p_value": "{:.3f}",
+    "p_value": "{:.4f}",
     "turnover": "{:.0%} a year",
     "exposure": "{:z.0%}",
     "cost": "{:.3%} a year",
@@ -147,11 +147,8 @@ def _heading(name: Any, form: str) -> str:
     return " ".join([*(ACRONYMS.get(word, word) for word in words), *form.split()[1:]])
 
 
-def badge(label: str) -> str:
-    """A label in its colour, as HTML."""
-    colour = LABEL_COLOURS.get(label, "#5f6368")
-    style = f"background:{colour}; color:#fff; padding:.1em .5em; border-radius:.3em"
-    return label and f'<small style="{style}; white-space:nowrap">{escape(label)}</small> '
+def colour_of(label: str) -> str:
+    return LABEL_COLOURS.get(label, "#5f6368") if label else "#0062a0"
 
 
 def render(template: str, **values: Any) -> str:
@@ -159,7 +156,7 @@ def render(template: str, **values: Any) -> str:
     from jinja2 import Environment, PackageLoader
 
     templates = Environment(loader=PackageLoader("tarebook"), autoescape=True)
-    return templates.get_template(template).render(values)
+    return templates.get_template(template).render(values, colour_of=colour_of)
 
 
 def card(lead: str, picture: "Picture", table_html: str, notes: Iterable[str]) -> str:

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from tarebook import clock
 from tarebook.cli.main import app
-from tarebook.cli.report import _commentary
 from tarebook.shadow import store
 from tarebook.shadow.runner import Runner
 from tarebook.workspace import modes
+from tests.essays import run_essay
 from tests.report.weekly_example import WEEK, rehearsed, write_spec
 from tests.stand_ins.llm import FREE, PAID, Provider, Scripted, configure
 
@@ -24,7 +24,7 @@ MARKUP = (
 OWN_TAGS = {
     *("html", "head", "meta", "title", "style", "body", "nav", "main", "footer", "a", "div", "hr"),
     *("h1", "h2", "h3", "p", "b", "strong", "em", "ul", "li", "img", "blockquote"),
-    *("table", "thead", "tbody", "tr", "th", "td", "br", "small"),
+    *("table", "thead", "tbody", "tr", "th", "td", "br", "small", "span"),
 }
 
 
@@ -66,12 +66,11 @@ def test_it_is_complete_with_no_book_no_key_and_no_llm_extra(workspace, tarebook
     assert (Path(result["html"]).exists(), result["books"]) == (True, [])
     for page in both_forms(workspace):
         for words in (
-            *("There is no book yet", "Mode INDEXED", "No trial or study", "Tier: normal"),
-            *("Spent in this week: $0.00", "Nothing yet", f"research/notes/{WEEK}.md"),
-            "set OPENROUTER_API_KEY",
+            *("There is no book yet", "Trials: 0 new", "Nothing yet", f"research/notes/{WEEK}.md"),
         ):
             assert words in page.text
-        assert "Model-written" not in page.text
+        assert not re.search("paper|model|spen", page.text.partition("Made from")[0], re.I)
+    assert "set OPENROUTER_API_KEY" in result["commentary"]["why"]
     assert f"weekly-{WEEK}.html" in Page((workspace.reports / "index.html").read_text()).addresses
 
 
@@ -95,7 +94,7 @@ def test_markup_from_anywhere_shows_as_text_and_an_invented_figure_nowhere(works
     for page in both_forms(workspace):
         for origin in "Spec", "Headline", "Override", "Note", "Reply":
             assert f"{origin} {MARKUP}" in page.text
-        for words in f"Model-written, by {PAID}", f"{name} (rehearsal)", "+$6,000.00", "too early":
+        for words in f"Model-written, by {PAID}", f"{name} (rehearsal)", "+$6,000.00", "$88,000":
             assert words in page.text
         assert "9.87" not in page.text
         assert page.tags <= OWN_TAGS
@@ -110,26 +109,28 @@ def test_the_commentary_is_in_the_spend_and_a_rerun_is_free(workspace, provider,
     provider.queue(Scripted("Nothing is proven.", tokens=(500, 100)))
     today = str(clock.now().date())
     first = json.loads(CliRunner().invoke(app, ["report", "--week", today, "--json"]).stdout)
-    CliRunner().invoke(app, ["report", "--week", today, "--offline"], catch_exceptions=False)
+    again = run_essay("weekly", week=today, ask_model=True, offline=True)
+    assert "Nothing is proven." in again.text
     assert len(provider.requests) == 1
     for page in both_forms(workspace, first["week"]):
         assert "Nothing is proven." in page.text
-        assert f"commentary {PAID} 1 0 500 100 $0.0010" in " ".join(page.text.split())
+        assert f"commentary $0.0010 {PAID} 1 0 500 100" in " ".join(page.text.split())
 
 
 def test_the_reason_for_no_commentary_repeats_no_invented_figure(workspace, provider):
     configure(workspace, [FREE])
     provider.queue("It made 9.87%.")
-    assert _commentary("Facts", offline=False)["why"] == f"{FREE}: invalid"
-    assert _commentary("Facts", offline=True)["why"] == f"{FREE}: not recorded"
+    for offline, why in (False, "invalid"), (True, "not recorded"):
+        text = run_essay("weekly", week=WEEK, ask_model=True, offline=offline).text
+        assert f"No commentary: {FREE}: {why}" in text and "9.87" not in text
     assert len(provider.requests) == 1
 
 
 def test_a_broken_llm_toml_does_not_stop_the_report(workspace):
     (workspace.research / "llm.toml").write_text("monthly_cap = 5")
-    done = CliRunner().invoke(app, ["report", "--week", WEEK])
-    assert (done.exit_code, "unknown key" in done.stdout) == (0, True)
-    assert "The spend cannot be read" in both_forms(workspace)[0].text
+    page = run_essay("weekly", week=WEEK, ask_model=True)
+    assert "unknown key" in page.answer["printed"]
+    assert "The spend cannot be read" in page.text
 
 
 def test_a_wrong_week_gets_one_message_and_no_page(workspace):

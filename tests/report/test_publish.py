@@ -6,7 +6,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from tarebook import page
-from tarebook.display import NEEDS_ATTENTION, badge
+from tarebook.display import LABEL_COLOURS, NEEDS_ATTENTION
 from tarebook.errors import TarebookError
 from tarebook.report.publish import ENTRIES, publish
 from tarebook.workspace.version import source_hash
@@ -144,7 +144,7 @@ def test_the_index_leads_with_what_needs_attention_and_ends_with_examples(worksp
     index = (workspace.reports / "index.html").read_text()
     titles = ["y", "Winners win.", "b", "weekly-2", "weekly-1", "by hand", "a"]
     assert re.findall(r'\.html">(.*?)</a>', index) == titles
-    assert f'{badge("beats")}<a href="essay.html">' in index
+    assert f'{LABEL_COLOURS["beats"]}">beats</span> <a href="essay.html">' in index
 
 
 def test_a_misspelled_kind_of_page_is_refused_and_not_left_off_the_index():

@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tarebook as tb
 from tarebook import clock
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.freeze import freeze
-from tarebook.report import weekly, weekly_page
-from tarebook.report.week import Week
-from tarebook.report.weekly_books import OTHER
-from tarebook.report.weekly_example import EXAMPLE_SPEC
-from tarebook.report.weekly_notes import MAX_NOTE_BYTES, read_notes
+from tarebook.report import daily, weekly
+from tarebook.report.week import OTHER, Week
+from tarebook.report.weekly import MAX_NOTE_BYTES, read_notes
 from tarebook.shadow import store
 from tarebook.shadow.day import ACCEPTED, Entry
 from tarebook.shadow.rehearsal import rehearse
@@ -23,9 +22,18 @@ from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 from tarebook.shadow.status import ROUTINE_SHORTFALL
 from tarebook.workspace import modes
-from tarebook.workspace.frozen import pins
+from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
+from tests.essays import run_essay
 from tests.report.weekly_example import WEEK, rehearsed, write_spec
+
+BLEND = """every = "week"
+cash_rate = 0
+sleeve = [{ rule = "momentum", share = 0.6 }, { rule = "trend", share = 0.4 }]"""
+
+
+def page_of(week=WEEK):
+    return run_essay("weekly", week=week)
 
 
 def only_book(workspace, week=WEEK):
@@ -41,6 +49,7 @@ def test_a_weeks_returns_and_each_sleeves_part_by_hand(workspace):
     assert book.sleeves == pytest.approx({"1. first": 6000, "2. both": 2000 - 1000 + 200})
     assert book.returns.tolist() == pytest.approx([0.072, 0.072, (0.10 - 0.04) / 3])
     assert (book.replay.days, book.replay.differences, book.incidents) == (5, [], [])
+    assert book.holdings.value.to_dict() == pytest.approx({"A": 88_000, "B": 19_000, "cash": 200})
     assert weekly.gather(workspace, WEEK).answer == (
         "2021-W23: Yes. pair (rehearsal) returned +7.20%, against +7.20% expected and +2.00% for "
         "equal weight. Incidents: 0."
@@ -65,13 +74,23 @@ def test_the_first_week_starts_at_the_seed_and_pays_the_opening_costs(workspace)
     assert report.books[0].sleeves == pytest.approx(
         {"1. first": -0.6 * cost, "2. both": -0.4 * cost}
     )
-    assert "From the seed to the close of 2021-06-04 it returned -0.10%" in report.facts
-    assert "Trades: 2, worth $99,900.10, at a booked cost of $99.90, or 10.0 bps." in report.facts
-    assert "Sleeve 1. first gained -$59.94, or -0.06% of the book." in report.facts
+    text = page_of("2021-W22").text
+    assert "From the seed to the close of 2021-06-04 it returned -0.10%" in text
+    assert "Trades: 2, worth $99,900.10, at a booked cost of $99.90, or 10.0 bps." in text
+    assert "1. first -$59.94 -0.06%" in " ".join(text.split())
+
+
+def test_the_page_is_silent_on_what_is_not_used_and_links_to_the_daily_one(tmp_path):
+    rehearsed(workspace := init_workspace(tmp_path))
+    text = page_of().text
+    for unused in "paper", "mode ", "model", "spen", "momentum", "shadow", "daily":
+        assert unused not in text.lower()
+    (workspace.reports / "daily-pair-rehearsal.html").touch()
+    assert "daily-pair-rehearsal.html" in page_of().text
 
 
 def test_a_week_of_the_sample_agrees_with_the_backtest(workspace):
-    (workspace.research / "specs/blend.toml").write_text(EXAMPLE_SPEC)
+    (workspace.research / "specs/blend.toml").write_text(BLEND)
     plan = load_plan("blend")
     path = store.book_path(workspace, "blend", store.REHEARSAL)
     rehearse(plan, "sample", path, "2022-11-30", "2022-12-20")
@@ -88,7 +107,7 @@ def test_a_book_outside_its_weeks_has_no_return(workspace, week):
     rehearsed(workspace)
     report = weekly.gather(workspace, week)
     assert report.answer == f"{week}: No book has a close in this week. Incidents: 0."
-    assert "nothing to replay" in report.facts
+    assert "nothing to replay" in page_of(week).text
 
 
 class BeforeTheClose(Source):
@@ -117,11 +136,19 @@ def test_a_forward_books_missed_days_failures_and_adjustments(workspace, monkeyp
         "2021-06-11: Run missed.",
     ]
     assert book.sleeves == pytest.approx({"1. first": 6000, "2. both": 1200, OTHER: 50})
-    assert "The close of 2021-06-10 will be added" in report.facts
-    assert "moved by +$50.00: cost +$0.00, timing +$0.00" in report.facts
-    assert "pair (forward): 0 of 5 exit criteria are met." in report.facts
+    page = page_of()
+    assert "The close of 2021-06-10 will be added" in page.text
+    assert "moved by +$50.00: cost +$0.00, timing +$0.00" in page.text
+    assert "pair (forward): 0 of 5 exit criteria are met." in page.text
     assert report.answer.endswith("Incidents: 4.")
-    assert "Not entirely." in report.answer
+    assert (page.answer["label"], "Not entirely." in report.answer) == ("needs attention", True)
+    today = run_essay("daily", book="pair")
+    assert today.answer["label"] == "needs attention"
+    for text in page.text, today.text:
+        assert text.count(book.status.forward.answer) == 1
+        assert text.splitlines()[1].startswith("! ")
+    # A good week long past does not say "Yes" of a book that has since stopped.
+    assert "Not entirely. Needing attention now:" in weekly.gather(workspace, "2021-W22").answer
     assert only_book(workspace, "2021-W22").incidents == []
 
 
@@ -130,20 +157,21 @@ def test_a_book_whose_only_run_failed_is_reported(workspace):
     runner.record_failure("2021-06-08", store.CRASHED, "Out of memory.")
     report = weekly.gather(workspace, WEEK)
     assert report.books[0].incidents == ["2021-06-08: Run crashed. Out of memory."]
-    assert "It has no official close in this week. Its last run: 2021-06-08." in report.facts
-    weekly_page.show_books(report)
+    assert "It has no official close in this week. Its last run: 2021-06-08." in page_of().text
+    assert "is not seeded" in run_essay("daily", book="pair").text
 
 
-def test_long_lists_are_cut_and_say_so(workspace, capsys):
+def test_long_lists_are_cut_and_say_so(workspace, monkeypatch):
     rehearsed(workspace)
     report = weekly.gather(workspace, "2021-W22")
     (book,) = report.books
-    book.fills = pd.concat([book.fills[:1]] * (weekly.MAX_LINES + 2), ignore_index=True)
-    book.incidents = [f"Incident {n}." for n in range(weekly.MAX_LINES + 3)]
-    weekly_page.show_books(report)
-    shown = capsys.readouterr().out
-    assert "2 more trades" in shown and "And 3 more." in shown
-    assert f"Incident {weekly.MAX_LINES}." not in shown
+    book.fills = pd.concat([book.fills[:1]] * 500, ignore_index=True)
+    book.incidents = [f"Incident {n}." for n in range(500)]
+    monkeypatch.setattr(weekly, "gather", lambda *_: report)
+    page = page_of()
+    assert f"the first {page.MAX_LINES}" in page.text
+    assert f"And {500 - page.MAX_LINES} more." in page.text
+    assert f"Incident {page.MAX_LINES}." not in page.text
 
 
 def test_a_late_rebalance_is_an_incident_and_a_dropped_name_stays_its_sleeves(workspace):
@@ -156,9 +184,8 @@ def test_a_late_rebalance_is_an_incident_and_a_dropped_name_stays_its_sleeves(wo
     path = store.book_path(workspace, "pair", store.REHEARSAL)
     for day in "2021-06-03", "2021-06-09", "2021-06-11":
         rehearse(plan, None, path, day)
-    assert (
-        "The rebalance due on 2021-06-04: fired late." in only_book(workspace, "2021-W22").incidents
-    )
+    late = "2021-06-04: The rebalance due on 2021-06-04: fired late."
+    assert late in only_book(workspace, "2021-W22").incidents
     # The first sleeve held A through its rise on the 8th, and C after it.
     assert only_book(workspace).sleeves == pytest.approx({"1. first": 6000, "2. both": 1200})
 
@@ -166,14 +193,14 @@ def test_a_late_rebalance_is_an_incident_and_a_dropped_name_stays_its_sleeves(wo
 def test_what_the_gate_refused_is_an_incident(workspace):
     rehearsed(workspace, more="[limits]\nmax_position = 0.5")
     (incident,) = only_book(workspace, "2021-W22").incidents
-    assert incident.startswith("2021-06-04: not traded, ") and incident.endswith(": A.")
+    assert incident.startswith("2021-06-04: Not traded, ") and incident.endswith(": A.")
 
 
 @pytest.mark.parametrize(("times", "count"), [(0.5, 0), (2, 1)])
 def test_a_cash_shortfall_is_an_incident_once_it_is_more_than_routine(workspace, times, count):
     rehearsed(workspace, cost_bps=times * ROUTINE_SHORTFALL * 1e4)
     incidents = only_book(workspace, "2021-W22").incidents
-    assert incidents == ["2021-06-04: not traded, cash short: A, B."] * count
+    assert incidents == ["2021-06-04: Not traded, cash short: A, B."] * count
 
 
 def test_an_edited_book_is_an_incident_and_the_others_are_still_reported(workspace):
@@ -193,7 +220,8 @@ def test_a_replay_that_differs_is_counted(workspace, monkeypatch):
     run_day = replay.run_day
     monkeypatch.setattr(replay, "run_day", lambda _, inputs: run_day(None, inputs))
     report = weekly.gather(workspace, WEEK)
-    assert "Replay: DIFFERS" in report.facts
+    assert "Replay: DIFFERS" in page_of().text
+    assert "Nothing needs" not in daily.gather(workspace, "pair").status.headline
     assert not report.answer.endswith("Incidents: 0.")
 
 
@@ -211,54 +239,55 @@ def test_the_default_week_is_yesterdays_in_new_york(workspace, monkeypatch, now,
 
 
 def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace):
-    def conclude(**result):
-        number, _ = ledger.register("pair", {}, pins(plan).digest)
-        ledger.conclude(number, {"answer": "Found.", "data": "made up", "stamps": [], **result})
-        return weekly.gather(workspace, today).research
+    def specs():
+        return weekly.gather(workspace, today).specs
 
-    plan, ledger, today = write_spec(workspace), current_ledger(), str(clock.now().date())
-    plan.backtest(market := load_market(plan, None))
-    ledger.record_series("a prompt", ["A"], False, "2021-06-01", "2021-06-18")
-    ledger.record_opening("first", ["A"], False, "2021-06-18")
-    assert not conclude(verdict="no evidence", simulated=False).supported
-    assert not conclude(verdict="beats", simulated=True).supported
-    research = conclude(verdict="beats", simulated=False, stamps=["Seen before."])
-    assert [claim.finding for claim in research.supported] == [
-        "pair (not frozen): Found. Data: made up. Seen before."
+    plan = write_spec(workspace, more="[study]\nholdout = 2021-06-14")
+    ledger, today = current_ledger(), str(clock.now().date())
+    assert specs() == []
+    ledger.record_series("a prompt", ["A"], False, "2021-06-01", "2021-06-11")
+    study = tb.study("pair", open_holdout=True)
+    ledger.note("promise", spec="cut short", promise={})
+    report = weekly.gather(workspace, today)
+    assert (report.new_trials, report.trials) == (ledger.count() + 1,) * 2
+    assert report.events == [
+        f"{today}: {study.answer}",
+        f"{today}: cut short did not finish.",
+        f"{today}: a holdout was opened for {study.run.name}.",
     ]
-    assert research.activity[:2] == [
-        "Trials: 2 new this week, 2 by its end. Studies: 3.",
-        f"{today}: Found.",
-    ]
-    assert research.activity[-1] == f"{today}: a holdout was opened for first."
-    assert weekly.gather(workspace, WEEK).research.activity == [
-        "Trials: 0 new this week, 0 by its end. Studies: 0."
-    ]
-    freeze(plan, market)
-    ledger.path.unlink()
-    assert "(frozen on" in weekly.gather(workspace).research.supported[0].finding
+    assert (weekly.gather(workspace, WEEK).trials, weekly.gather(workspace, WEEK).events) == (0, [])
+    (spec,) = report.specs
+    assert (spec.state, spec.study["answer"], spec.supported) == ("not frozen", study.answer, False)
+    for simulated in True, False:
+        won = spec._replace(study={"verdict": "beats", "simulated": simulated})
+        assert won.supported != simulated
+    freeze(plan, load_market(plan, None))
+    assert f"pair (frozen on {specs()[0].state[-10:]}): {study.answer}" in page_of(today).text
     write_spec(workspace, cost_bps=1)
-    (workspace.research / "specs/typo.toml").write_text("evry = 1")
-    research = weekly.gather(workspace).research
-    assert not research.supported
-    changed, typo = (claim.finding for claim in research.unproven)
-    assert "changed since it was frozen" in changed and "no study" in changed
-    assert typo.startswith("typo cannot be read")
+    assert (specs()[0].state[:7], specs()[0].study) == ("changed", None)
+    plan.file.path.write_text("evry = 1")
+    assert "pair cannot be read" in page_of(today).text
 
 
-def test_the_mode_and_the_weeks_changes_to_it_are_told(workspace):
+def test_the_mode_is_told_once_it_is_used_and_a_halt_needs_attention(workspace):
+    assert weekly.gather(workspace, WEEK).mode == []
     modes.activate(workspace, "pair", "digest", override="I feel lucky")
     lines = weekly.gather(workspace, str(clock.now().date())).mode
     assert (len(lines), "I feel lucky" in lines[1]) == (3, True)
     assert weekly.gather(workspace, WEEK).mode == lines[:2]
+    modes.halt(workspace, "A mismatch")
+    runner = Runner(store.book_path(workspace, "pair"), write_spec(workspace), store.FORWARD)
+    runner.record_failure("2021-06-08", store.FAILED, "No quotes.")
+    for report in weekly.gather(workspace, WEEK), daily.gather(workspace, "pair").status:
+        assert "A mismatch" in report.attention[0]
 
 
 def test_a_model_is_given_no_note_and_no_hypothesis(workspace):
-    write_spec(workspace, hypothesis="It makes 77% a year.")
-    (workspace.research / f"{WEEK}.md").write_text("I expect 88%.")
-    report = weekly.gather(workspace, WEEK)
-    assert report.notes and "77%" in str(report.unproven[0])
-    assert "77" not in report.facts and "88" not in report.facts
+    rehearsed(workspace, hypothesis="It makes 77.7% a year.")
+    (workspace.research / f"{WEEK}.md").write_text("I expect 88.8%.")
+    page = page_of()
+    for mine in "77.7", "88.8":
+        assert mine in page.text and mine not in " ".join(page.computed)
 
 
 @pytest.mark.parametrize("text", ["2021-W23", "2021w23", " 2021-06-07", "2021-06-13", "2021-W23-5"])

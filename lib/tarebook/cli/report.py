@@ -1,13 +1,11 @@
 """`tarebook report`."""
 
-from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tarebook.cli.app import JsonOption, OfflineOption, app, show
-from tarebook.errors import TarebookError
 
 
 @app.command()
@@ -23,57 +21,14 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Publish the weekly write-up, as HTML and Markdown."""
-    from tarebook.llm.usage import dollars, spending
     from tarebook.report.publish import publish
-    from tarebook.report.weekly import gather
+    from tarebook.report.weekly import choose_week
     from tarebook.workspace.folders import require_workspace
 
     workspace, books = require_workspace(), [str(path.resolve()) for path in book or ()]
-    weekly = gather(workspace, week, books)
-    typer.echo(f"Writing up {weekly.week}...", err=True)
-    commentary = _commentary(weekly.facts, offline)
-    try:
-        month, usage, _ = spending(workspace, weekly.week.monday, weekly.week.monday + timedelta(6))
-        cost = dollars(sum(row["cost_usd"] for row in usage))
-        spent = {"usage": usage, "lines": [f"Spent in this week: {cost}.", *str(month).split("\n")]}
-    except TarebookError as error:
-        spent = {"usage": [], "lines": [f"The spend cannot be read. {error}"]}
-    handed = {"week": str(weekly.week), "books": books, "spend": spent, "commentary": commentary}
-    path = publish(workspace, "weekly", handed, name=f"weekly-{weekly.week}", markdown=True).path
-    result = {
-        **handed,
-        "answer": weekly.answer,
-        "html": path,
-        "markdown": path.with_suffix(".md"),
-        "books": [_plain(one) for one in weekly.books],
-        "unreadable": weekly.faults,
-    }
-    lines = [weekly.answer, *weekly.faults, f"Report: {path}"]
-    if commentary["why"]:
-        lines.insert(-1, f"No commentary: {commentary['why']}")
-    show(result, "\n".join(lines), as_json=as_json)
-
-
-def _commentary(facts: str, offline: bool) -> dict[str, str]:
-    from tarebook.llm import commentary
-
-    try:
-        reply = commentary(facts, offline=offline)
-    except TarebookError as error:
-        return {"text": "", "model": "", "why": str(error)}
-    return {"text": reply.text, "model": reply.link, "why": ""}
-
-
-def _plain(book: Any) -> dict[str, Any]:
-    returns = book.returns if book.has_closes else [None] * 3
-    return {
-        "name": book.status.name,
-        "kind": book.status.kind,
-        **dict(zip(("return", "expected_return", "equal_weight_return"), returns, strict=True)),
-        "sleeves": book.sleeves,
-        "trades": len(book.fills),
-        "cost": book.fills.cost.sum(),
-        "replay": {"days": book.replay.days, "differences": book.replay.differences},
-        "incidents": book.incidents,
-        "criteria": [criterion._asdict() for criterion in book.status.criteria],
-    }
+    week = str(choose_week(workspace, week, books))
+    typer.echo(f"Writing up {week}...", err=True)
+    given = {"week": week, "books": books, "ask_model": True, "offline": offline}
+    path, facts, text = publish(workspace, "weekly", given, name=f"weekly-{week}", markdown=True)
+    result = facts | {"html": path, "markdown": path.with_suffix(".md")}
+    show(result, f"{text}\nReport: {path}", as_json=as_json)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pandas as pd
 from IPython.display import display
 
-from tarebook.display import NO_MATH, Formats, as_cells, badge
+from tarebook.display import NO_MATH, Formats, as_cells, colour_of
 from tarebook.errors import TarebookError
 from tarebook.market.market import Market
 from tarebook.text import jsonable
@@ -41,7 +41,7 @@ def answer(
         raise TarebookError(f"A page's kind is one of {get_args(Kind)[1:]}, not {kind!r}.")
     entry = {"answer": text, "label": label, "title": title, "kind": kind}
     entry |= {"facts": jsonable(dict(facts or {})), "printed": printed}
-    html = f'<p class="answer">{badge(label)}<b>{escape(text)}</b></p>'
+    html = f'<p class="answer" style="border-color:{colour_of(label)}"><b>{escape(text)}</b></p>'
     _show(text, html, f"**{as_markdown(text)}**", {ANSWER_KEY: entry})
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from nbconvert import HTMLExporter, MarkdownExporter
 from nbformat import NotebookNode
 
-from tarebook.display import NEEDS_ATTENTION, badge, render
+from tarebook.display import NEEDS_ATTENTION, render
 from tarebook.errors import TarebookError
 from tarebook.report.page import ANSWER_KEY, as_markdown
 from tarebook.report.runner import declared_parameters, execute, find_notebook
@@ -81,7 +81,7 @@ def _write_index(workspace: Workspace) -> None:
             entry = _NO_ENTRY | {"title": path.stem}
         pages.append(entry | {"name": path.stem, "markdown": path.with_suffix(".md").exists()})
     values = {"pages": pages, "notices": _notices(workspace), "attention": NEEDS_ATTENTION}
-    _write(index, render(INDEX, title="Reports", badge=badge, **values).encode())
+    _write(index, render(INDEX, title="Reports", **values).encode())
 
 
 def _entry_path(page: Path) -> Path:
