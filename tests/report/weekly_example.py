@@ -29,7 +29,8 @@ def write_spec(workspace, *, name="pair", cost_bps=0, hypothesis="A beats the re
     (workspace.research / "rules.py").write_text(RULES)
     (workspace.research / f"specs/{name}.toml").write_text(
         f'hypothesis = {json.dumps(hypothesis)}\ndata = "prices.csv"\nevery = "month"\n'
-        f'cost_bps = {cost_bps}\ncash_rate = 0\nsleeve = [{{rule = "rules.py:first", share = 0.6}}, '
+        f"cost_bps = {cost_bps}\ncash_rate = 0\n"
+        f'sleeve = [{{rule = "rules.py:first", share = 0.6}}, '
         f'{{rule = "rules.py:both", share = 0.4}}]\n{more}'
     )
     return load_plan(name)
