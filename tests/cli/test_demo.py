@@ -27,11 +27,12 @@ def test_a_wheel_runs_the_demo_from_anywhere(repository, tmp_path):
     starter = python("-c", "from tarebook.workspace.starter import STARTER; print(STARTER)")
     assert Path(starter.strip()).is_relative_to(tmp_path)
     done = json.loads(python("-m", "tarebook", "demo", "desk", "--json"))
-    # By hand: 21 trading days in each of September, October and November 2022, and 19 to the 28th.
+    # By hand: 21 trading days in each of September, October and November 2021, and 19 to the 28th.
     assert done["days_replayed"] == 82
     index = Path(done["index"]).read_text()
     assert all(f'href="{name}.html"' in index for name in NOTEBOOKS)
     assert "equal weight" in Path("desk/reports/backtest.html").read_text()
+    assert not Path("desk/research/record").exists(), "the demo is none of the user's trials"
     python("-m", "tarebook", "replay", "--book", done["book"])
 
 

@@ -30,11 +30,12 @@ def demo(
     from tarebook.shadow.store import REHEARSAL, book_path
     from tarebook.workspace.folders import find_workspace
     from tarebook.workspace.starter import STARTER, init_workspace
+    from tarebook.workspace.trials import private_ledger
 
     here = None if folder else find_workspace()
     workspace = here or init_workspace(folder or Path("tarebook-demo"))
     reports = []
-    with chdir(workspace.root):
+    with chdir(workspace.root), private_ledger():
         for name in NOTEBOOKS:
             typer.echo(f"Running the {name} notebook.", err=True)
             # The shipped copies, as the workspace's own may have been changed to need a network.
