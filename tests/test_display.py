@@ -30,6 +30,13 @@ def test_selecting_keeps_the_formats_and_arithmetic_drops_them():
     assert "%" not in repr(table * 100) + repr(table.cumsum()) + repr(table.strategy.rank())
 
 
+def test_a_rule_or_a_fund_that_is_named_like_a_measure_does_not_take_its_format():
+    compared = pd.DataFrame({"volatility": [0.1, 1.5]}, ["growth", "sharpe"])
+    assert as_cells(compared).volatility.tolist() == ["+10.00%", "1.50"]
+    held = pd.DataFrame({"weight": [0.5], "shares": [12.0]}, ["growth"])
+    assert as_cells(held).loc["growth"].tolist() == ["50.0%", "12.00"]
+
+
 def test_cells_of_every_kind_are_text_and_markup_is_not_rendered():
     row = {"day": pd.Timestamp("2021-03-01"), "met": True, "n": 2021, "x": 1234.567, "s": "<b>"}
     table = formatted(pd.DataFrame([row]))

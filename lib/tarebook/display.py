@@ -112,20 +112,23 @@ def formatted(table: pd.DataFrame | pd.Series, formats: Formats = None) -> Any:
 
 
 def as_cells(table: Any, formats: Formats = None) -> pd.DataFrame:
-    """A table's text, as it is shown. A column's format goes before its row's."""
+    """A table's text, as it is shown."""
     formats = formats or (table.formats if isinstance(table, _ShowsFormatted) else None)
     if table.ndim == 1:
         table = table.to_frame("" if table.name is None else table.name)
     named = {} if isinstance(formats, str) else {**FORMATS, **(formats or {})}
     rest = formats if isinstance(formats, str) else ""
-    by_row = [named.get(row, rest) for row in table.index]
+    # Measures run along one axis. On the other, "growth" is only the name of a fund or a rule.
+    by_row = sum(row in named for row in table.index) > sum(name in named for name in table.columns)
+    of_rows, of_columns = (named, {}) if by_row else ({}, named)
+    forms = [of_rows.get(row, rest) for row in table.index]
     columns = [
-        [_cell(value, named.get(name) or form) for value, form in zip(values, by_row, strict=True)]
+        [_cell(x, of_columns.get(name, form)) for x, form in zip(values, forms, strict=True)]
         for name, values in table.items()
     ]
     cells = pd.DataFrame(dict(enumerate(columns)), table.index, dtype=str)
-    cells.columns = table.columns.map(lambda name: _heading(name, named.get(name, "")))
-    rows = {row: _heading(row, named[row]) for row in table.index if row in named}
+    cells.columns = table.columns.map(lambda name: _heading(name, of_columns.get(name, "")))
+    rows = {row: _heading(row, of_rows[row]) for row in table.index if row in of_rows}
     return cells.rename(index={row: text[:1].upper() + text[1:] for row, text in rows.items()})
 
 

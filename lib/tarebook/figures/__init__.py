@@ -137,13 +137,9 @@ def growth_figure(
         )
         top.yaxis.set_minor_formatter(NullFormatter())
     top.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    name_lines(top)
+    # Above the panel, where no line can run through the names.
+    top.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     bottom.set_ylabel("Drawdown")
     bottom.yaxis.set_major_formatter(PercentFormatter(1))
     tick_dates(bottom, dates)
     return figure
-
-
-def name_lines(axes: Axes) -> None:
-    """Above the panel, where no line can run through the names."""
-    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)

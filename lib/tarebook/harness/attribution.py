@@ -57,7 +57,7 @@ def attribution(run: "Run", *tables: Factors, of_lead: bool = True) -> pd.DataFr
     }
     table = pd.DataFrame(columns, ["alpha", *factors.columns])
     table.attrs["span"] = f"{str(common[0])[:10]} to {str(common[-1])[:10]}"
-    return formatted(table, _FORMATS | {"alpha": ""})
+    return formatted(table, _FORMATS)
 
 
 def _joined(tables: tuple[Factors, ...], run: "Run") -> tuple[pd.DataFrame, int]:

@@ -108,7 +108,7 @@ def holdings(run: "Run", date: DateLike | None) -> pd.DataFrame:
     table = pd.DataFrame({"weight": value / so_far.iloc[-1], "value": value, "shares": shares})
     table = table[shares != 0].assign(price=lambda held: held.value / held.shares)
     table = table.sort_values("weight", ascending=False).rename_axis("symbol")
-    return formatted(table, {"value": DOLLARS})
+    return formatted(table, {"value": DOLLARS, "shares": "{:,.2f}", "price": "{:,.2f}"})
 
 
 def rolling(run: "Run", days: int) -> pd.DataFrame:

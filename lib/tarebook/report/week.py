@@ -125,7 +125,8 @@ def read_week(path: Path, week: Week) -> BookWeek:
     sleeves, held = {}, pd.Series(dtype=float)
     if before.name != after.name:
         last, (values, gains) = f"{after.name:%Y-%m-%d}", _values_and_gains(status)
-        held = values.loc[last].sort_values(ascending=False).loc[lambda x: x.round(2) != 0]
+        held = values.loc[last].round(2).loc[lambda x: x != 0]
+        held = held.sort_values(ascending=False, kind="stable")
         held["cash"] = after.nav - held.sum()
         gains = _by_sleeve(status, values, gains)[week.first : last].sum()
         sleeves = gains.to_dict()
