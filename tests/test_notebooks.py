@@ -37,6 +37,7 @@ SECOND_RUNS = {
     "agents": (ANALYZE, {"data": "sample", "top": 1, "every": "month"}, 3),
     "backtest": ("", {**MINE, "index": None}, 1),
     "closed_end_funds": ("", {"funds": 12, "days": 1200, "half_lives": [20]}, 0),
+    "cookbook": ("", {"start": "2022-06-01"}, 8),
     "costs": ("", {**MINE, "costs_bps": [0, 10]}, 2),
     "daily": (REHEARSE, {"book": "mine"}, 1),
     "data_check": ("", {"data": "prices.parquet"}, 0),

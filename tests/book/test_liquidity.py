@@ -18,10 +18,10 @@ def stock(dollars, move):
     return {"close": close, "volume": np.full(DAYS, dollars / 40)}
 
 
-def bps_paid(table, cost_bps=None):
+def bps_paid(table, **settings):
     """On the last day, for a little of each symbol."""
     market = tb.load(table, prices="as_traded")
-    run = tb.backtest("equal_weight", market, start=market.dates[-1], seed=100, cost_bps=cost_bps)
+    run = tb.backtest("equal_weight", market, start=market.dates[-1], seed=100, **settings)
     fills = run.fills.set_index("symbol")
     return (fills.cost / (fills.quantity * fills.price) * BPS_PER_UNIT).to_dict()
 

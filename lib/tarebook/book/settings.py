@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.book.costs import DEFAULT_COST_BPS, CostBps
+from tarebook.book.costs import CostBps
 from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.book.terms import Limits
 from tarebook.calendar import SCHEDULES, DateLike, as_day
@@ -36,10 +36,14 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/backtests.md explains each. `every` is None for a table's own dates, or else monthly."""
+    """docs/backtests.md explains each.
+
+    With no `every`, a table trades on its own dates and any other rule monthly. With no
+    `cost_bps`, costs follow liquidity.
+    """
 
     every: str | Sequence[DateLike] | np.ndarray | None = None
-    cost_bps: CostBps | None = DEFAULT_COST_BPS
+    cost_bps: CostBps | None = None
     start: DateLike | None = None
     end: DateLike | None = None
     fill: str = "close"

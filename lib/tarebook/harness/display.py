@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.orders import WORDING, Reason
 from tarebook.display import badge, card, formatted, render
 from tarebook.errors import TarebookError
@@ -30,9 +31,12 @@ def heading(run: "Run") -> str:
     every = f"every {settings.schedule}".replace("every never", "never rebalanced")
     if not settings.schedule or (settings.every is None and run.sleeves[0].is_table):
         every = "on set dates"
-    flat = isinstance(settings.cost_bps, Real)
-    cost = f"{settings.cost_bps:g} bps" if flat else "per-symbol costs"
-    return f"{run.name}, {span(run)}, {every}, {cost} a side"
+    bps = settings.cost_bps
+    if bps is None and "volume" not in run.market.fields:
+        bps = DEFAULT_COST_BPS
+    cost = "costs by liquidity" if bps is None else "costs by symbol"
+    cost = f"{bps:g} bps a side" if isinstance(bps, Real) else cost
+    return f"{run.name}, {span(run)}, {every}, {cost}"
 
 
 def notes(run: "Run") -> list[str]:

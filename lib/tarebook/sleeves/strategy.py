@@ -146,9 +146,6 @@ class Strategy:
 
     def held_by(self, number: int, row: int, book: Book | None) -> np.ndarray:
         """A sleeve's part of each holding, by its last targets, as weights of its own capital."""
-        if isinstance(book, np.ndarray):  # Until forward books are on the driver.
-            cash = Book.seeded(1, len(book))
-            book = cash._replace(shares=book / self.market.carried[0][row])
         if book is None or book.balance.nav <= 0:
             return np.zeros(len(self.market.symbols))
         held = book.shares * self.market.carried[0][row] / book.balance.nav

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, create_model, model_validator
 
-from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.settings import Settings
 from tarebook.book.terms import Limits
 from tarebook.calendar import NYSE
@@ -71,8 +70,8 @@ class Spec(_SettingKeys):
     study: StudyPlan = StudyPlan()
     exit: ExitCriteria = ExitCriteria()
     # The settings that TOML writes in a way of its own.
-    every: str | list[Day] = "month"
-    cost_bps: StrictFloat | dict[str, StrictFloat] | str = DEFAULT_COST_BPS
+    every: str | list[Day] | None = None
+    cost_bps: StrictFloat | dict[str, StrictFloat] | str | None = None
     start: Day | None = None
     end: Day | None = None
     limits: Annotated[Limits, BeforeValidator(_NUMBERS.validate_python)] = Limits()
