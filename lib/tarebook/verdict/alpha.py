@@ -53,7 +53,7 @@ def regress(
     # Shifts wrap around, so that each has the benchmark's own mean.
     columns = [np.ones(periods), *(np.roll(excess, lag) for lag in lags)]
     design = np.column_stack(columns if controls is None else [*columns, controls])
-    inverse = np.linalg.pinv(design, 1e-9)
+    inverse = np.linalg.pinv(design.T @ design, 1e-12, hermitian=True) @ design.T
     slopes = inverse @ leads
     leads -= (slopes.T @ design.T).T
     # Residuals are a little smaller than the true noise, by one period for each slope.

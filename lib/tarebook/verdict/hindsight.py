@@ -33,17 +33,25 @@ def tilts(days: np.ndarray, returns: np.ndarray, size: np.ndarray) -> np.ndarray
     starts = np.flatnonzero(np.diff(month, prepend=month[0] - 1))
     listed = ~np.isnan(returns)
     known = np.where(listed, returns, 0)
-    squares, counts = (np.add.reduceat(x, starts, dtype=float) for x in (known**2, listed))
+    squares, counts = (
+        _over_a_year(np.add.reduceat(x, starts, dtype=float))[:-1] for x in (known**2, listed)
+    )
+    starts = starts[1:]
+    names = (listed[starts] & (counts > 0))[:, None]
+    scores = np.stack([size[starts - 1], -squares / np.maximum(counts, 1)], axis=1)
+    # An unknown size ranks after the known ones, and a name that cannot be held after that.
+    ranks = np.where(names, np.nan_to_num(scores, nan=1e300), np.inf).argsort().argsort()
+    count = names.sum(axis=2, keepdims=True).clip(1)
+    held = np.maximum(np.round(TILT_SHARES[:, None] * count), 1)[:, None]
+    weights = ((ranks[:, :, None] < held) / held - 1 / count[:, None]) * names[:, None]
     tilted = np.zeros((len(days), 2 * len(TILT_SHARES)))
-    for number, (start, end) in enumerate(pairwise([*starts[1:], len(days)]), 1):
-        year = slice(max(number - VOLATILITY_MONTHS, 0), number)
-        seen = counts[year].sum(axis=0)
-        names = np.flatnonzero(listed[start] & (seen > 0))
-        if not len(names):
-            continue
-        variance = squares[year].sum(axis=0)[names] / seen[names]
-        ranks = np.argsort([size[start - 1, names], -variance], kind="stable").argsort()
-        held = np.maximum(np.round(TILT_SHARES * len(names)), 1)[:, None]
-        weights = (ranks[:, None] < held) / held - 1 / len(names)
-        tilted[start:end] = known[start:end, names] @ weights.reshape(-1, len(names)).T
+    for (start, end), each in zip(pairwise([*starts, len(days)]), weights, strict=True):
+        tilted[start:end] = known[start:end] @ np.concatenate(each).T
     return tilted
+
+
+def _over_a_year(monthly: np.ndarray) -> np.ndarray:
+    """Each month's sum with those before it, up to a year's."""
+    totals = monthly.cumsum(axis=0)
+    totals[VOLATILITY_MONTHS:] -= totals[:-VOLATILITY_MONTHS].copy()
+    return totals
