@@ -53,8 +53,10 @@ def coskewness(e, m):
 
 
 def delay(s):
-    late, prompt = (stats.pearsonr(s.r[-252:], m)[0] ** 2 for m in (s.m[-253:-1], s.m[-252:]))
-    return late / (late + prompt)
+    """Hou and Moskowitz's D1: one less the ratio of R-squared without the lags to that with."""
+    design = np.column_stack([np.ones(252), *(s.m[-252 - lag :][:252] for lag in range(5))])
+    fitted = design @ np.linalg.lstsq(design, s.r[-252:])[0]
+    return 1 - stats.pearsonr(s.r[-252:], s.m[-252:])[0] ** 2 / (fitted.var() / s.r[-252:].var())
 
 
 def abdi_ranaldo(s):
@@ -93,7 +95,7 @@ BY_HAND = {
     "price_delay": delay,
     "illiquidity": lambda s: np.mean(abs(s.r[-252:]) / (s.v * s.c)[-252:]),
     "low_dollar_volume": lambda s: -np.log((s.v * s.c)[-42:-21].mean()),
-    "steady_volume": lambda s: -stats.variation((s.v * s.c)[-252:]),
+    "steady_volume": lambda s: -stats.variation((s.v * s.c)[-756:].reshape(36, 21).sum(axis=1)),
     "volume_surge": lambda s: s.v[-5:].mean() / s.v[-50:-5].mean(),
     "wide_spread": abdi_ranaldo,
 }

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import tarebook as tb
-from tarebook.figures import signals as figures
-from tarebook.harness.signal_study import DECAY_MONTHS, measure_signals
+from tarebook.harness.signal_study import DECAY_MONTHS, REPEATS, measure_signals
 from tarebook.sleeves.signals import signal
+from tarebook.verdict.verdict import LEVEL
 from tests.markets import random_walks, trading_days
 
 NAMES = ["momentum_6_1", "sharpe_momentum", "monthly_reversal", "low_skew"]
@@ -23,18 +23,19 @@ def prices():
 @pytest.fixture(scope="module")
 def study(prices):
     names = [*NAMES, "illiquidity", "wide_spread"]
-    return measure_signals(tb.load(prices), names, cost_bps=10, workers=1)
+    return measure_signals(tb.load(prices), names, cost_bps=10, workers=1, vouch="Planted.")
 
 
 def test_a_planted_signal_is_found_and_its_twin_is_the_same_bet(study):
     table = study.table
-    assert study.verdict.label == "beats" and study.verdict.name in NAMES[:2]
-    assert (table.p_value <= 0.05).tolist() == [True, True, False, False]
+    assert study.verdict.name in NAMES[:2] and study.verdict.title == study.verdict.name
+    assert (table.p_value <= LEVEL).tolist() == [True, True, False, False]
     assert table.ic.momentum_6_1 > 5 * table.ic_error.momentum_6_1
     assert table.ic.monthly_reversal < 0
     assert table.turnover.monthly_reversal > 2 * table.turnover.momentum_6_1
     assert sorted(study.groups) == [["low_skew"], NAMES[:2], ["monthly_reversal"]]
-    assert study.shown.index[0] == study.verdict.name
+    assert str(study).split("\n\n")[1].splitlines()[1].startswith(study.verdict.name)
+    assert f"{table.ic.low_skew:+.3f}" in study._repr_html_() and "repeats" not in table
 
 
 def test_a_signal_that_cannot_be_measured_says_why(study, prices):
@@ -46,6 +47,27 @@ def test_a_signal_that_cannot_be_measured_says_why(study, prices):
         measure_signals(tb.load(prices.iloc[:, :2]))
     with pytest.raises(tb.TarebookError, match="step is 0"):
         measure_signals(tb.load(prices), step=0)
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "message"),
+    [
+        (None, {"quantiles": 1}, "quantiles is 1"),
+        (None, {"neutral": "industry"}, 'can be "sector"'),
+        (None, {"neutral": "sector"}, "needs sectors"),
+        ({"mine": 5}, {}, "mine must be"),
+        ({"mine": tb.vectorized(lambda market: market.table())}, {}, "function of the view"),
+        (
+            {"mine": lambda view: view.history(1)},
+            {},
+            "signal mine; it must give one score a symbol",
+        ),
+        (random_walks(9, 2).add_prefix("X"), {}, "XS000, XS001, and none of the market"),
+    ],
+)
+def test_a_mistake_with_ones_own_signal_is_named(prices, names, options, message):
+    with pytest.raises(tb.TarebookError, match=message):
+        measure_signals(tb.load(prices), names, **options)
 
 
 @pytest.mark.parametrize("month", DECAY_MONTHS[:3])
@@ -109,13 +131,94 @@ def test_the_family_is_judged_against_an_index(study, prices):
         study.against(tb.load(prices))
 
 
-def test_the_figures_draw_the_table(study):
-    table, bets = study.table, study.bets
-    dots = figures.ic_figure(table.ic, table.ic_error, "").axes[0].lines[0]
-    assert list(dots.get_xdata()) == sorted(table.ic)
-    bars = figures.lead_figure(table.active_return, table.p_value <= 0.05, "").axes[0].patches
-    assert [bar.get_width() for bar in bars] == sorted(table.active_return)
-    assert bars[0].get_facecolor() != bars[-1].get_facecolor()
-    assert len(figures.decay_figure(study.decay, "").axes[0].texts) == study.decay.size
-    boxes = figures.bets_figure(bets, list(table.index), "").axes[0].patches
-    assert sorted(box.get_width() for box in boxes) == [1, 1, 2]
+def dips(view):
+    return -view.ret(20)
+
+
+def test_ones_own_signal_is_measured_as_a_published_one_and_says_which_it_repeats(prices):
+    def by_symbol(view):
+        return dict(zip(view.symbols[::-1], -view.ret(21)[::-1], strict=True))
+
+    def dice(view):
+        return np.random.default_rng(view.today.toordinal()).random(len(view.symbols))
+
+    signals = {"monthly_reversal": "monthly_reversal", "mine": by_symbol, "dice": dice}
+    signals["table"] = -prices.pct_change(21).rename(columns=str.lower)
+    study = measure_signals(tb.load(prices), signals, workers=1)
+    table = study.table.drop(columns="repeats")
+    for twin in ("mine", "table"):
+        assert table.loc[twin].tolist() == pytest.approx(table.loc["monthly_reversal"].tolist())
+    assert study.table.repeats.mine.startswith("monthly_reversal")
+    assert study.table.repeats.dice == study.table.repeats.monthly_reversal == ""
+    assert study.likeness.mine.monthly_reversal == pytest.approx(1)
+    assert study.likeness.dice.abs().max() < REPEATS / 4
+
+
+def test_a_table_of_scores_stops_scoring_when_its_rows_stop(prices):
+    table = prices.pct_change(21)[21:400:20]
+    scores = measure_signals(tb.load(prices), table, step=1, workers=1).scores["scores"]
+    assert scores.loc[prices.index[390]].tolist() == table.iloc[-1].tolist()
+    assert scores[prices.index[410] :].isna().all(axis=None)
+
+
+def test_each_signal_and_its_neutral_form_is_a_trial(workspace, prices):
+    market = tb.load(prices[:300], sectors={name: name[-1] for name in prices})
+    assert measure_signals(market, [dips, "low_skew"], workers=1).verdict.trials == 2
+    assert measure_signals(market, dips, workers=1, neutral="sector").verdict.trials == 3
+
+
+def test_quantile_returns_and_the_spread_after_costs_by_hand():
+    """Four names grow at their own steady rates, and the scores swap ends every 20 days."""
+    rates = np.array([0, 0.001, 0.002, 0.005])
+    prices = pd.DataFrame((1 + rates) ** np.arange(303)[:, None], trading_days(303), list("ABCD"))
+    month = (1 + rates) ** 21 - 1
+    swapping = pd.DataFrame(np.outer((-1) ** (np.arange(303) // 20), rates), *prices.axes)
+    signals = {"steady": lambda view: rates, "swapping": swapping}
+    study = measure_signals(tb.load(prices), signals, quantiles=2, cost_bps=10, workers=1)
+    spread = 12 * (month[2:].mean() - month[:2].mean())
+    assert study.quantile_returns.loc["steady"].tolist() == pytest.approx([-spread / 2, spread / 2])
+    # Each side sells all that it holds and buys as much, 12.6 times a year, at 10 bps.
+    costs = study.table.spread - study.table.net_spread
+    assert costs.tolist() == pytest.approx([0, 2 * 2 * 12.6 * 0.001])
+    assert study.runs.run("name=steady").weights.iloc[1].round(2).tolist() == [0, 0, 0.5, 0.5]
+
+
+def test_a_bet_on_a_sector_has_nothing_left_when_neutral():
+    prices = random_walks(600, 20) * np.exp(np.outer(range(600), [0.01] * 10 + [0] * 10))
+    market = tb.load(prices, sectors=dict.fromkeys(prices.columns[:10], "rising"))
+    plain, neutral = (
+        measure_signals(market, "momentum_6_1", neutral=form, workers=1)
+        for form in (None, "sector")
+    )
+    assert plain.table.ic.iloc[0] > 0.5 and abs(neutral.table.ic.iloc[0]) < 0.1
+    assert abs(neutral.table.spread.iloc[0]) < plain.table.spread.iloc[0] / 10
+    held = neutral.runs.run("name=momentum_6_1").positions.iloc[-1] > 0
+    assert (held[:10].sum(), held[10:].sum()) == (2, 2)
+
+
+@pytest.mark.peers
+@pytest.mark.shared_data
+@pytest.mark.parametrize("neutral", [None, "sector"])
+def test_it_agrees_with_alphalens_on_real_prices(shared_data, neutral):
+    from alphalens import performance, utils
+
+    sectors = pd.read_csv(shared_data / "stocks/sectors.csv").set_index("symbol").sector
+    market = tb.load(shared_data / "stocks/large_cap.parquet", start="2022", end="2022-06")
+    market = tb.load(market.select(sorted({*market.symbols} - {"SPY"})), sectors=sectors.to_dict())
+    study = measure_signals(market, dips, step=1, neutral=neutral, cost_bps=10, workers=1)
+    # alphalens trades at the close that made the score, so it is given the next day's prices.
+    prices, scores = market.total_return().shift(-1)[:-1], study.scores["dips"]
+    theirs = utils.get_clean_factor_and_forward_returns(
+        scores.stack().dropna(), prices, dict(market.sectors), periods=(21,), filter_zscore=None
+    )
+    adjusted = {"group_adjust": bool(neutral)}
+    ic = performance.factor_information_coefficient(theirs, **adjusted).iloc[:, 0].dropna()
+    assert study.ic().dips.dropna().tolist() == pytest.approx(ic.tolist(), abs=1e-9)
+    means = performance.mean_return_by_quantile(theirs, **adjusted)[0].iloc[:, 0]
+    assert study.quantile_returns.iloc[0].tolist() == pytest.approx(
+        (12 * means).tolist(), abs=1e-9
+    )
+    if not neutral:
+        changed = (performance.quantile_turnover(theirs.factor_quantile, q, 21) for q in (1, 5))
+        cost = sum(x.mean() for x in changed) * 2 * 12 * 0.001
+        assert (study.table.spread - study.table.net_spread).dips == pytest.approx(cost, rel=0.03)

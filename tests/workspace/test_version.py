@@ -11,6 +11,6 @@ def test_an_edit_to_any_module_is_another_version(repository, monkeypatch):
     (copy / "starter").mkdir()
     (copy / "starter/rules.py").write_text("TOP = 5")
     assert version.source_hash.__wrapped__() == before
-    with (copy / "sleeves/signals/risk.py").open("a") as file:
+    with (copy / "sleeves/signals.py").open("a") as file:
         file.write("YEAR = 250")
     assert version.source_hash.__wrapped__() != before

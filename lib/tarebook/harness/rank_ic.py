@@ -21,6 +21,9 @@ def rank_ic(
 
     Tables have a row a date and a column a symbol. A mapping of them gives a column for each.
     A date with too few symbols, or with nothing but ties, gives NaN.
+
+    >>> prices = market.total_return()
+    >>> tb.rank_ic(prices.pct_change(252), prices.shift(-22) / prices.shift(-1) - 1).mean()
     """
     if not isinstance(scores, Mapping):
         return rank_ic({"rank_ic": scores}, forward_returns)["rank_ic"]
@@ -31,14 +34,14 @@ def rank_ic(
     for first in range(0, len(returns), step):
         rows = slice(first, first + step)
         known = np.isfinite(returns[rows])
-        shared = _centred_ranks(returns[rows], known)
+        shared = centred_ranks(returns[rows], known)
         for column, table in enumerate(tables):
             both, y = known & np.isfinite(table[rows]), shared
             narrower = (both != known).any(axis=1)
             if narrower.any():
                 y = shared.copy()
-                y[narrower] = _centred_ranks(returns[rows][narrower], both[narrower])
-            x = _centred_ranks(table[rows], both)
+                y[narrower] = centred_ranks(returns[rows][narrower], both[narrower])
+            x = centred_ranks(table[rows], both)
             size = np.sqrt(np.vecdot(x, x) * np.vecdot(y, y))
             enough = (size > 0) & (both.sum(axis=1) >= MIN_SYMBOLS)
             np.divide(np.vecdot(x, y), size, out=ic[rows, column], where=enough)
@@ -66,7 +69,7 @@ def _aligned(name: Any, table: pd.DataFrame, like: pd.DataFrame) -> np.ndarray:
         raise TarebookError(f"{name} must hold only numbers: {cause}.") from None
 
 
-def _centred_ranks(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+def centred_ranks(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Ranks along each row, less their mean. Ties share a rank, and an unknown value gets 0."""
     # Infinity sorts last as NaN does, but stays on numpy's vectorised sort.
     values = np.ascontiguousarray(np.where(known, values, np.inf))
