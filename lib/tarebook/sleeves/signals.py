@@ -19,6 +19,10 @@ DEFAULT_FRACTION = 0.2
 DELAY_LAGS = 4
 
 
+class ShortHistory(Exception):
+    """A signal asked for more days than there have been."""
+
+
 @dataclass(frozen=True)
 class Signal:
     """Scores each symbol of a view: higher where its source looks for a higher return.
@@ -40,6 +44,8 @@ class Signal:
         try:
             with np.errstate(divide="ignore", invalid="ignore"):
                 scores = self.score(view)
+        except ShortHistory:
+            return np.full(len(view.symbols), np.nan)
         except RuleError as cause:
             needs = f" needs {' and '.join(self.needs)}" if self.needs else ""
             raise RuleError(f"the signal {self.__name__}{needs}; {cause}") from None
@@ -72,9 +78,11 @@ def published(family: str, source: str, *needs: str) -> Callable[..., Signal]:
 
 
 def window(view: MarketView, days: int, field: str = "close") -> np.ndarray:
-    """Exactly `days` rows, all NaN until there are that many."""
+    """Exactly `days` rows."""
     rows = view.history(days, field)
-    return rows if len(rows) == days else np.full((days, rows.shape[1]), np.nan)
+    if len(rows) < days:
+        raise ShortHistory
+    return rows
 
 
 def daily(view: MarketView, days: int) -> np.ndarray:
@@ -271,7 +279,7 @@ def low_correlation(view: MarketView) -> np.ndarray:
 
 @published("beta", "Ang, Chen and Xing 2006")
 def downside_beta(view: MarketView) -> np.ndarray:
-    """Beta on the year's days when the market was below its mean. Its source finds no forecast."""
+    """Beta on the year's days when the market was below its mean. Its source finds it weak."""
     returns = daily(view, YEAR)
     down = returns[centred(market(returns))[:, 0] < 0]
     return beta(down, market(down))
@@ -312,7 +320,7 @@ def low_dollar_volume(view: MarketView) -> np.ndarray:
 def steady_volume(view: MarketView) -> np.ndarray:
     """Little variation in three years of monthly dollar volume, for its size."""
     dollars = _dollars(view, 3 * YEAR)
-    months = np.array([mean(month) for month in np.split(dollars, len(dollars) // MONTH)])
+    months = mean(np.hstack(np.split(dollars, 36))).reshape(36, -1)
     return -spread(months) / mean(months)
 
 
