@@ -215,10 +215,19 @@ def test_it_agrees_with_alphalens_on_real_prices(shared_data, neutral):
     ic = performance.factor_information_coefficient(theirs, **adjusted).iloc[:, 0].dropna()
     assert study.ic().dips.dropna().tolist() == pytest.approx(ic.tolist(), abs=1e-9)
     means = performance.mean_return_by_quantile(theirs, **adjusted)[0].iloc[:, 0]
-    assert study.quantile_returns.iloc[0].tolist() == pytest.approx(
-        (12 * means).tolist(), abs=1e-9
-    )
+    assert study.quantile_returns.iloc[0].tolist() == pytest.approx((12 * means).tolist(), abs=1e-9)
     if not neutral:
         changed = (performance.quantile_turnover(theirs.factor_quantile, q, 21) for q in (1, 5))
         cost = sum(x.mean() for x in changed) * 2 * 12 * 0.001
         assert (study.table.spread - study.table.net_spread).dips == pytest.approx(cost, rel=0.03)
+
+
+def test_ones_own_table_of_scores_is_unchecked_and_a_function_of_the_view_is_not(prices):
+    market = tb.load(prices[:300], sectors={name: name[-1] for name in prices})
+
+    def causes(signal, **options):
+        return measure_signals(market, signal, workers=1, **options).verdict.causes
+
+    table = prices.pct_change(21)
+    assert not causes(dips) and not causes(["low_skew", dips], neutral="sector")
+    assert causes(table) and causes(lambda view: table.loc[view.today], neutral="sector")

@@ -279,7 +279,7 @@ def _with_holdings(background: Background, run: Run, variants: Variants) -> Back
 
 def _later_knowledge(source: Run | Sweep, run: Run) -> list[str]:
     """What the result rests on that tarebook did not watch being made."""
-    causes = list(getattr(source, "later_knowledge", ()))
+    causes = list(source.later_knowledge)
     for sleeve in run.sleeves:
         if isinstance(sleeve.function, WeightsTable):
             causes.append("a table of weights")

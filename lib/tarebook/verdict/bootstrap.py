@@ -7,8 +7,9 @@ together over the union of their days, and adding a trial changes no other trial
 
 from base64 import b64decode, b64encode
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import groupby
 from math import erfc
 from typing import NamedTuple, TypedDict
 
@@ -24,6 +25,8 @@ MAX_AUTOCORRELATION = 0.99
 ERA_WEEKS = 256
 # A trial whose returns are not at hand is taken to be this much luckier than a normal one.
 MISSING_MARGIN = 1.1
+# A matrix product on fewer columns than this costs nearly as much.
+COLUMNS_AT_ONCE = 50
 # The confidence set's work grows with the draws and with the pairs of variants.
 SET_DRAWS, MAX_SET_VARIANTS = 1_000, 2_000
 
@@ -146,9 +149,9 @@ def tail_share(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:
 
 
 def rivals_of(groups: Iterable[tuple[np.ndarray, ...]], missing: int, draws: Draws) -> Rivals:
-    """Each group is some trials' days, returns and benchmark. Only one is in memory at a time."""
+    """Each group is some trials' days, returns and benchmark. Few are in memory at a time."""
     count, maxima = missing, np.full(draws.number, -np.inf)
-    for days, returns, benchmark in groups:
+    for days, returns, benchmark in _joined(groups):
         # Cash moves a trial's alpha, but not its noise, and only the noise counts here.
         cash = np.zeros(len(days))
         leads, active = regress(returns, benchmark, cash)[0], active_days(returns, benchmark, cash)
@@ -157,6 +160,18 @@ def rivals_of(groups: Iterable[tuple[np.ndarray, ...]], missing: int, draws: Dra
         count, maxima = count + returns.shape[1], np.maximum(maxima, null_t.max(axis=1))
     packed = b64encode(maxima.astype("<f2").tobytes()).decode() if count > missing else ""
     return {"count": count, "missing": missing, "maxima": packed}
+
+
+def _joined(groups: Iterable[tuple[np.ndarray, ...]]) -> Iterator[tuple[np.ndarray, ...]]:
+    """Put small neighbouring groups side by side, if they share their days and benchmark."""
+    for _, alike in groupby(groups, lambda group: (group[0].tobytes(), group[2].tobytes())):
+        waiting: list[np.ndarray] = []
+        for days, returns, benchmark in alike:
+            if sum(part.shape[1] for part in waiting) >= COLUMNS_AT_ONCE:
+                yield days, np.hstack(waiting), benchmark
+                waiting = []
+            waiting.append(returns)
+        yield days, np.hstack(waiting), benchmark
 
 
 class Luck:

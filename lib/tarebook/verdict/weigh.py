@@ -11,7 +11,14 @@ import pandas as pd
 from tarebook.errors import DataError
 from tarebook.verdict import bootstrap, statistics
 from tarebook.verdict.alpha import NEGLIGIBLE, alpha_beta, regress, signal_to_noise, with_beta_floor
-from tarebook.verdict.bootstrap import MIN_ACTIVE_DAYS, Draws, Luck, Resampled, Rivals
+from tarebook.verdict.bootstrap import (
+    COLUMNS_AT_ONCE,
+    MIN_ACTIVE_DAYS,
+    Draws,
+    Luck,
+    Resampled,
+    Rivals,
+)
 from tarebook.verdict.statistics import CONFIDENCE
 from tarebook.verdict.verdict import LEVEL, MIN_LEAD, POWER, Tare, Verdict
 
@@ -21,7 +28,6 @@ DRAWS = 5_000
 MAX_INFORMATION_RATIO = 3
 # A smaller difference a year does not show in a rounded figure.
 VISIBLE = 0.0001
-COLUMNS_AT_ONCE = 50
 
 
 class Background(NamedTuple):
