@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -37,6 +38,13 @@ def _fail_if_skipped(report):
         report.longrepr = f"A skipped test fails the build: {report.longrepr}"
         vars(report).pop("wasxfail", None)
     return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def outside_the_repository(tmp_path_factory):
+    """A module's fixtures run before `isolated`, and must not record trials in research/."""
+    with contextlib.chdir(tmp_path_factory.mktemp("outside")):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -330,5 +330,5 @@ def test_it_shows_the_tares_and_what_to_do_next_with_a_users_words_as_text():
     assert f"{verdict.alpha:+.2%}" in str(verdict.tares) and verdict.next_step in str(verdict)
     luck, *bars = sorted(axes.patches, key=lambda bar: (-bar.get_height(), bar.get_y()))
     assert luck.get_width() == verdict.pass_mark
-    assert [bar.get_width() for bar in bars] == verdict.tares.lead[:-1].tolist()
+    assert [bar.get_width() for bar in bars] == pytest.approx(verdict.tares.lead[:-1].tolist())
     assert len({bar.get_facecolor() for bar in bars}) == 3

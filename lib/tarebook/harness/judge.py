@@ -18,6 +18,7 @@ from tarebook.verdict import hindsight
 from tarebook.verdict.bootstrap import Rivals, rivals_of
 from tarebook.verdict.verdict import Verdict
 from tarebook.verdict.weigh import DRAWS, Background, Variants, weigh
+from tarebook.workspace.trials import current_ledger
 
 MIN_DRAWS, MAX_DRAWS = 100, 20_000
 # The kinds of finding about the data that a verdict repeats.
@@ -53,7 +54,7 @@ def judge(
     source = result if isinstance(result, Run | Sweep) else None
     market = source.market if source else market
     table, base, against = _returns_of(result, benchmark, against, market)
-    if source is None and (recorded := _recorded_result(table)):
+    if source is None and current_ledger() and (recorded := _recorded_result(table)):
         source, table = recorded
         market = source.market
     is_usual = source and base.equals(source.benchmark_returns.reindex(base.index))
