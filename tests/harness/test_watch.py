@@ -87,6 +87,11 @@ STATEFUL = {
         def rule(view, held, top=3):
             SPENT.update(np.flatnonzero(held)[:1].tolist())
             return tb.top([np.nan if x in SPENT else 1 for x in range(8)], top)""",
+    "a generator function's own variables": """
+        def turns(calls=0):
+            while True: yield (calls := calls + 1)
+        TURNS = turns()
+        def rule(view, top=3): return {NAMES[next(TURNS) % 7]: 1}""",
     "a seeded generator": """
         DICE = np.random.default_rng(0)
         def rule(view, top=3): return tb.top(DICE.random(8), top)""",
@@ -190,7 +195,10 @@ def causes_of(source, **params):
         ("['2002-03-15']", "the date 2002-03-15, in X"),
         ("datetime.date(2002, 3, 15)", "the date 2002-03-15, in X"),
         ("pd.Series(['S000'], pd.to_datetime(['2002-03-15']))", "the date 2002-03-15, in X"),
-        ("market", "the market X"),
+        ("market", "the prices in X"),
+        ("prices.to_numpy().tobytes()", "the table X"),
+        ("3**700", "the table X"),
+        ("__import__('pyarrow').table(prices)", "the table X"),
         ("pathlib.Path('scores')", "a file"),
         ("'picks.parquet'", "a file"),
         ("__import__('urllib.request').request", "the network"),
@@ -253,6 +261,7 @@ def test_a_model_fitted_beforehand_is_found_and_one_fitted_in_memory_is_not():
         "(21, 63, 126, 252)",
         "[5, 10, 21, 42, 63, 126, 189, 252]",
         "2000",
+        "'debate@openai:gpt-4o-2024-08-06#1a2b3c4d', float('inf')",
         "{'S000': 0.6, 'S001': 0.4}",
         "dict.fromkeys(NAMES[:3], 1 / 3)",
         "np.array([12, 4, 2, 1]) / 19",
@@ -270,6 +279,10 @@ def test_a_model_fitted_beforehand_is_found_and_one_fitted_in_memory_is_not():
 def test_parameters_are_no_later_knowledge(value):
     body = "X, fit(view), view.history(5, 'open', frame=True).open"
     assert causes_of(f"X = {value}\ndef rule(view):\n 'As in 2008-09.'\n return {body}") == []
+
+
+def test_a_ticker_that_looks_like_a_year_is_a_ticker():
+    assert later_knowledge(lambda view: {"2002": 1.0}, {}, ["2002", "2330"]) == []
 
 
 def test_our_own_rules_and_signals_are_clean():

@@ -52,7 +52,7 @@ def test_a_study_that_failed_since_freezing_is_not_hidden_by_the_frozen_verdict(
 def test_the_days_since_freezing_can_earn_or_lose_it(released, monkeypatch, verdict, since, said):
     give_verdict("own", verdict, holdout={"label": "beats"})
     status = promotion.read_status("own")
-    status = status._replace(criteria=[], forward=status.forward._replace(label=since))
+    vars(status).update(criteria=[], forward=status.forward._replace(label=since))
     monkeypatch.setattr(promotion, "read_status", lambda _: status)
     if said:
         assert said in lacking("own")

@@ -9,7 +9,7 @@ from datetime import date
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,9 @@ from tarebook.workspace.identity import (
 # More than a handful of numbers under one name are a table. So are more than a few by symbol.
 HANDFUL, FEW = 16, 5
 # Only a sample of a container is walked, and only a container of up to MAX_SAVED items is copied.
-SAMPLE, MAX_SAVED, MAX_PARTS = 50, 20_000, 20_000
+SAMPLE, MAX_SAVED, MAX_PARTS, MAX_TEXT = 50, 20_000, 20_000, 1_000
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
-_DATE = re.compile(r"\b(19|20)\d\d(-\d\d\b|/\d\d?/|Q[1-4]\b)|\b\d\d?/\d\d?/(19|20)\d\d\b")
+_DATE = re.compile(r"(?<![\w-])(19|20)\d\d(-\d\d\b|/\d\d?/|Q[1-4]\b)|\b\d\d?/\d\d?/(19|20)\d\d\b")
 _FILE = re.compile(r".\.(csv|tsv|txt|json|xlsx?|parquet|feather|pkl|pickle|joblib|np[yz]|h5|db)$")
 _READER = re.compile(r"open|read(_\w+)?|load(txt)?|(gen)?from(txt|file)|connect|urlopen|download")
 _CALENDAR_WORDS = {"year", "Timestamp", "date", "datetime", "Period", "isocalendar", "strftime"}
@@ -80,6 +80,8 @@ class Reach(Walker):
             undo()
 
     def walk(self, value: Any, depth: int = 0) -> Walker:
+        if type(value) in (str, bytes) and len(value) > MAX_TEXT:
+            value = hash(value)
         if type(value) is not Used:
             return super().walk(value, depth)
         outer = self._name, self._values
@@ -102,7 +104,7 @@ class Reach(Walker):
 
     def data_parts(self, value: Any) -> Any:
         if isinstance(value, Market):
-            self.found.append(f"the market {self._name}")
+            self.found.append(f"the prices in {self._name}")
             return [id(value)]
         if isinstance(value, pd.DataFrame | pd.Series):
             few = value.iloc[:: 1 + len(value) // SAMPLE]
@@ -156,7 +158,7 @@ class Reach(Walker):
         package = sys.modules["tarebook"]
         if {"llm", "analyze"} & {*attributes} and any(value is package for _, value in used):
             self.found.append("a model call")
-        if not {"globals", "eval", "exec"}.isdisjoint({*read} - own):
+        if {"globals", "eval", "exec"} & {*read} or {"environ", "getenv"} & {*read, *attributes}:
             self.found.append("a name that is looked up as the rule runs")
         self.groups += [("", values) for values in _constants(code)]
         positional = reversed(code.co_varnames[: code.co_argcount])
@@ -169,8 +171,11 @@ class Reach(Walker):
         """Each attribute stands alone, or an estimator's many settings would pass for a table."""
         if isinstance(value, np.random.Generator | np.random.RandomState):
             return [repr(getattr(value, "bit_generator", value).__getstate__())]
+        if isinstance(value, GeneratorType) and (frame := value.gi_frame):
+            return _named(frame.f_locals)
         module = type(value).__module__
-        if is_library(module) and any(x is value for x in vars(sys.modules[module]).values()):
+        members = getattr(sys.modules.get(module), "__dict__", {})
+        if is_library(module) and any(member is value for member in members.values()):
             return [id(value)]  # a part of the library, such as scipy.stats.norm
         attributes = getattr(value, "__dict__", {})
         saved = self._save(attributes)
@@ -208,18 +213,17 @@ def _cause(name: str, values: list[Any], symbols: set[str], dated: bool) -> str 
     """Why the values under one name are data. Those written in a function's body have no name."""
     place = f"in {name}" if name else "written into the rule"
     table = f"the table {name}" if name else "a table written into the rule"
-    texts = [value for value in values if isinstance(value, str)]
-    numbers = [float(value) for value in values if isinstance(value, int | float | np.bool_)]
-    digits = max((sum(map(str.isdigit, text)) for text in texts), default=0)
-    if len(numbers) > HANDFUL or digits > 2 * HANDFUL:
+    texts = [value[:MAX_TEXT] for value in values if isinstance(value, str)]
+    numbers: list[Any] = [value for value in values if isinstance(value, int | float | np.bool_)]
+    if len(numbers) > HANDFUL or max(map(_digits, values)) > 2 * HANDFUL:
         return table
     for value in values:
-        if isinstance(value, date | np.datetime64 | pd.Period) or _is_date(value, dated):
+        if _is_date(value, dated) and value not in symbols:
             return f"the {'year' if len(str(value)) == 4 else 'date'} {str(value)[:10]}, {place}"
     if any(map(_FILE.search, texts)):
         return "a file"
     tickers = Counter(x for text in texts for x in re.split(r"[\s,;|:]+", text) if x in symbols)
-    fractions = {number for number in numbers if number % 1}
+    fractions = {number for number in numbers if 0 < number % 1 < 1}
     keyed = len(numbers) >= len(tickers) > (1 if name else FEW)
     if keyed or (fractions and len(numbers) == len(symbols)):
         # A person types 0.6 and 0.4. Numbers with many digits were computed from something.
@@ -231,9 +235,20 @@ def _cause(name: str, values: list[Any], symbols: set[str], dated: bool) -> str 
     return table if len(again) > 1 and sum(again) > 2 * FEW else None
 
 
+def _digits(value: Any) -> int:
+    """How many digits one value holds, as a table can be packed into text, bytes or an integer."""
+    if isinstance(value, str):
+        return sum(map(str.isdigit, value[:MAX_TEXT]))
+    if isinstance(value, int):
+        return value.bit_length() // 3
+    return len(value) if isinstance(value, bytes) else 0
+
+
 def _is_date(value: Any, dated: bool) -> bool:
-    """Whether it is written as 2008-09 or 9/15/2008, or else as 2008, 200809 or 20080915."""
-    text = str(value) if type(value) is str or (dated and type(value) is int) else ""
+    """Whether it is one, or is written as 2008-09, 9/15/2008, 2008, 200809 or 20080915."""
+    if isinstance(value, date | np.datetime64 | pd.Period):
+        return True
+    text = str(value)[:MAX_TEXT] if type(value) is str or (dated and type(value) is int) else ""
     if not (text.isdecimal() and len(text) in (4, 6, 8)):
         return bool(_DATE.search(text))
     return FIRST_DAY.year <= int(text[:4]) <= LAST_DAY.year and 1 <= int(text[4:6] or 1) <= 12
