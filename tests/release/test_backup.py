@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.release.desk import BOOKS, command, run
+from tests.release.desk import BOOKS, NEXT_DAY, command, run
 
 HOME, MODES, BOOK = Path(".tarebook"), Path(".tarebook/modes.db"), Path(BOOKS["forward own"])
 
@@ -101,3 +101,26 @@ def test_a_book_that_is_given_up_is_kept(released):
     whole = BOOK.read_bytes()
     assert Path(command("start-again", BOOK)["kept"]).read_bytes() == whole
     assert not BOOK.exists()
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("books/own.sqlite", ["shadow", "own", "--no-report"]),
+        ("books/paper/own.sqlite", ["paper", "--no-report"]),
+        ("books/paper/own.orders.db", ["paper", "--no-report"]),
+        ("llm.sqlite", ["spend"]),
+    ],
+)
+def test_a_lost_store_stops_only_what_needs_it_until_it_is_restored(
+    released, desk, name, arguments, lose
+):
+    command("backup", "../all.zip")
+    lose(HOME / name)
+    desk.open(NEXT_DAY)
+    assert "tarebook restore" in refusal(*arguments)
+    assert desk.account.writes == []
+    command("status", "--book", BOOKS["forward built_in"])
+    command("restore", "../all.zip", "--only", HOME / name)
+    command(*arguments)
