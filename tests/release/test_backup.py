@@ -55,7 +55,6 @@ def test_restoring_keeps_what_it_replaces_and_lifts_no_halt(released):
 
 @pytest.mark.parametrize("loss", ["missing", "empty", "damaged"])
 def test_a_good_backup_is_not_replaced_by_one_that_lacks_a_store(released, loss):
-    command("status")
     command("backup", "../all.zip")
     good, whole = Path("../all.zip").read_bytes(), MODES.read_bytes()
     MODES.write_bytes(whole[:-4096] + b"\xff" * 4096 if loss == "damaged" else b"")

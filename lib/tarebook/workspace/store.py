@@ -20,6 +20,8 @@ from tarebook.workspace.folders import Workspace
 
 BUSY_TIMEOUT_SECONDS = 30.0
 MARKS, MARK_SUFFIX = "record/stores", ".begun"
+# Version 0.1 left no marks, so these of its stores are marked when the workspace is next used.
+UNMARKED = ("books/*.sqlite", "books/paper/*.sqlite", "books/paper/*.db", "modes.db", "llm.sqlite")
 
 
 class StoreError(TarebookError):
@@ -105,8 +107,9 @@ def is_begun(workspace: Workspace | None, path: Path) -> bool:
     # The mark is written after the store, so it must be looked for first.
     marked = (mark := _mark_of(workspace, path)) is not None and mark.exists()
     if path.exists():
-        if not marked:
+        if workspace and mark and not marked:
             _mark(workspace, path)
+            begun_stores(workspace)
         return True
     if marked:
         raise StoreLost.at(path, "missing")
@@ -114,7 +117,10 @@ def is_begun(workspace: Workspace | None, path: Path) -> bool:
 
 
 def begun_stores(workspace: Workspace) -> list[Path]:
-    """Where each marked store should be."""
+    """Where each store that cannot be rebuilt should be."""
+    for pattern in UNMARKED:
+        for path in workspace.home.glob(pattern):
+            _mark(workspace, path)
     marks = workspace.research / MARKS
     found = sorted(marks.rglob(f"*{MARK_SUFFIX}"))
     return [workspace.home / mark.relative_to(marks).with_suffix("") for mark in found]
@@ -166,7 +172,7 @@ def _mark_of(workspace: Workspace | None, path: Path) -> Path | None:
 
 
 def _mark(workspace: Workspace | None, path: Path) -> None:
-    if mark := _mark_of(workspace, path):
+    if (mark := _mark_of(workspace, path)) and not mark.exists():
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.write_text("This store was begun. If it is lost, tarebook will not start it afresh.\n")
 
