@@ -9,6 +9,8 @@ import pandas as pd
 from tests.markets import long
 
 HALVES = '[[sleeve]]\nrule = "equal_weight"\n'
+FREE = "cost_bps = 0\ncash_rate = 0\n"
+SPEC = f'symbols = ["A", "B"]\nshadow = true\n{FREE}{HALVES}[exit]\nmin_days = 4\n'
 # 2025-01-31 and 2025-02-28 are month ends.
 START = "2025-01-27"
 
@@ -59,3 +61,12 @@ def dump(book):
 
 def states(status):
     return {criterion.name: criterion.state for criterion in status.criteria}
+
+
+def said(result):
+    """What needs attention, in a command's JSON, by its codes."""
+    return [concern["code"] for concern in result["concerns"]]
+
+
+FLAT = flat(260, "2025-01-02")
+RISEN = move(FLAT, "A", "2025-01-30", 120)

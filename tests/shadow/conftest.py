@@ -8,7 +8,7 @@ from tarebook.cli.main import main
 from tarebook.data.specs import load_plan
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.status import read_status
-from tests.shadow.books import HALVES, write
+from tests.shadow.books import FREE, HALVES, write
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def book(tmp_path):
 def rehearsed(tmp_path, book):
     """Rehearse a spec, by default half each of two symbols at no cost, and give the status."""
 
-    def run(table, on, through=None, spec="cost_bps = 0\n" + HALVES):
+    def run(table, on, through=None, spec=FREE + HALVES):
         rehearse(load_plan(write(tmp_path / "spec.toml", spec)), table, book, on, through)
         return read_status(book)
 

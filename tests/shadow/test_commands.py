@@ -13,7 +13,7 @@ REHEARSE = "shadow spec.toml --data prices.csv --book book"
 @pytest.fixture
 def files():
     def make(spec="spec.toml"):
-        write(spec, "shadow = true\n" + HALVES)
+        write(spec, "shadow = true\ncost_bps = 3.5\ncash_rate = 0\n" + HALVES)
         flat().to_csv("prices.csv", index=False)
 
     return make
@@ -108,7 +108,7 @@ def test_a_rehearsal_of_held_out_days_is_a_recorded_look(command, workspace, fil
 
 def test_what_the_gate_refused_stays_in_every_summary(command, files):
     files()
-    write("spec.toml", f"cost_bps = 0\n{HALVES}[limits]\nmax_position = 0.4")
+    write("spec.toml", f"cost_bps = 0\ncash_rate = 0\n{HALVES}[limits]\nmax_position = 0.4")
     rehearse = (*REHEARSE.split(), "--on", "2025-01-28", "--through", "2025-02-04")
     # By hand: $10,000 too much of each of two names, at two rebalances.
     assert command(*rehearse, "--json").json["not_traded"] == {"position limit": approx(40_000)}

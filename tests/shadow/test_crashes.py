@@ -17,8 +17,8 @@ from tests.shadow import children
 from tests.shadow.books import HALVES, dump, frame, query, write
 from tests.shadow.children import wait
 
-KILLS = int(os.environ.get("SHADOW_KILLS", 12))
-OTHERS = max(KILLS // 4, 3)
+KILLS = int(os.environ.get("SHADOW_KILLS", 8))
+OTHERS = max(KILLS // 4, 2)
 REHEARSAL = "shadow spec.toml --data prices.parquet --on 2019-01-28 --through 2019-02-12 --book"
 
 

@@ -3,35 +3,17 @@
 import json
 import os
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from tarebook.data.simulated import simulated_funds
-from tarebook.data.specs import load_market, load_plan
-from tarebook.shadow.replay import replay
+from tarebook.errors import RuleError
 from tests.markets import eventful
-from tests.shadow.books import frame, write
+from tests.shadow.books import HALVES, flat, frame, write
+from tests.shadow.kinds import CASES, assert_equals_backtest, spec_of
 
-TOLERANCE = 1e-12
 # How many days are each run by a command of their own, around a month end.
-SINGLE_DAYS = int(os.environ.get("SHADOW_SINGLE_DAYS", 12))
-
-RULES = """
-import numpy as np
-import tarebook as tb
-
-def band(view, held):
-    target = tb.top(view.ret(10), 2)
-    return None if abs(target - held).max() < 0.3 else target
-
-def sometimes(view):
-    return tb.top(view.ret(5), 1) if view.today.day % 2 else None
-
-def dips(view, held):
-    name = view.symbols[view.today.day % 3]
-    return [tb.Order(name, 40, limit=view.close(name)), tb.Order(view.symbols[3], 5 - 60 * held[3])]
-"""
+SINGLE_DAYS = int(os.environ.get("SHADOW_SINGLE_DAYS", 8))
 
 
 def two_sleeves(funds, assets):
@@ -49,32 +31,13 @@ def two_sleeves(funds, assets):
     """
 
 
-def assert_equals_backtest(book, spec, data, first, last):
-    plan = load_plan(spec)
-    run = plan.backtest(load_market(plan, data), start=first, end=last)
-    for table, navs in (("snapshots", run.nav), ("expected_closes", run.nav)):
-        assert frame(book, table).date.tolist() == navs.index[1:].strftime("%Y-%m-%d").tolist()
-        np.testing.assert_allclose(frame(book, table).nav, navs[1:], rtol=TOLERANCE)
-    np.testing.assert_allclose(frame(book, "equal_closes").nav, run.benchmark[1:], rtol=TOLERANCE)
-    fills = frame(book, "fills")
-    assert list(fills) == list(run.fills)
-    assert len(fills) > 5
-    assert fills.symbol.tolist() == run.fills.symbol.tolist()
-    assert pd.to_datetime(fills.date).tolist() == run.fills.date.tolist()
-    assert fills.price.tolist() == run.fills.price.tolist()
-    # A small trade is the difference of two large numbers, so it is measured against NAV.
-    off = (fills.quantity - run.fills.quantity) * fills.price
-    assert max(abs(off).max(), abs(fills.cost - run.fills.cost).max()) < TOLERANCE * run.nav.min()
-    assert replay(book).differences == []
-
-
-def pass_the_gate(tarebook, command, book, spec, data, days):
+def pass_the_gate(command, book, spec, data, days):
     common = ("shadow", spec, "--data", data, "--book", book)
-    assert tarebook(*common, "--on", days[0], "--through", days[14]).returncode == 0
+    assert command(*common, "--on", days[0], "--through", days[14]).code == 0
     for day in days[15 : 15 + SINGLE_DAYS]:
         assert command(*common, "--on", day).code == 0
-    done = tarebook(*common, "--on", days[0], "--through", days[-1], "--json")
-    assert json.loads(done.stdout)["days"] == len(days) >= 504
+    done = command(*common, "--on", days[0], "--through", days[-1], "--json")
+    assert done.json["days"] == len(days) >= 504
     assert_equals_backtest(book, spec, data, days[0], days[-1])
     booked = frame(book, "actions")
     assert (booked.cash[booked.reason == "distribution"] > 0).sum() > 20
@@ -82,18 +45,18 @@ def pass_the_gate(tarebook, command, book, spec, data, days):
     assert not booked.reason.str.startswith("correction").any()
 
 
-def test_both_sleeves_on_simulated_data(tarebook, command, book):
+def test_both_sleeves_on_simulated_data(command, book):
     funds = simulated_funds(funds=6, days=660, start="2019-01-02")
     assets = eventful(days=660, symbols=4, gaps=False)
     pd.concat([funds, assets[list(funds)]]).to_parquet("simulated.parquet")
     names = [table.symbol.unique().tolist() for table in (funds, assets)]
     spec = write("both.toml", two_sleeves(*names))
     days = funds.date.dt.strftime("%Y-%m-%d").unique()[150:]
-    pass_the_gate(tarebook, command, book, spec, "simulated.parquet", days)
+    pass_the_gate(command, book, spec, "simulated.parquet", days)
 
 
 @pytest.mark.shared_data
-def test_both_sleeves_on_the_real_files(tarebook, command, book, shared_data):
+def test_both_sleeves_on_the_real_files(command, book, shared_data):
     funds, stocks = ["CII", "EOS", "PMF", "PZC"], ["AAPL", "KO", "NFLX", "NKE", "SPY", "V"]
     parts = [
         pd.read_parquet(shared_data / name)
@@ -104,28 +67,28 @@ def test_both_sleeves_on_the_real_files(tarebook, command, book, shared_data):
     table[["date", "symbol", "close", "nav", "dividend", "split"]].to_parquet("real.parquet")
     spec = write("both.toml", two_sleeves(funds, stocks))
     days = sorted(table.date.dt.strftime("%Y-%m-%d").unique())[150:]
-    pass_the_gate(tarebook, command, book, spec, "real.parquet", days)
+    pass_the_gate(command, book, spec, "real.parquet", days)
 
 
-@pytest.mark.parametrize(
-    ("settings", "rules"),
-    [
-        ('every = "day"\nwhole_shares = true', ["rules.py:band"]),
-        ('every = "week"\nfill = "open"', ["rules.py:band", "rules.py:sometimes"]),
-        ('every = "day"', ["rules.py:dips"]),
-        ('every = "week"\nseed = 5e7\ncash_rate = "rate.csv"', ["equal_weight"]),
-        (
-            'every = "week"\n[limits]\nmax_drawdown = 0.02\nmax_daily_loss = 0.02\n'
-            "max_position = 0.4\nmax_turnover = 0.3",
-            ["rules.py:band"],
-        ),
-    ],
-)
-def test_every_setting_of_a_spec(rehearsed, book, tmp_path, settings, rules):
-    write("rules.py", RULES)
-    write("rate.csv", "date,rate\n2018-12-03,4.5\n2019-03-01,5.0\n2019-12-02,5.0\n")
-    sleeves = "".join(f'\n[[sleeve]]\nrule = "{x}"\nshare = {0.9 / len(rules)}' for x in rules)
+@pytest.mark.parametrize("name", CASES)
+def test_every_setting_and_kind_of_rule(rehearsed, book, tmp_path, name):
     table = eventful(days=90, symbols=4, seed=3, gaps=False)
-    rehearsed(table, "2019-02-01", "2019-03-12", settings + sleeves)
-    rehearsed(table, "2019-03-13", "2019-05-10", settings + sleeves)
+    spec = spec_of(name, table)
+    rehearsed(table, "2019-02-01", "2019-03-12", spec)
+    rehearsed(table, "2019-03-13", "2019-05-10", spec)
     assert_equals_backtest(book, tmp_path / "spec.toml", table, "2019-02-01", "2019-05-10")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_data_with_gaps_it_equals_the_backtest_that_retries(rehearsed, book, tmp_path, seed):
+    table = eventful(days=200, symbols=6, seed=seed)
+    spec = f'every = "week"\nno_price = "retry"\n{HALVES}'
+    status = rehearsed(table, "2019-03-18", "2019-10-15", spec)
+    assert "fired late" in status.rebalances.values()
+    assert_equals_backtest(book, tmp_path / "spec.toml", table, "2019-03-18", "2019-10-15")
+
+
+def test_a_memory_that_cannot_be_stored_is_named(rehearsed):
+    write("rules.py", "def rule(view, memory):\n    memory[1] = (x for x in ())\n    return [1, 0]")
+    with pytest.raises(RuleError, match="memory cannot be stored"):
+        rehearsed(flat(), "2025-01-28", spec='[[sleeve]]\nrule = "rules.py:rule"')

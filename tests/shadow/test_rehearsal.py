@@ -32,7 +32,7 @@ def only(**dollars):
 
 
 def test_the_first_day_is_seeded_and_rebalances(rehearsed, book):
-    status = rehearsed(flat(), "2025-01-28", spec="cost_bps = 10\n" + HALVES)
+    status = rehearsed(flat(), "2025-01-28", spec="cost_bps = 10\ncash_rate = 0\n" + HALVES)
     # By hand: $100,000 buys 100,000 / 1.001 of shares.
     assert status.nav == status.expected_nav == approx(100_000 / 1.001)
     assert status.positions.shares.to_dict() == approx({"A": 500 / 1.001, "B": 1000 / 1.001})
@@ -113,7 +113,7 @@ def test_there_is_never_a_second_catch_up(rehearsed):
 
 def test_a_catch_up_does_not_rearm_a_breaker(rehearsed):
     table = without(move(flat(), "A", "2025-01-30", 80), "A", "2025-01-31")
-    spec = "cost_bps = 0\n[limits]\nmax_drawdown = 0.05\n" + HALVES
+    spec = "cost_bps = 0\ncash_rate = 0\n[limits]\nmax_drawdown = 0.05\n" + HALVES
     status = rehearsed(table, "2025-01-28", "2025-02-03", spec)
     assert traded(status) == [("2025-01-31", "B", -100)]
     assert "The drawdown breaker has tripped, so the book only sells." in said(status)
@@ -158,7 +158,7 @@ def test_a_late_split_also_earns_the_dividends_since(rehearsed):
 
 def test_a_late_reverse_split_never_leaves_a_short(rehearsed):
     write("rules.py", 'def leave(view):\n    return {"A": float(view.today.day < 29)}')
-    spec = 'cost_bps = 0\n[[sleeve]]\nrule = "rules.py:leave"'
+    spec = 'cost_bps = 0\ncash_rate = 0\n[[sleeve]]\nrule = "rules.py:leave"'
     table = move(flat(), "A", "2025-01-29", 125)
     assert rehearsed(table, "2025-01-28", "2025-01-31", spec).cash == approx(125_000)
     status = rehearsed(move(table, "A", "2025-01-29", split=0.8), "2025-02-03", spec=spec)
@@ -227,7 +227,7 @@ def test_what_the_data_checks_find_on_a_day_needs_attention_that_day(rehearsed):
 
 def test_after_missed_days_a_rule_is_given_yesterdays_weights(rehearsed, book):
     write("rules.py", "def keep(view, held):\n    return held if held.any() else [0.5, 0.5]")
-    spec = 'cost_bps = 0\n[[sleeve]]\nrule = "rules.py:keep"'
+    spec = 'cost_bps = 0\ncash_rate = 0\n[[sleeve]]\nrule = "rules.py:keep"'
     table = move(move(flat(), "A", "2025-01-30", 60, split=2), "B", "2025-01-31", 49, dividend=1)
     rehearsed(table, "2025-01-28", spec=spec)
     rehearsed(table, "2025-01-31", spec=spec)

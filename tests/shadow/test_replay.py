@@ -26,7 +26,7 @@ def rule(view):
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("replay")
-    plan = load_plan(write(folder / "spec.toml", HALVES))
+    plan = load_plan(write(folder / "spec.toml", f"cost_bps = 3.5\ncash_rate = 0\n{HALVES}"))
     rehearse(plan, PRICES, folder / "book", "2025-01-28", "2025-01-31")
     rehearse(plan, PRICES, folder / "book", "2025-02-04")
     return folder / "book"

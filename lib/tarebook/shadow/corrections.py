@@ -78,7 +78,9 @@ def doubt_actions(
         now = posted.get(key, _NOTHING)
         if delisting or not book.seed["date"] < date <= last or symbol not in market.symbols:
             continue
-        if (only_changes and now.is_like(was)) or date in map(str, events.accepted.get(symbol, ())):
+        if (now.is_like(was) and (only_changes or now == _NOTHING)) or date in map(
+            str, events.accepted.get(symbol, ())
+        ):
             continue
         row, column = market.dates.searchsorted(np.datetime64(date)), market.symbols.index(symbol)
         closes = market.close[:, column]
@@ -89,15 +91,9 @@ def doubt_actions(
         growth = {
             x: (after[0] * x.ratio + x.cash) * scale / before[-1] for x in (was, _NOTHING, now)
         }
-        # A small payment is taken on trust, but no change to one that the prices have borne out.
-        noise = {_NOTHING: max(usual[column], LEAST_TELLING)}
-        if was != _NOTHING and not now.is_like(was):
-            noise[was] = max(usual[column], 1 + SAME_AMOUNT)
-        misfit = size(growth[now])
-        better = [x for x in noise if min(misfit, size(growth[now] / growth[x])) > noise[x]]
-        best = min([now, *better], key=lambda terms: size(growth[terms]))
+        best = _believed(now, was, growth, usual[column], trusting=only_changes)
         if date in map(str, events.rejected.get(symbol, ())):
-            best = list(noise)[-1]
+            best = _NOTHING if now.is_like(was) else was
         elif best == now:
             continue
         else:
@@ -210,6 +206,27 @@ def _posted(market: Market) -> dict[_Key, _Terms]:
     return {(date, symbol, False): _Terms(*terms) for date, symbol, *terms in actions}
 
 
+def _believed(
+    now: _Terms, was: _Terms, growth: dict[_Terms, float], usual: float, *, trusting: bool
+) -> _Terms:
+    """The posted terms, unless prices clearly fit the booked ones better, or none at all.
+
+    `growth` is what a holder would have made that day on each. Unless `trusting`, an action is
+    withdrawn only if prices clearly fit that better.
+    """
+
+    def is_better(one: _Terms, other: _Terms, least: float = 1 + SAME_AMOUNT) -> bool:
+        misfit, apart = size(growth[other]), size(growth[other] / growth[one])
+        return size(growth[one]) < misfit and min(misfit, apart) > max(usual, least)
+
+    if now == _NOTHING and not trusting:
+        return now if is_better(now, was) else was
+    better = [_NOTHING] if is_better(_NOTHING, now, LEAST_TELLING) else []
+    if was != _NOTHING and is_better(was, now):
+        better.append(was)
+    return min(better, key=lambda terms: size(growth[terms]), default=now)
+
+
 def _restatement(market: Market, book: BookFile, symbol: str, date: str, ratios: list) -> float:
     """Which of `ratios`, or else 1, the vendor's prices before `date` are to the book's."""
     state = book.state
@@ -217,8 +234,8 @@ def _restatement(market: Market, book: BookFile, symbol: str, date: str, ratios:
         return 1.0
     ours = book.trusted_prices.get(symbol, {})
     ours = {state.day: state.marks[state.symbols.index(symbol)], **dict(ours)}
-    theirs = market.close[:, market.symbols.index(symbol)]
-    theirs = dict(zip(market.dates.astype(str).tolist(), theirs, strict=True))
+    closes = market.close[:, market.symbols.index(symbol)]
+    theirs = dict(zip(market.dates.astype(str).tolist(), closes, strict=True))
     shared = [day for day, price in ours.items() if day < date and price * theirs.get(day, 0) > 0]
     seen = theirs[max(shared)] / ours[max(shared)] if shared else 1.0
     return min([1.0, *ratios], key=lambda ratio: size(seen / ratio))

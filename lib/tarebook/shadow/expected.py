@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tarebook.book.orders import Decision
+from tarebook.book.orders import Requests
 from tarebook.data.scores import series_read, with_scores
 from tarebook.harness.engine import simulate
 from tarebook.harness.run import Run
@@ -21,18 +21,20 @@ from tarebook.shadow.day import action_entries, by_name
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import EQUAL, EXPECTED, Row, Rows, action_row
 
+Decisions = dict[int, np.ndarray | Requests]
 
-def backtest(source: Source, first: str, last: str, seed: float) -> tuple[Run, dict[int, Decision]]:
+
+def backtest(source: Source, first: str, last: str, seed: float) -> tuple[Run, Decisions]:
     """The spec's backtest on the days from `first` to `last`, and its decisions by row."""
     market = source.history.until(last)
     if not source.at_close:
         market = _as_known_in_time(market, source)
-    tape, decisions = Tape(market, replace(source.plan.settings, seed=seed)), dict[int, Decision]()
+    tape, decisions = Tape(market, replace(source.plan.settings, seed=seed)), Decisions()
     record = simulate(source.sleeves, tape, source.row(first), audit=False, decisions=decisions)
     return Run(source.sleeves, tape, record), decisions
 
 
-def expected_rows(run: Run, decisions: dict[int, Decision], recorded: dict[str, Row]) -> Rows:
+def expected_rows(run: Run, decisions: Decisions, recorded: dict[str, Row]) -> Rows:
     """The new rows of the backtest and of equal weight. `recorded` has each table's last row."""
     rows = _ledger(run, EXPECTED, recorded[f"{EXPECTED}closes"], sorted(decisions))
     rows |= _ledger(run.equal_weight, EQUAL, recorded[f"{EQUAL}closes"], [])
@@ -58,7 +60,7 @@ def forward_rows(run: Run, own: pd.Series | None, since: str) -> list[Row]:
     )
     if own is not None:
         returns["strategy"] = own.pct_change().reindex(dates).to_numpy()
-    return returns[returns.date > since].dropna().to_dict("records")  # type: ignore[return-value]
+    return returns[returns.date > since].dropna().to_dict("records")
 
 
 def _ledger(run: Run, prefix: str, last: Row, decided: list[int]) -> Rows:

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic_core import from_json, to_json
 
 from tarebook.book.ledger import Balance, Book, value_of
-from tarebook.book.orders import Reason, Requests
+from tarebook.book.orders import Decision, Reason, Requests
 from tarebook.book.terms import Bounds, Days, Terms
 from tarebook.data.costs.quotes import Quote
 from tarebook.market.actions import NO_ACTIONS, Actions
@@ -183,7 +183,8 @@ def load_inputs(text: str | dict) -> Inputs:
     stored = {key: value for key, value in stored.items() if value is not None}
     if "format" not in stored:
         stored = _from_format_1(stored)
-    symbols, decision = stored["symbols"], None
+    symbols = stored["symbols"]
+    decision: Decision = None
     if "orders" in stored:
         orders = [(symbols.index(x["symbol"]), x["quantity"], x["limit"]) for x in stored["orders"]]
         column, quantity, limit = np.array(orders, float).reshape(-1, 3).T
@@ -192,6 +193,7 @@ def load_inputs(text: str | dict) -> Inputs:
         decision = in_order(symbols, stored["targets"])
     limits = {name: value for name, value in stored.get("limits", {}).items() if value is not None}
     sector = np.array(stored.get("sector", [0] * len(symbols)), np.int64)
+    lists = {key: [kind(*row) for row in stored.get(key, ())] for key, kind in _LISTS.items()}
     return Inputs(
         stored["seed"],
         symbols,
@@ -202,8 +204,7 @@ def load_inputs(text: str | dict) -> Inputs:
         decision=decision,
         quotes={name: Quote(*quote) for name, quote in stored.get("quotes", {}).items()},
         fills=[Fill(*x) for x in stored["broker_fills"]] if "broker_fills" in stored else None,
-        **{key: [kind(*row) for row in stored.get(key, ())] for key, kind in _LISTS.items()},
-        **_or_default(stored, _INPUTS),
+        **_or_default(stored, _INPUTS) | lists,
     )
 
 

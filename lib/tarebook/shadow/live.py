@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook import clock
+from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.calendar import Calendar
 from tarebook.data import specs
 from tarebook.data.costs import alpaca, quotes, spreads
@@ -96,7 +97,7 @@ def open_live(runner: Runner, day: str, own_quotes: quotes.QuoteSource | None = 
     usual = np.maximum(corrections.usual_moves(history), LEAST_USUAL_MOVE)
     chosen = {}
     for column, name in enumerate(history.symbols):
-        last_close = ex_price(history.carried[0][-1, column], *today.get(name, NO_ACTION))
+        last_close = ex_price(history.carried[0][-1, column], *np.array(today.get(name, NO_ACTION)))
         chosen[name] = quotes.choose(offers[tickers[column]], float(last_close), usual[column])
     problems = {quote.problem for quote in chosen.values()}
     if not problems & {"", quotes.UNCONFIRMED}:
@@ -265,9 +266,8 @@ class Live(Source):
         unfetched = [x.symbol or "" for x in history.findings if x.kind == pulls.NOT_FETCHED]
         priced = last_priced(history.close)
         silent = len(history.dates) - 1 - priced
-        wanted = ((silent < history.delisting_wait) | np.isin(self.symbols, unfetched)) & (
-            priced >= 0
-        )
+        wanted = (silent < history.delisting_wait) | np.isin(self.symbols, unfetched)
+        wanted &= priced >= 0
         wanted &= True if history.members is None else history.members[-1]
         out = (silent > 0) & (wanted | np.isin(self.symbols, list(held)))
         names = sorted({self.symbols[column] for column in out.nonzero()[0]} - set(self.payouts))
@@ -315,7 +315,7 @@ class Live(Source):
         unquoted = [name for (name, quote), trades in tradable if trades and not quote.bid]
         if unquoted and self.history.fields.keys() >= {"open", "high", "low"}:
             estimates = spreads.from_bars(self.history.select(unquoted, trim=False))
-            inputs.estimates = (estimates["half_spread_bps"] / spreads.BPS_PER_UNIT).to_dict()
+            inputs.estimates = (estimates["half_spread_bps"] / BPS_PER_UNIT).to_dict()
         if self.state is None and unquoted and not any(x.bid for x in inputs.quotes.values()):
             inputs.notes.insert(0, Note(NO_BID_AND_ASK))
 
@@ -340,9 +340,9 @@ def _consolidated_costs(book: BookFile, events: Events) -> list[Cost]:
             day, symbol, ticker = row["date"], row["symbol"], events.ticker(row["symbol"])
             if not alpaca.could_list(ticker):
                 continue
-            raw = spreads._quotes_before(client, alpaca.to_alpaca(ticker), times[day])
+            raw = spreads.quotes_before(client, alpaca.to_alpaca(ticker), times[day])
             bid, ask = np.array([(x["bp"], x["ap"]) for x in raw], float).reshape(-1, 2).T
-            middle, filled = (bid + ask) / 2, recent[day][symbol].price
+            middle, filled = (bid + ask) / 2, recent[day][symbol].price or np.nan
             sound = (bid > 0) & (bid <= ask) & (ask - bid <= MAX_MARKET_SPREAD * middle)
             sound &= (middle <= filled * quotes.AGREEMENT) & (middle >= filled / quotes.AGREEMENT)
             if sound.any():

@@ -88,9 +88,8 @@ class Status:
         self.seed, self.first_day = book.seed.get("seed"), book.seed.get("date")
         self.sleeves = [tuple(sleeve) for sleeve in json.loads(book.seed.get("sleeves", "[]"))]
         state, last = book.state, book.good_runs[-1] if book.state else {}
-        self.last_day, self.nav, self.cash = (
-            (state.day, state.nav, state.cash) if state else [None] * 3
-        )
+        snapshot = book.tables["snapshots"][-1] if state else {}
+        self.last_day, self.nav, self.cash = (snapshot.get(x) for x in ("date", "nav", "cash"))
         self.expected_nav, self.data = last.get("expected_nav"), last.get("source") or ""
         context = json.loads(last.get("context") or "{}")
         # Format 1 says so only in its description of the data.
@@ -239,7 +238,7 @@ class Status:
     def _idle_days(self) -> list[str]:
         """A book that has stopped has not recorded the days and rebalances that it misses."""
         calendar, every = get_calendar(self._book.seed["calendar"]), self._book.seed["every"]
-        idle = calendar.between(self.last_day, calendar.last_closed_day(clock.now()))[1:]
+        idle = calendar.between(str(self.last_day), calendar.last_closed_day(clock.now()))[1:]
         dates = calendar.rebalance_days(every) if every in SCHEDULES else json.loads(every)
         for date in np.intersect1d(idle, np.array(dates, "datetime64[D]")).astype(str).tolist():
             last, fate = max(self.rebalances.items(), default=("", ""))
@@ -352,7 +351,7 @@ def _runs(book: BookFile) -> pd.DataFrame:
 def _closes(book: BookFile) -> pd.DataFrame:
     ours = {run["date"]: run["targets"] for run in book.good_runs if run["targets"]}
     theirs = ((x["date"], x["targets"]) for x in book.tables[f"{EXPECTED}states"] if x["targets"])
-    revised = {date for date, targets in theirs if _differ(ours.get(date, targets), targets)}
+    revised = {date for date, targets in theirs if _differ(ours.get(date) or targets, targets)}
     own, expected, equal = (
         book.frame(f"{x}closes").set_index("date") for x in ("", EXPECTED, EQUAL)
     )
@@ -404,7 +403,7 @@ def _cuts(book: BookFile) -> pd.DataFrame:
         ]
         short = sum(value for _, reason, value in lost if reason == Reason.CASH_SHORT)
         rows += [
-            (snapshot["date"], symbol, WORDING.get(reason, reason), value)  # type: ignore[arg-type]
+            (snapshot["date"], symbol, WORDING.get(reason, reason), value)
             for symbol, reason, value in lost
             if reason != Reason.CASH_SHORT or short > ROUTINE_SHORTFALL * snapshot["nav"]
         ]

@@ -89,7 +89,7 @@ def sample_alpaca(symbols: Iterable[str], days: int = SAMPLED_DAYS) -> pd.DataFr
             (symbol, raw["bp"], raw["ap"], moment, pd.Timestamp(raw["t"]))
             for symbol in progress(listed, len(listed), "Alpaca")
             for moment in moments
-            for raw in _quotes_before(client, alpaca.to_alpaca(symbol), moment)
+            for raw in quotes_before(client, alpaca.to_alpaca(symbol), moment)
         ]
     types = {"bid": float, "ask": float} | dict.fromkeys(["seen", "quoted"], "datetime64[ns, UTC]")
     return pd.DataFrame(rows, columns=["symbol", *types]).astype(types)
@@ -158,7 +158,7 @@ def _cost_table(halves: pd.Series, counts: pd.Series, method: str) -> pd.DataFra
     return table.dropna().round(4).rename_axis("symbol")
 
 
-def _quotes_before(client: Any, symbol: str, moment: datetime) -> list[dict]:
+def quotes_before(client: Any, symbol: str, moment: datetime) -> list[dict]:
     from alpaca.common.exceptions import APIError
     from alpaca.data.requests import StockQuotesRequest
 

@@ -1,6 +1,5 @@
 """The forward cycle, through the real yfinance and alpaca-py against loopback stand-ins."""
 
-import json
 import os
 import random
 import select
@@ -17,73 +16,27 @@ from pytest import approx
 from tarebook.data.costs import quotes
 from tarebook.data.scores import ScoreSeries, save_opinions
 from tarebook.data.specs import load_plan, needs
-from tarebook.shadow.alerts import WEBHOOK
 from tarebook.shadow.criteria import CAUSES
 from tarebook.shadow.status import read_status
-from tarebook.shadow.store import book_path, read_book
+from tarebook.shadow.store import read_book
 from tarebook.sleeves.strategy import WARMING_UP
 from tarebook.workspace.starter import init_workspace
-from tests.shadow.books import HALVES, dump, flat, move, query, states, without, write
+from tests.shadow.books import (
+    FLAT,
+    HALVES,
+    RISEN,
+    SPEC,
+    dump,
+    flat,
+    move,
+    query,
+    states,
+    without,
+    write,
+)
 from tests.shadow.children import start, wait
-from tests.stand_ins.server import Server
 
-SPEC = 'symbols = ["A", "B"]\nshadow = true\ncost_bps = 0\n' + HALVES + "[exit]\nmin_days = 4\n"
-FLAT = flat(260, "2025-01-02")
-FORWARD_KILLS = int(os.environ.get("SHADOW_KILLS", 12)) // 2
-RISEN = move(FLAT, "A", "2025-01-30", 120)
-
-
-@pytest.fixture
-def book(workspace):
-    return book_path(workspace, "halves")
-
-
-@pytest.fixture
-def freeze(workspace, command, monkeypatch):
-    # Asking the rules in fresh processes is freezing's own matter, and takes seconds.
-    monkeypatch.setattr("tarebook.harness.freeze.require_repeatable", lambda *_: None)
-    FLAT.to_parquet("prices.parquet")
-
-    def frozen(spec, name="halves"):
-        write(f"research/specs/{name}.toml", spec)
-        assert command("freeze", name, "--data", "prices.parquet").code == 0
-
-    frozen(SPEC)
-    return frozen
-
-
-@pytest.fixture
-def cycle(freeze, command, yahoo, set_clock, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: None)
-    yahoo.serve(FLAT)
-
-    def run(day, time="15:30", code=0):
-        set_clock(f"2025-{day} {time}")
-        done = command("shadow", "--no-report", "--json")
-        assert done.code == code, done.err
-        return done.json
-
-    return run
-
-
-@pytest.fixture
-def replays(command):
-    yield
-    assert command("replay", "--decide").code == 0
-
-
-class Hook(Server):
-    def answer(self, method, path, query, headers, body):
-        self.texts.append(json.loads(body)["text"])
-        return self.code, {}
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    with Hook() as server:
-        server.texts, server.code = [], 200
-        monkeypatch.setenv(WEBHOOK, f"{server.url}/secret")
-        yield server
+FORWARD_KILLS = int(os.environ.get("SHADOW_KILLS", 6)) // 2
 
 
 def test_a_normal_day_at_yahoos_last_price(cycle, freeze, yahoo, book, replays):

@@ -1,0 +1,188 @@
+"""Two names held equally from $100,000, on flat true prices, while the vendor errs."""
+
+import pytest
+from pytest import approx
+
+from tarebook.shadow.status import read_status
+from tests.shadow.books import FLAT, RISEN, SPEC, frame, move, said, without, write
+
+SPLIT = move(FLAT, "A", "2025-02-04", 25, split=4)
+
+
+def earlier(table, symbol, day, times):
+    """A symbol's closes before `day`, restated."""
+    before = (table.symbol == symbol) & (table.date < day)
+    return table.assign(close=table.close.where(~before, table.close * times))
+
+
+def test_a_split_that_is_withdrawn_from_adjusted_prices_stays_booked(cycle, yahoo, replays):
+    yahoo.serve(SPLIT)
+    for day in ("02-03", "02-04", "02-05"):
+        cycle(day)
+    yahoo.serve(move(earlier(SPLIT, "A", "2025-02-04", 1 / 4), "A", "2025-02-04", split=1))
+    for day in ("02-06", "02-28"):
+        last = cycle(day)
+        assert (last["nav"], last["expected_nav"], last["positions"]["A"]) == (1e5, 1e5, 2000)
+        assert "gives nothing on 2025-02-04, which prices do not bear" in last["attention"][0]
+    assert 'rejected."A" = 2025-02-04' in last["attention"][0]
+    write("research/events.toml", 'rejected."A" = 2025-02-04')
+    last = cycle("03-03")
+    assert (last["nav"], last["attention"]) == (100_000, [])
+
+
+@pytest.mark.parametrize("restated", [1, 1.1])
+@pytest.mark.parametrize("day", ["2025-02-04", "2025-02-05"], ids=["late", "today"])
+def test_a_split_that_prices_do_not_show_is_not_booked(cycle, yahoo, replays, day, restated):
+    cycle("02-03")
+    cycle("02-04")
+    yahoo.serve(move(earlier(FLAT, "A", day, restated), "A", day, split=1.1))
+    for date in ("02-05", "02-06"):
+        last = cycle(date)
+        assert (last["nav"], last["expected_nav"]) == approx((100_000, 100_000))
+        assert said(last) == ["doubted_action"]
+
+
+def test_a_large_dividend_is_booked_only_on_the_users_word(cycle, yahoo, replays):
+    cycle("02-03")
+    yahoo.serve(move(FLAT, "B", "2025-02-04", dividend=2))
+    assert (said(last := cycle("02-04")), last["nav"]) == (["doubted_action"], 100_000)
+    write("research/events.toml", 'accepted."B" = [2025-02-04]')
+    assert (said(last := cycle("02-05")), last["cash"]) == (["correction"], 2000)
+
+
+@pytest.mark.parametrize(("then", "cash"), [(0, 250), (0.5, 250), (0.25, 250)])
+def test_a_dividend_that_the_price_paid_is_not_changed(cycle, yahoo, then, cash):
+    paid = move(FLAT, "B", "2025-02-04", 49.75, dividend=0.25)
+    yahoo.serve(paid)
+    cycle("02-03")
+    cycle("02-04")
+    yahoo.serve(move(paid, "B", "2025-02-04", dividend=then))
+    last = cycle("02-05")
+    assert (last["cash"], last["nav"], bool(last["attention"])) == (cash, 100_000, then != 0.25)
+
+
+def test_a_dividend_that_the_price_never_paid_can_be_withdrawn(cycle, yahoo):
+    yahoo.serve(move(FLAT, "B", "2025-02-04", dividend=0.25))
+    cycle("02-03")
+    assert cycle("02-04")["cash"] == 250
+    yahoo.serve(FLAT)
+    assert cycle("02-05")["nav"] == 100_000
+
+
+def test_past_prices_that_are_rescaled_with_no_split_posted_book_no_loss(cycle, yahoo, replays):
+    cycle("02-03")
+    cycle("02-04")
+    split = move(FLAT, "A", "2025-02-05", 100 / 1.1)
+    yahoo.serve(earlier(split, "A", "2025-02-05", 1 / 1.1))
+    for day in ("02-05", "02-06"):
+        assert (said(last := cycle(day)), last["nav"]) == (["suspect"], 100_000)
+    yahoo.serve(move(split, "A", "2025-02-05", split=1.1))
+    assert (cycle("02-07")["nav"], cycle("02-10")["attention"]) == (approx(100_000), [])
+
+
+def test_a_hole_in_a_reply_erases_no_close_and_no_split(cycle, yahoo):
+    yahoo.serve(SPLIT)
+    for day in ("02-03", "02-04", "02-05"):
+        cycle(day)
+    yahoo.serve(without(earlier(SPLIT, "A", "2025-02-04", 1 / 4), "A", "2025-02-03", "2025-02-04"))
+    last = cycle("02-06")
+    assert (last["nav"], last["expected_nav"], last["positions"]["A"]) == (1e5, 1e5, 2000)
+
+
+@pytest.fixture
+def quoted(alpaca_data):
+    alpaca_data.quote("A", 100, 100)
+    alpaca_data.quote("B", 50, 50)
+    return alpaca_data
+
+
+def test_a_tight_quote_that_is_42_percent_low_fills_nothing(cycle, quoted, replays):
+    cycle("01-30")
+    quoted.quote("A", 57.99, 58.01)
+    assert cycle("01-31")["positions"] == {"A": 500, "B": 1000}
+    quoted.quote("A", 100, 100)
+    assert cycle("02-03")["nav"] == 100_000
+
+
+def test_a_quote_that_is_30_percent_high_trips_no_breaker(cycle, freeze, quoted, book):
+    freeze(f"{SPEC}[limits]\nmax_drawdown = 0.1")
+    cycle("02-03")
+    quoted.quote("A", 129.99, 130.01)
+    assert cycle("02-04")["nav"] == 100_000
+    quoted.quote("A", 100, 100)
+    assert (cycle("02-05")["attention"], read_status(book).state.tripped) == ([], False)
+
+
+def test_a_lone_price_far_from_all_others_waits_for_the_close(cycle, yahoo, replays):
+    cycle("01-30")
+    yahoo.last["A"] = (58, "2025-01-31 15:29")
+    last = cycle("01-31")
+    assert (last["nav"], last["positions"]) == (100_000, {"A": 500, "B": 1000})
+    assert last["attention"][0].startswith("A is carried at its last price: unconfirmed.")
+
+
+def test_one_exchanges_wide_quotes_give_way_and_the_cost_is_measured_later(
+    cycle, freeze, yahoo, alpaca_data, book, replays
+):
+    freeze(SPEC.replace("cost_bps = 0", "cost_bps = 2").replace(" = 4", " = 2"))
+    yahoo.serve(move(FLAT, "A", "2025-01-02", 20))
+    alpaca_data.quote("A", 19.99, 20.80)
+    alpaca_data.quote("B", 47, 53)
+    first = cycle("02-03")
+    assert frame(book, "fills").price.tolist() == [20, 50]
+    assert first["nav"] == approx(100_000 / 1.0002)
+    # Until the whole market's quotes make sense, the estimate stands.
+    assert cycle("02-04")["criteria"][2]["measured_as"] == "100% by an estimate from daily bars"
+    alpaca_data.consolidated = {"A": (19.99, 20.01), "B": (49.995, 50.005)}
+    for day in ("02-05", "02-06"):
+        last = cycle(day)
+        # By hand: half-spreads of 5 and 1 bps, on half of the book each, where 2 were charged.
+        assert last["criteria"][2]["value"] == approx(3)
+        assert last["nav"] == approx(100_000 / 1.0002 * (1 - 0.0001))
+    assert last["criteria"][2]["measured_as"] == "100% by the whole market's quotes"
+    assert (last["attention"], last["last_close"]["cost"]) == ([], approx(-10 / 1.0002))
+
+
+def test_when_alpaca_is_down_yahoo_prices_the_day(cycle, alpaca_data):
+    alpaca_data.status = 500
+    first = cycle("02-03")
+    assert first["positions"] == {"A": 500, "B": 1000}
+    assert "HTTP 500" in first["attention"][1]
+
+
+def test_a_rename_keeps_the_frozen_spec_and_the_book(cycle, yahoo, quoted, replays):
+    cycle("01-28")
+    del yahoo.tables["A"], quoted.quotes["A"]
+    yahoo.serve(RISEN.replace({"symbol": {"A": "AA"}}))
+    quoted.quote("AA", 120, 120)
+    assert any('renamed."A" = "NEW"' in line for line in cycle("01-30")["attention"])
+    write("research/events.toml", 'renamed."A" = "AA"')
+    last = cycle("01-31")
+    assert (last["nav"], last["attention"]) == (approx(110_000), [])
+    assert last["positions"] == approx({"A": 55_000 / 120, "B": 1100})
+
+
+def test_a_delisting_is_questioned_corrected_and_undone(cycle, yahoo, book, replays):
+    def after(day, events):
+        write("research/events.toml", events)
+        last = cycle(day)
+        return last["nav"], last["cash"], said(last)
+
+    yahoo.serve(without(FLAT, "A", "2025-02-04", "2026"))
+    cycle("02-03")
+    assert after("02-04", 'delisted."A" = 1005.0')[::2] == (100_000, ["odd_payout", "carried"])
+    assert after("02-05", 'delisted."A" = 1005.0')[:2] == (100_000, 0)
+    assert after("02-06", 'delisted."A" = 100.5') == (100_250, 50_250, [])
+    assert after("02-07", 'delisted."A" = 101') == (100_500, 50_500, ["delisting"])
+    assert "delisted at $101 a share" in read_status(book).attention[0]
+    assert after("02-10", 'delisted."A" = 10.1') == (100_500, 50_500, ["odd_payout"])
+    confirmed = 'delisted."A" = 10.1\nreal_moves."A" = 2025-02-10'
+    assert after("02-11", confirmed)[:2] == approx((55_050, 5050))
+    yahoo.serve(FLAT)
+    assert after("02-12", "") == (approx(100_000), approx(0), ["delisting"])
+    assert after("02-13", "")[::2] == (approx(100_000), [])
+
+
+def test_renames_in_a_circle_are_refused(cycle):
+    write("research/events.toml", 'renamed."A" = "AA"\nrenamed."AA" = "A"')
+    assert "A is renamed in a circle" in cycle("02-03", code=1)["error"]
