@@ -45,7 +45,8 @@ def long_short(view):
     return 1.2 * tb.top(view.ret(3), 2) - 0.6 * tb.top(-view.ret(3), 1)
 
 def watcher(view):
-    return {"S000": 0.9} if view.ret(2)[view.symbols.index("S003")] > 0 else {"S001": 0.5, "S002": 0.4}
+    rising = view.ret(2)[view.symbols.index("S003")] > 0
+    return {"S000": 0.9} if rising else {"S001": 0.5, "S002": 0.4}
 
 def by_score(view):
     return tb.top(view.history(1, "mine")[-1], 2)

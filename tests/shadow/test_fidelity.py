@@ -88,6 +88,14 @@ def test_on_data_with_gaps_it_equals_the_backtest_that_retries(rehearsed, book, 
     assert_equals_backtest(book, tmp_path / "spec.toml", table, "2019-03-18", "2019-10-15")
 
 
+def test_a_rule_that_keeps_state_outside_its_memory_is_not_rehearsed(rehearsed, book):
+    rule = "seen = [0]\ndef rule(view):\n    seen[0] += 1\n    return {'A': 1 / seen[0]}"
+    write("rules.py", rule)
+    with pytest.raises(RuleError, match="memory"):
+        rehearsed(flat(), "2025-01-28", "2025-03-05", '[[sleeve]]\nrule = "rules.py:rule"')
+    assert frame(book, "snapshots").empty
+
+
 def test_a_memory_that_cannot_be_stored_is_named(rehearsed):
     write("rules.py", "def rule(view, memory):\n    memory[1] = (x for x in ())\n    return [1, 0]")
     with pytest.raises(RuleError, match="memory cannot be stored"):

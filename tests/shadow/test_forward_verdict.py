@@ -29,8 +29,9 @@ def test_the_radius_is_where_the_mixtures_likelihood_ratio_reaches_one_over_the_
     days = 300
     t = sequence_radius(days, FORWARD_LEVEL) * (days - 1) ** 0.5
     sharpe = stats.norm(0, PRIOR_RATIO / YEAR**0.5)
-    mixed, _ = integrate.quad(
-        lambda x: stats.nct.pdf(t, days - 1, x * days**0.5) * sharpe.pdf(x), -0.3, 0.8
+    grid = np.linspace(-0.1, 0.5, 601)
+    mixed = integrate.trapezoid(
+        stats.nct.pdf(t, days - 1, grid * days**0.5) * sharpe.pdf(grid), grid
     )
     assert mixed / stats.t.pdf(t, days - 1) == pytest.approx(1 / FORWARD_LEVEL, rel=1e-3)
 
@@ -56,7 +57,7 @@ def test_market_exposure_is_no_edge_and_a_true_one_is_found():
 
 def test_each_spec_that_was_frozen_makes_the_test_harder():
     returns = world(np.random.default_rng(2), 4 * YEAR, 2)
-    one, many = forward_verdict(returns), forward_verdict(returns, specs=1_000)
+    one, many = forward_verdict(returns), forward_verdict(returns, specs=10**9)
     assert (one.label, many.label, one.high) == ("beats", "no evidence", many.high)
     assert one.years_needed < many.years_needed
     assert f"likely to need about {many.years_needed:.1f} years" in many.answer

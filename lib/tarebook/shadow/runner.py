@@ -21,7 +21,6 @@ from tarebook.shadow import alerts, expected, formats, store
 from tarebook.shadow.day import BACKTEST_FAILED, BookState, Inputs, Note, Result, by_name, run_day
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import EQUAL, EXPECTED, BookFile, Row, Rows
-from tarebook.verdict.verdict import UNCHECKED
 from tarebook.workspace import record
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import ever_frozen, read_frozen
@@ -225,6 +224,8 @@ class Runner:
                 rows |= expected.expected_rows(run, decisions, recorded)
             rows["forward_returns"] = self._since_freezing(db, source, ends[-1], added[-1][2])
         except TarebookError as error:
+            if self.kind == store.REHEARSAL:
+                raise
             # The book's own day stands, and on paper it has already traded.
             inputs.notes.append(Note(BACKTEST_FAILED, "", {"error": str(error)}))
         for table, new in rows.items():
@@ -242,7 +243,7 @@ class Runner:
             return []
         first = source.dates[max(bisect_right(source.dates, str(self._frozen.frozen_on)), 1)]
         run, own = expected.backtest(source, first, last, self.plan.settings.seed)[0], None
-        if source.history.own_scores or self._frozen.verdict == UNCHECKED:
+        if source.history.own_scores or run.later_knowledge:
             closes = [*db.execute("SELECT date, nav FROM closes"), *(x[:2] for x in result.closes)]
             own = pd.Series(dict(closes), dtype=float)
         return expected.forward_rows(

@@ -141,8 +141,10 @@ class Source:
         inputs = Inputs(seed, self.symbols, days, terms, self.at_close, may_trade=trade)
         inputs.rebalance, inputs.due = rebalance, due
         inputs.origin, inputs.repairs = self.origin, self.repairs
-        if state and self.state and state.day == self.state.day:
-            inputs.entries, inputs.notes = self._late_entries(state), list(self.notes)
+        # What was found in setting the data against the book belongs to its first new run.
+        if (state and state.day) == (self.state and self.state.day):
+            inputs.entries = self._late_entries(state) if state else []
+            inputs.notes = list(self.notes)
         if state and last < row and (inputs.entries or not state.at_close):
             inputs.last_close = tape.marks[last]
         new = self.dates[last + (not state or state.at_close) : row + 1]

@@ -1,4 +1,4 @@
-"""Silence is a failure: missed days, lost books, the webhook, the heartbeat and `status --check`."""
+"""A book left alone: missed days, losses, the webhook, its costs and its forward verdict."""
 
 import json
 import shutil
@@ -88,7 +88,7 @@ def test_a_book_with_no_keys_says_so_first_and_can_meet_its_criteria(cycle, yaho
     # Each open and close is at the bid or the ask of a market that is 20 bps wide.
     sides = np.random.default_rng(0).choice([0.999, 1.001], (2, len(FLAT)))
     bars = {"open": FLAT.close * sides[0], "close": FLAT.close * sides[1]}
-    yahoo.serve(FLAT.assign(**bars, high=FLAT.close * 1.001, low=FLAT.close * 0.999))
+    yahoo.serve(FLAT.assign(**bars, high=FLAT.close * 1.003, low=FLAT.close * 0.997))
     assert said(cycle("11-03")) == ["no_bid_and_ask"]
     for day in ("11-04", "11-05", "11-06"):
         last = cycle(day)

@@ -85,7 +85,7 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
 ):
     rng, seen = np.random.default_rng(seed), Counter()
     truth, dates = true_prices(rng), trading_days(HISTORY + DAYS, "2024-01-02").strftime("%Y-%m-%d")
-    renamed_on, delisted_on = HISTORY + rng.choice(range(2, DAYS - 8), 2, replace=False)
+    renamed_on, delisted_on = rng.choice(range(HISTORY + 2, HISTORY + DAYS - 8), 2).tolist()
     truth = without(truth, "C", dates[delisted_on], "2100")
     payout = round(truth[truth.symbol == "C"].close.iloc[-1] * 1.1, 2)
     truth.to_parquet("prices.parquet")
