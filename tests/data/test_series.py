@@ -105,6 +105,7 @@ def test_cash_earns_the_rate_known_the_day_before():
     [
         ({"cash_rate": 5}, "as fractions"),
         ({"scores": {"close": dated(d1=1)}}, "cannot be called 'close'"),
+        ({"scores": {"x": pd.DataFrame(columns=["date", "A"])}}, "with dated rows"),
         ({"scores": {"x": [1, 2]}}, "must be a Series"),
         ({"scores": {"x": wide(C=[1], D=[2])}}, "no column for any of A, B"),
         ({"scores": {"x": wide(C=[1])}}, "no column for any of A, B"),

@@ -155,8 +155,9 @@ def test_a_table_of_returns_is_compounded_whatever_its_shape():
         market = tb.load(source, prices=unit)
         np.testing.assert_allclose(market.total_return(), 100 * prices / prices.iloc[0])
         assert market.findings == ()
-    with pytest.raises(DataError, match='declare prices="returns"'):
-        tb.load(returns)
+    for undeclared in (returns, 1 + random_walks(60, 2).pct_change()):
+        with pytest.raises(DataError, match='declare prices="returns"'):
+            tb.load(undeclared)
     for wrong in (prices, returns * 100):
         with pytest.raises(DataError, match="looks like prices, running totals or percent"):
             tb.load(wrong, prices="returns")

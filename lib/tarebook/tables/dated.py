@@ -30,7 +30,7 @@ MAX_NEGATIVE_SHARE = 0.2
 
 def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.DataFrame:
     """A Series or DataFrame as floats by date, oldest first. A long one gets a column a symbol."""
-    if not isinstance(source, pd.Series | pd.DataFrame) or not source.shape[-1]:
+    if not isinstance(source, pd.Series | pd.DataFrame) or _lacks_rows(source):
         raise DataError(f"{where} must be a Series or DataFrame with dated rows.")
     dates, table = split_dates(source.to_frame() if source.ndim == 1 else source, where, calendar)
     named = [
@@ -50,6 +50,11 @@ def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.
     return pd.concat(parts, axis=1, sort=True)
 
 
+def _lacks_rows(source: pd.Series | pd.DataFrame) -> bool:
+    """A rule's table may have no row yet, on the first days of a market."""
+    return source.empty and not isinstance(source.index, pd.DatetimeIndex)
+
+
 def _dated(
     dates: np.ndarray, values: np.ndarray, names: list[str], labels: pd.Index, where: str
 ) -> pd.DataFrame:
@@ -65,12 +70,22 @@ def are_not_levels(values: np.ndarray) -> bool:
     return bool((values < 0).sum() > max(np.isfinite(values).sum() * MAX_NEGATIVE_SHARE, 1))
 
 
+def are_gross_returns(values: np.ndarray) -> bool:
+    """Whether these scatter about 1 with no memory of the day before, as 1 + returns do."""
+    if not 0.5 < np.fmin.reduce(values, initial=np.inf) < 1 < np.fmax.reduce(values, initial=0) < 2:
+        return False
+    values = values[~np.isnan(values)]
+    # A fund that is pegged at 1 scatters far less.
+    scattered = len(values) >= 40 and abs(values.mean() - 1) < 0.02 and values.std() > 0.003
+    return bool(scattered and np.diff(values).std() > 1.2 * values.std())
+
+
 def require_levels(values: np.ndarray, what: str) -> None:
-    """Refuse returns where prices or an index's levels are wanted."""
-    if (values <= 0).any():
+    """Refuse returns where an index's levels are wanted."""
+    if (values <= 0).any() or are_gross_returns(values):
         raise DataError(
-            f"{what} falls to {np.nanmin(values):.4g}, so it is not a level. If it holds returns, "
-            "pass (1 + returns).cumprod()."
+            f"{what} runs from {values.min():.4g} to {values.max():.4g} and is not a level. If it "
+            "holds returns, pass (1 + returns).cumprod()."
         )
 
 
@@ -162,7 +177,8 @@ def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
             f"{where}, row {column.index[codes.argmin()]}, has no symbol. If it is a ticker "
             "such as NA, pass tb.load the file's path, as pandas reads that as missing."
         )
-    names = [normalize("NFKC", str(symbol)).strip() for symbol in written]
+    # A column of ids with a blank in it is saved as floats.
+    names = [re.sub(r"^(\d+)\.0$", r"\1", normalize("NFKC", str(x)).strip()) for x in written]
     merged = pd.factorize(pd.Index([spelling(name) for name in names]))[0]
     return merged[codes], [names[at] for at in np.unique(merged, return_index=True)[1]]
 

@@ -11,7 +11,7 @@ from tarebook.data.history import (
 )
 from tarebook.errors import DataError
 from tarebook.market.actions import size
-from tarebook.tables.dated import are_not_levels
+from tarebook.tables.dated import are_gross_returns, are_not_levels
 
 # Pence for pounds, or cents for dollars.
 SLIP = 100.0
@@ -29,17 +29,17 @@ ZERO_VOLUME_DAYS = 3
 
 def drop_impossible(history: History) -> None:
     """Set aside what cannot be a price, a volume or an action, before anything divides by it."""
+    if are_not_levels(history.close) or are_gross_returns(history.close):
+        raise DataError(
+            f"{history.where}: {history.symbol} is often negative or scatters about 1, so it is "
+            'not a price. For a table of returns, declare prices="returns" or "percent_returns".'
+        )
     for name, cells in list(history.values.items()):
         least = np.fmin.reduce(cells, initial=np.inf)
         may_be_zero = name in ("volume", "dividend", "capital_gain")
         if least >= (0 if may_be_zero else TINY) and not (cells > HUGE).any():
             continue
         rows = np.flatnonzero((cells < (0 if may_be_zero else TINY)) | (cells > HUGE))
-        if name == "close" and are_not_levels(cells):
-            raise DataError(
-                f"{history.where}: {history.symbol} is often negative, so it is not a price. For a "
-                'table of returns, declare prices="returns" or "percent_returns".'
-            )
         history.put(name, rows, NO_ACTION.get(name, np.nan))
         text = f"the {name} on {{days}} is zero, negative or infinite, and was set aside."
         history.flag("corrected", "impossible value", text, rows)

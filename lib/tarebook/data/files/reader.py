@@ -19,7 +19,7 @@ from tarebook.errors import DataError
 from tarebook.market import saved
 from tarebook.market.market import Market
 from tarebook.tables.cells import decimal_mark
-from tarebook.tables.dated import key
+from tarebook.tables.dated import SYMBOL_NAMES, key
 from tarebook.text import listed
 
 MAX_FILE_BYTES = 2_000_000_000
@@ -35,7 +35,7 @@ SUFFIXES = (".csv", ".tsv", ".csv.gz", *PARQUET, *EXCEL)
 SEPARATORS = "\t;|,"
 HEAD_ROWS = 100
 _DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
-_DECIMAL = re.compile(r"(-?\d+\.\d+(e-?\d+)?)?")
+_NUMBER = re.compile(r"(-?\d+(\.\d+)?(e[-+]?\d+)?)?")
 _VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")
 
 
@@ -62,7 +62,7 @@ def read_tables(
 ) -> dict[str, pd.DataFrame]:
     """As `read_table`, for each sheet of a workbook that holds a table.
 
-    With `floats`, columns of decimals may come as numbers, which is several times as fast.
+    With `floats`, columns of numbers may come as floats, which is several times as fast.
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
@@ -186,10 +186,10 @@ def _header_row(head: list[list[str]], hints: Collection[str]) -> int:
 
 def _is_footer(row: pd.Series) -> bool:
     """A remark under the table, such as a copyright."""
-    text = row.dropna().astype(str)
+    text = [str(cell) for cell in row if not pd.isna(cell)]
     if len(text) > 1 or len(row) == 1:
         return False
-    return not text.iloc[0].strip() or bool(re.match(r"[^\d]{4}.* [^\W\d]", text.iloc[0]))
+    return not text[0].strip() or bool(re.match(r"[^\d]{4}.* [^\W\d]", text[0]))
 
 
 @contextmanager
@@ -284,8 +284,13 @@ def _read_tidy(path: Path, head: list[list[str]], hints: Collection[str]) -> pd.
     headed = tidy and len(names) > 1 and all(map(str.strip, names[1:]))
     if not headed or _DATE.fullmatch(names[0]) or _header_row(head[:10], hints):
         return None
-    decimal = [all(map(_DECIMAL.fullmatch, cells)) for cells in zip(*rows[:10], strict=True)]
-    types = {str(at): pa.float64() if x and at else pa.string() for at, x in enumerate(decimal)}
+    # An id such as 0005, and a date such as 20240102, must stay as it was written.
+    labels = {*hints, *SYMBOL_NAMES, "permno"}
+    numeric = [
+        at > 0 and key(name) not in labels and all(map(_NUMBER.fullmatch, cells))
+        for at, (name, *cells) in enumerate(zip(*head[:10], strict=True))
+    ]
+    types = {str(at): pa.float64() if x else pa.large_string() for at, x in enumerate(numeric)}
     # A repeated header or a cell such as "$1.50" fails here, and is left to the reader of text.
     with suppress(pa.ArrowInvalid):
         table = arrow.read_csv(
@@ -301,7 +306,7 @@ def _read_tidy(path: Path, head: list[list[str]], hints: Collection[str]) -> pd.
         ).to_pandas(self_destruct=True, split_blocks=True)
         table.index += 2
         table.columns, table.attrs = pd.Index(map(str.strip, names)), {"decimal": "."}
-        if any(decimal[1:]):
+        if any(numeric):
             return _without_footer(table.dropna(how="all") if table.iloc[:, 0].hasnans else table)
     return None
 

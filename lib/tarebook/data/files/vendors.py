@@ -53,8 +53,8 @@ def from_crsp(table: pd.DataFrame, where: str) -> pd.DataFrame:
         factor = np.where(found["price_factor"] > 0, found["price_factor"], np.nan)
         found |= {"unadjusted_close": found["close"], "close": found["close"] / factor}
         found.pop("open", None)
-    if "symbol" in found and found["symbol"].dtype.kind == "f":
-        found["symbol"] = found["symbol"].astype("Int64")
+    if "permno" in table:
+        found["symbol"] = numbers(table["permno"], where)
     return pd.DataFrame({"close": np.nan, **found}, table.index).assign(
         **{"return": found.get("return", np.nan)}
     )
