@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.data.load import load
-from tests.markets import eventful, trading_days
+from tests.markets import eventful, random_walks, trading_days
 
 
 def report(label, source, repeats=3):
@@ -33,8 +33,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         table.to_parquet(parquet := Path(folder) / "prices.parquet")
         report("500 x 5,040 with OHLCV and actions, Parquet", parquet)
-        table[: 100 * 5040].to_csv(text := Path(folder) / "prices.csv", index=False)
-        report("100 x 5,040 of the same, CSV", text)
+        table.round(dict.fromkeys(table.columns[2:], 4)).to_csv(
+            text := parquet.with_suffix(".csv"), index=False
+        )
+        report("The same, CSV", text, 1)
+        random_walks(5040, 5000).round(4).to_csv(text)
+        report("5,000 x 5,040 closes, wide CSV", text, 1)
 
 
 if __name__ == "__main__":

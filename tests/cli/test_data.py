@@ -3,8 +3,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from tarebook.cli.main import app
+from tarebook.cli.main import app, main
 from tarebook.data.costs.cost_tables import read_costs
+from tarebook.data.yahoo.snapshots import Snapshots
 from tests.data.test_spreads import QUOTES, bounce
 from tests.markets import long
 
@@ -172,3 +173,10 @@ def test_pruning_spares_a_snapshot_that_a_spec_names(served, workspace):
     served.tables["A"][["open", "high", "low", "close"]] *= 1.5
     result("pull", "A")
     assert result("prune", old)["pruned"] == []
+
+
+def test_running_out_of_memory_is_a_message_from_any_command(monkeypatch):
+    monkeypatch.setattr(Snapshots, "listing", lambda *_: bytes(1 << 60))
+    monkeypatch.setattr("sys.argv", ["tarebook", "data", "snapshots"])
+    with pytest.raises(SystemExit, match="not enough memory"):
+        main()

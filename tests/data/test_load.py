@@ -75,6 +75,10 @@ def test_a_symbol_is_found_in_another_spelling():
     }
 
 
+def test_a_symbol_is_found_in_a_market_too_in_another_spelling():
+    assert tb.load(tb.load(wide(A=[1, 1], B=[2, 2])), symbols="b").symbols == ("B",)
+
+
 def test_the_users_table_is_neither_changed_nor_shared():
     table = wide(A=[10, 0, 10, 11])
     market = tb.load(table)
@@ -206,6 +210,7 @@ def test_another_exchange_keeps_its_own_days():
         (pd.DataFrame([[1]], DAY, [["A"], ["Open"]]), {}, "one with a close"),
         (wide(A=[0.01, -0.02, -0.01]), {}, "not a price"),
         (wide(A=[1]), {"prices": "raw"}, "not one of as_traded"),
+        (wide(A=[1]), {"columns": ["A"]}, "what each heading means"),
         (wide(A=[1]), {"symbols": []}, "empty list"),
         (wide(A=[1]), {"symbols": ["A", "B"]}, "no prices for B"),
         (wide(A=[1], B=[np.nan]), {"symbols": ["A", "B"]}, "no prices for B"),

@@ -9,6 +9,8 @@ from tarebook.data.series import FRED_DATES, bill_rates
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import DataError
 from tarebook.market.market import RATE_LASTS
+from tarebook.shadow.rehearsal import rehearse
+from tarebook.shadow.status import read_status
 from tests.data.loading import kinds
 from tests.markets import wide
 
@@ -176,3 +178,17 @@ def test_a_spec_names_its_headings_scores_cash_rate_and_as_of(workspace):
     plain = market('universe = "../two.toml"', "cash_rate = 0")
     assert (plain.cash_rate, str(plain.as_of)) == (None, "2020-12-31")
     assert market().fingerprint == market('cash_rate = "bills"').fingerprint != plain.fingerprint
+
+
+def test_a_specs_own_scores_steer_a_rehearsal_as_they_steer_the_backtest(workspace):
+    prices = wide(A=np.arange(10.0, 20), B=np.arange(30.0, 20, -1))
+    (workspace.research / "mine.csv").write_text("date,A,B\n2021-03-01,1,2\n2021-03-05,2,1\n")
+    (workspace.research / "specs" / "mine.toml").write_text(
+        'every = "day"\nscores = { mine = "mine.csv" }\n'
+        '[[sleeve]]\nrule = "score_pick"\nparams = { scores = "mine", top = 1, max_age = 1 }'
+    )
+    plan = load_plan("mine")
+    run = plan.backtest(load_market(plan, prices))
+    rehearse(plan, prices, workspace.root / "book.sqlite", "2021-03-02", "2021-03-12")
+    assert run.fills.symbol[run.fills.quantity > 0].unique().tolist() == ["B", "A"]
+    assert read_status(workspace.root / "book.sqlite").nav == pytest.approx(run.nav.iloc[-1])

@@ -48,7 +48,7 @@ def test_a_long_table_under_unknown_headings_asks_which_column_names_the_symbols
         .stack()
         .reset_index(name="Kurs")
     )
-    with pytest.raises(DataError, match=r"several rows a day.*columns="):
+    with pytest.raises(DataError, match="If a column names the symbols, say so with columns="):
         tb.load(table)
     market = tb.load(table.assign(close=7), columns={"titel": "ticker", "KURS": "Close"})
     assert market.close.tolist() == [[1, 4], [2, 5], [3, 6]]
@@ -58,6 +58,13 @@ def test_a_long_table_under_unknown_headings_asks_which_column_names_the_symbols
     ):
         with pytest.raises(DataError, match=message):
             tb.load(table, columns=columns)
+
+
+def test_even_a_few_bars_under_unknown_headings_are_no_symbols():
+    with pytest.raises(DataError, match="move as one price"):
+        tb.load(BARS[list(GERMAN)][:4].rename(columns=GERMAN))
+    with pytest.raises(DataError, match="GVKEY looks like a volume or an id"):
+        tb.load(pd.DataFrame({"GVKEY": 12345, "PRCCD": BARS.close}))
 
 
 def test_securities_that_move_together_are_still_securities():

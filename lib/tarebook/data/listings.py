@@ -95,10 +95,10 @@ def _rejoinings(market: Market, members: np.ndarray) -> Iterable[Finding]:
 
 def with_former_companies(market: Market) -> Market:
     """Give each company that had a ticker before it was reused a column of its own."""
-    reused = {(x.symbol, x.date) for x in market.findings if x.kind == "reused ticker"}
+    reused = {(str(x.symbol), str(x.date)) for x in market.findings if x.kind == "reused ticker"}
     moves, starts = [], dict.fromkeys(market.symbols, 0)
     for symbol, day in sorted(x for x in reused if x[0] in starts):
-        rows = slice(starts[symbol], int(market.dates.searchsorted(day)))
+        rows = slice(starts[symbol], int(market.dates.searchsorted(np.datetime64(day))))
         priced = market.dates[rows][~np.isnan(market.close[rows, market.symbols.index(symbol)])]
         if len(priced):
             moves.append((symbol, f"{symbol}{FORMER}{priced[-1]}", rows))

@@ -17,7 +17,7 @@ from tarebook.data.sources import is_yahoo, open_source, open_yahoo
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError
 from tarebook.market.market import Market
-from tarebook.market.symbols import ticker_of
+from tarebook.market.symbols import spelling, ticker_of
 from tarebook.text import listed
 from tarebook.workspace.folders import Workspace, here
 
@@ -69,6 +69,8 @@ def load(
     workspace = workspace or here()
     if prices not in (None, *BASES, *RETURN_UNITS):
         raise DataError(f"prices={prices!r} is not one of {', '.join([*BASES, *RETURN_UNITS])}.")
+    if not isinstance(columns or {}, Mapping):
+        raise DataError('columns must say what each heading means, as in {"Schlusskurs": "close"}.')
     wanted = None
     if symbols is not None:
         wanted = tuple(dict.fromkeys(map(str, [symbols] if isinstance(symbols, str) else symbols)))
@@ -150,6 +152,8 @@ def _with_other_tickers(wanted: tuple[str, ...], renamed: Mapping[str, str]) -> 
 def _selected(market: Market, wanted: tuple[str, ...] | None, universe: Universe) -> Market:
     """The wanted symbols in order. Only a universe's names may be absent, and not all of them."""
     present, optional = set(market.symbols), set(universe.symbols)
+    spelled = {spelling(symbol): symbol for symbol in market.symbols}
+    wanted = wanted and tuple(x if x in present else spelled.get(spelling(x), x) for x in wanted)
     absent = [symbol for symbol in wanted or universe.symbols if symbol not in present]
     if required := [symbol for symbol in absent if symbol not in optional]:
         raise DataError(f"{market.source} has no prices for {listed(required)}.")

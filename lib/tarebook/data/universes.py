@@ -18,7 +18,7 @@ from tarebook.tables.dated import SYMBOL_NAMES, keyed, require, symbol_codes
 from tarebook.workspace.folders import Workspace
 
 _SPELLINGS = {
-    "symbol": ("permno", *SYMBOL_NAMES[1:]),
+    "symbol": SYMBOL_NAMES[1:],
     "start": ("start_date", "from", "first", "joined", "added", "date_added"),
     "end": ("end_date", "to", "last", "left", "removed", "date_removed"),
     "sector": ("gics_sector",),
@@ -99,7 +99,7 @@ def _read(source: Any, what: str, columns: tuple[str, ...]) -> tuple[pd.DataFram
     if not isinstance(source, pd.DataFrame | str | Path):
         raise DataError(f"{what} must be a file or a DataFrame with {', '.join(columns)}.")
     if not isinstance(source, pd.DataFrame):
-        what, source = str(source), read_table(source, header=("permno", *SYMBOL_NAMES))
+        what, source = str(source), read_table(source, header=SYMBOL_NAMES)
     table = keyed(source, _ALIASES)
     require(table, columns, what)
     return table, what

@@ -348,7 +348,9 @@ def grouped(findings: Iterable[Finding], where: str = "see market.findings") -> 
     lines = []
     for first, *others in kinds.values():
         symbols = listed(dict.fromkeys(finding.symbol for finding in others))
-        more = f" ({len(others):,} more of this kind, for {symbols}: {where}.)"
+        # A message of several lines ends with one that is to be pasted.
+        space = "\n" if "\n" in first.message else " "
+        more = f"{space}({len(others):,} more of this kind, for {symbols}: {where}.)"
         lines.append(first.message + (more if others else ""))
     return lines
 

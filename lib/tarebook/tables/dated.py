@@ -15,7 +15,7 @@ from tarebook.tables.cells import days, numbers, numeric_columns
 from tarebook.text import listed
 
 DATE_NAMES = ("date", "datetime", "timestamp", "observation_date", "trade_date", "dates", "time")
-SYMBOL_NAMES = ("symbol", "ticker", "symbols", "tickers", "tic", "asset", "code", "name")
+SYMBOL_NAMES = ("symbol", "permno", "ticker", "symbols", "tickers", "tic", "asset", "code", "name")
 # What an index with no name is called in a file, and once pandas has read it back.
 UNNAMED_KEYS = ("", "unnamed_0")
 # A mean absolute return, annualised as a volatility is. No book moves this much.
@@ -33,9 +33,7 @@ def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.
     if not isinstance(source, pd.Series | pd.DataFrame) or _lacks_rows(source):
         raise DataError(f"{where} must be a Series or DataFrame with dated rows.")
     dates, table = split_dates(source.to_frame() if source.ndim == 1 else source, where, calendar)
-    named = [
-        at for at, label in enumerate(table.columns) if key(label) in (*SYMBOL_NAMES, "permno")
-    ]
+    named = [at for at, label in enumerate(table.columns) if key(label) in SYMBOL_NAMES]
     # Among tickers, NAME or TIC is one more of them.
     if table.shape[1] != 2 or not named or table.dtypes.iloc[named[0]].kind == "f":
         return _dated(dates, *numeric_columns(table, where), table.index, where)
@@ -193,9 +191,11 @@ def distinct_rows(dates: np.ndarray, values: dict, labels: pd.Index, where: str)
         if differ.any():
             first: Any = one[differ][0]
             second: Any = other[differ][0]
+            advice = "Delete the wrong one: there can be only one row a day."
+            if 3 * differ.sum() >= len(dates) > 3:
+                advice = 'If a column names the symbols, say so with columns={"HEADING": "symbol"}.'
             raise DataError(
                 f"{where}: rows {labels[first]} and {labels[second]} are both for {dates[first]}, "
-                f"with {name} {cells[first]} and {cells[second]}. Delete the wrong one: "
-                "there can be only one row a day."
+                f"with {name} {cells[first]} and {cells[second]}. {advice}"
             )
     return np.delete(order, repeats + 1)

@@ -4,7 +4,7 @@ A value is corrected where another column proves the right one. A run stops wher
 contradicts a gain or loss, or where a jump is exactly reversed. Anything else only warns.
 """
 
-from tarebook.data.checks import bars, cross_check, distributions, moves, navs
+from tarebook.data.checks import bars, cross_check, distributions, moves
 from tarebook.data.history import History
 
 
@@ -18,5 +18,5 @@ def check(history: History) -> None:
     cross_check.check(history)
     bars.check_ranges(history)
     moves.check(history)
-    navs.check(history)
+    cross_check.check_navs(history)
     bars.check_runs(history)

@@ -42,8 +42,10 @@ class Correction(NamedTuple):
 
 def read_corrections(path: str | Path | None, workspace: Workspace) -> dict[str, list[Correction]]:
     """By symbol. The header is optional, so a file of pasted lines is enough."""
-    if path is None and not (path := workspace.root / CORRECTIONS_FILE).is_file():
-        return {}
+    if path is None:
+        path = workspace.root / CORRECTIONS_FILE
+        if not path.is_file():
+            return {}
     where = str(path)
     table = keyed(read_table(path, header=("symbol",), names=COLUMNS))
     require(table, COLUMNS[:5], where)

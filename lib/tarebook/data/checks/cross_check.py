@@ -1,11 +1,11 @@
-"""What a holder would earn, against the table's other price column: adj_close, or the close."""
+"""The traded price against the table's other prices: adj_close or the close, and a fund's NAV."""
 
 import numpy as np
 
 from tarebook.data.checks.bars import CONTRADICTION
 from tarebook.data.checks.moves import rescale, scale_before
 from tarebook.data.history import AS_TRADED, BAR, CENT, SPLIT_ADJUSTED, TOTAL_RETURN, Fix, History
-from tarebook.market.actions import size, split_ratio
+from tarebook.market.actions import TELLING_SPLIT, size, split_ratio
 
 # Vendors' returns differ by up to this for no reason worth a word.
 DISAGREEMENT = 1.02
@@ -13,9 +13,13 @@ FALSE_GAIN = 1.05
 EXACT = 1.005
 # Growth a day beyond which adj_close holds dividends that the table does not list.
 DAILY_DRIFT = 1e-5
+TICK = 1.1
+# No fund trades at this many times its NAV, or at this fraction of it.
+WIDEST_DISCOUNT = 10.0
 
 
 def check(history: History) -> None:
+    """Compare what a holder would earn with what the other price column shows."""
     if history.cross_check is None:
         return
     earned, shown = history.growth(), history.growth(history.cross_check)
@@ -104,3 +108,48 @@ def _repair_step(
         column = "unadjusted" if other == "adj_close" else "adj_close"
         fix = Fix(row, row, "dividend", "0") if paid else scale_before(history, row, gap, column)
         history.fault("contradiction", text, row, row, fix)
+
+
+def check_navs(history: History) -> None:
+    """Set aside the NAVs that would show a false discount or premium."""
+    if "nav" not in history.values:
+        return
+    _match_splits(history)
+    rows = np.flatnonzero(~np.isnan(history.values["nav"] + history.close))
+    shares = history.action("split").cumprod()[rows]
+    nav = np.diff(np.log(history.values["nav"][rows] * shares))
+    price = np.diff(np.log(history.close[rows] * shares))
+    out, back = nav[:-1], nav[1:]
+    ticks = (np.abs(out) > np.log(TICK)) & (np.abs(out + back) < np.abs(out) / 4)
+    # The way back from one tick is not the start of another.
+    ticks &= (price[:-1] * np.sign(out) < np.abs(out) / 3) & ~np.append(False, ticks)[:-1]
+    absurd = size(history.close / history.values["nav"]) > WIDEST_DISCOUNT
+    for wrong, why in (
+        (rows[1:-1][ticks], "jumps and returns while the price does not"),
+        (absurd, f"is over {WIDEST_DISCOUNT:g} times off the price"),
+    ):
+        if len(wrong := history.unexplained(wrong)):
+            history.put("nav", wrong, np.nan)
+            history.flag(
+                "corrected", "NAV tick", f"the NAV on {{days}} {why}. It was set aside.", wrong
+            )
+
+
+def _match_splits(history: History) -> None:
+    """A split moves the price and the NAV alike, so it cannot move the discount."""
+    split = history.action("split")
+    for row in history.unexplained(size(split) >= TELLING_SPLIT):
+        ratio = history.close / history.values["nav"]
+        known = np.flatnonzero(~np.isnan(ratio))
+        at = known.searchsorted(row)
+        if not 0 < at < len(known):
+            continue
+        step = ratio[known[at - 1]] / ratio[known[at]]
+        if size(size(step) / size(split[row])) < size(split[row]) ** 0.25:
+            history.scale(["nav"], size(split[row]) ** np.sign(step - 1), slice(row))
+            text = (
+                f"before {history.dates[row]} the price and the NAV were on different sides of a "
+                f"split, which showed a false {'premium' if step > 1 else 'discount'} on "
+                f"{at:,} days. Those NAVs were rescaled."
+            )
+            history.flag("corrected", "NAV basis", text, [known[0], row])

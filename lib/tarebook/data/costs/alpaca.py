@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tarebook.errors import DataError
+from tarebook.market.symbols import with_class_mark
 from tarebook.text import needs_extra
 
 KEY_VARIABLES = ("APCA_API_KEY_ID", "APCA_API_SECRET_KEY")
@@ -27,7 +28,7 @@ def keys() -> tuple[str, str] | None:
 
 def to_alpaca(symbol: str) -> str:
     """Yahoo's BRK-B is Alpaca's BRK.B."""
-    return symbol.replace("-", ".")
+    return with_class_mark(symbol, ".")
 
 
 def could_list(symbol: str) -> bool:

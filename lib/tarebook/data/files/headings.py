@@ -52,12 +52,11 @@ def why_not_symbols(columns: dict[str, np.ndarray], dates: np.ndarray) -> str | 
         if _is_a_count(table, name, np.sort(dates), worded=worded):
             return f"{name} looks like a volume or an id"
     logs = np.log(table.dropna())
-    if len(logs) < LEAST_ROWS or logs.empty:
+    if logs.empty or (len(logs) < LEAST_ROWS and not (worded and len(columns) >= 4)):
         return None
     alike = max((_moving_with(logs, name) for name in logs), key=len)
-    if (worded and len(alike) >= min(3, len(columns))) or _form_bars(logs, alike):
-        return f"{listed(alike)} move as one price"
-    return None
+    enough = worded and len(logs) >= LEAST_ROWS and len(alike) >= min(3, len(columns))
+    return f"{listed(alike)} move as one price" if enough or _form_bars(logs, alike) else None
 
 
 def _is_a_count(table: pd.DataFrame, name: str, dates: np.ndarray, *, worded: bool) -> bool:
@@ -66,12 +65,10 @@ def _is_a_count(table: pd.DataFrame, name: str, dates: np.ndarray, *, worded: bo
     limit = WILD_DAY if spacing(dates) <= MAX_DAILY_SPACING else WILD_PERIOD
     if size(cells / cells.shift()).median() > limit:
         return whole or worded
-    vast = cells.median() > LEAST_COUNT * table.median().min()
-    return (
-        whole
-        and worded
-        and (vast or (cells.nunique() == 1 and len(cells) >= LEAST_ROWS and cells.iloc[0] % 100))
-    )
+    vast = worded and cells.median() > LEAST_COUNT * table.median().min()
+    # A price that never moves is a round one.
+    fixed = cells.nunique() == 1 and len(cells) >= LEAST_ROWS and cells.iloc[0] % 100
+    return bool(whole and (vast or fixed))
 
 
 def _moving_with(logs: pd.DataFrame, name: str) -> list[str]:
@@ -81,6 +78,8 @@ def _moving_with(logs: pd.DataFrame, name: str) -> list[str]:
     # Two columns agree by chance far more often than three do.
     share = 0.7 if logs.shape[1] > 2 else 0.3
     tight = gaps.std(axis=0) < share * np.minimum(moved, logs[name].std())
+    if len(logs) < LEAST_ROWS:
+        tight = moved > 0
     return list(logs.columns[(near & tight) | (logs.columns == name)])
 
 

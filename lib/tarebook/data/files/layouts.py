@@ -1,6 +1,5 @@
 """Find each symbol's rows in a table, whether it is long, wide or has two levels of columns."""
 
-import re
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import NamedTuple
@@ -75,7 +74,8 @@ def read_histories(
     if table.columns.nlevels > 1:
         found = _two_levels(table, where, reading)
     elif _has_fields(table, reading):
-        found = _long(table, where, reading, name)
+        dates, table = dated.split_dates(table, where, reading.calendar)
+        found = _by_symbol(table, dates, where, reading, name)
     else:
         found = _wide(table, where, reading)
     return [vendors.as_prices(history, reading.returns) for history in found]
@@ -127,23 +127,15 @@ def _levels(table: pd.DataFrame) -> list[pd.Index]:
 def _has_fields(table: pd.DataFrame, reading: Reading) -> bool:
     """Whether a column is the close, or the return. Among tickers, LAST or PRICE is one more."""
     wanted = _PRICES | {"return"} if reading.returns else _PRICES
-    keys, names = list(map(key, table.columns)), dated.names(table.columns, ALIASES)
-    if not wanted.intersection(names):
-        return False
-    if wanted.intersection(keys) or "symbol" in names or table.index.nlevels > 1:
+    names = dated.names(table.columns, ALIASES)
+    if set(reading.columns.values()) - {"", "date"} or wanted & set(map(key, table.columns)):
         return True
-    labels = [
-        (str(x), name)
-        for x, name in zip(table.columns, names, strict=True)
-        if name not in dated.DATE_NAMES
-    ]
-    tickers = sum(
-        name not in COLUMNS and bool(re.fullmatch(r"[A-Z]{1,5}([.-][A-Z]+)?", x))
-        for x, name in labels
-    )
-    return 2 * tickers <= len(labels) or not all(
-        x.isupper() for x, name in labels if name in wanted
-    )
+    labels = {name: str(label) for name, label in zip(names, table.columns, strict=True)}
+    aliased = [labels[name] for name in wanted & labels.keys()]
+    others = [labels[name] for name in labels.keys() - {*COLUMNS, *dated.DATE_NAMES}]
+    tickers = sum(label.isupper() and len(label) <= 5 for label in others)
+    among_tickers = "symbol" not in names and 2 * tickers > len(labels.keys() - dated.DATE_NAMES)
+    return bool(aliased) and not (among_tickers and all(map(str.isupper, aliased)))
 
 
 def _two_levels(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History]:
@@ -156,11 +148,6 @@ def _two_levels(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[H
     table = table.set_axis(levels[holds_prices.index(True)], axis=1)
     for symbol in symbols.unique():
         yield from _by_symbol(table.loc[:, symbols == symbol], dates, where, reading, str(symbol))
-
-
-def _long(table: pd.DataFrame, where: str, reading: Reading, name: str) -> Iterator[History]:
-    dates, table = dated.split_dates(table, where, reading.calendar)
-    return _by_symbol(table, dates, where, reading, name)
 
 
 def _by_symbol(
@@ -230,14 +217,6 @@ def _wide(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History
     except DataError as error:
         raise DataError(f"{error} {advice}" if are_words(labels) else str(error)) from None
     closes = dict(zip(symbols, np.ascontiguousarray(values.T), strict=True))
-    if (
-        len(dates) > 3
-        and len(np.unique(dates)) <= 2 / 3 * len(dates)
-        and (are_words(labels) or len(symbols) < len(table.columns))
-    ):
-        raise DataError(
-            f"{where} has several rows a day, so a column must name the symbols. {advice}"
-        )
     named = reading.symbols and {*map(spelling, reading.symbols)} <= {*map(spelling, symbols)}
     if not (named or reading.returns) and (why := why_not_symbols(closes, dates)):
         raise DataError(

@@ -285,7 +285,7 @@ def _read_tidy(path: Path, head: list[list[str]], hints: Collection[str]) -> pd.
     if not headed or _DATE.fullmatch(names[0]) or _header_row(head[:10], hints):
         return None
     # An id such as 0005, and a date such as 20240102, must stay as it was written.
-    labels = {*hints, *SYMBOL_NAMES, "permno"}
+    labels = {*hints, *SYMBOL_NAMES}
     numeric = [
         at > 0 and key(name) not in labels and all(map(_NUMBER.fullmatch, cells))
         for at, (name, *cells) in enumerate(zip(*head[:10], strict=True))

@@ -29,7 +29,7 @@ FORMAT = 1
 VALUES = ("open", "high", "low", "close", "volume", "dividend", "capital_gain", "split", "nav")
 # A longer chain of parents saves space and slows loading.
 MAX_DEPTH = 40
-ROW_GROUP = 100_000
+_SCHEMA = pa.schema({"date": pa.timestamp("us"), **dict.fromkeys(VALUES, pa.float64())})
 # Empty files beside a snapshot: nothing has loaded it yet, or a book rests on it.
 UNUSED, CITED = ".unused", ".cited"
 
@@ -251,30 +251,14 @@ class Snapshots:
         return name
 
     def _gather(self, pieces: list[tuple[str, int, int]]) -> dict[str, np.ndarray]:
-        """Copy the pieces end to end, reading only the row groups that they touch."""
-        size = sum(end - first for _, first, end in pieces)
-        columns = {"date": np.empty(size, "datetime64[us]")} | {
-            key: np.empty(size) for key in VALUES
-        }
-        moves: dict[tuple[str, int], list[tuple[int, int, int]]] = {}
-        target = 0
-        for name, first, end in pieces:
-            while first < end:
-                group, source = divmod(first, ROW_GROUP)
-                count = min(end - first, ROW_GROUP - source)
-                moves.setdefault((name, group), []).append((source, target, count))
-                first, target = first + count, target + count
-        for (name, group), spans in moves.items():
+        """The pieces' columns, end to end."""
+        files = {}
+        for name in {name for name, _, _ in pieces}:
             with self._opened(name) as file:
-                table = file.read_row_group(group, list(columns), use_threads=False)
-                sources, targets, counts = np.array(spans).T
-                within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-                taken, placed = (
-                    np.repeat(starts, counts) + within for starts in (sources, targets)
-                )
-                for key, column in columns.items():
-                    column[placed] = table[key].to_numpy()[taken]
-        return columns
+                files[name] = file.read(_SCHEMA.names, use_threads=False).cast(_SCHEMA)
+        parts = [files[name][first:end] for name, first, end in pieces]
+        table = pa.concat_tables([_SCHEMA.empty_table(), *parts])
+        return {key: table[key].to_numpy() for key in _SCHEMA.names}
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[pq.ParquetFile]:
@@ -314,7 +298,7 @@ def _write(path: Path, header: Header, added: list[list[np.ndarray]]) -> None:
         replacing(path) as scratch,
         pq.ParquetWriter(scratch, table.schema, **options) as writer,
     ):
-        writer.write_table(table, row_group_size=ROW_GROUP)
+        writer.write_table(table)
         writer.add_key_value_metadata({"tarebook": json.dumps(about, separators=(",", ":"))})
 
 
