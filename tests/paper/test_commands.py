@@ -11,7 +11,7 @@ from tarebook.cli.main import app
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.paper.compare import compare, realised_costs, slippage
-from tarebook.paper.journal import Journal, journal_path, migrations
+from tarebook.paper.journal import OrderJournal, journal_path, migrations
 from tarebook.report.paper import show_section
 from tarebook.shadow import store
 from tarebook.shadow.forward import run_today
@@ -308,7 +308,7 @@ def test_the_first_journal_and_mode_log_still_open(workspace, repository):
         link.close()
     assert modes.current_mode(workspace)[:2] == ("ACTIVE", "plan")
     with open_store(workspace.home / "orders.db", migrations) as db:
-        journal = Journal(db)
-        assert journal.tickets(DAYS[0])[0][5:8] == ("filled", 2500, 50_000)
+        journal = OrderJournal(db)
+        assert journal.orders(DAYS[0])[0][5:8] == ("filled", 2500, 50_000)
         assert [order.symbol for order in journal.unfinished().orders] == ["A", "B"]
         assert journal.last_check().account == "PA3STANDIN01"

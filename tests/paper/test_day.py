@@ -1,17 +1,22 @@
+from types import SimpleNamespace
+
 import pytest
 from filelock import FileLock
 
 from tarebook.errors import TarebookError
 from tarebook.paper import follow
 from tarebook.paper.broker import BrokerError
+from tarebook.paper.day import run_paper
 from tarebook.paper.journal import journal_path
 from tarebook.paper.order_states import State
-from tarebook.paper.tickets import COLLAR, CUT, TOO_SMALL
+from tarebook.paper.rebalance import COLLAR
+from tarebook.shadow import alerts
 from tarebook.shadow.replay import replay
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
-from tests.paper.world import DAYS, write_spec
+from tarebook.workspace.store import start_again
+from tests.paper.world import DAYS, either, on_ibkr, write_spec
 
 MONTH_END = 2
 
@@ -29,11 +34,12 @@ def posts(world):
 
 
 def test_a_day_sells_then_buys_and_books_the_brokers_fills(world):
+    world.use_stand_ins()
     world.promote({"A": 0.5}, {"B": 0.5})
     world.account.plan = lambda order: [(1, {"A": 20.02, "B": 50.1}[order["symbol"]])]
     assert world.run(0).day == DAYS[0]
     assert (world.book.positions, world.book.cash) == ({"A": 2500}, pytest.approx(49_950))
-    assert world.run(1).tickets == []
+    assert world.run(1).orders == []
     world.run(MONTH_END)
     # Sized on a NAV of 49,950 + 2,500 x 20.
     assert [(x["side"], x["symbol"], x["qty"], x["type"]) for x in posts(world)] == [
@@ -64,10 +70,10 @@ def crashed(world, monkeypatch):
     world.promote({"A": 0.01})
     world.account.plan = lambda order: [0.6, 0.6, 1]
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(follow, "advance", kill)
+        patch.setattr(follow, "apply_update", kill)
         world.run()
     world.account.tick()
-    assert (world.account.held, world.tickets(0)["A"].filled) == ({"A": 30}, 0)
+    assert (world.account.held, world.orders(0)["A"].filled) == ({"A": 30}, 0)
     return world
 
 
@@ -79,7 +85,7 @@ def test_a_restart_reports_the_mismatch_and_sends_nothing_new(crashed):
 
 
 def test_a_restart_with_no_record_at_all_halts_and_sends_nothing(crashed):
-    journal_path(crashed.path).unlink()
+    start_again(crashed.workspace, journal_path(crashed.path))
     with pytest.raises(TarebookError, match=f"no record of: tarebook-{DAYS[0]}-A"):
         crashed.run()
     assert (len(crashed.account.writes), crashed.mode.mode) == (1, modes.HALTED)
@@ -98,7 +104,7 @@ def test_a_day_cut_short_is_booked_on_its_own_date_before_a_later_split(crashed)
 
 def test_a_day_cut_short_is_not_finished_on_another_account(crashed):
     crashed.account.number = "PAOTHER"
-    with pytest.raises(TarebookError, match="open account PAOTHER"):
+    with pytest.raises(TarebookError, match="is account PAOTHER"):
         crashed.run()
 
 
@@ -120,19 +126,19 @@ def test_buys_are_cut_to_what_the_sells_raised_and_the_rest_is_caught_up(world):
     world.run(MONTH_END)
     # The cash floor holds even at the buy's limit.
     spare = cash + held / 2 * 20 - 10_000
-    assert world.tickets(MONTH_END)["B"].quantity == pytest.approx(spare / 50.25, abs=1e-3)
-    assert (world.tickets(MONTH_END)["B"].note, world.book.owed.unfilled) == (CUT, ["A", "B"])
+    assert world.orders(MONTH_END)["B"].quantity == pytest.approx(spare / 50.25, abs=1e-3)
+    assert (world.orders(MONTH_END)["B"].reason, world.book.owed) == ("cut", ["A", "B"])
     world.account.plan = lambda order: [1]
     world.run(3)
     assert world.book.positions == pytest.approx({"B": 1800}, rel=COLLAR)
-    assert world.book.owed is None and world.account.lowest_cash >= 10_000
+    assert world.book.owed == [] and world.account.lowest_cash >= 10_000
 
 
 def test_a_price_that_runs_away_never_overdraws_the_account(world):
     world.promote({"A": 0.5, "B": 0.5})
     world.account.prices |= {"A": 20.10, "B": 50.26}
     world.run()
-    assert [ticket.state for ticket in world.tickets(0).values()] == ["filled", "cancelled"]
+    assert [order.state for order in world.orders(0).values()] == ["filled", "cancelled"]
     at_limits = sum(order["qty"] * order["limit_price"] for order in posts(world))
     assert 99_999.98 < at_limits < 100_000
 
@@ -140,18 +146,17 @@ def test_a_price_that_runs_away_never_overdraws_the_account(world):
 def test_orders_take_a_form_that_the_broker_accepts(world):
     world.serve(**{name: {"close": [0.3333] * 6} for name in ("C", "D", "BRK-B")})
     world.open(0)
-    world.quotes.quote("BRK.B", 0.3333, 0.3333)
     world.account.prices["BRK.B"] = 0.3333
     world.account.whole_only, world.account.unknown = {"A"}, {"D"}
     weights = {"A": 0.0107, "B": 0.0000099, "C": 0.00001, "D": 0.1, "BRK-B": 0.1}
     world.promote(weights, symbols=list(weights))
     world.run()
-    assert {name: (x.state, x.note) for name, x in world.tickets(0).items() if not x.filled} == {
-        "B": (State.DROPPED, TOO_SMALL),
-        "D": (State.DROPPED, "the broker does not trade it"),
+    assert {name: (x.state, x.reason) for name, x in world.orders(0).items() if not x.filled} == {
+        "B": (State.DROPPED, "too_small"),
+        "D": (State.DROPPED, "not_listed"),
     }
     assert world.book.positions == {"A": 53, "C": 3.00030003, "BRK-B": 30003.000300030}
-    assert (world.book.owed.unfilled, world.mode.mode) == (["D"], modes.ACTIVE)
+    assert (world.book.owed, world.mode.mode) == (["D"], modes.ACTIVE)
 
 
 def test_a_rules_limits_are_kept_and_the_gates_refusals_are_shown(world):
@@ -160,7 +165,7 @@ def test_a_rules_limits_are_kept_and_the_gates_refusals_are_shown(world):
     assert "B: +600.0000 shares cut, position limit." in world.run(0).notes
     world.run(MONTH_END)
     assert [order["limit_price"] for order in posts(world)] == [20.01, 50.25, 20.00]
-    assert world.account.held == pytest.approx({"B": 20_000 / 50.25})
+    assert world.account.held == pytest.approx({"B": 400})
 
 
 def test_an_opening_with_no_fill_is_a_failure_and_the_next_day_tries_again(world):
@@ -183,7 +188,7 @@ def test_a_halt_during_a_run_cancels_what_is_open_and_books_what_filled(world):
     )
     with pytest.raises(TarebookError, match="Mode HALTED: Stop"):
         world.run()
-    assert [ticket.state for ticket in world.tickets(0).values()] == ["cancelled", "dropped"]
+    assert [order.state for order in world.orders(0).values()] == ["cancelled", "dropped"]
     assert world.book.positions == world.account.held == {"A": 500}
     with pytest.raises(TarebookError, match="HALTED"):
         world.run(1)
@@ -223,13 +228,16 @@ def test_an_account_that_cannot_trade_gets_no_order(world, change, said):
 
 
 def test_an_indexed_workspace_keeps_what_it_holds(world):
-    assert world.run().tickets == []
+    assert world.run().orders == []
     world.promote({"A": 0.5}, {"B": 0.5})
     world.run()
     modes.halt(world.workspace, "Retiring it")
     modes.rearm(world.workspace, "Retired", indexed=True)
     world.run(MONTH_END)
     assert (len(posts(world)), world.account.held) == (1, {"A": 2500})
+    assert world.book.day == DAYS[MONTH_END]
+    (world.workspace.research / "specs" / "plan.toml").unlink()
+    assert "was not marked" in world.run(3).notes[0]
 
 
 def test_a_spec_frozen_anew_must_be_promoted_anew(world):
@@ -249,21 +257,155 @@ def test_a_breaker_halts_until_rearm_and_then_has_a_new_peak(world):
     assert len(posts(world)) == 1
     world.rearm()
     world.run(3)
-    assert world.book.breaker[:2] == (pytest.approx(86_500), "")
+    assert (world.book.book.balance.peak, world.book.tripped) == (pytest.approx(86_500), False)
     assert (list(world.account.held), replay(world.path).exit_code) == (["B"], 0)
 
 
-@pytest.mark.parametrize("stale", ["history", "quotes"])
-def test_stale_data_halts(world, stale):
-    world.promote({"A": 0.5})
+@pytest.fixture
+def posted(monkeypatch):
+    texts = []
+    monkeypatch.setattr(alerts, "notify", lambda text: texts.append(text) or True)
+    return texts
+
+
+def test_an_outage_at_the_first_try_leaves_the_second_free_to_trade(world, posted):
+    world.use_stand_ins()
+    world.promote({"A": 0.5}, {"B": 0.5})
     world.run(0)
     world.open(MONTH_END)
-    world.yahoo.down = stale == "history"
-    for symbol in "AB" * (stale == "quotes"):
-        world.quotes.quote(symbol, 20, 20, at=f"{DAYS[MONTH_END]} 11:00")
-    with pytest.raises(TarebookError, match="HALTED"):
+    world.yahoo.fail("A", 429)
+    with pytest.raises(TarebookError, match="othing was traded"):
         world.run()
-    assert (world.mode.mode, len(posts(world))) == (modes.HALTED, 1)
+    assert (world.mode.mode, len(posts(world)), "failed on" in posted[-1]) == ("ACTIVE", 1, True)
+    world.yahoo.fail("A", times=0)
+    world.open(MONTH_END, "15:45")
+    world.run()
+    assert world.account.held == {"B": 1000}
+
+
+def test_each_halted_day_is_marked_and_posted_once_and_a_rearm_may_trade_that_day(world, posted):
+    world.serve(A={"close": [20, 22, 24, 24, 24, 24]})
+    world.promote({"A": 0.5}, {"B": 0.5})
+    world.run(0)
+    modes.halt(world.workspace, "Away")
+    asked = len(world.account.requests)
+    for day in (1, 1, MONTH_END):
+        with pytest.raises(TarebookError, match="HALTED: Away"):
+            world.run(day)
+    assert [DAYS[1] in text for text in posted if "HALTED: Away" in text] == [True, False]
+    assert (world.book.day, world.book.nav) == (DAYS[MONTH_END], 110_000)
+    assert {path for _, path, _ in world.account.requests[asked:]} == {"/v2/account"}
+    world.rearm()
+    world.run()
+    assert world.account.held == {"B": 1100}
+    assert (read_status(world.path).missed_days, replay(world.path).exit_code) == (0, 0)
+
+
+def test_a_halt_before_the_first_day_is_posted_and_seeds_nothing(world, posted):
+    world.promote({"A": 0.5})
+    modes.halt(world.workspace, "Not yet")
+    with pytest.raises(TarebookError, match="HALTED: Not yet"):
+        world.run()
+    assert (len(posted), world.book) == (1, None)
+
+
+@either
+@pytest.mark.parametrize("restored_on", [1, 2])
+def test_after_a_restore_our_own_orders_are_known_by_their_ids(world, restored_on):
+    world.serve(B={"close": [50, 50, 52, 52, 52, 52]})
+    weights = {"default": {"A": 0.2, "B": 0.6}, "2025-03-26": {"A": 0.5}}
+    modes.activate(
+        world.workspace, "plan", write_spec(world.workspace, weights, every="day").digest
+    )
+    world.run(0)
+    backup = {path: path.read_bytes() for path in world.path.parent.iterdir()}
+    world.run(1)
+    first = read_status(world.path).fills
+    for path, content in backup.items():
+        path.write_bytes(content)
+    world.account.keeps_completed = True
+    notes = world.run(2 if restored_on == 2 else None).notes
+    fills = read_status(world.path).fills
+    assert fills[:3][["date", "symbol", "quantity"]].equals(first[["date", "symbol", "quantity"]])
+    assert world.book.positions == world.account.held and world.mode.mode == modes.ACTIVE
+    assert world.book.cash == pytest.approx(float(world.account.cash))
+    assert any(f"tarebook-{DAYS[1]}-B: " in note for note in notes)
+    assert sum(DAYS[1] in name for name in world.account.orders) == 2
+
+
+def test_a_lost_book_or_journal_is_not_started_afresh(world):
+    world.promote({"A": 0.5})
+    world.run(0)
+    for path in (journal_path(world.path), world.path):
+        content = path.read_bytes()
+        path.unlink()
+        with pytest.raises(TarebookError, match="is missing"):
+            world.run(1)
+        path.write_bytes(content)
+    start_again(world.workspace, world.path)
+    with pytest.raises(TarebookError, match=f"The journal has fills up to {DAYS[0]}"):
+        world.run(1)
+    assert len(posts(world)) == 1
+
+
+@on_ibkr
+def test_commissions_are_booked_and_left_room_for(world):
+    world.promote({"A": 0.5, "B": 0.5}, {"B": 1.0})
+    world.account.commission_lag = 2
+    world.run(0)
+    # By hand: half a cent a share. The collar and the fees leave 99.4% of each half to spend.
+    assert world.book.positions == {"A": 2486, "B": 994}
+    assert read_status(world.path).fills.cost.tolist() == pytest.approx([12.43, 4.97])
+    world.run(MONTH_END)
+    assert world.book.cash == pytest.approx(float(world.account.cash))
+    assert world.account.lowest_cash > 0 and world.book.owed == []
+
+
+@on_ibkr
+def test_an_execution_corrected_during_the_run_is_booked_at_its_new_price(world):
+    def correct_the_sale(order):
+        world.account.correct(19.9) if order["symbol"] == "B" else None
+        return [1]
+
+    world.promote({"A": 0.5}, {"B": 0.2})
+    world.run(0)
+    world.account.plan = correct_the_sale
+    world.run(MONTH_END)
+    assert read_status(world.path).fills.price.tolist() == [20, 19.9, 50]
+
+
+@on_ibkr
+@pytest.mark.parametrize(("split", "applied"), [(1, 1), (2, 2), (2, 1)])
+def test_a_day_cut_short_is_finished_after_the_gateway_has_forgotten_it(
+    world, monkeypatch, split, applied
+):
+    world.serve(A={"close": [20, *[20 / split] * 5], "split": [1, split, 1, 1, 1, 1]})
+    world.promote({"A": 0.5})
+    world.account.plan = lambda order: [(1, 20.04)]
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(follow, "apply_update", kill)
+        world.run()
+    world.account.tick()
+    world.account.positions["A"] *= applied
+    world.run(1)
+    # The price takes in the commission, as the account shows only their sum.
+    fills = read_status(world.path).fills[["date", "quantity", "price"]].to_numpy().tolist()
+    assert fills == [[DAYS[0], 2500, pytest.approx(20.045)]]
+    assert (world.book.positions, len(world.account.orders)) == ({"A": 2500 * split}, 1)
+    assert world.book.cash == pytest.approx(float(world.account.cash))
+
+
+def test_a_broker_with_only_the_seven_required_methods_trades(world):
+    required = ("account", "is_open", "share_step", "orders", "find", "submit", "cancel")
+    world.promote({"A": 0.5})
+    with world.account.connect() as full:
+        plain = SimpleNamespace(**{name: getattr(full, name) for name in required})
+        run_paper(world.workspace, plain)
+        assert world.book.positions == {"A": 2500}
+        world.open(1)
+        plain.account = lambda symbols: full.account()._replace(number="U123")
+        with pytest.raises(TarebookError, match="U123 is not a paper account"):
+            run_paper(world.workspace, plain)
 
 
 def test_an_impossible_update_halts(world):

@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import pandas as pd
 import pytest
+from tarebook.shadow.records import Served
 
 import tarebook as tb
 from tarebook.data.costs import alpaca as shared
@@ -19,7 +20,6 @@ from tarebook.paper.broker import ID_PREFIX, BrokerError
 from tarebook.paper.journal import read_journal
 from tarebook.shadow import store
 from tarebook.shadow.live import Live
-from tarebook.shadow.records import Served
 from tarebook.shadow.replay import replay
 from tarebook.workspace import modes
 from tests.paper.world import DAYS, table, write_spec

@@ -2,12 +2,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tarebook.paper.alpaca import Alpaca
 from tarebook.paper.broker import BrokerError
 from tarebook.paper.follow import FILL_POLLS, IN_FLIGHT_SECONDS, POLL_SECONDS, Follower
-from tarebook.paper.journal import Journal, migrations
-from tarebook.paper.order_states import State, Ticket
+from tarebook.paper.journal import OrderJournal, migrations
+from tarebook.paper.order_states import BrokerOrder, State
 from tarebook.workspace.store import open_store
+from tests.paper.world import either, on_ibkr
+from tests.stand_ins import ibkr_gateway
 from tests.stand_ins.alpaca_broker import FAULTS
 
 DAY = "2025-03-03"
@@ -16,33 +17,59 @@ DAY = "2025-03-03"
 @pytest.fixture
 def journal(tmp_path):
     with open_store(tmp_path / "orders.db", migrations) as db:
-        yield Journal(db)
+        yield OrderJournal(db)
 
 
 @pytest.fixture
 def work(account, journal):
     def run(quantity=100, stop=lambda: ""):
-        journal.intend(DAY, [Ticket("id", "A", quantity, 20)])
-        follower = Follower(Alpaca(), journal, datetime(2000, 1, 1, tzinfo=UTC), stop)
-        (ticket,) = follower.work(journal.tickets(DAY))
-        assert journal.tickets(DAY) == [ticket]
-        return ticket
+        journal.intend(DAY, [BrokerOrder("id", "A", quantity, 20)])
+        with account.connect() as broker:
+            since, in_account = datetime(2000, 1, 1, tzinfo=UTC), lambda _: account.held.get("A", 0)
+            (order,) = Follower(broker, journal, since, stop, in_account).work(journal.orders(DAY))
+        assert journal.orders(DAY) == [order]
+        return order
 
     return run
 
 
 def on_posts(*faults):
     queue = list(faults)
-    return lambda method, path: queue.pop(0) if queue and method == "POST" else None
+    return lambda request, *_: queue.pop(0) if queue and request in ("POST", "place") else None
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_doubtful_submit_ends_as_one_order_under_one_id(account, work, short_timeout, fault):
     account.fault = on_posts(fault)
-    assert work(15) == work(15) == Ticket("id", "A", 15, 20, None, State.FILLED, 15, 300)
+    assert work(15) == work(15) == BrokerOrder("id", "A", 15, 20, None, State.FILLED, 15, 300)
     assert (list(account.orders), account.held) == (["id"], {"A": 15})
     # One that the broker took is found by a look-up, and not sent again.
     assert len(account.writes) == (1 if fault.endswith("after") else 2)
+
+
+@on_ibkr
+@pytest.mark.parametrize("fault", ibkr_gateway.FAULTS)
+def test_a_broker_that_takes_duplicates_is_sent_none(account, work, short_timeout, fault):
+    account.fault = on_posts(fault)
+    assert work(15) == BrokerOrder("id", "A", 15, 20, None, State.FILLED, 15, 300, commission=1)
+    assert (list(account.orders), account.held) == (["id"], {"A": 15})
+
+
+@on_ibkr
+@pytest.mark.parametrize("completed_is_kept", [False, True])
+@pytest.mark.parametrize("state", [State.SENT, State.OPEN])
+@pytest.mark.parametrize(("share", "ending"), [(1, "filled"), (0.4, "expired")])
+def test_a_forgotten_order_is_read_from_the_account_and_not_sent_again(
+    account, journal, work, completed_is_kept, state, share, ending
+):
+    journal.intend(DAY, [BrokerOrder("id", "A", 100, 20, state=state)])
+    account.plan, account.keeps_completed = lambda order: [share], completed_is_kept
+    account.place({"client_order_id": "id", "symbol": "A", "qty": 100, "side": "buy"})
+    account.tick()
+    account.close_day()
+    order = work()
+    assert (order.state, order.filled, order.reason) == (ending, 100 * share, "estimated")
+    assert account.writes == []
 
 
 def test_the_intent_is_on_disk_before_the_order_leaves(account, work, tmp_path):
@@ -50,25 +77,26 @@ def test_the_intent_is_on_disk_before_the_order_leaves(account, work, tmp_path):
 
     def look(method, path):
         with open_store(tmp_path / "orders.db", migrations, read_only=True) as db:
-            seen.extend(Journal(db).tickets(DAY) * (method == "POST"))
+            seen.extend(OrderJournal(db).orders(DAY) * (method == "POST"))
 
     account.on_request = look
     work()
-    assert [ticket.state for ticket in seen] == [State.SENT]
+    assert [order.state for order in seen] == [State.SENT]
 
 
 def test_running_totals_are_booked_as_differences(account, journal, work):
     account.plan = lambda order: [(0.3, 20.00), (0.7, 20.10), 0.7, (1, 20.20)]
-    ticket = work()
-    assert (ticket.filled, ticket.value) == (100, pytest.approx(2010))
+    order = work()
+    assert (order.filled, order.value) == (100, pytest.approx(2010))
     booked = journal.db.execute("select quantity, value from order_events where quantity")
     assert list(booked) == [pytest.approx(lot) for lot in [(30, 600), (40, 804), (30, 606)]]
 
 
+@either
 def test_a_refusal_is_final_and_keeps_the_brokers_reason(account, work):
     account.refuse = {"A"}
-    ticket = work()
-    assert ticket.state == State.REJECTED and "insufficient buying power" in ticket.note
+    order = work()
+    assert order.state == State.REJECTED and "insufficient buying power" in order.note
     assert len(account.writes) == 1
 
 
@@ -100,16 +128,18 @@ def test_a_fill_that_beats_the_cancel_is_booked(account, work, race, ending):
     assert [method for method, *_ in account.writes] == ["POST", "DELETE"]
 
 
+@either
 def test_an_order_that_will_not_end_is_an_error_and_stays_open(account, journal, work):
     account.plan = account.on_cancel = lambda order: []
     with pytest.raises(BrokerError, match="has not ended id"):
         work()
-    assert journal.tickets(DAY)[0].state == State.OPEN
+    assert journal.orders(DAY)[0].state == State.OPEN
 
 
+@either
 def test_a_stopped_order_is_not_sent(account, work, waits):
-    ticket = work(stop=lambda: "halted")
-    assert (ticket.state, ticket.note, account.writes, sum(waits)) == ("dropped", "halted", [], 0)
+    order = work(stop=lambda: "halted")
+    assert (order.state, order.reason, account.writes, sum(waits)) == ("dropped", "halted", [], 0)
 
 
 @pytest.mark.parametrize(("fault", "state"), [("late", "filled"), ("timeout", "dropped")])
@@ -123,4 +153,4 @@ def test_a_broker_that_never_answers_leaves_the_order_in_doubt(account, journal,
     account.fault = lambda method, path: "500" if method == "POST" else None
     with pytest.raises(BrokerError, match="never answered"):
         work()
-    assert journal.tickets(DAY)[0].state == State.SENT
+    assert journal.orders(DAY)[0].state == State.SENT

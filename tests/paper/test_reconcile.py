@@ -1,13 +1,13 @@
 from decimal import Decimal
 
 import pytest
+from tarebook.shadow.old_step.breakers import Breaker
+from tarebook.shadow.records import State
 
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import Account
 from tarebook.paper.journal import journal_path
 from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, accept, reconcile
-from tarebook.shadow.old_step.breakers import Breaker
-from tarebook.shadow.records import State
 from tarebook.shadow.replay import replay
 from tarebook.workspace import modes
 

@@ -1,21 +1,17 @@
-"""A stateful Alpaca paper account on loopback. Made-up values, in the shapes Alpaca replies with.
-
-Like the real one it has margin and allows short sales, so it stops no mistake of ours.
-"""
+"""A stateful Alpaca paper account on loopback. Made-up values, in the shapes of its replies."""
 
 import json
 import random
 import threading
 import uuid
-from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.stand_ins.brokerage import ENDED, Brokerage, exact
+
 KEY, SECRET = "PKSTANDINKEY7Q2", "standInSecret91xZ"
-ENDED = ("filled", "canceled", "expired", "rejected", "replaced")
 # Those marked "after" take effect before the reply is spoilt. "late" takes effect afterwards.
 FAULTS = (
     *("timeout", "timeout after", "late", "reset", "reset after", "429"),
@@ -23,30 +19,16 @@ FAULTS = (
 )
 
 
-def exact(number):
-    return Decimal(str(number))
+class PaperAccount(Brokerage):
+    """`fault(method, path)` names one of FAULTS or None. `on_request` runs before each request."""
 
-
-class PaperAccount:
-    """`plan(order)` gives an order's future, one step each time that orders are read.
-
-    A step is a share of the order to have filled, (share, price), or a status. `fault(method,
-    path)` names one of FAULTS or None, and `on_request(method, path)` runs before each request.
-    """
-
-    def __init__(self, cash=100_000, prices=None, now=lambda: datetime.now(UTC)):
-        self.number, self.status, self.market_open = "PA3STANDIN01", "ACTIVE", True
-        self.cash = self.lowest_cash = exact(cash)
-        self.prices, self.now = dict(prices or {}), now
-        self.positions, self.orders, self.requests = Counter(), {}, []
-        self.whole_only, self.unknown, self.refuse = set(), set(), set()
-        self.plan = lambda order: [1]
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.number, self.status = "PA3STANDIN01", "ACTIVE"
+        self.shorting_enabled = self.fractional_trading = self.fractional_limits = True
         self.fault = lambda method, path: None
         self.on_request = lambda method, path: None
-        self.on_cancel = lambda order: ["canceled"]
         self.stale, self.random = 0.0, random.Random(0)
-        self._future, self._past, self._value, self._late = {}, {}, Counter(), []
-        self._lock = threading.RLock()
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -68,19 +50,8 @@ class PaperAccount:
         }
 
     @property
-    def held(self):
-        return {symbol: float(shares) for symbol, shares in self.positions.items() if shares}
-
-    @property
     def writes(self):
         return [request for request in self.requests if request[0] != "GET"]
-
-    def close_day(self):
-        with self._lock:
-            self._arrive()
-            for order in self.orders.values():
-                if order["status"] not in ENDED:
-                    order["status"] = "expired"
 
     def place(self, body):
         client_id, symbol = body.get("client_order_id") or str(uuid.uuid4()), body["symbol"]
@@ -89,7 +60,19 @@ class PaperAccount:
             return 422, {"code": 40010001, "message": "client_order_id must be unique"}
         if symbol in self.refuse:
             return 403, {"code": 40310000, "message": "insufficient buying power"}
+        held = self.positions[symbol]
+        after = held + (quantity if body["side"] == "buy" else -quantity)
+        if held * after < 0:
+            return 403, {"code": 40310000, "message": "insufficient qty available for order"}
+        shorts, fraction = after < min(held, 0), quantity % 1
         faults = {
+            "fractional orders cannot be sold short": shorts and fraction,
+            "asset cannot be sold short": shorts and symbol in self.hard_to_borrow,
+            "account is not allowed to short": shorts and not self.shorting_enabled,
+            "fractional trading is disabled": fraction and not self.fractional_trading,
+            "fractional orders must be market orders": (
+                fraction and limit and not self.fractional_limits
+            ),
             "could not find asset": symbol in self.unknown or "-" in symbol,
             "qty must be > 0, to 9 decimals": quantity <= 0 or round(quantity, 9) != quantity,
             "asset is not fractionable": symbol in self.whole_only and quantity % 1,
@@ -101,7 +84,7 @@ class PaperAccount:
             return 422, {"code": 40010001, "message": message}
         # Three at a time share an instant, so that a page can end in the middle of one.
         stamp = self.now() + timedelta(microseconds=len(self.orders) // 3)
-        order = self.orders[client_id] = {
+        order = {
             **dict.fromkeys(("filled_at", "expired_at", "canceled_at", "failed_at", "replaced_at")),
             **dict.fromkeys(("replaced_by", "replaces", "filled_avg_price", "stop_price", "legs")),
             **dict.fromkeys(
@@ -114,44 +97,12 @@ class PaperAccount:
             "asset_id": str(uuid.uuid5(uuid.NAMESPACE_OID, symbol)),
             "asset_class": "us_equity",
             "qty": f"{quantity:f}",
-            "filled_qty": "0",
             "order_class": "",
             "order_type": body["type"],
             "limit_price": limit and str(limit),
-            "status": "accepted",
             "extended_hours": False,
         }
-        self._future[client_id], self._past[client_id] = list(self.plan(order)), [dict(order)]
-        return 200, dict(order)
-
-    def tick(self):
-        for client_id, order in self.orders.items():
-            if order["status"] not in ENDED and self._future[client_id]:
-                step = self._future[client_id].pop(0)
-                if isinstance(step, str):
-                    order["status"] = step
-                else:
-                    self._fill(order, *(step if isinstance(step, tuple) else (step, None)))
-                self._past[client_id].append(dict(order))
-
-    def _fill(self, order, share, price):
-        symbol, side = order["symbol"], 1 if order["side"] == "buy" else -1
-        price = exact(price or self.prices[symbol])
-        total = round(exact(order["qty"]) * exact(share), 0 if symbol in self.whole_only else 9)
-        lot = total - exact(order["filled_qty"])
-        if lot <= 0 or (order["limit_price"] and side * (price - exact(order["limit_price"])) > 0):
-            return
-        self.positions[symbol] += side * lot
-        self.cash -= side * lot * price
-        self.lowest_cash = min(self.lowest_cash, self.cash)
-        self._value[order["id"]] += lot * price
-        order["filled_qty"] = f"{total:f}"
-        order["filled_avg_price"] = f"{self._value[order['id']] / total:.9f}"
-        order["status"] = "filled" if total == exact(order["qty"]) else "partially_filled"
-
-    def _arrive(self):
-        while self._late:
-            self.place(self._late.pop())
+        return 200, dict(self.accept(client_id, order))
 
     def _view(self, client_id):
         """Sometimes an earlier state, as from a replica that lags."""
@@ -174,11 +125,18 @@ class PaperAccount:
 
     def _cancel(self, broker_id):
         order = next(order for order in self.orders.values() if order["id"] == broker_id)
-        if order["status"] in (*ENDED, "pending_cancel"):
-            return 422, {"code": 42210000, "message": f"order is already {order['status']}"}
-        order["status"] = "pending_cancel"
-        self._future[order["client_order_id"]] = list(self.on_cancel(order))
-        return 204, None
+        if self.ask_to_cancel(order["client_order_id"]):
+            return 204, None
+        return 422, {"code": 42210000, "message": f"order is already {order['status']}"}
+
+    def _activities(self, query):
+        rows = [row for row in self.activities if row.get("date", "9") > query["after"]]
+        rows = [row for row in rows if row["id"] > query.get("page_token", "")]
+        return rows[: min(int(query.get("page_size", 100)), 100)]
+
+    def on_fill(self, order, lot, price):
+        fill = {"activity_type": "FILL", "qty": str(lot), "price": str(price)}
+        self.activities.append(fill | {"id": f"{len(self.activities):017}::{order['id']}"})
 
     def _account(self):
         return {
@@ -188,20 +146,26 @@ class PaperAccount:
             "status": self.status,
             "currency": "USD",
             "cash": f"{self.cash:.2f}",
-            "buying_power": f"{4 * self.cash:.2f}",
-            "multiplier": "4",
-            "shorting_enabled": True,
+            "buying_power": f"{self.buying_power:.2f}",
+            "equity": f"{self.equity:.2f}",
+            "short_market_value": f"{self.worth(-1):.2f}",
+            "multiplier": "2",
+            "shorting_enabled": self.shorting_enabled,
         }
 
     def answer(self, method, path, query, body):
         name = path.rpartition("/")[2]
         if method == "POST":
-            self._arrive()
+            self.arrive()
             return self.place(body)
         if method == "DELETE":
             return self._cancel(name)
         if name == "account":
             return 200, self._account()
+        if name == "configurations":
+            return 200, {"fractional_trading": self.fractional_trading, "no_shorting": False}
+        if name == "activities":
+            return 200, self._activities(query)
         if name == "clock":
             return 200, {"timestamp": self.now().isoformat(), "is_open": self.market_open}
         if name == "positions":
@@ -212,14 +176,16 @@ class PaperAccount:
             ]
         if path.startswith("/v2/assets/") and name not in self.unknown:
             whole = name in self.whole_only
-            return 200, {"symbol": name, "tradable": True, "fractionable": not whole}
+            borrow = "hard_to_borrow" if name in self.hard_to_borrow else "easy_to_borrow"
+            asset = {"symbol": name, "tradable": True, "fractionable": not whole}
+            return 200, asset | {"shortable": True, "borrow_status": borrow}
         if name == "orders":
             self.tick()
             return 200, self._list(query)
         if query.get("client_order_id") in self.orders:
             return 200, self._view(query["client_order_id"])
         # A late order arrives just after a look-up has missed it.
-        self._arrive()
+        self.arrive()
         return 404, {"code": 40410000, "message": "not found"}
 
 
@@ -239,7 +205,7 @@ class _Handler(BaseHTTPRequestHandler):
             # Worse than the real one, which does not repeat them.
             return self.reply(401, json.dumps({"code": 40110000, "message": f"bad keys {keys}"}))
         account.on_request(method, url.path)
-        with account._lock:
+        with account.lock:
             account.requests.append((method, url.path, body))
             fault = account.fault(method, url.path) or ""
             if fault == "late" and method == "POST":

@@ -2,16 +2,21 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from tarebook.cli.app import JsonOption, OfflineOption, SpecArgument, app, show
 from tarebook.errors import TarebookError
-from tarebook.workspace.folders import require_workspace
+from tarebook.workspace.folders import Workspace, require_workspace
 
 if TYPE_CHECKING:
     from tarebook.workspace.modes import Mode
+
+BrokerOption = Annotated[
+    Literal["alpaca", "ibkr"] | None,
+    typer.Option(help="By default, the one in research/paper.toml, or else alpaca."),
+]
 
 
 @app.command()
@@ -31,25 +36,28 @@ def promote(
 def halt(
     reason: Annotated[str, typer.Option(help="Why. It is logged.")] = "",
     everything: Annotated[bool, typer.Option("--all", help="Cancel others' orders too.")] = False,
+    broker: BrokerOption = None,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Stop paper trading and cancel open orders. Nothing is sold."""
     from tarebook.workspace import modes
 
-    # First, and with no network: whatever fails below, a running day sees this and stops.
-    mode = modes.halt(require_workspace(), reason.strip() or "Stopped by `tarebook halt`")
-    print("Halted.", file=sys.stderr)
+    workspace, cancelled = require_workspace(), None
     try:
-        if offline:
-            raise TarebookError("It was run --offline.")
-        cancelled, others = _cancel(everything)
-        said = f"Open orders that the broker was asked to cancel: {len(cancelled)}."
-        if others:
-            said += f" Left open, as not tarebook's: {others}. --all cancels those too."
-    except TarebookError as error:
-        cancelled = None
-        said = f"Any open order may still fill until `tarebook halt` reaches Alpaca. {error}"
+        # First, and with no network: whatever fails below, a running day sees this and stops.
+        mode = modes.halt(workspace, reason.strip() or "Stopped by `tarebook halt`")
+        print("Halted.", file=sys.stderr)
+    finally:
+        # Even if the mode log is lost, open orders are cancelled.
+        try:
+            if offline:
+                raise TarebookError("It was run --offline.")
+            cancelled, said = _cancel(workspace, broker, everything)
+        except TarebookError as error:
+            said = (
+                f"Any open order may still fill until `tarebook halt` reaches the broker. {error}"
+            )
     show_mode(mode, {"cancelled": cancelled, "notes": [said]}, [said], as_json)
 
 
@@ -65,22 +73,22 @@ def rearm(
     show_mode(modes.rearm(require_workspace(), reason.strip(), indexed=indexed), {}, [], as_json)
 
 
-def _cancel(everything: bool) -> tuple[list[str], int]:
-    """The ids of the orders that the broker was asked to cancel, and how many others are open."""
-    from tarebook.paper.alpaca import Alpaca
+def _cancel(workspace: Workspace, name: str | None, everything: bool) -> tuple[list[str], str]:
+    """The ids of the orders that the broker was asked to cancel, and words that say so."""
     from tarebook.paper.broker import ID_PREFIX
+    from tarebook.paper.settings import QUICK_RETRY_SECONDS, open_broker
 
-    broker = Alpaca(QUICK_RETRY_SECONDS)
-    orders = broker.orders()
-    chosen = [order for order in orders if everything or order.client_id.startswith(ID_PREFIX)]
-    for order in chosen:
-        broker.cancel(order)
-    return [order.client_id for order in chosen], len(orders) - len(chosen)
+    with open_broker(workspace, name, QUICK_RETRY_SECONDS) as broker:
+        orders = broker.orders()
+        ours = [order for order in orders if order.client_id.startswith(ID_PREFIX)]
+        others = [order for order in orders if order not in ours]
+        for order in (chosen := ours + others * everything):
+            broker.cancel(order)
+    said = f"Open orders that the broker was asked to cancel: {len(chosen)}."
+    if others and not everything:
+        said += f" Left open, as not tarebook's: {len(others)}. --all cancels those too."
+    return [order.client_id for order in chosen], said
 
 
 def show_mode(mode: "Mode", result: dict[str, Any], lines: list[str], as_json: bool) -> None:
     show(mode._asdict() | result, "\n".join([*mode.lines, *lines]), as_json=as_json)
-
-
-# Someone is waiting at the keyboard, so one quick retry is all.
-QUICK_RETRY_SECONDS = (1, 0)

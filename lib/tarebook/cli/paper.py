@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tarebook.cli.app import JsonOption, OfflineOption, app, show
-from tarebook.cli.modes import QUICK_RETRY_SECONDS, show_mode
+from tarebook.cli.modes import BrokerOption, show_mode
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
 
 if TYPE_CHECKING:
     from tarebook.paper.broker import Broker
     from tarebook.paper.day import Outcome
-    from tarebook.paper.order_states import Ticket
 
 
 @app.command()
@@ -24,53 +23,57 @@ def paper(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show orders; send none.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Only read the account.")] = False,
     report: Annotated[bool, typer.Option(help="Publish the daily report.")] = True,
+    broker: BrokerOption = None,
     offline: OfflineOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Trade the promoted spec on Alpaca's paper account."""
+    """Trade the promoted spec on a paper account."""
     from tarebook.paper import preview
-    from tarebook.paper.alpaca import Alpaca
+    from tarebook.paper.settings import QUICK_RETRY_SECONDS, open_broker
     from tarebook.workspace.modes import Mode, current_mode
 
     if offline:
         raise TarebookError("`tarebook paper` reads the broker first, so it cannot run --offline.")
-    if check:
-        _check(Alpaca(QUICK_RETRY_SECONDS), as_json)
-        return
     # Outside a workspace, missing keys are still the first thing to say.
     workspace = find_workspace()
+    if check:
+        with open_broker(workspace, broker, QUICK_RETRY_SECONDS) as opened:
+            _check(opened, as_json)
+        return
     mode = current_mode(workspace) if workspace else Mode()
     if dry_run:
-        broker = Alpaca()
-        if not (spec or mode.spec):
-            raise TarebookError("No spec is promoted. Name one: `tarebook paper SPEC --dry-run`.")
-        outcome = preview.dry_run(require_workspace(), broker, spec or mode.spec)
+        with open_broker(workspace, broker, QUICK_RETRY_SECONDS) as opened:
+            if not (name := spec or mode.spec):
+                raise TarebookError(
+                    "No spec is promoted. Name one: `tarebook paper SPEC --dry-run`."
+                )
+            outcome = preview.dry_run(require_workspace(), opened, name)
     elif spec and Path(spec).stem != mode.spec:
         raise TarebookError(f"{spec} is not promoted. Run `tarebook promote`, or a --dry-run.")
     else:
-        outcome = _trade(workspace, report)
-    orders = [ticket._asdict() for ticket in outcome.tickets]
+        outcome = _trade(workspace, broker, report)
+    orders = [order._asdict() | {"note": order.why} for order in outcome.orders]
     result = {"day": outcome.day, "orders": orders, "notes": outcome.notes}
-    show_mode(mode, result, [*outcome.notes, *map(_order, outcome.tickets)], as_json)
+    show_mode(mode, result, [*outcome.notes, *(f"  {x}" for x in outcome.orders)], as_json)
     if outcome.day and report:
-        _publish()
+        _publish(require_workspace())
 
 
-def _trade(workspace: Workspace | None, report: bool) -> "Outcome":
-    from tarebook.paper.alpaca import Alpaca
-    from tarebook.paper.day import run_paper
-    from tarebook.paper.failures import reporting_failure
-    from tarebook.shadow.failures import is_recorded
+def _trade(workspace: Workspace | None, name: str | None, report: bool) -> "Outcome":
+    from tarebook.paper.day import reporting_failure, run_paper
+    from tarebook.paper.settings import open_broker
 
+    before = workspace and _last_written(workspace)
     try:
         with reporting_failure(workspace):
-            broker = Alpaca()
-        return run_paper(require_workspace(), broker)
-    except TarebookError as error:
+            opening = open_broker(workspace, name)
+        with opening as broker:
+            return run_paper(require_workspace(), broker)
+    except TarebookError:
         # Otherwise yesterday's page would go on saying that nothing needs attention.
-        if report and is_recorded(error):
+        if report and workspace and _last_written(workspace) != before:
             with suppress(TarebookError):
-                _publish()
+                _publish(workspace)
         raise
 
 
@@ -85,23 +88,22 @@ def _check(broker: "Broker", as_json: bool) -> None:
     show(account._asdict() | {"open_orders": open_orders}, text, as_json=as_json)
 
 
-def _publish() -> None:
-    from tarebook.report.daily import publish_daily
+def _book(workspace: Workspace) -> Path:
     from tarebook.shadow.store import PAPER, book_path
     from tarebook.workspace.modes import last_promoted
 
-    workspace = require_workspace()
+    return book_path(workspace, last_promoted(workspace), PAPER)
+
+
+def _last_written(workspace: Workspace) -> int | None:
+    return book.stat().st_mtime_ns if (book := _book(workspace)).exists() else None
+
+
+def _publish(workspace: Workspace) -> None:
+    from tarebook.report.daily import publish_daily
+
     try:
-        page = publish_daily(workspace, book_path(workspace, last_promoted(workspace), PAPER))
+        page = publish_daily(workspace, _book(workspace))
     except TarebookError as error:
         raise TarebookError(f"The book is saved, but its report is not. {error}") from None
     print(f"Report: {page}", file=sys.stderr)
-
-
-def _order(ticket: "Ticket") -> str:
-    side, shares = "sell" if ticket.quantity < 0 else "buy ", abs(ticket.quantity)
-    limit = f"limit {ticket.limit:g}" if ticket.limit else "market"
-    line = f"  {side} {shares:>12,.4f} {ticket.symbol:<6} {limit}: {ticket.state}"
-    if ticket.filled:
-        line += f" {abs(ticket.filled):,.4f} at {ticket.value / ticket.filled:,.4f}"
-    return f"{line} ({ticket.note})" if ticket.note else line

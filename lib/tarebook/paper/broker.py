@@ -1,16 +1,21 @@
 """All that paper trading asks of a broker."""
 
-from collections.abc import Iterable
-from datetime import datetime
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from datetime import date, datetime
+from time import sleep
+from typing import NamedTuple, Protocol, TypeVar
 
+from tarebook.data.costs.quotes import QuoteSource
 from tarebook.errors import TarebookError
-from tarebook.paper.order_states import Ticket, Update
+from tarebook.paper.order_states import BrokerOrder, Update
 
 # What tells our orders from others in the same account.
 ID_PREFIX = "tarebook-"
-# Together longer than the minute over which a rate limit is counted.
-RETRY_SECONDS = (1, 2, 4, 8, 16, 32, 0)
+# The waits between tries. Together they outlast the minute over which a rate limit is counted.
+RETRY_SECONDS = (1, 2, 4, 8, 16, 32)
+FEE, INTEREST, DIVIDEND, TRANSFER = "fee", "interest", "dividend", "transfer"
+
+Answer = TypeVar("Answer")
 
 
 class BrokerError(TarebookError):
@@ -22,14 +27,39 @@ class Refused(BrokerError):
 
 
 class Account(NamedTuple):
+    """An account in dollars. A short position is negative.
+
+    `short_proceeds` is the part of `cash` that came from short sales, and is not free to spend.
+    """
+
     number: str
     cash: float
     positions: dict[str, float]
     blocked: bool = False
+    short_proceeds: float = 0.0
+    buying_power: float | None = None
+
+
+class Activity(NamedTuple):
+    """Cash that moved without a trade. `kind` is FEE, INTEREST, DIVIDEND or TRANSFER."""
+
+    id: str
+    date: str
+    kind: str
+    cash: float
+    symbol: str = ""
 
 
 class Broker(Protocol):
-    """No method may reach an account that is not paper."""
+    """A paper account. No method may reach an account that is not paper.
+
+    The first seven methods are required, and the rest have defaults. For example:
+
+        class Mine(Broker):
+            def account(self, symbols=()):
+                return Account("PA1", 100_000.0, {})
+            ...
+    """
 
     def account(self, symbols: Iterable[str] = ()) -> Account:
         """Positions in `symbols` are spelled as they are there, and others the broker's way."""
@@ -43,10 +73,70 @@ class Broker(Protocol):
     def orders(self, since: datetime | None = None) -> list[Update]:
         """Every order sent after `since`, or else every open one."""
 
-    def find(self, client_id: str) -> Update | None: ...
+    def find(self, client_id: str) -> Update | None:
+        """The order with this id, if the broker knows of it."""
 
-    def submit(self, ticket: Ticket) -> Update:
-        """Send a DAY order, once. The broker must refuse an id that it has seen."""
+    def submit(self, order: BrokerOrder, /) -> Update:
+        """Send a DAY order, once. An id that the broker has seen must be refused."""
 
     def cancel(self, order: Update) -> None:
         """Ask only: the order may still fill, or have ended already."""
+
+    def forgets_orders(self) -> bool:
+        """Whether `find` can miss an order that traded. The account's shares then decide."""
+        return False
+
+    def activities(self, since: date) -> list[Activity] | None:
+        """What moved cash from `since` on, or None if the broker has no such list."""
+        return []
+
+    def can_short(self, symbol: str) -> bool:
+        """Whether the account may sell short, and the symbol can be borrowed."""
+        return False
+
+    def quote_source(self) -> QuoteSource | None:
+        """A function from symbols to the broker's own live quotes, if it has any."""
+        return None
+
+    def tick(self, price: float) -> float:
+        """The step of a limit near `price`."""
+        return 0.01 if price >= 1 else 0.0001
+
+    def min_order_usd(self) -> float:
+        """The smallest order, unless it closes a position."""
+        return 1.0
+
+    def max_commission(self, shares: float) -> float:
+        """The most that an order for so many shares is charged."""
+        return 0.0
+
+    def now(self) -> datetime | None:
+        """The broker's time, to check this machine's against."""
+        return None
+
+    def close(self) -> None:
+        """Give up the connection."""
+        return
+
+
+class _Completed(Broker):
+    def __init__(self, broker: Broker) -> None:
+        names = (name for name in vars(Broker) if not name.startswith("_"))
+        vars(self).update({name: getattr(broker, name) for name in names if hasattr(broker, name)})
+
+
+def with_defaults(broker: Broker) -> Broker:
+    """The broker, with the default for each method that it lacks. It need not be a subclass."""
+    return _Completed(broker)  # type: ignore[abstract]
+
+
+def retrying(request: Callable[[], Answer], waits: Iterable[float]) -> Answer:
+    """Make a request that is safe to repeat, until it gets an answer or the waits run out."""
+    for wait in waits:
+        try:
+            return request()
+        except Refused:
+            raise
+        except BrokerError:
+            sleep(wait)
+    return request()

@@ -11,13 +11,15 @@ from tarebook.shadow import store
 from tarebook.shadow.status import read_status
 from tarebook.workspace.folders import require_workspace
 
+# It leaves out the fills whose price or quote is not the real one.
 _SLIPPAGE = """
-    select symbol, count(*), sum(abs(filled) * quote), sum(value - filled * quote)
-    from orders where filled != 0 group by symbol order by symbol"""
+    select symbol, count(*), sum(abs(filled) * quote), sum(value - filled * quote + commission)
+    from orders where filled != 0 and reason not in ('simulated', 'estimated', 'recovered')
+    group by symbol order by symbol"""
 
 
 def slippage(paper_book: Path) -> pd.DataFrame:
-    """By symbol, how far fills were from the midpoint that sized them. Positive is a cost."""
+    """By symbol, what fills cost beyond the midpoint that sized them, commissions included."""
     with read_journal(paper_book) as journal:
         rows = journal.db.execute(_SLIPPAGE).fetchall()
     table = pd.DataFrame(rows, columns=["symbol", "orders", "traded", "paid"]).set_index("symbol")
@@ -28,6 +30,8 @@ def realised_costs(spec: str) -> pd.Series:
     """Slippage as a cost table for `Run.recharge`. Symbols not traded take the blended figure.
 
     A fill better than the midpoint is luck, so no cost is below zero.
+
+    >>> run.recharge(tb.realised_costs("trend"))
     """
     table = slippage(store.book_path(require_workspace(), spec, store.PAPER))
     if table.empty:
@@ -46,7 +50,7 @@ def compare(paper_book: Path, shadow_book: Path) -> pd.DataFrame:
         if shadow.first_day == paper.first_day:
             table.insert(1, "shadow", navs * paper.seed / shadow.seed)
         elif len(both := table.index.intersection(navs.index)):
-            # The backtest opens at the first day's close, so an older book joins it there.
+            # An older shadow book starts level with the seed, and a younger one with paper.
             level = paper.seed if navs.index[0] < table.index[0] else table.paper[both[0]]
             table.insert(1, "shadow", navs * level / navs[both[0]])
     return table

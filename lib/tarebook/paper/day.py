@@ -1,35 +1,37 @@
-"""One paper day: read the broker, reconcile, decide, sell, buy, book, and reconcile again."""
+"""One paper day: read the broker, reconcile, decide, trade, book, and reconcile again."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from math import prod
 from pathlib import Path
 from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
 from tarebook import clock
+from tarebook.book.orders import WORDING, Reason
 from tarebook.calendar import get_calendar
-from tarebook.data.specs import load_market, load_plan
+from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.freeze import require_frozen
 from tarebook.paper import follow
-from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError
-from tarebook.paper.failures import reporting_failure
-from tarebook.paper.journal import Journal, journal_path, migrations
-from tarebook.paper.order_states import IllegalTransition, Ticket
-from tarebook.paper.reconcile import Check, reconcile, reconcile_day
-from tarebook.paper.tickets import Day
-from tarebook.shadow import hours, store
-from tarebook.shadow.cycle import advance
-from tarebook.shadow.failures import recording_failure
-from tarebook.shadow.live import StaleData, open_live, with_outages
+from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError, with_defaults
+from tarebook.paper.journal import OrderJournal, journal_path, migrations
+from tarebook.paper.order_states import BrokerOrder, IllegalTransition, State, Update, same_shares
+from tarebook.paper.proposal import BrokerView, Proposal, propose_today
+from tarebook.paper.reconcile import Check, Reconciliation
+from tarebook.shadow import alerts, live, store
+from tarebook.shadow.day import BookState, Note
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
+from tarebook.shadow.status import concern_of
+from tarebook.text import listed
 from tarebook.workspace import modes
+from tarebook.workspace.events import read_events
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import open_store
 
@@ -37,6 +39,8 @@ from tarebook.workspace.store import open_store
 LAST_ORDER_BEFORE_CLOSE = timedelta(minutes=1)
 # Balances can trail the fills that changed them.
 SETTLING_SECONDS = (1, 4, 10)
+# How far from their quotes forgotten fills may be priced, to account for the cash.
+MAX_ESTIMATE_ERROR = 0.02
 
 
 @dataclass
@@ -45,207 +49,69 @@ class Outcome:
 
     day: str | None = None
     notes: list[str] = field(default_factory=list)
-    tickets: list[Ticket] = field(default_factory=list)
+    orders: list[BrokerOrder] = field(default_factory=list)
 
 
 def run_paper(workspace: Workspace, broker: Broker) -> Outcome:
-    """Finish any day that was cut short, then trade today if it is due and the mode is ACTIVE."""
+    """Finish any day that was cut short. Then, if a day is due, mark it and, if ACTIVE, trade."""
     outcome = Outcome()
     if name := modes.last_promoted(workspace):
         book = store.book_path(workspace, name, store.PAPER)
         with (
             _alone(workspace),
             reporting_failure(workspace),
-            open_store(journal_path(book), migrations) as db,
+            open_store(journal_path(book), migrations, workspace=workspace) as db,
         ):
-            _Run(workspace, broker, book, Journal(db), outcome).run()
+            _PaperRun(workspace, with_defaults(broker), book, OrderJournal(db), outcome).run()
+            # Here, a halt is recorded in the book and posted, once for each day that is booked.
+            if outcome.day:
+                _raise_if_halted(workspace, outcome)
+                alerts.post_attention(book)
+                alerts.heartbeat()
     _raise_if_halted(workspace, outcome)
     return outcome
 
 
-def prepare(runner: Runner, source: Source, today: str, account: Account) -> Day:
-    """What today brings to the book. A new book takes its seed from the account's cash."""
-    if runner.state() is None:
-        if account.cash <= 0:
-            raise TarebookError(f"Account {account.number} has no cash, and margin is never used.")
-        runner.seed = min(runner.seed, account.cash)
-    before, inputs = runner.preview(source, today)
-    inputs.account = account.number
-    if before is None and inputs.seed < (wanted := runner.plan.settings.seed):
-        inputs.notes.append(
-            f"The seed is ${inputs.seed:,.2f}, all of the account's cash, and not ${wanted:,.2f}."
-        )
-    # A trip halts before its day is booked, so to be here the user has rearmed.
-    inputs.rearm = bool(before and before.breaker.tripped)
-    close = source.history.calendar.close_time(today)
-    return Day(before=before, inputs=inputs, closes_at=close, snapshot=source.data)
+@contextmanager
+def reporting_failure(workspace: Workspace | None) -> Iterator[None]:
+    """While a spec is promoted, post a failure. If a run is due, record it in the book too."""
+    try:
+        yield
+    except Exception as error:
+        if workspace is None or not (name := modes.current_mode(workspace).spec):
+            raise
+        today = None
+        with suppress(TarebookError):
+            book = store.book_path(workspace, name, store.PAPER)
+            runner = Runner(book, load_plan(name), store.PAPER, workspace)
+            today = live.open_day(get_calendar(runner.plan.file.spec.calendar), clock.now())
+        if today:
+            with runner.recording(today):
+                raise
+        alerts.notify(f"tarebook: the paper run of {name} failed. {error}")
+        raise
 
 
 @dataclass
-class _Run:
+class _PaperRun:
     workspace: Workspace
     broker: Broker
     path: Path
-    journal: Journal
+    journal: OrderJournal
     outcome: Outcome
 
     def run(self) -> None:
-        if day := self.journal.unfinished():
-            self._resume(day)
-        mode = modes.current_mode(self.workspace)
-        if mode.mode != modes.ACTIVE:
-            return
-        runner, now = self._runner(), clock.now()
-        calendar = get_calendar(runner.plan.file.spec.calendar)
-        today, state = hours.open_day(calendar, now), runner.state()
-        if today is None:
-            due = hours.next_due(calendar, now)
-            self._say(f"The next run is due on {due:%A %Y-%m-%d at %H:%M %Z}.")
-        elif state and state.day >= today:
-            self._say(f"{today} is booked, and a day trades once.")
-        else:
-            with recording_failure(runner, today), self._halting():
-                self._trade(runner, today)
-
-    def _trade(self, runner: Runner, today: str) -> None:
-        if not self.broker.is_open():
-            raise TarebookError("The broker says that the market is closed. No order was sent.")
-        known = {ticket.client_id for ticket in self.journal.tickets(today)}
-        strays = {order.client_id for order in self.broker.orders(_midnight(today))} - known
-        if strays := {name for name in strays if name.startswith(ID_PREFIX)}:
-            self._halt(
-                f"The broker has orders that this workspace has no record of: "
-                f"{', '.join(sorted(strays))}. Another may be trading the same account"
-            )
-        source = open_live(runner.plan, today)
-        account = self.broker.account(source.symbols)
-        if account.blocked:
-            raise TarebookError(f"The broker has blocked {account.number}. No order was sent.")
-        day = prepare(runner, source, today, account)
-        last = self.journal.last_check() if day.before else None
-        self._require_account(account, last.account if last else account.number)
-        day, check = reconcile_day(day, account, last)
-        self._require_match(today, "before", check, last)
-        self.journal.begin(day, check)
-        self._book(runner, source, day, self._execute(day))
-
-    def _resume(self, day: Day) -> None:
-        """The orders come first, since following them needs neither the rules nor any prices."""
-        date, account = day.inputs.day, self.broker.account(day.inputs.symbols)
-        self._require_account(account, day.inputs.account)
-        recorded = advance(day.before, day.filled(self.journal.tickets(date))).state
-        found = reconcile(recorded, account, self.journal.last_check(), traded=day.symbols)
-        self._say(f"The run of {date} was cut short, so its orders were looked up and finished.")
-        self._say(*(f"On restart: {line}" for line in found.mismatches))
-        with self._halting():
-            tickets = self._execute(day)
-            runner = self._runner()
-            with recording_failure(runner, date):
-                history = load_market(runner.plan, day.snapshot, offline=True)
-                source = Source(runner.plan, with_outages(history, day.inputs.delisted))
-                self._book(runner, source, day, tickets)
-
-    def _execute(self, day: Day) -> list[Ticket]:
-        """Safe to repeat: an order that is in the journal is followed, and never made anew."""
-        date, broker, journal = day.inputs.day, self.broker, self.journal
-        follower = follow.Follower(broker, journal, _midnight(date), partial(self._stop, day))
-        tickets = follower.work(journal.tickets(date))
-        for selling in (True, False):
-            made = {ticket.symbol for ticket in tickets}
-            if any((x.quantity < 0) == selling and x.symbol not in made for x in day.orders):
-                account = broker.account(day.inputs.symbols)
-                new = day.sells(broker, account) if selling else day.buys(broker, account, tickets)
-                journal.intend(date, new)
-                print(f"Following {len(new)} {'sells' if selling else 'buys'}.", file=sys.stderr)
-                tickets = follower.work(journal.tickets(date))
-        self.outcome.tickets += tickets
-        return tickets
-
-    def _book(self, runner: Runner, source: Source, day: Day, tickets: list[Ticket]) -> None:
-        inputs = day.filled(tickets)
-        result = advance(day.before, inputs)
-        book = result.state
-        whys = [f"{x.symbol}: {x.note or x.state}" for x in tickets]
-        whys += [f"{symbol}: {reason}" for symbol, _, reason in result.cuts]
-        if whys and not book.has_traded:
-            self.journal.finish()
-            raise TarebookError(
-                f"No order filled on {inputs.day} ({whys[0]}), so nothing was booked. "
-                "The next trading day's run tries again."
-            )
-        if runner.state() == day.before:
-            if book.breaker.tripped:
-                modes.halt(self.workspace, f"The {book.breaker.tripped} tripped on {inputs.day}")
-            runner.commit(source, day.before, inputs)
-        self.outcome.day = inputs.day
-        self._say(*inputs.notes, *day.cuts)
-        # On a later day a split may have come between, and that day's own check allows for it.
-        if clock.now() < _midnight(inputs.day) + timedelta(days=1):
-            last = self.journal.last_check()
-            for wait in (0, *SETTLING_SECONDS):
-                follow.sleep(wait)
-                account = self.broker.account(inputs.symbols)
-                check = reconcile(book, account, last, traded=day.symbols)
-                if not check.mismatches:
-                    self.journal.add_check(inputs.day, "after", check)
-                    break
-            self.journal.finish()
-            self._require_match(inputs.day, "after", check, last)
-        self.journal.finish()
-        self._say(f"Booked {inputs.day}: NAV ${book.nav:,.2f}, with ${book.cash:,.2f} in cash.")
-        # Here, so that it is recorded in the book and reaches the webhook.
-        _raise_if_halted(self.workspace, self.outcome)
-
-    def _runner(self) -> Runner:
-        plan = load_plan(self.path.stem)
-        promoted = [mode.frozen for mode in modes.mode_log(self.workspace) if mode.spec][-1]
-        if require_frozen(plan).digest != promoted:
-            raise TarebookError(
-                f"{self.path.stem} was frozen anew after it was promoted. No order was sent. "
-                f"Run `tarebook promote {self.path.stem}`."
-            )
-        return Runner(self.path, plan, store.PAPER)
-
-    def _stop(self, day: Day) -> str:
-        if modes.current_mode(self.workspace).mode != modes.ACTIVE:
-            return "halted"
-        late = clock.now() >= day.closes_at - LAST_ORDER_BEFORE_CLOSE
-        return "too late in the day" if late else ""
-
-    def _require_account(self, account: Account, number: str) -> None:
-        if account.number != number:
-            raise TarebookError(
-                f"These keys open account {account.number}, but the book trades {number}. "
-                f"Use its keys, or {self._anew}"
-            )
-
-    @property
-    def _anew(self) -> str:
-        return f"move {self.path} and {journal_path(self.path).name} away to start a new book."
-
-    def _require_match(self, date: str, moment: str, check: Check, last: Check | None) -> None:
-        if check.mismatches:
-            reason = f"Book and broker differ. {' '.join(check.mismatches)}"
-            # Halt first: a stored mismatch in a workspace that is not halted counts as accepted.
-            mode = modes.halt(self.workspace, reason)
-            last = last or Check.first(check.account, check.outside_cash)
-            self.journal.add_check(
-                date, moment, last.model_copy(update={"mismatches": check.mismatches})
-            )
-            raise TarebookError(f"{mode.lines[0]} Rearming accepts the broker's figures.")
-
-    def _halt(self, reason: str) -> NoReturn:
-        raise TarebookError(modes.halt(self.workspace, reason).lines[0]) from None
-
-    def _say(self, *lines: str) -> None:
-        self.outcome.notes += lines
-
-    @contextmanager
-    def _halting(self) -> Iterator[None]:
         try:
-            yield
-        except StaleData as error:
-            self._halt(str(error))
+            if stored := self.journal.unfinished():
+                self._resume(Proposal.load(stored))
+            if (mode := modes.current_mode(self.workspace).mode) == modes.ACTIVE:
+                self._if_due(self._trade)
+            elif mode == modes.HALTED:
+                self._if_due(self._mark)
+            else:
+                # A retired spec may be edited or deleted, which ends its record and is no fault.
+                with self._noting("The book of the retired spec was not marked."):
+                    self._if_due(self._mark)
         except IllegalTransition as error:
             self._halt(
                 f"{error} Run `tarebook halt` to cancel the rest. If it recurs, {self._anew}"
@@ -255,6 +121,319 @@ class _Run:
                 f"{error} Run `tarebook paper` again: it takes up any order where it was left, "
                 "and sends none twice."
             ) from None
+
+    def _if_due(self, act: Callable[[Runner, BookState | None, str], None]) -> None:
+        runner, now = self._runner(), clock.now()
+        calendar, state = get_calendar(runner.plan.file.spec.calendar), runner.read().state
+        if (today := live.open_day(calendar, now)) is None:
+            self._say(f"The next run is due on {live.next_due(calendar, now):%A %F at %H:%M %Z}.")
+        elif state and state.scheduled_to >= today:
+            self._say(f"{today} is booked, and a day trades once.")
+        else:
+            act(runner, state, today)
+
+    def _mark(self, runner: Runner, state: BookState | None, today: str) -> None:
+        """Value the book without the broker. A rearm later in the day may still trade."""
+        last = self.journal.last_check()
+        if state is None or last is None:
+            _raise_if_halted(self.workspace, self.outcome)
+        elif state.day < today:
+            source = live.open_live(runner, today)
+            proposal = Proposal.served(runner, source, today, trade=False)
+            self._begin_and_book(runner, source, proposal, proposal.carry(last))
+
+    def _trade(self, runner: Runner, state: BookState | None, today: str) -> None:
+        if not self.broker.is_open():
+            raise TarebookError("The broker says that the market is closed. No order was sent.")
+        last = self.journal.last_check()
+        if state is None and (traded := self.journal.last_fill()):
+            raise TarebookError(
+                f"The journal has fills up to {traded}, but {self.path} has none of them. No order "
+                f"was sent. Put the book back with `tarebook restore BACKUP`, or {self._anew}"
+            )
+        source = live.open_live(runner, today, self.broker.quote_source())
+        view = self._view(source.symbols)
+        account = view.account()
+        self._require_account(account, last if state else None)
+        if account.blocked:
+            raise TarebookError(f"The broker has blocked {account.number}. No order was sent.")
+        strays = self._strays(view, state, today)
+        if state and last and (lost := self._lost_days(strays, state, today)):
+            self._recover(runner, source, lost[0], strays[lost[0]], last)
+            return self._if_due(self._trade)
+        proposal = propose_today(runner, source, today, account)
+        self._adopt(proposal, strays[today])
+        expected = proposal.carry(last) if state and last else None
+        if (orders := self.journal.orders(today)) and expected:
+            orders, account = self._follower(proposal, expected).work(orders), view.account()
+        found = self._reconcile(proposal, account, expected, orders)
+        found.accept_if_rearmed()
+        self._require_match(today, "before", found, last if expected else None)
+        self._say(*found.notes)
+        return self._begin_and_book(runner, source, proposal.with_findings(found), found.check)
+
+    def _strays(self, view: BrokerView, state: BookState | None, today: str) -> dict:
+        """By date, the broker's orders that have our ids and that neither book nor journal has."""
+        first, strays = state.day if state else today, defaultdict(list)
+        for update in self.broker.orders(_midnight(first)):
+            date = update.client_id.removeprefix(ID_PREFIX)[:10]
+            ours = update.client_id.startswith(ID_PREFIX) and (
+                first < date < today or date == today
+            )
+            if ours and update.client_id not in {x.client_id for x in self.journal.orders(date)}:
+                strays[date].append(update._replace(symbol=view.name(update.symbol)))
+        found = [update for updates in strays.values() for update in updates]
+        if alien := [x.client_id for x in found if not (state and x.symbol in view.tickers)]:
+            self._halt(
+                f"The broker has orders that this workspace has no record of: {listed(alien)}. "
+                "Another may be trading the same account"
+            )
+        return strays
+
+    def _lost_days(self, strays: dict, state: BookState, today: str) -> list[str]:
+        """The past days that traded, and that a restored book does not have."""
+        return sorted(x for x in {*strays, *self.journal.dates_after(state.day)} if x < today)
+
+    def _recover(
+        self, runner: Runner, today: Source, day: str, updates: list[Update], last: Check
+    ) -> None:
+        """Book a lost day on its own date: at its official closes, with the broker's fills."""
+        source = Source(runner.plan, today.history, runner.read())
+        proposal = Proposal.served(runner, source, day)
+        self._adopt(proposal, updates)
+        self._begin_and_book(runner, source, proposal, proposal.carry(last))
+
+    def _adopt(self, proposal: Proposal, updates: list[Update]) -> None:
+        orders = [
+            BrokerOrder(x.client_id, x.symbol, quantity, proposal.quote(x.symbol))._replace(
+                state=State.OPEN, reason="recovered"
+            )
+            for x in updates
+            if (quantity := x.quantity or x.filled)
+        ]
+        self.journal.intend(proposal.day, orders)
+
+    def _resume(self, proposal: Proposal) -> None:
+        """The orders come first, since following them needs neither the rules nor any prices."""
+        check, orders = self.journal.last_check(), self.journal.orders(proposal.day)
+        assert check is not None
+        self._say(f"The run of {proposal.day} was cut short, and is now finished.")
+        if orders or proposal.result.orders:
+            view = self._view(proposal.inputs.symbols)
+            self._require_account(account := view.account(), check)
+            found = proposal.reconcile(view, account, check, orders)
+            self._say(*(f"On restart: {line}" for line in found.check.mismatches))
+        orders = self._execute(proposal, check)
+        self._book(self._runner(), None, proposal, check, orders)
+
+    def _begin_and_book(
+        self, runner: Runner, source: Source, proposal: Proposal, check: Check
+    ) -> None:
+        self.journal.begin(proposal.day, proposal.dump(), check)
+        self._book(runner, source, proposal, check, self._execute(proposal, check))
+
+    def _execute(self, proposal: Proposal, check: Check) -> list[BrokerOrder]:
+        """Safe to repeat: an order that is in the journal is followed, and never made anew."""
+        day, follower = proposal.day, self._follower(proposal, check)
+        orders = follower.work(self.journal.orders(day)) if proposal.inputs.may_trade else []
+        for stage in proposal.rebalance(self._view(proposal.inputs.symbols), check).stages():
+            made = {order.client_id for order in orders}
+            if new := [order for order in stage(orders) if order.client_id not in made]:
+                self.journal.intend(day, new)
+                print(f"Orders to follow: {len(new)}.", file=sys.stderr)
+                orders = follower.work(self.journal.orders(day))
+        return orders
+
+    def _book(
+        self,
+        runner: Runner,
+        source: Source | None,
+        proposal: Proposal,
+        check: Check,
+        orders: list[BrokerOrder],
+    ) -> None:
+        day, state, found = proposal.day, runner.read().state, None
+        whys = [f"{order.symbol}: {order.why or order.state}" for order in orders]
+        if whys and state is None and not any(order.filled for order in orders):
+            self.journal.finish(day, check)
+            raise TarebookError(
+                f"No order filled on {day} ({whys[0]}), so nothing was booked. "
+                "The next trading day's run tries again."
+            )
+        if _progress(state) == _progress(proposal.before):
+            if any(order.filled for order in orders):
+                orders, found = self._confirm(proposal, check, orders)
+            inputs = proposal.filled(orders, list(_remarks(proposal, orders)))
+            try:
+                after = runner.add(state, inputs).state
+            except TarebookError:
+                self.journal.finish(day, check)
+                raise
+            self._halt_if_tripped(proposal, after)
+            runner.commit(source)
+            self._say(*(str(concern_of(note)) for note in inputs.notes), *proposal.cuts)
+            self._say(*_uncharged(proposal))
+            self._say(f"Booked {day}: NAV ${after.nav:,.2f}, with ${after.cash:,.2f} in cash.")
+        self.outcome.day, self.outcome.orders = day, self.outcome.orders + orders
+        self.journal.finish(day, expected := check.after_trades(orders))
+        if found:
+            self._require_match(day, "after", found, expected)
+
+    def _confirm(
+        self, proposal: Proposal, check: Check, orders: list[BrokerOrder]
+    ) -> tuple[list[BrokerOrder], Reconciliation | None]:
+        """The orders at their final prices, and the account set against them."""
+        view = self._view(proposal.inputs.symbols)
+        orders = self._follower(proposal, check).revise(orders)
+        account = view.account()
+        if estimated := [order for order in orders if order.reason == "estimated"]:
+            expected = check.after_trades(orders).cash_in_account(proposal.holdings(orders).cash)
+            size, paid = sum(abs(order.value) for order in estimated), expected - account.cash
+            fees = sum(self.broker.max_commission(order.filled) for order in estimated)
+            for order in estimated if abs(paid) <= MAX_ESTIMATE_ERROR * size + fees else ():
+                value = order.value + paid * abs(order.value) / size
+                self.journal.record(order, order._replace(value=value))
+            orders = self.journal.orders(proposal.day)
+        # On a later day a split may have come between, and that day's own check allows for it.
+        if _is_past(proposal.day):
+            return orders, None
+        return orders, self._reconcile(proposal, account, check, orders)
+
+    def _reconcile(
+        self, proposal: Proposal, account: Account, last: Check | None, orders: list[BrokerOrder]
+    ) -> Reconciliation:
+        """While it finds differences, the account is read again for a few seconds."""
+        view = self._view(proposal.inputs.symbols)
+        found = proposal.reconcile(view, account, last, orders)
+        for wait in SETTLING_SECONDS:
+            if found.check.differences:
+                follow.sleep(wait)
+                found = proposal.reconcile(view, view.account(), last, orders)
+        return found
+
+    def _follower(self, proposal: Proposal, check: Check) -> follow.Follower:
+        view = self._view(proposal.inputs.symbols)
+
+        def stop() -> str:
+            if modes.current_mode(self.workspace).mode != modes.ACTIVE:
+                return "halted"
+            return "too_late" if clock.now() >= proposal.closes_at - LAST_ORDER_BEFORE_CLOSE else ""
+
+        def filled_in_account(order: BrokerOrder) -> float:
+            others = [
+                x for x in self.journal.orders(proposal.day) if x.client_id != order.client_id
+            ]
+            held = proposal.holdings(others).positions.get(order.symbol, 0.0)
+            without = check.after_trades(others).in_account(order.symbol, held)
+            now = view.account().positions.get(order.symbol, 0.0)
+            # The broker may have ignored a split since. A whole fill, or none, is the likeliest.
+            ratios = (self._split_since(proposal.day, order.symbol), 1)
+            return min(
+                (round(now / ratio - without, 6) for ratio in ratios),
+                key=lambda x: (
+                    not (x == 0 or same_shares(x, order.quantity)),
+                    not 0 < x / order.quantity < 1,
+                ),
+            )
+
+        since = _midnight(proposal.day)
+        return follow.Follower(
+            self.broker, self.journal, since, stop, filled_in_account, view.tickers
+        )
+
+    def _split_since(self, day: str, symbol: str) -> float:
+        if not _is_past(day):
+            return 1.0
+        history, today = live.open_history(self._runner())
+        row, column, ratio, _ = history.actions
+        later = (history.dates[row].astype(str) > day) & (column == history.symbols.index(symbol))
+        return prod(ratio[later & (ratio > 0)].tolist()) * today.get(symbol, (1.0,))[0]
+
+    def _runner(self) -> Runner:
+        plan = load_plan(self.path.stem)
+        promoted = [mode.frozen for mode in modes.mode_log(self.workspace) if mode.spec][-1]
+        if require_frozen(plan).digest != promoted:
+            raise TarebookError(
+                f"{self.path.stem} was frozen anew after it was promoted. No order was sent. "
+                f"Run `tarebook promote {self.path.stem}`."
+            )
+        return Runner(self.path, plan, store.PAPER, self.workspace)
+
+    def _view(self, symbols: list[str]) -> BrokerView:
+        return BrokerView(self.broker, read_events(self.workspace), symbols)
+
+    def _require_account(self, account: Account, last: Check | None) -> None:
+        if last and account.number != last.account:
+            raise TarebookError(
+                f"This is account {account.number}, but the book trades {last.account}. Use its "
+                f"broker and keys, or {self._anew}"
+            )
+
+    @property
+    def _anew(self) -> str:
+        return (
+            f"run `tarebook start-again` on {self.path} and on {journal_path(self.path).name} "
+            "beside it, to start a new book."
+        )
+
+    def _require_match(
+        self, day: str, moment: str, found: Reconciliation, last: Check | None
+    ) -> None:
+        if found.check.differences:
+            reason = f"Book and broker differ. {' '.join(found.check.mismatches)}"
+            # Halt first: a stored difference in a workspace that is not halted counts as accepted.
+            mode = modes.halt(self.workspace, reason)
+            shown = found.check.model_dump(include={"differences", "mismatches"})
+            self.journal.add_check(day, moment, (last or found.last).model_copy(update=shown))
+            advice = "" if found.renames else " Rearming accepts the broker's figures."
+            raise TarebookError(mode.lines[0] + advice)
+
+    def _halt_if_tripped(self, proposal: Proposal, after: BookState) -> None:
+        was = proposal.before and proposal.before.tripped and not proposal.inputs.rearm
+        if after.tripped and not was and modes.current_mode(self.workspace).spec:
+            breaker = WORDING[Reason(after.book.balance.tripped)]
+            modes.halt(self.workspace, f"The {breaker} tripped on {proposal.day}")
+
+    def _halt(self, reason: str) -> NoReturn:
+        raise TarebookError(modes.halt(self.workspace, reason).lines[0]) from None
+
+    def _say(self, *lines: str) -> None:
+        self.outcome.notes += lines
+
+    @contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except TarebookError as error:
+            self._say(f"{what} {error}")
+
+
+def _remarks(proposal: Proposal, orders: list[BrokerOrder]) -> Iterator[Note]:
+    """What a person should know of how the day's orders went."""
+    passed, symbols = proposal.result.orders, proposal.inputs.symbols
+    resting = {symbols[x] for x in passed.column[passed.limit > 0]} if passed else set()
+    minutes = follow.FILL_POLLS * follow.POLL_SECONDS / 60
+    for order in orders:
+        if order.symbol in resting and order.state == State.CANCELLED:
+            text = (
+                f"The rule's limit order for {order.symbol} was cancelled after at most "
+                f"{minutes:g} minutes. The backtest lets it rest all day, and may have filled it."
+            )
+            yield Note("limit_rested", order.symbol, {"text": text})
+        elif order.reason in ("recovered", "estimated", "no_borrow"):
+            yield Note(order.reason, order.symbol, {"text": f"{order.client_id}: {order.why}."})
+
+
+def _uncharged(proposal: Proposal) -> Iterator[str]:
+    dividends, fee = proposal.result.dividends, proposal.result.borrow_fee
+    if dividends:
+        yield f"Dividends of {dividends:+,.2f} dollars fell due. They count once they are paid."
+    if fee:
+        yield f"Borrow fees of ${fee:,.2f} fell due, which a paper account does not charge."
+
+
+def _progress(state: BookState | None) -> tuple[str, str] | None:
+    return (state.day, state.scheduled_to) if state else None
 
 
 @contextmanager
@@ -273,3 +452,7 @@ def _raise_if_halted(workspace: Workspace, outcome: Outcome) -> None:
 
 def _midnight(day: str) -> datetime:
     return datetime.fromisoformat(day).replace(tzinfo=UTC)
+
+
+def _is_past(day: str) -> bool:
+    return clock.now() >= _midnight(day) + timedelta(days=1)

@@ -1,14 +1,15 @@
 """What was meant, sent and filled. Each entry is on disk before the step that it describes."""
 
+import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from sqlite_utils import Database, Migrations
 
-from tarebook.paper.order_states import State, Ticket
+from tarebook.paper.order_states import BrokerOrder, State
 from tarebook.paper.reconcile import Check
-from tarebook.paper.tickets import Day
 from tarebook.workspace.store import open_store, transaction
 
 migrations = Migrations("order journal")
@@ -29,58 +30,79 @@ def create_tables(db: Database) -> None:
     db.table("checks").create({"id": int, "date": str, "moment": str, "result": str}, pk="id")
 
 
+@migrations()
+def add_reasons_and_commissions(db: Database) -> None:
+    db.execute("alter table orders add reason text not null default ''")
+    db.execute("alter table orders add commission float not null default 0")
+    codes = {"under the broker's minimum": "too_small", "cut to what the sells raised": "cut"}
+    for note, reason in codes.items():
+        db.execute("update orders set reason = ?, note = '' where note = ?", [reason, note])
+
+
 def journal_path(book: Path) -> Path:
     return book.with_suffix(".orders.db")
 
 
 @contextmanager
-def read_journal(book: Path) -> Iterator["Journal"]:
-    """A paper book's journal, which is empty if it has none. Nothing is written."""
+def read_journal(book: Path) -> Iterator["OrderJournal"]:
+    """A copy of a paper book's journal, which is empty if it has none. No file is changed."""
+    copy = Database(memory=True, execute_plugins=False)
     if journal_path(book).exists():
         with open_store(journal_path(book), migrations, read_only=True) as db:
-            if db.table_names():
-                yield Journal(db)
-                return
-    migrations.apply(empty := Database(memory=True, execute_plugins=False))
-    yield Journal(empty)
+            db.conn.backup(copy.conn)
+    migrations.apply(copy)
+    with closing(copy):
+        yield OrderJournal(copy)
 
 
-class Journal:
+class OrderJournal:
     def __init__(self, db: Database) -> None:
         self.db = db
 
-    def begin(self, day: Day, check: Check) -> None:
+    def begin(self, date: str, day: dict[str, Any], check: Check) -> None:
         """Keep a day's inputs until its book is written, so that a rerun can finish that day."""
         with transaction(self.db):
-            self.add_check(day.inputs.day, "before", check)
-            self.db.execute("insert into unfinished values (?)", [day.model_dump_json()])
+            self.add_check(date, "before", check)
+            self.db.execute("insert into unfinished values (?)", [json.dumps(day)])
 
-    def unfinished(self) -> Day | None:
+    def unfinished(self) -> dict[str, Any] | None:
         row = self.db.execute("select day from unfinished").fetchone()
-        return row and Day.model_validate_json(row[0])
+        return row and json.loads(row[0])
 
-    def finish(self) -> None:
-        self.db.execute("delete from unfinished")
-
-    def intend(self, date: str, tickets: Iterable[Ticket]) -> None:
-        """Store orders before any is sent. One that is there already stays as it is."""
-        rows = [{"date": date, **ticket._asdict()} for ticket in tickets]
+    def finish(self, date: str, check: Check) -> None:
         with transaction(self.db):
-            self.db.table("orders").insert_all(rows, ignore=True)
+            self.add_check(date, "after", check)
+            self.db.execute("delete from unfinished")
 
-    def tickets(self, date: str) -> list[Ticket]:
+    def intend(self, date: str, orders: Iterable[BrokerOrder]) -> None:
+        """Store orders before any is sent. One that is there already stays as it is."""
+        values = ", ".join("?" * (len(BrokerOrder._fields) + 1))
+        names = ", ".join(f'"{name}"' for name in BrokerOrder._fields)
+        query = f"insert or ignore into orders (date, {names}) values ({values})"
+        with transaction(self.db):
+            self.db.conn.executemany(query, [(date, *order) for order in orders])
+
+    def orders(self, date: str) -> list[BrokerOrder]:
         rows = self.db.query("select * from orders where date = ? order by rowid", [date])
-        tickets = (Ticket(*(row[name] for name in Ticket._fields)) for row in rows)
-        return [ticket._replace(state=State(ticket.state)) for ticket in tickets]
+        orders = (BrokerOrder(*(row[name] for name in BrokerOrder._fields)) for row in rows)
+        return [order._replace(state=State(order.state)) for order in orders]
 
-    def record(self, old: Ticket, new: Ticket) -> Ticket:
-        """Book the difference between two running totals."""
+    def dates_after(self, date: str) -> list[str]:
+        query = "select distinct date from orders where date > ? order by date"
+        return [later for (later,) in self.db.execute(query, [date])]
+
+    def last_fill(self) -> str | None:
+        return self.db.execute("select max(date) from orders where filled != 0").fetchone()[0]
+
+    def record(self, old: BrokerOrder, new: BrokerOrder) -> BrokerOrder:
+        """Store an order's new state, and the shares and dollars that it added."""
         if new != old:
             with transaction(self.db):
                 self.db.execute(
-                    "update orders set state = ?, filled = ?, value = ?, note = ? "
-                    "where client_id = ?",
-                    [new.state, new.filled, new.value, new.note, new.client_id],
+                    "update orders set state = :state, filled = :filled, value = :value, "
+                    "note = :note, reason = :reason, commission = :commission "
+                    "where client_id = :client_id",
+                    new._asdict(),
                 )
                 self.db.execute(
                     "insert into order_events values (null, ?, ?, ?, ?)",
@@ -94,5 +116,6 @@ class Journal:
         )
 
     def last_check(self) -> Check | None:
-        row = self.db.execute("select result from checks order by id desc limit 1").fetchone()
-        return row and Check.model_validate_json(row[0])
+        row = self.db.execute("select date, result from checks order by id desc limit 1").fetchone()
+        # The first release read no activities. Its figures take in those before its last check.
+        return row and Check.model_validate({"activities_from": row[0]} | json.loads(row[1]))

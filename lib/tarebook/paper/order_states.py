@@ -1,4 +1,4 @@
-"""An order's life at a real broker: which state may follow which, and what each update adds."""
+"""An order's life at a broker: which state may follow which, and what each update adds."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -28,15 +28,31 @@ NEXT = {
     State.OPEN: {State.OPEN, *_ENDINGS},
 }
 
+# The codes that the journal stores for what is unusual about an order, and their words.
+REASONS = {
+    "too_small": "under the broker's minimum",
+    "cut": "cut, as the orders before it freed too little",
+    "not_listed": "the broker does not trade it",
+    "no_borrow": "it cannot be sold short at this broker today",
+    "other_side": "the account still holds the other side",
+    "halted": "halted",
+    "too_late": "too late in the day",
+    "simulated": "filled at its quote, since the account never received these shares",
+    "recovered": "found at the broker, and missing from the journal",
+    "estimated": "read from the account's shares and cash, since the broker has forgotten it",
+}
+
 
 class IllegalTransition(TarebookError):
     """An order did what no order can, so nothing more about it may be believed."""
 
 
-class Ticket(NamedTuple):
-    """`quantity` and `filled` are negative to sell. `value` is `filled` at the prices paid.
+class BrokerOrder(NamedTuple):
+    """An order of ours, as the journal keeps it.
 
-    `quote` is the price at which the order was sized.
+    `quantity` and `filled` are negative to sell, and `value` is `filled` at the prices paid.
+    `quote` is the price at which it was sized. `reason` is a key of REASONS, and `note` is the
+    broker's own words.
     """
 
     client_id: str
@@ -48,10 +64,29 @@ class Ticket(NamedTuple):
     filled: float = 0.0
     value: float = 0.0
     note: str = ""
+    reason: str = ""
+    commission: float = 0.0
+
+    @property
+    def why(self) -> str:
+        return "; ".join(filter(None, [REASONS.get(self.reason), self.note]))
+
+    def __str__(self) -> str:
+        side = "sell" if self.quantity < 0 else "buy "
+        price = f"limit {self.limit:g}" if self.limit else "market"
+        line = f"{side} {abs(self.quantity):>12,.4f} {self.symbol:<6} {price}: {self.state}"
+        if self.filled:
+            line += f" {abs(self.filled):,.4f} at {self.value / self.filled:,.4f}"
+        if self.commission:
+            line += f", commission ${self.commission:,.2f}"
+        return f"{line} ({self.why})" if self.why else line
 
 
 class Update(NamedTuple):
-    """An order as the broker reports it. `filled` is a signed running total."""
+    """An order as the broker reports it. `filled` is a running total, and negative for a sale.
+
+    An `average_price` or `quantity` of 0 means that the broker has not said.
+    """
 
     client_id: str
     symbol: str
@@ -59,32 +94,38 @@ class Update(NamedTuple):
     filled: float
     average_price: float
     broker_id: str = ""
+    commission: float = 0.0
+    quantity: float = 0.0
 
 
-def move(ticket: Ticket, state: State, note: str = "") -> Ticket:
-    if state not in NEXT.get(ticket.state, ()):
-        raise IllegalTransition(
-            f"Order {ticket.client_id} cannot go from {ticket.state} to {state}."
-        )
-    return ticket._replace(state=state, note=note or ticket.note)
+def same_shares(shares: float, others: float) -> bool:
+    return abs(shares - others) <= SHARE_TOLERANCE
 
 
-def advance(ticket: Ticket, update: Update) -> Ticket:
-    """The ticket after an update. One that is repeated or overtaken changes nothing."""
-    share, booked = update.filled / ticket.quantity, ticket.filled / ticket.quantity
-    overtaken = update.state == State.OPEN and (
-        share < booked or (share == booked and ticket.state in _ENDINGS)
-    )
-    if overtaken or (update.state, update.filled) == (ticket.state, ticket.filled):
-        return ticket
-    complete = abs(update.filled - ticket.quantity) <= SHARE_TOLERANCE
+def move(order: BrokerOrder, state: State) -> BrokerOrder:
+    if state not in NEXT.get(order.state, ()):
+        raise IllegalTransition(f"Order {order.client_id} cannot go from {order.state} to {state}.")
+    return order._replace(state=state)
+
+
+def apply_update(order: BrokerOrder, update: Update) -> BrokerOrder:
+    """The order after an update. One that is repeated, or older than the last, changes nothing."""
+    share, booked = update.filled / order.quantity, order.filled / order.quantity
+    complete = same_shares(update.filled, order.quantity)
+    if update.state == State.OPEN and (
+        share < booked or (share == booked and order.state in _ENDINGS)
+    ):
+        return order
     if not (share >= booked and (complete or (share < 1 and update.state != State.FILLED))):
         raise IllegalTransition(
-            f"Order {ticket.client_id} for {ticket.quantity:g} had filled {ticket.filled:g}, "
+            f"Order {order.client_id} for {order.quantity:g} had filled {order.filled:g}, "
             f"and cannot now be {update.state} with {update.filled:g}."
         )
     if update.filled and not update.average_price > 0:
-        # The price can trail the quantity, and a fill is never booked as free.
-        return ticket
+        # The price can come after the quantity, and a fill is never booked as free.
+        return order
+    # An order that has ended may still have its price or commission corrected.
+    if not (order.state in _ENDINGS and share == booked):
+        order = move(order, State.FILLED if complete and update.state in FINAL else update.state)
     value = update.filled * update.average_price
-    return move(ticket, update.state)._replace(filled=update.filled, value=value)
+    return order._replace(filled=update.filled, value=value, commission=update.commission)

@@ -1,135 +1,273 @@
-"""Set a book against the broker's account, which holds the book and whatever else is there."""
+"""Explain the broker's account by the book, and by whatever else was in it at the last check."""
 
 from collections.abc import Collection, Mapping
-from math import prod
+from datetime import date, timedelta
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from tarebook.paper.broker import Account
-from tarebook.paper.order_states import SHARE_TOLERANCE
-from tarebook.paper.tickets import Day
-from tarebook.shadow.cycle import advance
-from tarebook.shadow.records import Adjustment, State
+from tarebook.book.orders import closing_part
+from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, Account, Activity
+from tarebook.paper.order_states import BrokerOrder, same_shares
 
 # The broker rounds each fill to a cent.
 CASH_TOLERANCE_USD = 1.0
-ACCEPTED = "broker's balance, accepted by rearm"
+# An activity can be posted this long after its date.
+POSTING_DELAY = timedelta(days=10)
+# Where a broker lists no activities, cash may move by this much unasked: a month's interest or
+# borrowing costs as a share of the sum that they are on, and fees as a share of the holdings.
+MAX_INTEREST, MAX_FEES = 0.01, 0.001
+ACCEPTED = "accepted"
+# The key for cash, among differences by symbol.
+CASH = ""
+OLD_TICKER = "{} (old ticker)"
 
 
 class Check(BaseModel):
-    """`foreign` shares and `outside_cash` are in the account, but not the book's to trade.
+    """How the account stands to the book: it holds the book's shares + foreign - unapplied.
 
-    `unpaid` is the dividends so far that the book earned and the account did not receive.
+    `foreign` and `outside_cash` are in the account, but are not the book's to trade. `unapplied`
+    and `unapplied_cash` are the book's, from splits, renames and delistings that the broker has
+    ignored. `splits` and `payouts` are those that the book has taken in since the account was read.
+
+    `unpaid` is the dividends so far that the book earned, or owed if negative, and that did not
+    move the account. `borrow_fees` is what its shorts would have been charged.
+    `differences` is what could not be explained, and `mismatches` says the same in words.
     """
 
     account: str
     outside_cash: float
     foreign: dict[str, float] = {}
+    unapplied: dict[str, float] = {}
+    unapplied_cash: float = 0.0
+    splits: dict[str, float] = {}
+    payouts: dict[str, float] = {}
     unpaid: float = 0.0
+    borrow_fees: float = 0.0
+    activities_from: date
+    activities_seen: list[str] = []
+    differences: dict[str, float] = {}
     mismatches: list[str] = []
-    notes: list[str] = []
 
-    @classmethod
-    def first(cls, account: str, outside_cash: float) -> "Check":
-        """What to expect with no earlier check: that the account holds at least the book's cash."""
-        return cls(account=account, outside_cash=max(outside_cash, 0))
+    def in_account(self, symbol: str, held: float) -> float:
+        """The shares that the account should have when the book has `held`."""
+        return held + self.foreign.get(symbol, 0.0) - self.unapplied.get(symbol, 0.0)
 
+    def cash_in_account(self, cash: float) -> float:
+        return cash + self.outside_cash - self.unapplied_cash
 
-def reconcile_day(day: Day, account: Account, last: Check | None) -> tuple[Day, Check]:
-    """The check before a day trades, and that day with what the check found added to it."""
-    inputs = day.inputs.model_copy(deep=True)
-    splits = {
-        name: prod(action.ratio for action in inputs.actions if action.symbol == name)
-        for name in {action.symbol for action in inputs.actions if action.ratio != 1}
-    }
-    paid = inputs.model_copy(update={"rebalance": "", "pays_income": True, "interest": None})
-    dividends = advance(day.before, paid).state.cash - day.held.cash
-    check = reconcile(day.held, account, last, splits=splits, dividends=dividends)
-    if check.mismatches and last and check.mismatches == last.mismatches:
-        # These very mismatches halted the workspace, and the user has rearmed it since.
-        check, entries = accept(day.held, check, last)
-        # Adjustments are booked before the day's splits.
-        inputs.adjustments += [
-            x._replace(shares=x.shares / splits.get(x.symbol, 1)) for x in entries
-        ]
-    inputs.notes += [*check.notes, *foreign_lines(check)]
-    return Day.model_validate(dict(day) | {"inputs": inputs}), check
+    def after_actions(
+        self, splits: Mapping[str, float], payouts: Mapping[str, float], **due: float
+    ) -> "Check":
+        """After the book's splits and delistings. `due` is added to `unpaid` and `borrow_fees`."""
+        check = self.model_copy(deep=True, update={x: getattr(self, x) + due[x] for x in due})
+        check.payouts |= payouts
+        for symbol, ratio in splits.items():
+            check.splits[symbol] = check.splits.get(symbol, 1.0) * ratio
+            for shares in (check.foreign, check.unapplied):
+                shares |= {symbol: shares[symbol] * ratio} if symbol in shares else {}
+        return check
 
-
-def reconcile(
-    book: State,
-    account: Account,
-    last: Check | None,
-    *,
-    splits: Mapping[str, float] = {},
-    dividends: float = 0.0,
-    traded: Collection[str] = (),
-) -> Check:
-    """`splits` and `dividends` are those since the `last` check, which the book has taken in."""
-    outside = account.cash - book.cash
-    last = last or Check.first(account.number, outside)
-    check = Check(account=account.number, outside_cash=outside, unpaid=last.unpaid + dividends)
-    for symbol in sorted({*book.positions, *account.positions, *traded}):
-        ours, theirs = book.positions.get(symbol, 0.0), account.positions.get(symbol, 0.0)
-        ratio = splits.get(symbol, 1.0)
-        expected = ours + last.foreign.get(symbol, 0.0) * ratio
-        if (ours or symbol in traded) and not _same(theirs, expected):
-            unsplit = _same(theirs * ratio, expected)
-            why = f", as it has not applied the {ratio:g}-for-1 split" if unsplit else ""
-            check.mismatches.append(
-                f"The broker holds {theirs:,.12g} {symbol}, not {expected:,.12g}{why}."
-            )
-        elif ours and ratio != 1:
-            check.notes.append(f"{symbol} split {ratio:g}-for-1, in the book and at the broker.")
-        if not _same(theirs, ours):
-            check.foreign[symbol] = theirs - ours
-    surplus = outside - last.outside_cash
-    if CASH_TOLERANCE_USD < surplus <= check.unpaid + CASH_TOLERANCE_USD:
-        check.unpaid = max(check.unpaid - surplus, 0)
-        check.notes.append(f"The account gained ${surplus:,.2f}, which dividends explain.")
-    elif abs(surplus) > CASH_TOLERANCE_USD:
-        check.mismatches.append(
-            f"The broker has ${account.cash:,.2f} in cash, not ${account.cash - surplus:,.2f}."
-        )
-    elif dividends:
-        check.notes.append(
-            f"Dividends of ${dividends:,.2f} fell due, which the paper account does not pay."
-        )
-    return check
+    def after_trades(self, orders: list[BrokerOrder]) -> "Check":
+        """Shares that the account never had, once closed, are cash that it never had."""
+        check = self.model_copy(deep=True)
+        for order in orders:
+            if order.reason == "simulated":
+                check.unapplied[order.symbol] += order.filled
+                check.unapplied_cash -= order.value
+        return check
 
 
-def accept(book: State, check: Check, last: Check) -> tuple[Check, list[Adjustment]]:
-    """Take the broker's word. The book gives up what is gone, and adopts no shares.
+class Holdings(NamedTuple):
+    """The book's cash and shares, what its long and short holdings are worth, and its symbols."""
 
-    Cash that appeared as the book's shares went is taken to be their proceeds.
+    cash: float
+    positions: Mapping[str, float]
+    gross: float
+    symbols: Collection[str]
+
+
+class Change(NamedTuple):
+    """An entry for the book: an activity's kind, or ACCEPTED."""
+
+    symbol: str
+    shares: float
+    cash: float
+    kind: str
+
+
+class Reconciliation:
+    """`check` is how things stand once the book has taken in `changes`.
+
+    `warnings` need a person's attention, and `notes` do not. `traded` is the symbols to compare
+    besides those held. `activities` is None where the broker lists none.
     """
-    lost = {
-        symbol: max(extra, -book.positions[symbol])
-        for symbol, extra in check.foreign.items()
-        if extra < 0 and symbol in book.positions
-    }
-    proceeds = max(check.outside_cash - last.outside_cash, 0) if lost else 0
-    cash = max(min(proceeds, check.outside_cash), -book.cash)
-    foreign = {symbol: extra - lost.get(symbol, 0) for symbol, extra in check.foreign.items()}
-    entries = [Adjustment(symbol, shares, 0.0, ACCEPTED) for symbol, shares in lost.items()]
-    if cash:
-        entries.append(Adjustment("", 0.0, cash, ACCEPTED))
-    accepted = Check(
-        account=check.account,
-        outside_cash=check.outside_cash - cash,
-        foreign={symbol: extra for symbol, extra in foreign.items() if extra},
-        unpaid=check.unpaid,
-        notes=[*check.notes, *(f"Accepted by rearm: {line}" for line in check.mismatches)],
-    )
-    return accepted, entries
 
+    def __init__(
+        self,
+        last: Check,
+        book: Holdings,
+        account: Account,
+        activities: list[Activity] | None,
+        today: date,
+        traded: Collection[str] = (),
+    ) -> None:
+        self.last, self.book, self.account = last, book, account
+        self.changes: list[Change] = []
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.renames: dict[str, str] = {}
+        fresh: dict = {"splits": {}, "payouts": {}, "differences": {}, "mismatches": []}
+        self.check = last.model_copy(deep=True, update=fresh)
+        for symbol in sorted({*book.positions, *account.positions, *last.foreign, *traded}):
+            self._compare_shares(symbol, ours_to_explain=symbol in {*book.positions, *traded})
+        for symbol, cash in last.payouts.items():
+            if symbol in account.positions:
+                self.check.unapplied_cash += cash
+                self.warnings.append(
+                    f"The account still holds {symbol}, and has not been paid for it."
+                )
+        self._read(activities or [], today)
+        if activities is None and not self.check.differences:
+            self._infer_activities()
+        if abs(surplus := self._surplus) > CASH_TOLERANCE_USD:
+            said = (
+                f"The broker has ${account.cash:,.2f} in cash, not ${account.cash - surplus:,.2f}."
+            )
+            self._differ(CASH, surplus, said)
+        else:
+            self.check.outside_cash += surplus
+        for symbol, shares in self.check.foreign.items():
+            lines = self.notes if symbol in last.foreign else self.warnings
+            lines.append(
+                f"The account holds {shares:g} {symbol} that this book did not open, and will not "
+                "sell."
+            )
 
-def foreign_lines(check: Check) -> list[str]:
-    return [
-        f"The account holds {shares:g} {symbol} that this book did not open, and will not sell."
-        for symbol, shares in check.foreign.items()
-    ]
+    def accept_if_rearmed(self) -> None:
+        """Take the broker's word on the very differences that halted trading, and on no others.
 
+        The book gives up what is gone, and adopts no shares. Cash that appeared as its shares went
+        is taken to be their proceeds.
+        """
+        check, then, now = self.check, self.last.differences, self.check.differences
+        if not now or self.renames or then.keys() != now.keys():
+            return
+        if abs(then.get(CASH, 0) - now.get(CASH, 0)) > CASH_TOLERANCE_USD or not all(
+            same_shares(then[symbol], now[symbol]) for symbol in now.keys() - {CASH}
+        ):
+            return
+        surplus, cash, lost = now.get(CASH, 0.0), self._book_cash, False
+        for symbol in sorted(now.keys() - {CASH}):
+            extra = check.foreign.pop(symbol, 0.0) + now[symbol]
+            gone = closing_part(extra, self.book.positions.get(symbol, 0.0))
+            check.foreign |= {symbol: extra - gone} if extra != gone else {}
+            if gone:
+                self.changes.append(Change(symbol, gone, 0.0, ACCEPTED))
+                lost = lost or gone * surplus < 0
+        outside = check.outside_cash + surplus
+        taken = surplus if lost else max(min(outside, 0), -max(cash, 0))
+        self.changes += [Change(CASH, 0.0, taken, ACCEPTED)] if taken else []
+        self.warnings += [f"Accepted by rearm: {line}" for line in check.mismatches]
+        check.outside_cash, check.differences, check.mismatches = outside - taken, {}, []
 
-def _same(shares: float, others: float) -> bool:
-    return abs(shares - others) <= SHARE_TOLERANCE
+    @property
+    def _book_cash(self) -> float:
+        return self.book.cash + sum(change.cash for change in self.changes)
+
+    @property
+    def _surplus(self) -> float:
+        return self.account.cash - self.check.cash_in_account(self._book_cash)
+
+    def _compare_shares(self, symbol: str, ours_to_explain: bool) -> None:
+        check, positions = self.check, self.account.positions
+        ours, theirs = self.book.positions.get(symbol, 0.0), positions.get(symbol, 0.0)
+        expected, ratio = check.in_account(symbol, ours), self.last.splits.get(symbol, 1.0)
+        in_full = ours + check.foreign.get(symbol, 0.0)
+        if not ours_to_explain:
+            check.unapplied.pop(symbol, None)
+            check.foreign.pop(symbol, None)
+            check.foreign |= {symbol: theirs} if theirs else {}
+        elif same_shares(theirs, in_full):
+            check.unapplied.pop(symbol, None)
+            if ratio != 1:
+                self.notes.append(f"{symbol} split {ratio:g}-for-1, in the book and at the broker.")
+        elif same_shares(theirs, expected):
+            return
+        elif ignored := self._ignored_action(symbol, theirs, expected, ratio):
+            check.unapplied[symbol] = in_full - theirs
+            self.warnings.append(
+                f"The broker {ignored}. The book keeps its {ours:,.12g} {symbol}, and will close "
+                "those that the account lacks at their quote."
+            )
+        else:
+            said = f"The broker holds {theirs:,.12g} {symbol}, not {expected:,.12g}."
+            for other in positions.keys() - {*self.last.foreign, *self.book.symbols}:
+                if not theirs and same_shares(positions[other], expected):
+                    self.renames[symbol] = other
+                    said += f' If it is now {other}, add renamed."{symbol}" = "{other}" to '
+                    said += "research/events.toml."
+            self._differ(symbol, theirs - expected, said)
+
+    def _ignored_action(self, symbol: str, theirs: float, expected: float, ratio: float) -> str:
+        if ratio != 1 and same_shares(theirs, expected / ratio):
+            return f"has not applied the {ratio:g}-for-1 split"
+        if ratio != 1 and theirs == int(expected):
+            return "has paid cash for the fraction of a share that a split left"
+        old = self.account.positions.get(OLD_TICKER.format(symbol), 0.0)
+        return "has not applied the rename" if not theirs and same_shares(old, expected) else ""
+
+    def _read(self, activities: list[Activity], today: date) -> None:
+        check, last = self.check, self.last
+        check.activities_from = max(last.activities_from, today - POSTING_DELAY)
+        check.activities_seen = [x.id for x in activities if x.date >= str(check.activities_from)]
+        for name, day, kind, cash, symbol in activities:
+            if name not in last.activities_seen and day >= str(last.activities_from):
+                self._book(kind, cash, symbol)
+
+    def _infer_activities(self) -> None:
+        """Put unexplained cash down to dividends that are due, and then to interest or fees."""
+        surplus = self._surplus
+        if abs(surplus) <= CASH_TOLERANCE_USD:
+            return
+        dividends = closing_part(surplus, -self.check.unpaid)
+        rest, cash = surplus - dividends, self.account.cash
+        borrowed = max(-cash, 0) + self.account.short_proceeds
+        if (
+            -MAX_INTEREST * borrowed - MAX_FEES * self.book.gross
+            <= rest
+            <= MAX_INTEREST * max(cash, 0)
+        ):
+            self._book(DIVIDEND, dividends, share=1.0)
+            self._book(INTEREST if rest > 0 else FEE, rest)
+
+    def _book(self, kind: str, cash: float, symbol: str = "", share: float | None = None) -> None:
+        """Give the book its share of an activity. The rest belongs to the outside cash."""
+        share = self._share(kind, symbol) if share is None else share
+        outside = self.check.outside_cash + cash * (1 - share)
+        # A withdrawal that reaches the book's own cash is for a person to decide on.
+        if share or cash > 0 or outside >= -CASH_TOLERANCE_USD:
+            self.check.outside_cash = outside
+        if ours := cash * share:
+            self.check.unpaid -= ours if kind == DIVIDEND else 0
+            self.changes.append(
+                Change(symbol if symbol in self.book.symbols else "", 0, ours, kind)
+            )
+            self.notes.append(f"Booked {kind} of {ours:+,.2f} dollars. {symbol}".strip())
+
+    def _share(self, kind: str, symbol: str) -> float:
+        ours, foreign = self.book.positions.get(symbol, 0.0), self.last.foreign.get(symbol, 0.0)
+        if kind == INTEREST:
+            ours = self._book_cash - self.check.unapplied_cash
+            whole = ours + self.check.outside_cash
+            return min(max(ours / whole, 0), 1) if whole else 1.0
+        if kind not in (FEE, DIVIDEND) or (symbol and symbol not in self.book.symbols):
+            return 0.0
+        if foreign:
+            return abs(ours) / (abs(ours) + abs(foreign))
+        # A dividend can be paid weeks after the shares were sold.
+        return float(kind == FEE or bool(ours or self.last.unpaid))
+
+    def _differ(self, key: str, amount: float, said: str) -> None:
+        self.check.differences[key] = amount
+        self.check.mismatches.append(said)

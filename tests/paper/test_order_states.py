@@ -4,15 +4,15 @@ from hypothesis import strategies as st
 
 from tarebook.paper.order_states import (
     FINAL,
+    BrokerOrder,
     IllegalTransition,
     State,
-    Ticket,
     Update,
-    advance,
+    apply_update,
     move,
 )
 
-SENT = Ticket("id", "A", 100, 20, state=State.SENT)
+SENT = BrokerOrder("id", "A", 100, 20, state=State.SENT)
 LEGAL = {
     "intended": "sent dropped",
     "sent": "open filled cancelled expired rejected dropped",
@@ -38,18 +38,22 @@ def test_only_the_listed_transitions_are_legal(old):
 @given(st.lists(st.integers(0, 3), max_size=12), st.sampled_from([1, -1]))
 def test_updates_in_any_order_and_number_end_at_the_furthest(seen, side):
     totals = [("open", 0, 0), ("open", 30, 600), ("open", 70, 1404), ("filled", 100, 2010)]
-    ticket = SENT._replace(quantity=100 * side)
+    order = SENT._replace(quantity=100 * side)
     for state, shares, value in (totals[at] for at in seen):
-        ticket = advance(ticket, update(state, shares * side, value / (shares or 1)))
+        order = apply_update(order, update(state, shares * side, value / (shares or 1)))
     state, shares, value = totals[max(seen)] if seen else ("sent", 0, 0)
-    assert (ticket.state, ticket.filled) == (state, shares * side)
-    assert ticket.value == pytest.approx(value * side)
+    assert (order.state, order.filled) == (state, shares * side)
+    assert order.value == pytest.approx(value * side)
 
 
 def test_a_cancelled_order_keeps_what_it_filled_and_ignores_older_news():
-    ticket = advance(advance(SENT, update("open", 30)), update("cancelled", 40))
-    assert (ticket.state, ticket.filled, ticket.value) == ("cancelled", 40, 800)
-    assert advance(ticket, update("open", 40)) == advance(ticket, update("cancelled", 40)) == ticket
+    order = apply_update(apply_update(SENT, update("open", 30)), update("cancelled", 40))
+    assert (order.state, order.filled, order.value) == ("cancelled", 40, 800)
+    assert (
+        apply_update(order, update("open", 40))
+        == apply_update(order, update("cancelled", 40))
+        == order
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,16 +65,22 @@ def test_a_cancelled_order_keeps_what_it_filled_and_ignores_older_news():
         (("open", 0), ("filled", -100)),
         (("cancelled", 30), ("open", 40)),
         (("cancelled", 30), ("filled", 100)),
-        (("filled", 100), ("cancelled", 100)),
     ],
 )
 def test_an_impossible_update_is_an_error(first, then):
-    ticket = advance(SENT, update(*first))
+    order = apply_update(SENT, update(*first))
     with pytest.raises(IllegalTransition):
-        advance(ticket, update(*then))
+        apply_update(order, update(*then))
+
+
+def test_an_order_that_ends_complete_is_filled_and_may_have_its_price_corrected():
+    order = apply_update(SENT, update("expired", 100))
+    assert (order.state, order.value) == ("filled", 2000)
+    order = apply_update(order, update("filled", 100, price=20.05)._replace(commission=1))
+    assert (order.state, order.value, order.commission) == ("filled", 2005, 1)
 
 
 def test_a_fill_waits_for_its_price():
-    opened = advance(SENT, update("open", 0, price=0))
-    assert advance(opened, update("filled", 100, price=0)) == opened
+    opened = apply_update(SENT, update("open", 0, price=0))
+    assert apply_update(opened, update("filled", 100, price=0)) == opened
     assert opened.state == "open"
