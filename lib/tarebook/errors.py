@@ -1,5 +1,8 @@
 """The errors that a user can fix. The command prints these without a traceback."""
 
+import sys
+from typing import Any
+
 
 class TarebookError(ValueError):
     """Says what happened, where, and how to fix it."""
@@ -18,7 +21,16 @@ class RuleError(TarebookError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped long work. The message says how far it got."""
+    """Ctrl-C stopped long work. The message says how far it got, and shows with no traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        usual = sys.excepthook
+
+        def show(kind: type, error: BaseException, frames: Any) -> None:
+            print(error, file=sys.stderr) if error is self else usual(kind, error, frames)
+
+        sys.excepthook = show
 
     def _render_traceback_(self) -> list[str]:
         return [str(self)]

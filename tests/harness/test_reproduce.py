@@ -113,6 +113,11 @@ def test_with_no_study_or_no_data_it_cannot_try(study, tmp_path):
     assert reproduce("mine", moved).exit_code == SAME
 
 
+def test_a_study_keeps_the_bill_rates_that_it_used(study):
+    done = reproduce("mine", tb.load("prices.parquet", cash_rate=0.2))
+    assert (done.exit_code, done.differences) == (SAME, {})
+
+
 def test_a_study_keeps_its_rates_and_costs_and_no_path_from_outside(study, tmp_path):
     PRICES.to_parquet(tmp_path / "mine.parquet")
     Path("rate.csv").write_text("date,DTB3\n2000-12-29,4.0\n2002-03-05,2.5\n2005-01-03,1.0\n")

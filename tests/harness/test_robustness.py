@@ -24,7 +24,7 @@ def momentum(view):
 
 @pytest.fixture(scope="module")
 def run():
-    return tb.backtest(momentum, tb.load(PRICES), cost_bps=10)
+    return tb.backtest(momentum, tb.load(PRICES, cash_rate=0), cost_bps=10)
 
 
 def alpha(run):

@@ -13,6 +13,7 @@ from tarebook.errors import TarebookError
 from tarebook.harness import freeze as freezing
 from tarebook.harness.study import earned
 from tarebook.verdict.verdict import LEVEL
+from tarebook.workspace.record import Names
 from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
 from tests.essays import run_essay
@@ -146,6 +147,15 @@ def test_a_later_holdout_stays_sealed_while_the_opened_one_is_scored(write):
     assert f"{study('mine').opened['2003-01-02'].returns.index[-1]:%F}" == "2003-09-30"
 
 
+def test_an_opening_that_noted_no_first_day_opens_the_holdout_that_it_reached(write):
+    names, days = Names(["S000"], False), {"first_day": None, "last_day": "2003-06-02"}
+    current_ledger().note("opening", rule="old", spec=None, names=names, **days)
+    write("holdout = 2003-10-01")
+    assert study("mine").opened == {}
+    write("holdout = 2003-01-02")
+    assert list(study("mine").opened) == ["2003-01-02"]
+
+
 def test_other_data_for_the_same_spec_is_scored_on_its_own_holdout(write):
     write("holdout = 2003-01-02", 'symbols = ["S000", "S001", "S002", "S003"]', "")
     study("mine", open_holdout=True)
@@ -176,7 +186,12 @@ def test_only_a_verdict_on_the_specs_own_data_and_terms_is_earned(write, other):
 def test_a_rule_is_studied_with_no_spec_file_as_its_spec_would_be(write):
     write("holdout = 2003-01-02\ngrid = { top = [1, 2] }\ntrain = 100")
     market = tb.load("prices.parquet", symbols=["S000", "S001", "S002", "S003"])
-    terms = {"holdout": "2003-01-02", "grid": {"top": range(1, 3)}, "train": 100}
+    terms = {
+        "holdout": "2003-01-02",
+        "grid": {"top": np.arange(1, 3)},
+        "train": 100,
+        "vouch": "Yes.",
+    }
     params = {"lookback": 20, "skip": 0, "top": 1}
     done = tb.study("momentum", market, hypothesis="<b>Winners</b> win.", params=params, **terms)
     assert (done.name, done.spec) == ("momentum", None)
@@ -309,6 +324,15 @@ def test_the_command_publishes_a_study_of_a_rule_that_cannot_be_pickled(write, w
     assert str(workspace.root) not in page
     assert page.count("<img") == 7
     assert current_ledger().count() == result["as_written"]["trials"] == 14
+
+
+def test_outside_a_workspace_a_study_still_opens_its_holdout_and_says_it_went_unrecorded():
+    market = tb.load(random_walks(600, 4))
+    done = tb.study(
+        "trend", market, hypothesis="Trends last.", holdout="2003-01-02", open_holdout=True
+    )
+    assert done.held_out["days"] == 100
+    assert done.stamps == ["Outside a workspace, looks at the holdout are not recorded."]
 
 
 def test_a_spec_is_not_studied_away_from_its_own_trials(workspace):

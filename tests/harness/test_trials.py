@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
+from typer.testing import CliRunner
 
 import tarebook as tb
+from tarebook.cli.main import app
 from tarebook.harness import trials as recording
 from tarebook.harness.grid import Grid
 from tarebook.harness.trials import TABLE, other_trials
@@ -116,7 +118,7 @@ def test_all_that_shares_a_symbol_or_the_rule_counts_on_any_dates(workspace, mar
     ]
     leads = [pd.DataFrame(x.returns).sub(x.benchmark_returns, axis=0) for x in counted]
     true = [lead for table in leads for _, lead in table.items()]
-    for lead, exact in zip(kept, true, strict=True):
+    for lead, exact in zip(sorted(kept, key=sum), sorted(true, key=sum), strict=True):
         step = exact.abs().max() / LEAD_STEPS
         assert list(lead.index) == list(exact.index)
         assert abs(lead.cumsum().to_numpy() - exact.cumsum().to_numpy()).max() <= step * 0.501
@@ -229,6 +231,7 @@ class Interrupted:
 
 @pytest.fixture
 def interrupt(workspace, monkeypatch):
+    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
     return Interrupted(monkeypatch)
 
 
@@ -243,6 +246,24 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_runs_anew(interrupt, wo
     assert resumed.returns.equals(again.returns)
     assert resumed.table.equals(again.table)
     assert not list((workspace.home / "unfinished").iterdir())
+
+
+def test_a_script_prints_one_line_for_it_and_other_errors_as_usual(interrupt, market, capsys):
+    stop = interrupt(momentum, market, TOPS)
+    sys.excepthook(type(stop), stop, stop.__traceback__)
+    assert capsys.readouterr().err == f"{stop}\n"
+    sys.excepthook(KeyError, KeyError("other"), None)
+    assert "KeyError: 'other'" in capsys.readouterr().err
+
+
+def test_the_study_command_says_how_many_trials_count(interrupt, market, monkeypatch):
+    def publish(*_, **__):
+        raise interrupt(momentum, market, TOPS)
+
+    monkeypatch.setattr("tarebook.report.publish.publish", publish)
+    done = CliRunner().invoke(app, ["study"])
+    assert done.exit_code == 130
+    assert done.stderr.startswith("The study stopped after 3 new trials")
 
 
 def test_nothing_is_resumed_after_a_change_of_code_data_settings_or_engine(
@@ -263,8 +284,8 @@ def test_nothing_is_resumed_after_a_change_of_code_data_settings_or_engine(
     assert tb.sweep(late_change(1), market, TOPS).resumed == 2
 
 
-@pytest.mark.parametrize("edited", [1])
-def test_a_file_that_a_rule_reads_cannot_leave_a_stale_result(interrupt, market, edited):
+@pytest.mark.parametrize(("edited", "resumed"), [(1, 0), (2, 1)])
+def test_a_file_that_a_rule_reads_cannot_leave_a_stale_result(interrupt, market, edited, resumed):
     def from_file(view, top):
         return momentum(view, top) * float(Path(f"{top}.txt").read_text())
 
@@ -273,8 +294,12 @@ def test_a_file_that_a_rule_reads_cannot_leave_a_stale_result(interrupt, market,
     interrupt(from_file, market, TOPS)
     Path(f"{edited}.txt").write_text("0.5")
     runs = tb.sweep(from_file, market, TOPS)
-    assert runs.resumed == 0
+    assert runs.resumed == resumed
     assert runs.returns.equals(tb.sweep(from_file, market, TOPS).returns)
+    interrupt(from_file, market, TOPS)
+    Path("3.txt").write_text("none")
+    with pytest.raises(tb.TarebookError, match="With top=3"):
+        tb.sweep(from_file, market, TOPS)
 
 
 def test_a_sweep_saves_as_it_goes(workspace, market, monkeypatch):
@@ -289,16 +314,16 @@ def test_a_sweep_saves_as_it_goes(workspace, market, monkeypatch):
     assert Path("seen.txt").read_text() == "3"
 
 
-def test_the_command_lists_the_last_few_or_all(workspace, market, tarebook):
+def test_the_command_lists_the_last_few_or_all(workspace, market):
     assert current_ledger().listing() == []
     assert not list(workspace.root.rglob("*.*"))
     tb.sweep(momentum, market, TOPS)
     current_ledger().record_series("a prompt", ["S000"], False, "2001-02-01", "2001-03-01")
-    lines = tarebook("trials", "--last", 2).stdout.splitlines()
+    lines = CliRunner().invoke(app, ["trials", "--last", "2"]).stdout.splitlines()
     assert lines[1].split()[0] == "4" and "top=4" in lines[1]
     assert "5 trials in this workspace; these are the last 2." in lines
     assert "a prompt" in lines[-1]
-    assert len(json.loads(tarebook("trials", "--json").stdout)) == 6
+    assert len(json.loads(CliRunner().invoke(app, ["trials", "--json"]).stdout)) == 6
 
 
 def test_naming_a_folders_symbols_does_not_drop_its_trials(workspace):

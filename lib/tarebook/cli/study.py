@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tarebook.cli.app import DataOption, JsonOption, OfflineOption, SpecArgument, app, show
+from tarebook.text import counted
 
 
 @app.command()
@@ -29,6 +30,7 @@ def study(
     """Study a spec out of sample, and publish the report."""
     from tarebook.report.publish import publish
     from tarebook.workspace.folders import require_workspace
+    from tarebook.workspace.trial_ledger import Ledger
 
     given = {
         "spec": spec,
@@ -40,14 +42,16 @@ def study(
         "workers": scheduler or workers,
         "offline": offline,
     }
-    # The study runs in its notebook, where relative paths must mean what they do here.
-    report, facts, text = publish(
-        require_workspace(),
-        "study",
-        {name: value for name, value in given.items() if value},
-        name=f"study-{Path(spec).name.removesuffix('.toml')}",
-        folder=Path.cwd(),
-    )
+    workspace, name = require_workspace(), f"study-{Path(spec).name.removesuffix('.toml')}"
+    parameters = {key: value for key, value in given.items() if value}
+    before = Ledger.of(workspace).count()
+    try:
+        # The study runs in its notebook, where relative paths must mean what they do here.
+        report, facts, text = publish(workspace, "study", parameters, name=name, folder=Path.cwd())
+    except KeyboardInterrupt:
+        new = counted(Ledger.of(workspace).count() - before, "new trial")
+        typer.echo(f"The study stopped after {new}, which count. Run it again to resume.", err=True)
+        raise
     show(facts | {"report": report}, f"{text}\n\nReport: {report}", as_json=as_json)
 
 
@@ -75,7 +79,6 @@ def trials(
     import pandas as pd
 
     from tarebook.display import as_cells
-    from tarebook.text import counted
     from tarebook.workspace.folders import require_workspace
     from tarebook.workspace.trial_ledger import Ledger
 

@@ -4,7 +4,7 @@ import inspect
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import monotonic
@@ -17,8 +17,9 @@ import pandas as pd
 
 from tarebook import metrics
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
-from tarebook.errors import Interrupted
+from tarebook.errors import Interrupted, TarebookError
 from tarebook.harness.run import Run
+from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve, name_of
 from tarebook.workspace.identity import digest
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 MAX_SHOWN_CHARACTERS = 200
 # The most work that a killed process can lose.
 SAVE_SECONDS = 1.0
+# A stored variant of a rule that reads outside data is run for this many days before it is reused.
+PROBE_DAYS = 63
 # Every table of returns from another tool counts as a trial of this one rule.
 TABLE = "returns table"
 # Two columns of prices are one symbol if a January's daily returns agree to this many decimals.
@@ -78,10 +81,12 @@ class Recorder:
         if self.ledger:
             self._describe(first)
             given = [replace(sleeve, rule=self.code) for sleeve in grid.sleeves]
-            # A hash cannot see a file that a rule reads, so the first result is in the key too.
             inputs = (source_hash(), given, grid.values, first.market, first.settings, outcome[0])
             self._unfinished = self.ledger.path.parent / "unfinished" / digest(inputs)
             earlier = dict(_read_unfinished(self._unfinished))
+            # The key cannot see a file that a rule reads, so such a rule is put to the test.
+            if first.later_knowledge:
+                earlier = {x: y for x, y in earlier.items() if _starts_alike(grid, x, y, first)}
         earlier[label] = outcome
         self._done = len(earlier)
         try:
@@ -227,6 +232,15 @@ def _rule_names(sleeves: Sequence[Sleeve]) -> list[str]:
 def _defaults(sleeve: Sleeve) -> set[tuple[str, Any]]:
     known = inspect.signature(sleeve.rule).parameters
     return {(name, shown(parameter.default)) for name, parameter in known.items()}
+
+
+def _starts_alike(grid: "Grid", label: str, stored: Outcome, first: Run) -> bool:
+    row, market = first.record.first_row, first.market
+    short = Tape(market.until(market.dates[: row + PROBE_DAYS][-1]), first.settings)
+    with suppress(TarebookError):
+        returns, _ = outcome_of(grid.run(label, short, row))
+        return np.array_equal(returns, stored[0][: len(returns)])
+    return False
 
 
 def _write_unfinished(path: Path, outcomes: dict[str, Outcome]) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from tarebook import clock
 from tarebook.errors import TarebookError
+from tarebook.market.symbols import spelling
 from tarebook.workspace.folders import Workspace
 
 FORMAT = 1
@@ -28,7 +29,7 @@ _own_files: dict[tuple[int, Path], tuple[Path, int]] = {}
 
 
 class Names(NamedTuple):
-    """A set of symbols. `prints` identify their prices, and so survive a column's renaming."""
+    """A set of symbols. `prints` are hashes of their prices, which outlast a column's name."""
 
     symbols: Sequence[str]
     simulated: bool
@@ -36,8 +37,8 @@ class Names(NamedTuple):
 
     @property
     def marks(self) -> set[str | int]:
-        """Two sets share a symbol if they share a mark. As in loading, brk.b is BRK-B."""
-        return {*(name.upper().replace(".", "-") for name in self.symbols), *self.prints}
+        """Two sets share a symbol if they share a name, however it is spelled, or a hash."""
+        return {*map(spelling, self.symbols), *self.prints}
 
     def entry(self) -> Entry:
         return new_entry("names", self, **self._asdict())

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from sqlite_utils import Database
 
 from tarebook.workspace import trial_store
@@ -17,19 +17,11 @@ from tarebook.workspace.record import Entry, Names, Scope, Trial, checksum, new_
 from tarebook.workspace.trials import LEDGER_FILE
 
 
-class Group(NamedTuple):
-    """The daily returns of trials with the same days and benchmark, a column a trial."""
-
-    days: np.ndarray
-    returns: np.ndarray
-    benchmark: np.ndarray
-
-
 @dataclass(frozen=True)
 class OtherTrials:
     """What else bears on a result. `missing` of the `count` have no returns at hand."""
 
-    groups: Callable[[], Iterator[Group]]
+    groups: Callable[[], Iterator[trial_store.Group]]
     count: int
     missing: int
     private: bool
@@ -137,16 +129,9 @@ class Ledger:
             and not is_judged(trial)
         ]
         count = len(related) + len(self.untested_series(near))
-        at_hand = [trial for trial in related if trial.block is not None]
-        return OtherTrials(lambda: self._groups(at_hand), count, count - len(at_hand), self.private)
-
-    def _groups(self, trials: list[_Indexed]) -> Iterator[Group]:
-        places = defaultdict(list)
-        for trial in trials:
-            places[trial.scope, trial.block].append(trial.place)
-        blocks = trial_store.read_returns(self.path, places)
-        for columns, (days, returns, benchmark) in zip(places.values(), blocks, strict=False):
-            yield Group(days, returns[:, columns], benchmark)
+        places = [(x.scope, x.block, x.place) for x in related if x.block is not None]
+        groups = partial(trial_store.read_returns, self.path, places)
+        return OtherTrials(groups, count, count - len(places), self.private)
 
     def record_series(
         self, name: str, symbols: Iterable[str], simulated: bool, first: str, last: str

@@ -10,11 +10,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlite_utils import Database, Migrations
+from sqlite_utils.db import NotFoundError
 
 from tarebook.workspace import record
 from tarebook.workspace.record import (
@@ -33,6 +35,14 @@ BLOCK_TRIALS = 500
 # A trial's daily lead is kept in steps of its largest one over this.
 LEAD_STEPS = 1023
 _INSERT = "INSERT INTO entries (key, kind, at, body, file) VALUES (?,?,?,?,?) ON CONFLICT (key) DO"
+
+
+class Group(NamedTuple):
+    """The daily returns of trials with the same days and benchmark, a column a trial."""
+
+    days: np.ndarray
+    returns: np.ndarray
+    benchmark: np.ndarray
 
 
 @contextmanager
@@ -64,7 +74,7 @@ def add_trials(db: Database, scope: Scope, trials: Iterable[Trial]) -> None:
     span = {"first_day": str(scope.days[0]), "last_day": str(scope.days[-1])}
     shared = new_entry("scope", about, **about, **span, source=scope.source)
     add(db, [names, shared])
-    if _lacks_block(db, shared["key"]):
+    if _block_of(db, shared["key"]) is None:
         columns = np.array([scope.days.astype(int), scope.benchmark], "<f4")
         _attach(db, [shared["key"]], zlib.compress(columns.tobytes(), 1))
     waiting = iter(trials)
@@ -74,25 +84,34 @@ def add_trials(db: Database, scope: Scope, trials: Iterable[Trial]) -> None:
             own = {"scope": shared["key"], "checksum": checksum(scope.days, returns)}
             entry = new_entry("trial", (own, facts["rule"], chosen), **own, **facts)
             add(db, [entry])
-            if _lacks_block(db, entry["key"]):
+            if _block_of(db, entry["key"]) is None:
                 leads[entry["key"]] = returns - scope.benchmark
         if leads:
             _attach(db, list(leads), _pack(np.array(list(leads.values()))))
 
 
-def read_returns(path: Path, blocks: Iterable[tuple[str, int]]) -> Iterator[tuple[np.ndarray, ...]]:
-    """For each scope and block: the days, the trials' returns in columns, and the benchmark's."""
-    sql = """SELECT shared.content, own.content FROM entries, blocks AS shared, blocks AS own
-        WHERE key = ? AND shared.id = block AND own.id = ?"""
+def read_returns(path: Path, places: list[tuple[str, int, int]]) -> Iterator[Group]:
+    """The trials at these places, each a scope, a block and a row of it."""
+    if not places:
+        return
     with open_store(path, migrations, read_only=True) as db:
-        for scope, block in blocks:
+
+        def content(block: int) -> bytes:
             try:
-                shared, packed = map(zlib.decompress, db.execute(sql, [scope, block]).fetchone())
-            except (zlib.error, TypeError):
+                return zlib.decompress(db.table("blocks").get(block)["content"])
+            except (zlib.error, NotFoundError):
                 raise StoreLost.at(path, "damaged") from None
+
+        for scope, alike in groupby(sorted(places), itemgetter(0)):
+            shared = content(_block_of(db, scope))
             days, benchmark = np.frombuffer(shared, "<f4").reshape(2, -1).astype(float)
-            returns = (_unpack(packed, len(days)) + benchmark).T
-            yield days.astype(int).astype("datetime64[D]"), returns, benchmark
+            while some := list(islice(alike, BLOCK_TRIALS)):
+                leads = [
+                    _unpack(content(block), len(days))[[row for _, _, row in rows]]
+                    for block, rows in groupby(some, itemgetter(1))
+                ]
+                dates = days.astype(int).astype("datetime64[D]")
+                yield Group(dates, (np.vstack(leads) + benchmark).T, benchmark)
 
 
 def _unpack(packed: bytes, days: int) -> np.ndarray:
@@ -117,8 +136,8 @@ def _pack(leads: np.ndarray) -> bytes:
     return b"".join(packed) + packer.flush()
 
 
-def _lacks_block(db: Database, key: str) -> bool:
-    return db.conn.execute("SELECT block FROM entries WHERE key = ?", [key]).fetchone() == (None,)
+def _block_of(db: Database, key: str) -> Any:
+    return db.conn.execute("SELECT block FROM entries WHERE key = ?", [key]).fetchone()[0]
 
 
 def _attach(db: Database, keys: list[str], content: bytes) -> None:

@@ -46,6 +46,11 @@ def run_study(
     if not question.hypothesis.strip():
         where = f" in {question.plan.file.path}" if question.plan else ""
         raise TarebookError(f'Before a study runs, write hypothesis = "..."{where}.')
+    if options["open_holdout"] and question.hidden_from(market) is None:
+        raise TarebookError(
+            f"{question.name} has no holdout to open in these days. "
+            "Set holdout = YYYY-MM-DD in its [study]."
+        )
     if ledger is None:
         return conduct(None, question, market, **options)
     stamps, pinned = _broken_promises(ledger, question), question.plan and study_pins(question.plan)
@@ -83,14 +88,7 @@ def conduct(
     recorded: Entry | None = None,
 ) -> Study:
     """A `recorded` study's holdouts and other trials stand in for those on record today."""
-    terms, day = question.terms, holdout.first_hidden_day(question.terms.holdout)
-    last = market.between(None, question.keywords.get("end")).dates[-1]
-    day = day if day is not None and day <= last else None
-    if open_holdout and day is None:
-        raise TarebookError(
-            f"{question.name} has no holdout to open before {last}. "
-            "Set holdout = YYYY-MM-DD in its [study]."
-        )
+    terms, day = question.terms, question.hidden_from(market)
     run, walked = question.backtest(market), None
     # What can fail on a user's file comes before the long work, and before the holdout is spent.
     navs = baselines(run, terms, benchmark_prices) if benchmark_prices else {}
@@ -107,18 +105,20 @@ def conduct(
     }
     # Only now is every trial on record, so that the same study again gives the same verdict.
     rivals = recorded["rivals"] if recorded else {}
+    books = {"as_written": run, "walk_forward": walked} | held_out
     verdicts = {
-        part: book and judge(book, vouch=terms.vouch, rivals=rivals.get(part))
-        for part, book in ({"as_written": run, "walk_forward": walked} | held_out).items()
+        part: judge(book, vouch=terms.vouch, rivals=rivals.get(part))
+        for part, book in books.items()
+        if book
     }
     days = [as_day(first) for first in (day, *spans) if first is not None]
     return Study(
         question=question,
         run=run,
-        verdict=verdicts["as_written"],  # type: ignore[arg-type]
+        verdict=verdicts["as_written"],
         walk=walked,
-        walk_verdict=verdicts["walk_forward"],
-        opened={first: verdicts[first] for first in spans},
+        walk_verdict=verdicts.get("walk_forward"),
+        opened={first: verdicts.get(first) for first in spans},
         hidden_from=day,
         stamps=holdout.stamps(names, min(days), opened=open_holdout) if days else [],
         baselines=navs,

@@ -47,7 +47,7 @@ def compare(
     study = conduct(ledger, Question.of(plan, **costs), market, workers=workers, recorded=recorded)
     then, now, run, differences = recorded["result"], study.to_dict(), study.run, {}
     if market.fingerprint != recorded["fingerprint"] or then["last_day"] != now["last_day"]:
-        differences["data"] = f"The study had {then['data']}. This differs: {now['data']}."
+        differences["data"] = f"It is not the study's, which was {then['data']}."
     changed = changes(Pins.model_validate(recorded["pins"]["trading"]), plan)
     before, after = recorded["pins"]["research"], study_pins(plan)["research"]
     changed += [f"the spec's {x}" for x in sorted(before | after) if before.get(x) != after.get(x)]

@@ -12,6 +12,7 @@ import pandas as pd
 from tarebook.calendar import as_day
 from tarebook.display import card, formatted
 from tarebook.harness.backtest import Rule, backtest, prepare
+from tarebook.harness.holdout import first_hidden_day
 from tarebook.harness.plan import Plan
 from tarebook.harness.run import Run
 from tarebook.harness.study import robustness
@@ -57,13 +58,18 @@ class Question:
     @property
     def promise(self) -> dict[str, Any]:
         """What must be fixed before any result is seen."""
-        terms = self.terms.model_dump(mode="json")
+        terms = self.terms.model_dump(mode="json", exclude={"grid"})
         return {
             "hypothesis": self.hypothesis,
             "pass mark": terms["pass_mark"],
             "holdout": terms["holdout"],
             "walk-forward": [terms[key] for key in ("train", "test", "gap", "anchored")],
         }
+
+    def hidden_from(self, market: Market) -> np.datetime64 | None:
+        """The holdout's first day, if the run would reach it."""
+        day, end = first_hidden_day(self.terms.holdout), self.keywords.get("end")
+        return day if day is not None and day <= market.between(None, end).dates[-1] else None
 
     def backtest(self, market: Market, **overrides: Any) -> Run:
         keywords = {**self.keywords, "holdout": self.terms.holdout, **overrides}
