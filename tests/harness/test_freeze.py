@@ -14,8 +14,10 @@ from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.data.specs import load_plan
 from tarebook.errors import RuleError, TarebookError
 from tarebook.harness import freeze as freezing
+from tarebook.harness.behaviour import SAME_NAV, SAME_WEIGHT, first_difference
 from tarebook.harness.freeze import book_terms, freeze, require_frozen, resume
 from tarebook.market.view import MarketView
+from tarebook.sleeves.signals import SIGNALS
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import (
     FORMAT,
@@ -137,6 +139,31 @@ def test_behaviour_is_tested_once_for_each_version(frozen, monkeypatch):
     upgrade(monkeypatch)
     with pytest.raises(TarebookError, match=r"its weight in S00. was [\d.]+% and is now [\d.]+%"):
         require_frozen(load_plan("mine"))
+
+
+@pytest.mark.parametrize(
+    ("now", "said"),
+    [
+        ({"2020-01-03": {}}, "on 2020-01-02 it traded then but not now"),
+        ({"2020-01-01": {}}, "on 2020-01-01 it traded now but not then"),
+        ({"nav": 100_000.02}, "on 2020-01-02 its NAV was $100,000.00 and is now $100,000.02"),
+        ({"benchmark": 5}, "on 2020-01-02 its benchmark's NAV was $100,000.00 and is now $5.00"),
+        ({"nav": 100_000 * (1 + SAME_NAV / 2), "weights": {"A": 1 - SAME_WEIGHT / 2}}, None),
+    ],
+)
+def test_the_first_difference_is_named_and_rounding_is_none(now, said):
+    day = {"nav": 100_000, "benchmark": 100_000, "weights": {"A": 1}}
+    now = {"2020-01-02": day | now} if now.keys() <= day.keys() else now
+    assert first_difference({"2020-01-02": day}, now) == said
+
+
+def test_a_rule_of_0_1_that_reads_every_signal_is_held_to_them_all(
+    research, repository, monkeypatch
+):
+    shutil.copy(repository / "tests/fixtures/rules_of_0_1.py", research / "rules.py")
+    (research / "specs/mine.toml").write_text('[[sleeve]]\nrule = "rules.py:every_signal"')
+    monkeypatch.setitem(SIGNALS, "momentum_12_1", SIGNALS["low_beta"])
+    assert "tests momentum_12_1" in freezing._drift_from_0_1(load_plan("mine"))
 
 
 def test_a_rule_that_fails_after_an_upgrade_is_stopped(frozen, monkeypatch):

@@ -228,3 +228,20 @@ def test_our_own_code_is_known_by_its_name_alone(digest_of, portable, monkeypatc
 def test_deeply_nested_code_is_pinned_whole(digest_of):
     source = "def rule(view): return view.ret(20)" + " + 1" * MAX_DEPTH
     assert digest_of(source, True) != digest_of(source.replace("20", "21"), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "given_by_0_1"),
+    [
+        ("ordering", "712c3306e562eb87"),
+        ("vetoed", "343c5aad33bb299c"),
+        ("every_signal", "2642a4a7600e3e9b"),
+        ("built_in", "40b717e36a3036a8"),
+        ("from_a_file", "5572698458fe1666"),
+    ],
+)
+def test_the_first_releases_digest_holds_however_a_rule_reaches_our_code(
+    repository, name, given_by_0_1
+):
+    rule = run_path(repository / "tests" / "fixtures" / "rules_of_0_1.py")[name]
+    assert release_0_1.Walker(portable=True).walk(rule).digest.startswith(given_by_0_1)
