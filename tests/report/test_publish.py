@@ -9,6 +9,7 @@ from tarebook import page
 from tarebook.display import LABEL_COLOURS, NEEDS_ATTENTION
 from tarebook.errors import TarebookError
 from tarebook.report.publish import ENTRIES, publish
+from tarebook.workspace import modes
 from tarebook.workspace.version import source_hash
 
 MARKUP = "<script>alert(1)</script> [link](https://example.invalid) $x$ | *y*"
@@ -110,7 +111,8 @@ def test_the_same_run_publishes_the_same_bytes_and_says_what_its_figure_shows(wo
 
 def test_progress_and_tarebooks_own_errors_reach_the_terminal_as_they_are(workspace, capsys):
     progress = "import sys, tarebook as tb\nprint('Half' + 'way', file=sys.stderr, flush=True)"
-    write_notebook(workspace, progress, "if text: raise tb.TarebookError(text)")
+    failure = "class Lost(tb.TarebookError): pass\nif text: raise Lost(text)"
+    write_notebook(workspace, progress, failure)
     assert "Halfway" not in publish(workspace, "essay").path.read_text()
     assert "Halfway" in capsys.readouterr().err
     with pytest.raises(TarebookError, match=r"^Give more data\.$"):
@@ -140,7 +142,9 @@ def test_the_index_leads_with_what_needs_attention_and_ends_with_examples(worksp
         (workspace.reports / f"{name}.html").touch()
     answer = "page.answer('Yes.', label='beats', title='Winners win.', kind='study')"
     write_notebook(workspace, f"from tarebook import page\n{answer}")
-    publish(workspace, "essay")
+    modes.activate(workspace, "mine", "digest")
+    modes.log_path(workspace).unlink()
+    assert "log of promotions cannot be read" in publish(workspace, "essay").path.read_text()
     index = (workspace.reports / "index.html").read_text()
     titles = ["y", "Winners win.", "b", "weekly-2", "weekly-1", "by hand", "a"]
     assert re.findall(r'\.html">(.*?)</a>', index) == titles

@@ -280,6 +280,9 @@ def test_the_mode_is_told_once_it_is_used_and_a_halt_needs_attention(workspace):
     runner.record_failure("2021-06-08", store.FAILED, "No quotes.")
     for report in weekly.gather(workspace, WEEK), daily.gather(workspace, "pair").status:
         assert "A mismatch" in report.attention[0]
+    modes.log_path(workspace).unlink()
+    for report in weekly.gather(workspace, WEEK), daily.gather(workspace, "pair").status:
+        assert "tarebook restore" in report.attention[0]
 
 
 def test_a_model_is_given_no_note_and_no_hypothesis(workspace):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from tarebook.errors import TarebookError
 from tarebook.report.publish import publish
 from tarebook.shadow import store
 from tarebook.shadow.replay import replay
@@ -45,7 +46,10 @@ def gather(workspace: Workspace | None, book: str | Path) -> Day:
     urgent = [f"Replay differs. {line}" for line in replayed.differences[:MAX_DIFFERENCES]]
     mode, paper = [], None
     if workspace and status.kind != store.REHEARSAL:
-        paper, changes = _paper_account(workspace, status), mode_log(workspace)
+        try:
+            paper, changes = _paper_account(workspace, status), mode_log(workspace)
+        except TarebookError as error:
+            urgent, changes = [*urgent, str(error)], []
         urgent += paper.check.mismatches if paper else []
         if any(change.spec == status.name for change in changes):
             mode = changes[-1].lines

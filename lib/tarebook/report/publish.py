@@ -89,8 +89,11 @@ def _entry_path(page: Path) -> Path:
 
 
 def _notices(workspace: Workspace) -> list[str]:
-    """A promotion that was not earned shows on every page."""
-    return current_mode(workspace).lines[1:]
+    """A promotion that was not earned shows on every page, and so does a lost log of them."""
+    try:
+        return current_mode(workspace).lines[1:]
+    except TarebookError:
+        return ["The log of promotions cannot be read. `tarebook status` says what to do."]
 
 
 def _origin(source: Path, parameters: Mapping[str, Any]) -> str:

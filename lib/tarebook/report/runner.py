@@ -9,7 +9,6 @@ import nbformat
 import papermill
 from nbformat import NotebookNode
 
-from tarebook import errors
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
@@ -58,8 +57,8 @@ def execute(path: Path, parameters: Mapping[str, Any], folder: Path) -> Notebook
             extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
         )
     except papermill.PapermillExecutionError as failure:
-        # tarebook's own errors already say what to do, wherever they are raised.
-        if hasattr(errors, failure.ename):
+        # tarebook's own errors come with no frames, and already say what to do.
+        if failure.traceback == [f"{failure.ename}: {failure.evalue}"]:
             raise TarebookError(failure.evalue) from None
         raise TarebookError(
             f"{path.name} stopped in cell {failure.exec_count}. "

@@ -114,7 +114,10 @@ def gather(workspace: Workspace | None, week: str = "", books: Iterable[str | Pa
         if workspace and (workspace.reports / f"{daily}.html").exists():
             book.daily_page = daily
     if workspace:
-        _add_mode(facts, workspace)
+        try:
+            _add_mode(facts, workspace)
+        except TarebookError as error:
+            facts.attention.insert(0, str(error))
         _add_research(facts, workspace)
         facts.notes = read_notes(workspace.research, facts.week)
     return facts
