@@ -169,6 +169,3 @@ def card(lead: str, picture: "Picture", table_html: str, notes: Iterable[str]) -
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     body = f"<p>{escape(lead)}</p>{as_html(picture)}{table_html}<ul>{items}</ul>"
     return f'<div class="{NO_MATH}">{body}</div>'
-
-
-badge = colour_of

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.orders import WORDING, Reason
-from tarebook.display import badge, card, formatted, render
+from tarebook.display import card, formatted, render
 from tarebook.errors import TarebookError
 from tarebook.harness.details import span
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
@@ -132,7 +132,7 @@ def write_page(run: "Run", path: Path) -> Path:
     if path.suffix.lower() not in (".html", ".htm"):
         raise TarebookError(f"A report is a web page, so end its name in .html: {path}.")
     verdict = judge(run)
-    values = {"verdict": verdict, "label": badge(verdict.label), "version": described()}
+    values = {"verdict": verdict, "version": described()}
     with replacing(path) as scratch:
         scratch.write_text(render("run.html", title=_title(run), run=run, **values), "utf-8")
     return path
