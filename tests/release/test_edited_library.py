@@ -14,6 +14,7 @@ from tarebook.data.specs import load_plan
 from tarebook.harness import freeze as freezing
 from tarebook.market.view import MarketView
 from tarebook.sleeves.signals import SIGNALS
+from tarebook.workspace import release_0_1
 from tests.release.desk import NEXT_DAY, command, recorded, run
 
 
@@ -108,3 +109,15 @@ def test_the_shipped_spec_still_holds_by_its_first_record(released, repository):
     assert shipped == Path("research/frozen/shadow.json").read_bytes()
     command("init", "../new")
     assert freezing.require_frozen(load_plan("../new/research/specs/shadow.toml")).format == 1
+
+
+@pytest.mark.parametrize("name", ["price_delay", "steady_volume"])
+def test_a_spec_of_0_1_on_a_signal_whose_formula_was_corrected_is_stopped(released, name):
+    edit("research/specs/waiting.toml", "low_volatility", name)
+    assert f"tests {name}, on " in freezing._drift_from_0_1(load_plan("waiting"))
+
+
+def test_every_other_built_in_rule_signal_and_limit_trades_as_in_0_1(released):
+    unchanged = release_0_1.released()["behaviour"].keys() - {"price_delay", "steady_volume"}
+    edit("research/specs/waiting.toml", "low_volatility", " ".join(unchanged))
+    assert freezing._drift_from_0_1(load_plan("waiting")) is None

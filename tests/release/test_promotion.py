@@ -69,6 +69,9 @@ def test_only_a_study_of_the_specs_own_data_gives_a_verdict(released, desk, monk
     assert first["verdict"] == NO_STUDY
     before = Path("research/frozen/new.json").read_bytes()
     label = tb.study("new", offline=True).label
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(freezing, "described", lambda: "a later tarebook")
+        assert command("freeze", "new", "--offline")["verdict"] == NO_STUDY
     again = command("freeze", "new", "--offline")
     assert (again["verdict"], again["digest"]) == (label, first["digest"])
     assert [x.read_bytes() for x in Path("research/frozen/earlier").iterdir()] == [before]

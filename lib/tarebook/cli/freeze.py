@@ -22,7 +22,7 @@ def freeze(
     if frozen.study:
         lines += [f"Studied on {frozen.study['data']}.", *frozen.study["stamps"]]
     else:
-        lines.append("Only a study of the spec's own data and terms can give it a verdict.")
+        lines.append("For a verdict, study it as it stands, on its own data, and freeze it again.")
     if frozen.behaviour and not frozen.behaviour.by_rules:
         lines.append(
             "Its rules could not trade made-up prices, so an upgrade that changes what they "

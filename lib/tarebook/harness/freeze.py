@@ -52,7 +52,8 @@ def freeze(plan: Plan, market: Market, today: date | None = None, *, own: bool =
     pins = frozen.pins(plan)
     require_repeatable(plan, market, pins.rules)
     ledger = Ledger.of(require_workspace(plan.file.path.parent))
-    study = earned(ledger, plan, market if own else None)
+    # Under another version, the same spec may have traded differently.
+    study = earned(ledger, plan, market if own else None, described())
     verdict: dict[str, Any] = {
         "verdict": study["verdict"] if study else frozen.NO_STUDY,
         "study": study,
@@ -122,7 +123,8 @@ def resume(plan: Plan, code: str, terms: str | None) -> Plan:
     if changed := frozen.changes(then, plan) or changed:
         raise TarebookError(
             f"This book was started with another spec, or before {plan.file.name} changed: "
-            f"{', '.join(changed)}. Undo the change, or start a new book with --restart."
+            f"{', '.join(changed)}. Undo the change, or start a new book with --restart or, for "
+            "a paper book, with `tarebook start-again` on both of its files."
         )
     file = frozen.on_defaults_of(then, plan.file)
     return plan if file is plan.file else plan_of(file)
@@ -177,14 +179,13 @@ def _like(market: Market | None, plan: Plan) -> Behaviour:
     """Made-up prices with a market's symbols and dates, or else with the plan's symbols."""
     calendar = plan.file.spec.calendar
     dated = market is not None and calendar != OWN_DATES
+    scores = market.scores if market else series_read(plan.file.spec)
     return Behaviour(
         symbols=list(market.symbols if market else plan.symbols or ()),
         days=min(len(market.dates) + RUN_DAYS, MAX_DAYS) if market else MAX_DAYS,
         last_day=market.dates[-1].item() if market and dated else behaviour.LAST_DAY,
         calendar=calendar if dated else NYSE,
-        scores=[x for x in market.scores if not x.endswith(":new")]
-        if market
-        else series_read(plan.file.spec),
+        scores=[name for name in scores if not name.endswith(":new")],
         sectors=dict(market.sectors if market else plan.universe.get("sectors", {})),
     )
 

@@ -127,16 +127,23 @@ def conduct(
     )
 
 
-def earned(ledger: "Ledger", plan: Plan, market: Market | None = None) -> dict[str, Any] | None:
+def earned(
+    ledger: "Ledger", plan: Plan, market: Market | None = None, version: str | None = None
+) -> dict[str, Any] | None:
     """The newest study of the spec as it stands, on its own terms and data, as a dict.
 
-    Its data is `market`, if that is given. A study from before a holdout was opened is out of date.
+    Its data is `market`, if that is given. A study from before a holdout was opened is out of
+    date, and so is one that did not run on `version` of tarebook, if that is given.
     """
     pinned = study_pins(plan)["digest"]
     for study in reversed(ledger.studies()):
         if (study.get("pins") or {}).get("digest") == pinned and _has_own_data(study, market):
             spans = _opened_spans(ledger, Question.of(plan), ledger.names()[study["names"]], None)
-            return study["result"] if spans.keys() <= study["holdouts"].keys() else None
+            current = spans.keys() <= study["holdouts"].keys() and version in (
+                None,
+                study["version"],
+            )
+            return study["result"] if current else None
     return None
 
 
