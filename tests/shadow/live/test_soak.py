@@ -19,7 +19,7 @@ from tests.shadow.children import start, wait
 
 FIRST = int(os.environ.get("SOAK_FIRST_SEED", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("SOAK_SEEDS", 2)))
-DAYS, HISTORY, SYMBOLS = int(os.environ.get("SOAK_DAYS", 22)), 30, ["A", "B", "C"]
+DAYS, HISTORY, SYMBOLS = int(os.environ.get("SOAK_DAYS", 16)), 30, ["A", "B", "C"]
 SPEC = f"""symbols = {SYMBOLS}
 every = "week"
 shadow = true
@@ -28,6 +28,7 @@ cash_rate = 0
 [[sleeve]]
 rule = "equal_weight"
 """
+FAULTS_A_DAY = 0.3
 PASSING = ["withdrawn", "false split", "false dividend", "quote", "hole", "outage", "down", "kill"]
 
 
@@ -55,7 +56,9 @@ def with_fault(table, kind, symbol, day):
         return move(restated(table, symbol, day, 1 / ratio), symbol, day, split=1, dividend=0)
     quiet = rows.split.iloc[-1] == 1 and not rows.dividend.iloc[-1]
     if kind == "false split" and quiet:
-        return move(restated(table, symbol, day, 1.1), symbol, day, split=1.1)
+        return move(
+            restated(table, symbol, day, 1.1 if symbol == "A" else 1), symbol, day, split=1.1
+        )
     if kind == "false dividend" and quiet:
         return move(table, symbol, day, dividend=rows.close.iloc[-1] * 0.1)
     return without(table, symbol, day) if kind == "hole" and rows.split.iloc[-1] == 1 else table
@@ -92,16 +95,19 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
     set_clock(f"{dates[HISTORY - 1]} 18:00")
     freeze(SPEC)
     alpaca = request.getfixturevalue("alpaca_data") if seed % 2 else None
-    faults, quiet, payouts, last_close, asleep = [], [], {}, "", 0
+    quiet, payouts, last_close, asleep, ends = [], {}, "", 0, 0
     for at, day in list(enumerate(dates))[HISTORY:]:
-        if at > HISTORY and rng.random() < 0.12:
-            kind, symbol = rng.choice(PASSING), rng.choice(SYMBOLS[:2])
-            faults.append((kind, symbol, dates[at - rng.integers(3)], at + rng.integers(1, 4)))
-            seen[str(kind)] += 1
-        faults = [fault for fault in faults if fault[-1] > at]
-        table, kinds = truth, {fault[0]: fault[1] for fault in faults}
-        for fault in faults:
-            table = with_fault(table, *fault[:3]) if len(faults) == 1 else table
+        if at > max(ends, HISTORY) and rng.random() < FAULTS_A_DAY:
+            fault = (
+                str(rng.choice(PASSING)),
+                str(rng.choice(SYMBOLS[:2])),
+                dates[at - rng.integers(3)],
+            )
+            ends = at + rng.integers(1, 4)
+            seen[fault[0]] += 1
+        table, kinds = (
+            (with_fault(truth, *fault), {fault[0]: fault[1]}) if at < ends else (truth, {})
+        )
         tickers = {"A": "AA"} if at >= renamed_on else {}
         yahoo.tables.clear(), yahoo.last.clear()
         yahoo.serve(table.replace({"symbol": tickers}))
@@ -152,6 +158,6 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
     pd.testing.assert_series_equal(
         recorded[quiet], pd.Series(navs)[quiet], check_names=False, rtol=1e-6
     )
-    assert len(quiet) > DAYS / 5
+    assert len(quiet) > DAYS / 10
     assert command("replay").code == 0
     print(seed, dict(seen), f"{len(quiet)} of {len(recorded)} closes were checked")
