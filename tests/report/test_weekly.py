@@ -16,7 +16,7 @@ from tarebook.report import daily, weekly
 from tarebook.report.week import OTHER, Week
 from tarebook.report.weekly import MAX_NOTE_BYTES, read_notes
 from tarebook.shadow import store
-from tarebook.shadow.day import ACCEPTED, Entry
+from tarebook.shadow.day import ACCEPTED, Adjustment
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
@@ -123,7 +123,7 @@ def test_a_forward_books_missed_days_failures_and_adjustments(workspace, monkeyp
         inputs = runner.serve(source, source.state, day)
         if day == "2021-06-09":
             runner.record_failure("2021-06-08", store.FAILED, "No quotes.")
-            inputs.entries = [Entry("", 0, 50, ACCEPTED)]
+            inputs.entries = [Adjustment("", 0, 50, ACCEPTED)]
         runner.add(source.state, inputs)
         runner.commit(source)
     report = weekly.gather(workspace)

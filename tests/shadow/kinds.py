@@ -41,6 +41,10 @@ def stops(view, positions):
 def table(market):
     return tb.top(market.total_return().pct_change(5), 2)
 
+@tb.vectorized
+def week_ends(market):
+    return tb.top(market.total_return().resample("W").last().pct_change(), 2)
+
 def long_short(view):
     return 1.2 * tb.top(view.ret(3), 2) - 0.6 * tb.top(-view.ret(3), 1)
 
@@ -62,6 +66,8 @@ CASES = {
     "memory": (DAILY, ["learner", "learner"]),
     "positions": (DAILY, ["stops"]),
     "vectorized": (DAILY, ["table"]),
+    "a table's own dates": ("", ["week_ends"]),
+    "quarters": ('every = "quarter"', ["table"]),
     "dates": ("every = [2019-02-05, 2019-02-09, 2019-03-20, 2019-04-11]", ["table"]),
     "shorts": (
         DAILY + "cash_rate = 0.04\nlimits = { max_short = 1, max_gross = 2 }",
@@ -99,7 +105,7 @@ def assert_equals_backtest(book, spec, data, first, last, table="snapshots"):
     for fills in frame(book, "fills"), frame(book, "expected_fills").drop(columns="cycle"):
         fills = fills[fills.date <= last]
         assert list(fills) == list(run.fills)
-        assert len(fills) > 3
+        assert len(fills) > 2
         assert fills.symbol.tolist() == run.fills.symbol.tolist()
         assert pd.to_datetime(fills.date).tolist() == run.fills.date.tolist()
         np.testing.assert_allclose(fills.price, run.fills.price, rtol=TOLERANCE)

@@ -9,7 +9,7 @@ from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import read_book
 from tarebook.sleeves.strategy import WARMING_UP
-from tests.shadow.books import HALVES, dump, flat, frame, move, query, states, without, write
+from tests.shadow.books import FREE, HALVES, dump, flat, frame, move, query, states, without, write
 
 # From 500 A and 1,000 B, A's rise to 120 makes the month end sell 41.667 A for 100 B.
 RISEN = move(flat(), "A", "2025-01-30", 120)
@@ -232,3 +232,15 @@ def test_after_missed_days_a_rule_is_given_yesterdays_weights(rehearsed, book):
     rehearsed(table, "2025-01-28", spec=spec)
     rehearsed(table, "2025-01-31", spec=spec)
     assert read_book(book).inputs[-1].decision == approx([6 / 11, 5 / 11])
+
+
+def test_a_short_pays_its_fee_and_a_book_below_its_margin_is_closed(rehearsed, book):
+    write("rules.py", 'def rule(view):\n    return {"A": -1}')
+    spec = f"{FREE}borrow_rate = 0.05\nlimits = {{ max_short = 1, max_gross = 1 }}\n"
+    spec += '[[sleeve]]\nrule = "rules.py:rule"'
+    table = move(move(flat(), "A", "2025-01-30", 130), "A", "2025-01-31", 170)
+    fee = 100_000 * (1.05 ** (1 / 252) - 1)
+    assert rehearsed(table, "2025-01-28", "2025-01-29", spec).nav == approx(100_000 - fee)
+    status = rehearsed(table, "2025-02-04", "2025-02-05", spec)
+    assert said(status) == ["The book fell below its maintenance margin, and was closed."]
+    assert (len(status.positions), replay(book).exit_code) == (0, 0)

@@ -16,7 +16,16 @@ from tarebook.paper.order_states import BrokerOrder, same_shares
 from tarebook.paper.rebalance import Rebalance, Trade, cash_traded, shares_traded, unfilled
 from tarebook.paper.reconcile import OLD_TICKER, POSTING_DELAY, Check, Holdings, Reconciliation
 from tarebook.shadow import formats
-from tarebook.shadow.day import DELISTING, BookState, Entry, Fill, Inputs, Note, Result, propose
+from tarebook.shadow.day import (
+    DELISTING,
+    Adjustment,
+    BookState,
+    Fill,
+    Inputs,
+    Note,
+    Result,
+    propose,
+)
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 from tarebook.workspace.events import Events
@@ -138,7 +147,7 @@ class Proposal:
         for symbol, shares, cash, code in found.changes:
             # Entries are booked before the day's splits.
             unsplit = shares and self.before.positions[symbol] / held[symbol]  # type: ignore[union-attr]
-            entries.append(Entry(symbol, shares * unsplit, cash, code))
+            entries.append(Adjustment(symbol, shares * unsplit, cash, code))
         notes = [*self.inputs.notes, *(Note("account", "", {"text": x}) for x in found.warnings)]
         return replace(self, inputs=replace(self.inputs, entries=entries, notes=notes))
 

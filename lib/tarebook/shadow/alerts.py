@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,9 @@ def never_begun(book: Path) -> list[Concern]:
 
 def _recall(book: Path) -> dict[str, Any]:
     """What alerts keep beside a book. If the file is lost, some are only posted again."""
-    path = book.with_suffix(SUFFIX)
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(book.with_suffix(SUFFIX).read_bytes())
+    return {}
 
 
 def _remember(book: Path, **facts: Any) -> None:

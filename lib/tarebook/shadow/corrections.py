@@ -18,8 +18,8 @@ from tarebook.shadow.day import (
     DELISTING,
     DOUBTED_ACTION,
     RESCALED,
+    Adjustment,
     BookState,
-    Entry,
     Note,
     Repair,
 )
@@ -140,7 +140,7 @@ def restated(market: Market, book: BookFile) -> list[str]:
 
 def late_actions(
     market: Market, book: BookFile, payouts: Mapping[str, float | None] | None = None
-) -> list[Entry]:
+) -> list[Adjustment]:
     """An entry for each action, up to the book's last day, that is not as it was booked.
 
     `payouts` has the cash for each delisted share, or None to leave that delisting as it is.
@@ -171,11 +171,11 @@ def late_actions(
             shares -= short
             cash += short * market.carried[0][row, market.symbols.index(symbol)]
         code = DELISTING if delisting else CORRECTION
-        entries.append(Entry(symbol, float(shares), float(cash), code, date, *now))
+        entries.append(Adjustment(symbol, float(shares), float(cash), code, date, *now))
     return entries
 
 
-def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Entry]:
+def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Adjustment]:
     """Entries for the holdings whose file now gives other `closes` for the book's last day.
 
     Adjusted prices are rewritten by each new payout or split. That is no gain or loss.
@@ -183,7 +183,7 @@ def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Entry]
     for symbol, shares, was in zip(state.symbols, state.book.shares, state.marks, strict=True):
         close = closes.get(symbol, np.nan)
         if shares and close > 0 and not isclose(close, was, rel_tol=SAME_PRICE):
-            yield Entry(symbol, float(shares * (was / close - 1)), 0.0, RESCALED)
+            yield Adjustment(symbol, float(shares * (was / close - 1)), 0.0, RESCALED)
 
 
 def _booked(book: BookFile) -> dict[_Key, _Terms]:

@@ -35,7 +35,7 @@ class Fill(NamedTuple):
     cost: float = 0.0
 
 
-class Entry(NamedTuple):
+class Adjustment(NamedTuple):
     """A change in shares and cash that is no trade.
 
     For a corporate action, each share held before `date` became `ratio` shares and `per_share`
@@ -59,7 +59,7 @@ class Note(NamedTuple):
     facts: dict[str, Any] = {}  # noqa: RUF012
 
 
-class Cost(NamedTuple):
+class FillCost(NamedTuple):
     """The dollars `paid` beyond the midpoint on a fill worth `value`, and how that is known."""
 
     date: str
@@ -165,7 +165,7 @@ class Inputs:
     terms: Terms
     at_close: bool = True
     last_close: np.ndarray | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Adjustment] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     # The decision, and what the rules keep after it. A retry asks them nothing.
     may_trade: bool = True
@@ -184,7 +184,7 @@ class Inputs:
     # A live day's quotes, half-spreads estimated for want of them, and earlier fills' real costs.
     quotes: dict[str, Quote] = field(default_factory=dict)
     estimates: dict[str, float] = field(default_factory=dict)
-    measured: list[Cost] = field(default_factory=list)
+    measured: list[FillCost] = field(default_factory=list)
     # A broker's part. With no `fills`, orders fill in full at the day's prices.
     pays_income: bool = True
     rearm: bool = False
@@ -206,9 +206,9 @@ class Result:
     state: BookState
     fills: list[Fill] = field(default_factory=list)
     cuts: list[tuple[str, float, Reason]] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Adjustment] = field(default_factory=list)
     closes: list[Close] = field(default_factory=list)
-    costs: list[Cost] = field(default_factory=list)
+    costs: list[FillCost] = field(default_factory=list)
     orders: Orders | None = None
     dividends: float = 0.0
     borrow_fee: float = 0.0
@@ -261,7 +261,7 @@ def book_at_last_close(before: BookState, inputs: Inputs) -> Book:
     return book
 
 
-def action_entries(symbols: list[str], days: Days, entitled: np.ndarray) -> list[Entry]:
+def action_entries(symbols: list[str], days: Days, entitled: np.ndarray) -> list[Adjustment]:
     """What each of the days' actions did to the shares that were `entitled` to it."""
     entries = []
     for row, column, ratio, cash, held in zip(
@@ -269,7 +269,9 @@ def action_entries(symbols: list[str], days: Days, entitled: np.ndarray) -> list
     ):
         code = {0.0: DELISTING, 1.0: DISTRIBUTION}.get(ratio, SPLIT)
         change = held * (ratio - 1), held * cash
-        entries.append(Entry(symbols[column], *change, code, str(days.dates[row]), ratio, cash))
+        entries.append(
+            Adjustment(symbols[column], *change, code, str(days.dates[row]), ratio, cash)
+        )
     return entries
 
 
@@ -367,16 +369,16 @@ def _note_trades(result: Result, inputs: Inputs, done: Progress) -> None:
             state.book.missed[:], state.book.pending[:] = False, np.nan
 
 
-def _cost_of(fill: Fill, inputs: Inputs) -> Cost:
+def _cost_of(fill: Fill, inputs: Inputs) -> FillCost:
     symbol, quantity, price, cost = fill
     quote, value = inputs.quotes[symbol], abs(quantity) * price
     if inputs.fills is not None:
         paid = quantity * (price - (quote.price or price)) + cost
-        return Cost(inputs.day, symbol, FILLED, value, paid)
+        return FillCost(inputs.day, symbol, FILLED, value, paid)
     if quote.bid:
-        return Cost(inputs.day, symbol, QUOTED, value, cost)
+        return FillCost(inputs.day, symbol, QUOTED, value, cost)
     paid = max(cost, value * inputs.estimates.get(symbol, 0.0))
-    return Cost(inputs.day, symbol, ESTIMATED, value, paid)
+    return FillCost(inputs.day, symbol, ESTIMATED, value, paid)
 
 
 def _close(result: Result, date: str, nav: float, marks: np.ndarray | None = None) -> None:

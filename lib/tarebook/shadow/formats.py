@@ -19,10 +19,10 @@ from tarebook.shadow.day import (
     ACCEPTED,
     CORRECTION,
     TEXT,
+    Adjustment,
     BookState,
-    Cost,
-    Entry,
     Fill,
+    FillCost,
     Inputs,
     Note,
     Repair,
@@ -53,7 +53,12 @@ _TERMS = {
     **dict.fromkeys(["min_trade", "borrow_fee", "maintenance_margin"], 0.0),
     "paper": True,
 }
-_LISTS: dict[str, Any] = {"entries": Entry, "notes": Note, "repairs": Repair, "measured": Cost}
+_LISTS: dict[str, Any] = {
+    "entries": Adjustment,
+    "notes": Note,
+    "repairs": Repair,
+    "measured": FillCost,
+}
 
 
 def as_json(value: Any) -> str:

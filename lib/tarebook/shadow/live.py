@@ -32,9 +32,9 @@ from tarebook.shadow.day import (
     QUOTES_FAILED,
     SPREAD,
     SUSPECT,
+    Adjustment,
     BookState,
-    Cost,
-    Entry,
+    FillCost,
     Inputs,
     Note,
     Repair,
@@ -142,7 +142,7 @@ class Live(Source):
     """
 
     at_close = False
-    measured: Sequence[Cost] = ()
+    measured: Sequence[FillCost] = ()
 
     def __init__(
         self,
@@ -184,12 +184,12 @@ class Live(Source):
         market = self._with_today(market)
         return corrections.doubt_actions(market, self.book, self.events, only_changes=False)
 
-    def _late_entries(self, state: BookState) -> list[Entry]:
+    def _late_entries(self, state: BookState) -> list[Adjustment]:
         entries = corrections.late_actions(self.history, self.book, self.payouts)
         charged = {(x["date"], x["symbol"]): x["cost"] for x in self.book.tables["fills"]}
         for day, symbol, _, _, paid in self.measured:
             if round(refund := charged[day, symbol] - paid, 2):
-                entries.append(Entry(symbol, 0.0, refund, SPREAD))
+                entries.append(Adjustment(symbol, 0.0, refund, SPREAD))
         return entries
 
     def _prices(self, state: BookState | None, day: str, seed: float, trade: bool) -> Inputs:
@@ -325,13 +325,13 @@ def _is_like_a_split(move: float) -> bool:
     return ratio == 1.5 or (ratio > 1 and ratio % 1 == 0)
 
 
-def _consolidated_costs(book: BookFile, events: Events) -> list[Cost]:
+def _consolidated_costs(book: BookFile, events: Events) -> list[FillCost]:
     """What recent fills would have paid at the whole market's best quotes, which are free later."""
     recent = {each.day: each.quotes for each in book.inputs[-COST_RUNS:]}
     newest = {(row["date"], row["symbol"]): row for row in book.tables["costs"]}
     wanted = [x for x in newest.values() if x["basis"] != CONSOLIDATED and x["date"] in recent]
     times = {run["date"]: datetime.fromisoformat(run["at"]) for run in book.good_runs}
-    found: list[Cost] = []
+    found: list[FillCost] = []
     if not (wanted and alpaca.keys()):
         return found
     # An account may not be entitled to them. The record then says how its costs were measured.
@@ -347,5 +347,5 @@ def _consolidated_costs(book: BookFile, events: Events) -> list[Cost]:
             sound &= (middle <= filled * quotes.AGREEMENT) & (middle >= filled / quotes.AGREEMENT)
             if sound.any():
                 half = np.median((ask - bid)[sound] / 2 / middle[sound])
-                found.append(Cost(day, symbol, CONSOLIDATED, row["value"], row["value"] * half))
+                found.append(FillCost(day, symbol, CONSOLIDATED, row["value"], row["value"] * half))
     return found

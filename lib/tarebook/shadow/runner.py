@@ -43,7 +43,7 @@ class Runner:
         self, path: Path, plan: Plan, kind: str, workspace: Workspace | None = None
     ) -> None:
         self.path, self.plan, self.kind, self.workspace = Path(path), plan, kind, workspace
-        self.seed, self.day = float(plan.settings.seed), ""
+        self.seed, self.day, self._restarts = float(plan.settings.seed), "", 0
         # A rehearsal can be run again, so its loss is no matter for the workspace's record.
         self._keeper = None if kind == store.REHEARSAL else workspace
         self._frozen = None if kind == store.REHEARSAL else read_frozen(plan.file)
@@ -99,39 +99,22 @@ class Runner:
                 raise Overtaken(f"Another process has just run {self.path}. Run this again.")
             seed = store.last_row(db, "seed") or self._seed_row(added[0][1])
             nav = store.last_row(db, f"{EXPECTED}closes").get("nav", seed["seed"])
-            about, runs = self._about(source) | {"code": seed["code"]}, list[tuple[Row, Rows]]()
-            for (_, inputs, result), rows in zip(
-                added, self._beside(db, source, seed, added), strict=True
-            ):
-                for missed in inputs.days.dates[:-1].astype(str).tolist():
-                    due = missed if source and missed in source.scheduled else ""
-                    runs.append(
-                        (
-                            {
-                                "date": missed,
-                                "outcome": store.MISSED,
-                                "due": due,
-                                "at": about["at"],
-                            },
-                            {},
-                        )
-                    )
+            backtests, runs = self._beside(db, source, seed, added), list[tuple[Row, Rows]]()
+            about = self._about(source) | {"code": seed["code"]}
+            for (_, inputs, result), rows in zip(added, backtests, strict=True):
+                for day in inputs.days.dates[:-1].astype(str).tolist():
+                    missed = {"date": day, "outcome": store.MISSED, "at": about["at"]}
+                    missed["due"] = day if source and day in source.scheduled else ""
+                    runs.append((missed, {}))
                 rows |= store.rows_of(result) | ({} if before else {"seed": [seed]})
                 nav = rows.get(f"{EXPECTED}closes", [{"nav": nav}])[-1]["nav"]
-                runs.append(
-                    (about | _run_row(inputs) | {"before": before, "expected_nav": nav}, rows)
-                )
+                run = about | _run_row(inputs) | {"before": before, "expected_nav": nav}
+                runs.append((run, rows))
                 before = rows["snapshots"][0]["state"]
             store.append(db, self.plan.file.name, self.kind, runs)
-        if self._keeper:
-            begun = {
-                "spec": self.plan.file.name,
-                "kind": self.kind,
-                "first_day": seed["date"],
-                "frozen": seed["code"],
-            }
-            if not any(begun.items() <= x.items() for x in record.books_begun(self._keeper)):
-                record.begin_book(self._keeper, **begun)
+        if self._keeper and seed["date"] not in self._first_days(seed["code"]):
+            facts = {"first_day": seed["date"], "frozen": seed["code"]}
+            record.begin_book(self._keeper, self.plan.file.name, self.kind, **facts)
         return [inputs.day for _, inputs, _ in added]
 
     def record_failure(self, day: str, outcome: str, message: str) -> None:
@@ -151,10 +134,9 @@ class Runner:
             message = str(error) if foreseen else f"{type(error).__name__}: {error}"
             # These say that the file is not one to write to.
             if not isinstance(error, WrongBook | StoreError | store.BookError):
+                outcome = store.FAILED if foreseen else store.CRASHED
                 with suppress(StoreError, WrongBook):
-                    self.record_failure(
-                        self.day, store.FAILED if foreseen else store.CRASHED, message
-                    )
+                    self.record_failure(self.day, outcome, message)
             if self.kind != store.REHEARSAL:
                 alerts.notify(f"tarebook: {self.plan.file.name} failed on {self.day}. {message}")
             raise
@@ -173,11 +155,8 @@ class Runner:
             )
 
     def _seed_row(self, inputs: Inputs) -> Row:
-        spec, settings, (code, terms) = (
-            self.plan.file.spec,
-            self.plan.settings,
-            book_terms(self.plan),
-        )
+        spec, settings = self.plan.file.spec, self.plan.settings
+        code, terms = book_terms(self.plan)
         return {
             "date": inputs.day,
             "seed": inputs.seed,
@@ -195,11 +174,8 @@ class Runner:
         if self._frozen and self.workspace:
             study = self._frozen.study or {}
             context |= {key: study.get(key) for key in ("break_even_bps", "information_ratio")}
-            context |= {
-                "frozen_on": self._frozen.frozen_on,
-                "benchmark": self.plan.settings.benchmark_name,
-            }
-            context["specs"] = len(ever_frozen(self.workspace))
+            context["benchmark"] = self.plan.settings.benchmark_name
+            context["specs"] = len(ever_frozen(self.workspace)) + self._restarts
         return {
             "at": None if self.kind == store.REHEARSAL else clock.now().isoformat(),
             "spec": str(self.plan.file.path.resolve()),
@@ -210,7 +186,7 @@ class Runner:
     def _beside(self, db: Database, source: Source | None, seed: Row, added: list) -> list[Rows]:
         """For each added run, the backtests' rows up to its last official close."""
         shares: list[Rows] = [{} for _ in added]
-        inputs = added[-1][1]
+        _, inputs, result = added[-1]
         # A recorded value never changes, so it waits for prices that can be trusted.
         if source is None or inputs.outages:
             return shares
@@ -222,7 +198,7 @@ class Runner:
                 recorded = {table: store.last_row(db, table) for table in tables}
                 run, decisions = expected.backtest(source, seed["date"], ends[-1], seed["seed"])
                 rows |= expected.expected_rows(run, decisions, recorded)
-            rows["forward_returns"] = self._since_freezing(db, source, ends[-1], added[-1][2])
+            rows["forward_returns"] = self._since_freezing(db, source, seed, ends[-1], result)
         except TarebookError as error:
             if self.kind == store.REHEARSAL:
                 raise
@@ -233,7 +209,9 @@ class Runner:
                 shares[bisect_left(ends, row["date"])].setdefault(table, []).append(row)
         return shares
 
-    def _since_freezing(self, db: Database, source: Source, last: str, result: Result) -> list[Row]:
+    def _since_freezing(
+        self, db: Database, source: Source, seed: Row, last: str, result: Result
+    ) -> list[Row]:
         """The forward verdict's new days.
 
         A rule that reads anything but the view could be told the future by the time that it is
@@ -246,9 +224,16 @@ class Runner:
         if source.history.own_scores or run.later_knowledge:
             closes = [*db.execute("SELECT date, nav FROM closes"), *(x[:2] for x in result.closes)]
             own = pd.Series(dict(closes), dtype=float)
-        return expected.forward_rows(
-            run, own, store.last_row(db, "forward_returns").get("date", "")
-        )
+            # Each book that was given up for these terms was one more try.
+            self._restarts = len(self._first_days(seed["code"]) - {seed["date"]})
+        since = store.last_row(db, "forward_returns").get("date", "")
+        return expected.forward_rows(run, own, since)
+
+    def _first_days(self, code: str) -> set[str]:
+        """Those of the books of this kind that the workspace has begun on these terms."""
+        begun = record.books_begun(self._keeper) if self._keeper else []
+        ours = (self.plan.file.name, self.kind, code)
+        return {x["first_day"] for x in begun if (x["spec"], x["kind"], x.get("frozen")) == ours}
 
 
 def _progress(state: BookState | None) -> tuple[str, str] | None:

@@ -20,8 +20,8 @@ from tarebook.shadow.day import (
     OPENING,
     SCHEDULED,
     TEXT,
+    Adjustment,
     BookState,
-    Entry,
     Inputs,
     Note,
     Repair,
@@ -103,7 +103,7 @@ class Source:
     def _doubts(self, market: Market) -> tuple[list[Repair], list[Note]]:
         return corrections.doubt_actions(market, self.book, Events(), only_changes=True)
 
-    def _late_entries(self, state: BookState) -> list[Entry]:
+    def _late_entries(self, state: BookState) -> list[Adjustment]:
         entries = corrections.late_actions(self.history, self.book)
         explained = {entry.symbol for entry in entries if entry.shares}
         closes = zip(self.symbols, self.history.close[self.row(state.day)], strict=True)
@@ -123,11 +123,10 @@ class Source:
         tape, row = self.tape, self.row(day)
         last = self.row(state.day) if state else row - 1
         rebalance, due = self._due(state, day) if trade else ("", "")
-        limits = tape.terms.limits
-        unscheduled = (
-            limits.max_short or limits.max_gross > 1 or (state and state.book.missed.any())
-        )
-        trading = [row] if trade and (rebalance or unscheduled) else []
+        limits, owes = tape.terms.limits, state and state.book.missed.any()
+        # A book on margin may have to sell out on any day.
+        on_margin = limits.max_short or limits.max_gross > 1
+        trading = [row] if trade and (rebalance or on_margin or owes) else []
         days = tape.days(min(last + 1, row), row + 1, np.array(trading, int))
         # A day on which the book did not run gets no trades afterwards.
         quotes = np.full(days.marks.shape, np.nan)

@@ -15,7 +15,7 @@ from tarebook.book.settings import Settings
 from tarebook.calendar import SCHEDULES, get_calendar
 from tarebook.errors import TarebookError
 from tarebook.shadow import criteria, day, formats, store
-from tarebook.shadow.day import BookState, Entry, Inputs, Note
+from tarebook.shadow.day import Adjustment, BookState, Inputs, Note
 from tarebook.shadow.store import EQUAL, EXPECTED, BookFile
 from tarebook.workspace.events import EVENTS_FILE, how_to_confirm, how_to_delist
 from tarebook.workspace.exit_criteria import ExitCriteria
@@ -122,9 +122,11 @@ class Status:
         self.beyond_repair = criteria.beyond_repair(counted, self.rebalances if counts else {})
         self.forward = None
         if counts and state:
+            # The count never falls, whatever is later deleted from the workspace.
+            contexts = {run.get("context") or "{}" for run in book.good_runs}
             self.forward = criteria.forward_verdict(
                 book.frame("forward_returns").drop(columns="date").to_numpy(float),
-                context.get("specs", 1),
+                max(json.loads(text).get("specs", 1) for text in contexts),
                 context.get("information_ratio"),
                 context.get("benchmark", Settings().benchmark_name),
             )
@@ -326,7 +328,7 @@ def _served(inputs: Inputs) -> Iterator[Concern]:
             yield Concern(entry.code, text, "It is booked. See that it is right.")
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: Adjustment) -> str:
     if entry.ratio is not None:
         return f"correction: {_action(entry.ratio, entry.per_share or 0)} on {entry.date}"
     if entry.code == day.ACCEPTED:

@@ -15,7 +15,7 @@ from sqlite_utils import Database, Migrations
 
 from tarebook.errors import TarebookError
 from tarebook.shadow import formats
-from tarebook.shadow.day import BookState, Entry, Inputs, Result
+from tarebook.shadow.day import Adjustment, BookState, Inputs, Result
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import begun_stores, is_begun, open_store
 
@@ -262,7 +262,7 @@ def rows_of(result: Result) -> Rows:
     }
 
 
-def action_row(entry: Entry, day: str) -> Row:
+def action_row(entry: Adjustment, day: str) -> Row:
     symbol, shares, cash, code, date, ratio, per_share = entry
     action = {"date": date or day, "symbol": symbol, "ratio": ratio, "per_share": per_share}
     return action | {"reason": code, "shares": shares, "cash": cash}

@@ -142,6 +142,20 @@ def test_the_forward_verdict_outlasts_sleep_and_a_restart(cycle, edge, command, 
     assert again["forward"] == found
 
 
+def test_a_rule_that_reads_a_file_gains_nothing_from_hindsight(cycle, freeze, yahoo, command, book):
+    rule = 'from pathlib import Path\ndef rule(view):\n    return {Path("pick").read_text(): 1}'
+    write("research/rules.py", rule), write("pick", "B")
+    freeze(SPEC.replace("equal_weight", "rules.py:rule"))
+    yahoo.serve(move(FLAT, "A", "2025-02-05", 110))
+    cycle("02-03")
+    write("pick", "A")
+    last = cycle("02-07")
+    assert last["expected_nav"] == approx(110_000)
+    assert frame(book, "forward_returns").strategy.tolist() == [0, 0, 0]
+    again = command("shadow", "halves", "--restart", "--no-report", "--json").json
+    assert again["forward"]["specs"] == last["forward"]["specs"] + 1
+
+
 def test_an_edge_that_is_ruled_out_needs_attention(cycle, edge):
     edge(drift=-0.001)
     studied(information_ratio=2.0)

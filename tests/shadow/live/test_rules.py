@@ -9,7 +9,7 @@ from tests.shadow.kinds import assert_equals_backtest, spec_of
 KINDS = [
     "memory",
     "positions",
-    "vectorized",
+    "a table's own dates",
     "dates",
     "shorts",
     "watch and benchmark",
