@@ -348,11 +348,12 @@ def _recorded_broker(inputs: Inputs, result: Result) -> Execution:
 
 def _note_trades(result: Result, inputs: Inputs, done: Progress) -> None:
     state, result.costs = result.state, list(inputs.measured)
-    for _, column, reason, quantity, price, cost in done.written.tolist():
+    for row, column, reason, quantity, price, cost in done.written.tolist():
         symbol = inputs.symbols[int(column)]
         if reason == Reason.FILLED:
             result.fills.append(Fill(symbol, quantity, price, cost))
-        else:
+        # A book that was closed on a missed day found no price then, as nothing ran.
+        elif row == len(inputs.days.dates) - 1:
             result.cuts.append((symbol, quantity, Reason(int(reason))))
     result.fills.sort(key=lambda fill: fill.quantity > 0)
     result.costs += [
