@@ -27,8 +27,10 @@ PARTS = {
     "gate": ("book/gate", "book/test_gate.py"),
     "recharge": ("harness/recharge", "harness/test_recharge.py"),
     "verdict": (
-        "harness/judge verdict/weigh verdict/verdict verdict/bootstrap",
-        "verdict/test_judge.py verdict/test_statistics.py",
+        "harness/judge verdict/weigh verdict/verdict verdict/bootstrap "
+        "verdict/alpha verdict/hindsight",
+        "verdict/test_judge.py verdict/test_tares.py verdict/test_tables.py "
+        "verdict/test_statistics.py",
     ),
     "replay": ("shadow/replay", "shadow/test_replay.py"),
     "guard": ("llm/guard", "llm/test_guard.py llm/test_chain.py"),

@@ -56,6 +56,7 @@ def test_a_signal_that_cannot_be_measured_says_why(study, prices):
         (None, {"neutral": "industry"}, 'can be "sector"'),
         (None, {"neutral": "sector"}, "needs sectors"),
         ({"mine": 5}, {}, "mine must be"),
+        ({"mine": lambda view: {"S00": 1}}, {}, "scores S00, which the market does not have"),
         ({"mine": tb.vectorized(lambda market: market.table())}, {}, "function of the view"),
         (
             {"mine": lambda view: view.history(1)},

@@ -97,7 +97,9 @@ def test_the_first_tares_are_interest_and_costs():
     assert lead["costs"] == pytest.approx(
         (charged.returns - charged.benchmark_returns).mean() * 252
     )
-    billed = tb.judge(charged, fees=pd.Series(0.01, charged.returns.index[:20])).tares.lead
+    # Twenty calendar days, with their weekends, and one from before the run.
+    dates = ["1999-01-04", *pd.date_range("2006-03-01", periods=20).strftime("%Y-%m-%d")]
+    billed = tb.judge(charged, fees=pd.Series(0.01, dates)).tares.lead
     assert (lead - billed)[["cash", "costs"]].tolist() == pytest.approx([0, 0.2 * 252 / (DAYS - 1)])
 
 

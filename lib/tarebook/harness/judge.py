@@ -64,7 +64,7 @@ def judge(
     # A table may have other days than the market behind it: month ends, say.
     same_days = market is not None and _has_days(market, days)
     per_year = market.days_per_year if market and same_days else _per_year(table.index)
-    paid = 0.0 if fees is None else fees.reindex(table.index).fillna(0)
+    paid = 0.0 if fees is None else _fees_by_day(fees, days)
     net = table.sub(paid, axis=0)
     distinct, column_of = _distinct(net)
     cash = _cash(market, days, per_year)
@@ -231,6 +231,12 @@ def _distinct(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     if len(places) < len(rows):
         rows = rows[np.unique(column_of, return_index=True)[1]]
     return rows.T, column_of
+
+
+def _fees_by_day(fees: Any, days: np.ndarray) -> np.ndarray:
+    """A fee dated on a closed day is paid on the next one. Those outside `days` are left out."""
+    paid = read_dated(fees, "fees").sum(axis=1).loc[days[0] : days[-1]]
+    return np.bincount(days.searchsorted(paid.index.to_numpy(days.dtype)), paid, len(days))
 
 
 def _has_days(market: Market, days: np.ndarray) -> bool:

@@ -258,7 +258,10 @@ def _signal(name: str, given: Any, market: Market) -> Signal:
     def score(view: MarketView) -> np.ndarray:
         scores = given(view)
         if scores is None or isinstance(scores, Mapping | pd.Series):
-            return pd.Series(scores, dtype=float).reindex(view.symbols).to_numpy()
+            scores = pd.Series(scores, dtype=float)
+            if unknown := set(scores.index) - set(view.symbols):
+                raise RuleError(f"it scores {listed(unknown)}, which the market does not have")
+            return scores.reindex(view.symbols).to_numpy()
         if np.shape(scores) != (len(view.symbols),):
             raise RuleError(f"it must give one score a symbol, not the shape {np.shape(scores)}")
         return np.asarray(scores, float)
@@ -274,7 +277,7 @@ def _from_table(name: str, table: pd.DataFrame, market: Market) -> Callable[[Mar
         raise DataError(f"The signal {name} scores {listed(unknown)}, and none of the market.")
     longest = table.index.to_series().diff().max() if len(table) > 1 else pd.Timedelta(0)
     scores = table.reindex(market.index, method="ffill", tolerance=longest)
-    return lambda view: scores.loc[view.today]
+    return lambda view: scores.loc[view.today].reindex(view.symbols)
 
 
 def _within_sectors(entry: Signal, sectors: dict[str, str]) -> Signal:

@@ -198,9 +198,10 @@ def weigh(
     alpha, beta, ratio = alpha_beta(returns, variants.benchmark, cash, per_year)
     alphas = regress(returns[:, None], variants.benchmark, cash)[0][:, 0]
     p_values = Luck(background.rivals, null_t).stepm_p_values(own)
-    kept = None
+    confidence_set = None
     if len(own.t) <= bootstrap.MAX_SET_VARIANTS:
         kept = bootstrap.confidence_p_values(variants.days, variants.leads, variants.draws)
+        confidence_set = tuple(table.columns[kept[column_of] > 1 - CONFIDENCE])
     gap, gap_interval = statistics.sharpe_gap(
         variants.days, returns - cash, variants.benchmark - cash, variants.draws, per_year
     )
@@ -229,9 +230,7 @@ def weigh(
         sharpe_gap=gap,
         sharpe_gap_interval=gap_interval,
         spa_p_value=bootstrap.spa_p_value(own, len(lead)),
-        confidence_set=None
-        if kept is None
-        else tuple(table.columns[kept[column_of] > 1 - CONFIDENCE]),
+        confidence_set=confidence_set,
         psr=sharpe.probabilistic(),
         dsr=sharpe.deflated(len(own.t) + others, variance),
         pbo=statistics.overfitting_probability(variants.leads),
