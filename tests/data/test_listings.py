@@ -81,7 +81,7 @@ def test_a_leap_after_a_long_gap_is_a_new_security_unless_it_is_accepted(workspa
     market = tb.load(table, symbols=["R"], scores={"x": table[["R"]]})
     assert market.table().max().to_dict() == {"R": 40, "R~2021-03-05": 5}
     assert market.table("x:new").equals(market.table())
-    assert tb.backtest("equal_weight", market, cost_bps=0).fills.price.tolist() == [5, 40]
+    assert tb.backtest("equal_weight", market, cost_bps={"r": 0}).fills.price.tolist() == [5, 40]
     line = found(market, "corrected")[0].message.splitlines()[-1]
     (workspace.root / CORRECTIONS_FILE).write_text(line)
     assert held(tb.load(table), "R")["total_return"] == pytest.approx(7)

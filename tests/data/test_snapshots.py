@@ -85,6 +85,7 @@ def test_a_long_chain_starts_again(monkeypatch):
 )
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
 def test_any_run_of_revisions_reads_back(monkeypatch, pulls):
+    monkeypatch.setattr(snapshots, "ROW_GROUP", 4)
     monkeypatch.setattr(snapshots, "MAX_DEPTH", 3)
     shutil.rmtree(store().folder, ignore_errors=True)
     names = [None]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.errors import TarebookError
+from tarebook.market.symbols import spelling, ticker_of
 from tarebook.text import listed
 
 BPS_PER_UNIT = 10_000
@@ -21,7 +22,9 @@ def cost_rates(cost_bps: CostBps, symbols: Sequence[str]) -> np.ndarray:
     """Each symbol's cost as a fraction. A table may give a "default" for symbols it lacks."""
     by_symbol = isinstance(cost_bps, Mapping | pd.Series)
     table: Any = cost_bps if by_symbol else {"default": cost_bps}
-    table = dict(table)
+    spelled = {spelling(name): bps for name, bps in table.items() if name != "default"}
+    tickers = {symbol: spelling(ticker_of(symbol)) for symbol in symbols}
+    table = {x: spelled[ticker] for x, ticker in tickers.items() if ticker in spelled} | dict(table)
     lacking = [symbol for symbol in symbols if symbol not in table]
     if lacking and "default" not in table:
         raise TarebookError(

@@ -216,7 +216,7 @@ def _wide(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History
         values, symbols = numeric_columns(table, where)
     except DataError as error:
         raise DataError(f"{error} {advice}" if are_words(labels) else str(error)) from None
-    closes = dict(zip(symbols, np.ascontiguousarray(values.T), strict=True))
+    closes = dict(zip(symbols, values.T, strict=True))
     named = reading.symbols and {*map(spelling, reading.symbols)} <= {*map(spelling, symbols)}
     if not (named or reading.returns) and (why := why_not_symbols(closes, dates)):
         raise DataError(

@@ -29,6 +29,7 @@ FORMAT = 1
 VALUES = ("open", "high", "low", "close", "volume", "dividend", "capital_gain", "split", "nav")
 # A longer chain of parents saves space and slows loading.
 MAX_DEPTH = 40
+ROW_GROUP = 100_000
 _SCHEMA = pa.schema({"date": pa.timestamp("us"), **dict.fromkeys(VALUES, pa.float64())})
 # Empty files beside a snapshot: nothing has loaded it yet, or a book rests on it.
 UNUSED, CITED = ".unused", ".cited"
@@ -251,12 +252,16 @@ class Snapshots:
         return name
 
     def _gather(self, pieces: list[tuple[str, int, int]]) -> dict[str, np.ndarray]:
-        """The pieces' columns, end to end."""
-        files = {}
-        for name in {name for name, _, _ in pieces}:
-            with self._opened(name) as file:
-                files[name] = file.read(_SCHEMA.names, use_threads=False).cast(_SCHEMA)
-        parts = [files[name][first:end] for name, first, end in pieces]
+        """The pieces' columns end to end, from only the row groups that they touch."""
+        groups, parts = {}, []
+        for name, first, end in pieces:
+            for group in range(first // ROW_GROUP, (end - 1) // ROW_GROUP + 1):
+                if (name, group) not in groups:
+                    with self._opened(name) as file:
+                        rows = file.read_row_group(group, _SCHEMA.names, use_threads=False)
+                        groups[name, group] = rows.cast(_SCHEMA)
+                start = group * ROW_GROUP
+                parts.append(groups[name, group][max(first - start, 0) : end - start])
         table = pa.concat_tables([_SCHEMA.empty_table(), *parts])
         return {key: table[key].to_numpy() for key in _SCHEMA.names}
 
@@ -298,7 +303,7 @@ def _write(path: Path, header: Header, added: list[list[np.ndarray]]) -> None:
         replacing(path) as scratch,
         pq.ParquetWriter(scratch, table.schema, **options) as writer,
     ):
-        writer.write_table(table)
+        writer.write_table(table, row_group_size=ROW_GROUP)
         writer.add_key_value_metadata({"tarebook": json.dumps(about, separators=(",", ":"))})
 
 
