@@ -11,15 +11,17 @@ from tarebook.cli.main import app
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.paper.compare import compare, realised_costs, slippage
+from tarebook.paper.ibkr import CLIENT_ID
 from tarebook.paper.journal import OrderJournal, journal_path, migrations
-from tarebook.report.paper import show_section
+from tarebook.paper.proposal import Proposal
 from tarebook.shadow import store
 from tarebook.shadow.forward import run_today
 from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
 from tarebook.workspace.frozen import write_frozen
 from tarebook.workspace.store import open_store
-from tests.paper.world import DAYS, write_spec
+from tests.essays import run_essay
+from tests.paper.world import DAYS, on_ibkr, write_spec
 from tests.stand_ins.alpaca_broker import KEY, SECRET
 
 ORDER = {"symbol": "A", "qty": 1, "side": "buy", "type": "market", "time_in_force": "day"}
@@ -62,6 +64,7 @@ def test_a_mistaken_command_says_what_to_do(workspace, account, words, said):
 
 
 def test_a_dry_run_shows_the_orders_that_the_real_run_then_sends(world):
+    world.use_stand_ins()
     write_spec(world.workspace, {"default": {"B": 1.0}, "2025-03-26": {"A": 0.5}})
     world.open(0, "08:00")
     world.account.market_open = False
@@ -117,6 +120,26 @@ def test_a_verdict_on_simulated_data_or_a_spec_kept_elsewhere_is_not_promoted(wo
         command("promote", "plan.toml", "--override", "Anyway")
 
 
+@on_ibkr
+def test_the_broker_is_chosen_by_a_flag_or_by_the_workspace(world):
+    world.use_stand_ins()
+    world.account.data_type, world.account.quotes = 1, {"A": (19.99, 20.01), "B": (50, 50)}
+    world.promote({"A": 0.5})
+    assert "Paper account DU7654321: $100,000.00" in command("paper", "--check", "--broker", "ibkr")
+    settings = world.workspace.research / "paper.toml"
+    settings.write_text('broker = "ib"')
+    with pytest.raises(TarebookError, match="should be 'alpaca' or 'ibkr'"):
+        command("paper", "--check")
+    settings.write_text('broker = "ibkr"')
+    shown = command("paper", "--no-report")
+    assert "2,500.0000 A      limit 20.11: filled 2,500.0000 at 20.0000, commission $12.50" in shown
+    world.account.plan = lambda order: []
+    ours = {"client_order_id": "tarebook-1", "client": CLIENT_ID, "order_id": 99}
+    world.account.place(ORDER | ours)
+    assert "asked to cancel: 1." in command("halt")
+    assert world.account.orders["tarebook-1"]["status"] == "pending_cancel"
+
+
 def test_halt_cancels_our_orders_and_others_only_when_asked(workspace, account):
     account.plan = lambda order: []
     for name in ("tarebook-1", "theirs"):
@@ -167,7 +190,7 @@ def test_slippage_is_measured_by_symbol_and_recharges_a_backtest(world):
     assert run.recharge(costs).total_return.item() == pytest.approx(-0.5 * 0.002)
 
 
-def test_paper_is_set_beside_shadow_and_the_backtest(world, capsys, monkeypatch):
+def test_paper_is_set_beside_shadow_and_the_backtest(world):
     world.serve(A={"close": [20, 22, 24, 24, 24, 24]})
     world.promote({"A": 0.5}, cost_bps=0)
     world.account.plan = lambda order: [(1, 20.04)]
@@ -184,20 +207,14 @@ def test_paper_is_set_beside_shadow_and_the_backtest(world, capsys, monkeypatch)
         "shadow": [100_000, 105_000],
         "backtest": [100_000, 105_000],
     }
-    figures = []
-    monkeypatch.setattr("tarebook.report.paper.display", figures.append)
-    for book in (shadow, world.path):
-        show_section(book)
-        shown = capsys.readouterr().out
-        assert "paper $104,900.00, shadow $105,000.00, backtest $105,000.00" in shown
-        assert [line.get_label() for line in figures.pop().axes[0].lines] == list(navs)
+    page = run_essay("daily", book=world.path)
+    assert page.day.paper is not None and "104,900" in page.text
 
 
-def test_an_older_shadow_book_joins_paper_at_its_first_close(world, capsys):
+def test_an_older_shadow_book_joins_paper_at_its_first_close(world):
     world.serve(A={"close": [20, 24, 26.2, 26.2, 26.2, 26.2]})
     world.promote({"A": 0.5}, cost_bps=0)
-    show_section(shadow := shadow_days(world, range(2)))
-    assert capsys.readouterr().out == ""
+    shadow = shadow_days(world, range(2))
     world.run(1)
     shadow_days(world, [3])
     world.run()
@@ -239,8 +256,7 @@ def test_a_failure_before_the_day_begins_is_made_known(world, monkeypatch, troub
     monkeypatch.setattr(
         "tarebook.report.daily.publish_daily", lambda _, book: published.append(book)
     )
-    for module in ("shadow.failures", "paper.failures"):
-        monkeypatch.setattr(f"tarebook.{module}.notify", told.append)
+    monkeypatch.setattr("tarebook.shadow.alerts.notify", told.append)
     world.promote({"A": 0.5})
     world.run(0)
     world.open(1)
@@ -274,6 +290,7 @@ def test_a_run_that_halts_still_publishes_its_report(world, monkeypatch):
 
 def test_a_whole_day_loads_no_llm_code_and_leaves_no_key_behind(world):
     """Real processes: a rejected order whose reply repeats the keys, a report, and a halt."""
+    world.use_stand_ins()
     write_spec(world.workspace, {"default": {"A": 0.5, "B": 0.2}}, verdict="worse")
     command("promote", "plan", "--override", "Only <b>plumbing</b>")
     place = world.account.place
@@ -310,5 +327,6 @@ def test_the_first_journal_and_mode_log_still_open(workspace, repository):
     with open_store(workspace.home / "orders.db", migrations) as db:
         journal = OrderJournal(db)
         assert journal.orders(DAYS[0])[0][5:8] == ("filled", 2500, 50_000)
-        assert [order.symbol for order in journal.unfinished().orders] == ["A", "B"]
+        unfinished = Proposal.load(journal.unfinished()).result.orders
+        assert unfinished.quantity.tolist() == [-2500, 1000]
         assert journal.last_check().account == "PA3STANDIN01"

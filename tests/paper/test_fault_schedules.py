@@ -1,5 +1,6 @@
-"""Seeded schedules of broker faults, halts and real SIGKILLs. Set PAPER_SCHEDULES for more."""
+"""Seeded schedules of faults, halts, kills and corporate actions. Set PAPER_SCHEDULES for more."""
 
+import asyncio
 import multiprocessing
 import os
 import random
@@ -8,28 +9,27 @@ import sys
 from collections import Counter
 from decimal import Decimal
 
-import pandas as pd
 import pytest
-from tarebook.shadow.records import Served
 
-import tarebook as tb
 from tarebook.data.costs import alpaca as shared
 from tarebook.errors import TarebookError
-from tarebook.paper import alpaca, day
+from tarebook.paper import alpaca, follow, ibkr
 from tarebook.paper.broker import ID_PREFIX, BrokerError
-from tarebook.paper.journal import read_journal
+from tarebook.paper.journal import OrderJournal, read_journal
 from tarebook.shadow import store
-from tarebook.shadow.live import Live
 from tarebook.shadow.replay import replay
+from tarebook.shadow.runner import Runner
 from tarebook.workspace import modes
-from tests.paper.world import DAYS, table, write_spec
-from tests.stand_ins.alpaca_broker import ENDED, FAULTS
+from tests.paper.world import DAYS, either, write_spec
+from tests.stand_ins import alpaca_broker, ibkr_gateway
+from tests.stand_ins.brokerage import ENDED, exact
 
 FIRST = int(os.environ.get("PAPER_FIRST_SCHEDULE", 0))
-SCHEDULES = range(FIRST, FIRST + int(os.environ.get("PAPER_SCHEDULES", 10)))
-SYMBOLS = "ABCDEF"
-STEPS = ("paper/day.py", "paper/follow.py", "paper/journal.py", "shadow/runner.py", "modes.py")
-LINES_IN_A_RUN = 1400
+SCHEDULES = range(FIRST, FIRST + int(os.environ.get("PAPER_SCHEDULES", 4)))
+SYMBOLS, OUTSIDE_CASH, FOREIGN_A = "ABCDE", 10_000, 7
+# A run is killed just before or after one of these, which are all that write to disk.
+STEPS = [(Runner, "commit"), *((OrderJournal, x) for x in ("begin", "intend", "record", "finish"))]
+STEPS_IN_A_RUN = 50
 FUTURES = (
     *([[1]] * 4),
     [0.3, 0.7, 0.7, 1],
@@ -40,59 +40,92 @@ FUTURES = (
 )
 CANCELS = (["canceled"], [1], [0.9, "canceled"], ["pending_cancel", "canceled"])
 FORESEEN = ("HALTED", "No order filled")
+KILLED = -signal.SIGKILL
 
 
-def run_and_die(workspace, lines):
-    """Run a day, and be killed on reaching that many lines of the code that keeps state."""
-
-    def count(frame, event, _):
-        nonlocal lines
-        lines -= event == "line"
-        if lines == 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return count
-
-    if lines:
-        sys.settrace(lambda frame, *_: count if frame.f_code.co_filename.endswith(STEPS) else None)
-    try:
-        day.run_paper(workspace, alpaca.Alpaca())
-    except BrokerError:
-        sys.exit(2)
-    except TarebookError as error:
-        if not any(text in str(error) for text in FORESEEN):
-            raise
-        sys.exit(3)
+class Killed(BaseException):
+    pass
 
 
-def attempt(workspace, lines=0):
-    process = multiprocessing.get_context("fork").Process(
-        target=run_and_die, args=(workspace, lines)
-    )
-    process.start()
-    process.join()
-    assert process.exitcode in (0, 2, 3, -signal.SIGKILL)
-    if (mode := modes.current_mode(workspace)).mode == modes.HALTED:
-        # No fault may end in a mismatch: only the schedule's own halts are rearmed.
-        assert mode.reason == "scheduled"
-        modes.rearm(workspace, "scheduled")
-    return process.exitcode
+def run_until(world, steps, die):
+    """Run a day, and die at that many steps. Gives how it ended, as an exit code."""
+
+    def counted(method):
+        def step(*arguments):
+            nonlocal steps
+            if (steps := steps - 1) == 0:
+                die()
+            result = method(*arguments)
+            if (steps := steps - 1) == 0:
+                die()
+            return result
+
+        return step
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in STEPS:
+            patch.setattr(owner, name, counted(getattr(owner, name)))
+        try:
+            world.run()
+        except Killed:
+            return KILLED
+        except BrokerError:
+            return 2
+        except TarebookError as error:
+            if not any(text in str(error) for text in FORESEEN):
+                raise
+            return 3
+    return 0
 
 
+def raise_killed():
+    raise Killed
+
+
+def in_a_child(world, steps):
+    asyncio.set_event_loop(asyncio.new_event_loop())
+    sys.exit(run_until(world, steps, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+
+
+def attempt(world, steps=0, with_sigkill=False):
+    if with_sigkill:
+        process = multiprocessing.get_context("fork").Process(
+            target=in_a_child, args=(world, steps)
+        )
+        process.start()
+        process.join()
+    ending = process.exitcode if with_sigkill else run_until(world, steps, raise_killed)
+    assert ending in (0, 2, 3, KILLED)
+    with world.account.lock:
+        if world.mode.mode == modes.HALTED:
+            # No fault may end in a mismatch: only the schedule's own halts are rearmed.
+            assert world.mode.reason == "scheduled"
+            world.rearm()
+        world.account.tick()
+    return ending
+
+
+@either
 @pytest.mark.parametrize("seed", SCHEDULES)
-def test_no_schedule_duplicates_loses_or_overdraws(
-    seed, workspace, account, set_clock, monkeypatch, request
+def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
+    seed, world, monkeypatch, request
 ):
-    rng, seen = random.Random(seed), Counter()
-    closes = {x: [round(rng.uniform(48, 52), 2) for _ in DAYS] for x in SYMBOLS}
-    market = tb.load(table(**{x: {"close": closes[x]} for x in SYMBOLS}), prices="as_traded")
+    rng, seen, account = random.Random(seed), Counter(), world.account
+    at_ibkr = isinstance(account, ibkr_gateway.Gateway)
+    columns = {x: {"close": [round(rng.uniform(48, 52), 2) for _ in DAYS]} for x in SYMBOLS}
+    # B pays a dividend and C splits, on the second day or the third. The broker may ignore either.
+    ex_day, split_day, ratio = rng.randint(1, 2), rng.randint(1, 2), rng.choice([1, 2, 4])
+    pays, splits, shorts = (rng.random() < 0.6 for _ in range(3))
+    columns["B"]["dividend"] = [0.2 * (day == ex_day) for day in range(len(DAYS))]
+    columns["C"]["split"] = [ratio if day == split_day else 1 for day in range(len(DAYS))]
+    columns["C"]["close"][split_day:] = [
+        round(x / ratio, 2) for x in columns["C"]["close"][split_day:]
+    ]
 
     def weights():
-        shares = {x: rng.uniform(0.1, 1) for x in rng.sample(SYMBOLS, rng.randint(2, 5))}
-        return {x: share / sum(shares.values()) for x, share in shares.items()}
-
-    def live(plan, today):
-        served = {x: Served(closes[x][DAYS.index(today)]) for x in SYMBOLS}
-        return Live(plan, market.until(market.calendar.previous_day(today)), today, {}, served)
+        sizes = {x: rng.uniform(0.1, 1) for x in rng.sample(SYMBOLS, rng.randint(2, 4))}
+        sides = {x: -1 if shorts and rng.random() < 0.4 else 1 for x in sizes}
+        return {x: sides[x] * size / sum(sizes.values()) for x, size in sizes.items()}
 
     def future(order):
         # Each lot trades up to 0.6% from the quote, which is sometimes past a buy's limit.
@@ -100,61 +133,83 @@ def test_no_schedule_duplicates_loses_or_overdraws(
         moved = (round(quote * rng.uniform(0.994, 1.006), 2) for _ in steps)
         return [x if isinstance(x, str) else (x, at) for x, at in zip(steps, moved, strict=True)]
 
-    def fault(method, path):
-        if rng.random() < 0.004:
+    def fault(asked, *_):
+        if rng.random() < 0.003:
             seen["halts"] += 1
-            modes.halt(workspace, "scheduled")
-        kind = rng.choice(FAULTS) if rng.random() < (0.3 if method != "GET" else 0.04) else None
+            modes.halt(world.workspace, "scheduled")
+        writes = asked in ("POST", "DELETE", "place", "cancel")
+        kinds = (ibkr_gateway if at_ibkr else alpaca_broker).FAULTS
+        kind = rng.choice(kinds) if rng.random() < (0.3 if writes else 0.02) else None
         seen["faults"] += bool(kind)
         return kind
 
+    def set_timeouts(seconds):
+        for module in (shared, ibkr):
+            monkeypatch.setattr(module, "TIMEOUT_SECONDS", seconds)
+
+    world.serve(**columns)
     planned = {date: weights() for date in ("default", *DAYS)}
-    record = write_spec(workspace, planned, SYMBOLS, every="day", seed=90_000)
-    modes.activate(workspace, "plan", record.digest)
-    # Prices come from memory, to spend the time on the broker. Short pages make most runs page.
-    monkeypatch.setattr(day, "open_live", live)
-    monkeypatch.setattr(day, "load_market", lambda *_, **__: market)
-    monkeypatch.setattr(alpaca, "PAGE_SIZE", 5)
-    monkeypatch.setattr(day.follow, "FILL_POLLS", 6)
-    monkeypatch.setattr(shared, "TIMEOUT_SECONDS", 0.1)
-    alpaca.Alpaca()  # Loaded once, before forking.
-    account.positions["A"], account.whole_only = Decimal(7), {"F"}
+    terms = {"every": "day", "seed": 90_000, "limits": {"max_short": 1.0} if shorts else {}}
+    record = write_spec(world.workspace, planned, SYMBOLS, **terms)
+    modes.activate(world.workspace, "plan", record.digest)
+    # Short pages make most runs page.
+    monkeypatch.setattr(alpaca, "ORDERS_PER_PAGE", 5)
+    monkeypatch.setattr(follow, "FILL_POLLS", 6)
+    account.positions["A"], account.whole_only = Decimal(FOREIGN_A), {"E"}
     account.plan, account.on_cancel = future, lambda order: rng.choice(CANCELS)
-    account.fault, account.stale, account.random = fault, 0.2, rng
+    account.stale, account.random, account.fractional_limits = 0.2, rng, rng.random() < 0.8
+    account.commission_lag, account.keeps_completed = rng.choice([0, 2]), rng.random() < 0.5
+    account.on_place = lambda order: [(10349, "Order TIF was set to DAY.")] * (rng.random() < 0.2)
 
-    for at, today in enumerate(DAYS[:3]):
-        now = set_clock(f"{today} 15:30")
-        account.now, account.prices = lambda now=now: now, {x: closes[x][at] for x in SYMBOLS}
-        if at == 2:
+    for day in range(3):
+        world.open(day)
+        if day == ex_day and pays and account.positions["B"]:
+            account.post("DIV", round(account.positions["B"] * exact(0.2), 2), "B")
+        if day == split_day and splits:
+            account.positions["C"] *= ratio
+        if day == 2:
             account.fault, account.stale, account.plan = lambda *_: None, 0, lambda order: [1]
-            monkeypatch.setattr(shared, "TIMEOUT_SECONDS", 20)
-            # A halt that outran its killed process is seen, and lifted, by the first of these.
-            assert 0 in (attempt(workspace) for _ in range(2))
+            set_timeouts(20)
+            assert attempt(world) == 0
             break
+        account.fault = fault
+        set_timeouts(0.2)
+        for _ in range(rng.randint(1, 2)):
+            steps = rng.randint(1, STEPS_IN_A_RUN)
+            seen["kills"] += attempt(world, steps, with_sigkill=seed % 4 == 0) == KILLED
         # With no last rerun, the next day's run has to finish this one.
-        for lines in [rng.randint(1, LINES_IN_A_RUN) for _ in range(rng.randint(1, 3))] + [0] * (
-            rng.random() < 0.7
-        ):
-            seen["kills"] += attempt(workspace, lines) == -signal.SIGKILL
-            with account._lock:
-                account.tick()
-        account.close_day()
+        if rng.random() < 0.6:
+            attempt(world)
+        if account.activities or account.orders:
+            account.post("FEE", -round(rng.uniform(1.1, 3), 2))
 
-    path = store.book_path(workspace, "plan", store.PAPER)
-    with store.read_book(path) as db, read_journal(path) as journal:
-        book, fills = store.last_state(db), pd.DataFrame(db.query("select * from fills"))
-        events = "select client_id, sum(abs(quantity)) from order_events group by 1"
-        booked = dict(journal.db.execute(events).fetchall())
-        assert journal.unfinished() is None and book.day == DAYS[2]
-    orders = account.orders.values()
-    assert all(x["status"] in ENDED and x["client_order_id"].startswith(ID_PREFIX) for x in orders)
-    assert len({(x["submitted_at"][:10], x["symbol"]) for x in orders}) == len(orders)
+    stored = store.read_book(world.path)
+    with read_journal(world.path) as journal:
+        check, orders = journal.last_check(), list(journal.db.query("select * from orders"))
+        assert journal.unfinished() is None and stored.state.day == DAYS[2]
+    # A second copy of an order would be under a name that the journal does not have.
+    filled = {x["client_id"]: abs(x["filled"]) for x in orders}
     done = {name: float(x["filled_qty"]) for name, x in account.orders.items()}
-    assert {name: booked[name] for name in done} == pytest.approx(done, abs=1e-8)
-    in_book = {f"{ID_PREFIX}{x.date}-{x.symbol}": abs(x.quantity) for x in fills.itertuples()}
-    assert in_book == pytest.approx({name: x for name, x in done.items() if x}, abs=1e-8)
-    assert account.lowest_cash >= 10_000 and book.cash >= 0
-    assert book.cash == pytest.approx(float(account.cash) - 10_000, abs=1e-4)
-    assert book.positions | {"A": book.positions.get("A", 0) + 7} == pytest.approx(account.held)
-    assert min(book.positions.values()) > 0 and replay(path).exit_code == 0
-    request.node.user_properties += [*seen.items(), ("orders", len(orders))]
+    assert {name: filled.get(name) for name in done} == pytest.approx(done, abs=1e-8)
+    assert all(x["status"] in ENDED for x in account.orders.values())
+    traded = Counter()
+    for name, x in account.orders.items():
+        day = name.removeprefix(ID_PREFIX)[:10]
+        traded[day, x["symbol"]] += done[name] * (1 if x["side"] == "buy" else -1)
+    for x in orders:
+        traded[x["date"], x["symbol"]] += x["filled"] * (x["reason"] == "simulated")
+    in_book = {(x["date"], x["symbol"]): x["quantity"] for x in stored.tables["fills"]}
+    assert in_book == pytest.approx({key: x for key, x in traded.items() if x}, abs=1e-8)
+    expected = Counter(stored.state.positions)
+    expected.update({"A": FOREIGN_A})
+    if splits or ratio == 1:
+        assert (check.unapplied, check.unapplied_cash) == ({}, 0)
+        assert shorts or account.lowest_cash >= OUTSIDE_CASH - 10
+    expected["C"] -= check.unapplied.get("C", 0)
+    assert {x: n for x, n in expected.items() if abs(n) > 1e-7} == pytest.approx(account.held)
+    # At IB, a dividend and a fee on one night show only as their sum.
+    cash = float(account.cash) - OUTSIDE_CASH + check.unapplied_cash
+    assert stored.state.cash == pytest.approx(cash, abs=3 if at_ibkr else 0.02)
+    assert replay(world.path).exit_code == 0
+    flips = sum(name.endswith("-2") for name in account.orders)
+    request.node.user_properties += [*seen.items(), ("orders", len(done)), ("flips", flips)]

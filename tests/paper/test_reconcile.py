@@ -1,25 +1,33 @@
+from datetime import date
 from decimal import Decimal
 
 import pytest
-from tarebook.shadow.old_step.breakers import Breaker
-from tarebook.shadow.records import State
 
 from tarebook.errors import TarebookError
-from tarebook.paper.broker import Account
+from tarebook.paper.broker import Account, Activity
 from tarebook.paper.journal import journal_path
-from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, accept, reconcile
+from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, Holdings, Reconciliation
 from tarebook.shadow.replay import replay
+from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
+from tarebook.workspace.store import start_again
+from tests.paper.world import either, on_ibkr
 
-BOOK = State(day="2025-03-03", cash=100, nav=300, breaker=Breaker(), positions={"A": 10})
-LAST = Check(account="PA1", outside_cash=50, foreign={"A": 2})
+TODAY = date(2025, 3, 3)
+BOOK = Holdings(cash=100, positions={"A": 10}, gross=200, symbols=["A", "B"])
+LAST = Check(account="PA1", outside_cash=50, foreign={"A": 2}, activities_from=TODAY)
+FOUR_FOR_ONE = {"close": [20, 5, 5, 5, 5, 5], "split": [1, 4, 1, 1, 1, 1]}
 SPLIT = {"close": [20, 60, 60, 60, 60, 60], "split": [1, 1 / 3, 1, 1, 1, 1]}
+
+
+def reconcile(cash, shares=12, activities=(), last=LAST, book=BOOK):
+    return Reconciliation(last, book, Account("PA1", cash, {"A": shares}), activities, TODAY)
 
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_cash_may_differ_only_by_rounding(side):
     def found(difference):
-        return reconcile(BOOK, Account("PA1", 150 + side * difference, {"A": 12}), LAST).mismatches
+        return reconcile(150 + side * difference).check.mismatches
 
     assert found(CASH_TOLERANCE_USD) == []
     assert "in cash, not $150.00" in found(CASH_TOLERANCE_USD + 0.01)[0]
@@ -39,11 +47,59 @@ def test_cash_may_differ_only_by_rounding(side):
     ],
 )
 def test_accepting_the_brokers_figures(cash, shares, entries, outside, foreign):
-    check = reconcile(BOOK, Account("PA1", cash, {"A": shares}), LAST)
-    assert check.mismatches
-    accepted, made = accept(BOOK, check, LAST)
-    assert [entry[:3] for entry in made] == entries
-    assert (accepted.outside_cash, accepted.foreign, accepted.mismatches) == (outside, foreign, [])
+    first = reconcile(cash, shares)
+    first.accept_if_rearmed()
+    assert first.check.mismatches and not first.changes
+    halted = LAST.model_copy(update={"differences": first.check.differences})
+    found = reconcile(cash, shares, last=halted)
+    found.accept_if_rearmed()
+    assert [change[:3] for change in found.changes] == entries
+    check = found.check
+    assert (check.outside_cash, check.foreign, check.mismatches) == (outside, foreign, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "cash", "symbol", "ours"),
+    [
+        ("fee", -1.2, "", -1.2),
+        ("fee", -6, "TSLA", 0),
+        ("interest", 3, "", 2),  # The book has 100 of the account's 150 dollars,
+        ("dividend", 6, "A", 5),  # and 10 of its 12 shares.
+        ("dividend", 6, "B", 0),
+        ("transfer", 500, "", 0),
+        ("transfer", -50, "", 0),
+    ],
+)
+def test_the_book_takes_its_own_share_of_an_activity_once(kind, cash, symbol, ours):
+    activities = [Activity("id", str(TODAY), kind, cash, symbol)]
+    found = reconcile(150 + cash, activities=activities)
+    assert sum(change.cash for change in found.changes) == pytest.approx(ours)
+    assert found.check.outside_cash == pytest.approx(50 + cash - ours)
+    again = reconcile(150 + cash, 12, activities, found.check, BOOK._replace(cash=100 + ours))
+    assert (found.check.differences, again.changes, again.check.differences) == ({}, [], {})
+
+
+def test_a_withdrawal_that_reaches_the_books_cash_is_a_difference():
+    found = reconcile(70, activities=[Activity("id", str(TODAY), "transfer", -80)])
+    assert found.check.differences == {"": -80}
+
+
+@pytest.mark.parametrize(
+    ("moved", "booked"),
+    [
+        (300, {"dividend": 300}),
+        (900, {"dividend": 500, "interest": 40}),
+        (-50, {"fee": -50}),
+        (-5_000, None),
+        (50_000, None),
+    ],
+)
+def test_with_no_list_of_activities_only_plausible_sums_are_explained(moved, booked):
+    last = LAST.model_copy(update={"outside_cash": 454_500, "unpaid": 500})
+    book = BOOK._replace(cash=50_000, gross=60_000)
+    found = reconcile(504_500 + moved, activities=None, last=last, book=book)
+    assert {change.kind: change.cash for change in found.changes} == pytest.approx(booked or {})
+    assert bool(found.check.differences) == (booked is None)
 
 
 def test_positions_and_cash_that_are_not_ours_are_reported_and_left_alone(world):
@@ -59,7 +115,7 @@ def test_positions_and_cash_that_are_not_ours_are_reported_and_left_alone(world)
 def test_a_small_account_seeds_a_small_book(world):
     world.account.cash = Decimal(4_000)
     world.promote({"A": 0.5})
-    assert "The seed is $4,000.00, all of the account's cash" in world.run().notes[0]
+    assert "The seed is $4,000.00, all of the account's cash" in " ".join(world.run().notes)
     assert (world.book.nav, world.account.held) == (4_000, {"A": 100})
 
 
@@ -73,28 +129,94 @@ def test_a_split_is_explained_and_an_exit_after_it_leaves_nothing(world):
     assert list(world.book.positions) == list(world.account.held) == ["B"]
 
 
-def test_a_split_that_the_broker_has_not_applied_is_named_and_halts(world):
-    world.serve(A=SPLIT)
-    world.promote({"A": 0.5})
-    world.run(0)
-    with pytest.raises(TarebookError, match=r"HALTED.*has not applied the 0.333333-for-1 split"):
-        world.run(1)
-
-
+@either
 @pytest.mark.parametrize(
-    ("paid", "said"),
-    [
-        (0, "Dividends of $1,250.00 fell due, which the paper account does not pay."),
-        (1250, "The account gained $1,250.00, which dividends explain."),
-    ],
+    "split", [FOUR_FOR_ONE, {"close": [20, 40, 40, 40, 40, 40], "split": [1, 0.5, 1, 1, 1, 1]}]
 )
-def test_a_dividend_is_explained_and_never_spent(world, paid, said):
-    world.serve(A={"close": [20, *[19.5] * 5], "dividend": [0, 0.5, 0, 0, 0, 0]})
+def test_a_split_that_the_broker_ignores_puts_no_loss_in_the_record(world, split):
+    world.serve(A=split)
+    world.promote({"A": 0.2}, {"B": 0.5})
+    world.run(0)
+    assert "has not applied the" in " ".join(world.run(1).notes)
+    world.run(2)
+    world.run(3)
+    commissions = read_status(world.path).fills.cost.sum()
+    assert (world.book.nav, list(world.book.positions)) == (pytest.approx(1e5 - commissions), ["B"])
+    assert world.account.held.get("A", 0) == (0 if split == FOUR_FOR_ONE else 500)
+    assert (world.mode.mode, replay(world.path).exit_code) == (modes.ACTIVE, 0)
+
+
+def test_a_split_that_is_applied_late_or_comes_while_halted_is_explained(world):
+    world.serve(A=FOUR_FOR_ONE)
+    world.promote({"A": 0.2}, {"B": 0.5}, every=["2025-04-02"])
+    world.run(0)
+    modes.halt(world.workspace, "Away")
+    with pytest.raises(TarebookError, match="HALTED"):
+        world.run(1)
+    world.rearm()
+    assert "has not applied the 4-for-1 split" in " ".join(world.run(2).notes)
+    world.account.positions["A"] *= 4
+    world.run(4)
+    assert (world.account.held, world.book.cash) == ({"B": 1000}, world.account.cash)
+
+
+@on_ibkr
+def test_a_fraction_that_a_split_leaves_is_paid_in_cash_and_loses_nothing(world):
+    world.serve(A=SPLIT)
+    world.promote({"A": 0.5}, {"B": 0.5})
+    world.run(0)
+    world.account.positions["A"] = Decimal(833)
+    world.account.post("CIL", 20)
+    world.run(2)
+    commissions = read_status(world.path).fills.cost.sum()
+    assert world.book.nav == pytest.approx(1e5 - commissions, abs=0.01)
+    assert list(world.book.positions) == list(world.account.held) == ["B"]
+
+
+@either
+@pytest.mark.parametrize("applied", [True, False])
+def test_a_rename_leaves_nav_unchanged(world, applied):
+    world.promote({"A": 0.5}, {"A": 0.25})
+    world.run(0)
+    nav, world.account.prices["AA"] = world.book.nav, 20
+    if applied:
+        world.account.positions["AA"] = world.account.positions.pop("A")
+        # Until the rename is entered, not even a rearm writes the shares off.
+        for _ in range(2):
+            with pytest.raises(TarebookError, match=r'add renamed\."A" = "AA"'):
+                world.run(1)
+            world.rearm()
+    (world.workspace.research / "events.toml").write_text('renamed."A" = "AA"')
+    world.run(1)
+    assert world.book.nav == nav
+    world.run(2)
+    world.run(3)
+    assert world.book.positions["A"] == pytest.approx(1250, abs=1)
+    assert world.account.held == ({"AA": world.book.positions["A"]} if applied else {"A": 2500})
+
+
+def test_a_delisting_that_the_broker_ignores_puts_no_loss_in_the_record(world):
     world.promote({"A": 0.5})
     world.run(0)
-    world.account.cash += paid
-    assert world.run(1).notes[:-1] == [said]
-    assert world.book.cash == 50_000
+    (world.workspace.research / "events.toml").write_text('delisted."A" = 21.0')
+    assert "still holds A" in " ".join(world.run(1).notes)
+    assert (world.book.cash, world.mode.mode) == (102_500, modes.ACTIVE)
+
+
+@either
+def test_a_fee_and_a_dividend_are_booked_once_they_are_paid(world):
+    world.serve(A={"close": [20, *[19.5] * 5], "dividend": [0, 0.5, 0, 0, 0, 0]})
+    world.promote({"A": 0.5}, every="never")
+    world.run(0)
+    cash = world.book.cash
+    world.account.post("FEE", -1.20)
+    assert "Dividends of +1,250.00 dollars fell due" in " ".join(world.run(1).notes)
+    assert world.book.cash == pytest.approx(cash - 1.20)
+    world.account.post("DIV", 1250, "A")
+    for day in (2, 3):
+        world.run(day)
+        assert world.book.cash == pytest.approx(cash + 1248.80)
+    assert (read_status(world.path).attention, replay(world.path).exit_code) == ([], 0)
 
 
 def test_a_mismatch_halts_and_rearm_accepts_that_mismatch_only(world):
@@ -119,13 +241,13 @@ def test_a_mismatch_that_arises_during_a_run_halts_after_it(world):
         world.run()
     assert (world.mode.mode, world.book.positions) == (modes.HALTED, {"A": 2500})
     world.rearm()
-    assert "The account holds 1 A" in world.run(1).notes[-2]
+    assert "The account holds 1 A" in " ".join(world.run(1).notes)
 
 
 def test_a_lost_journal_hides_no_mismatch(world):
     world.promote({"A": 0.5})
     world.run(0)
-    journal_path(world.path).unlink()
+    start_again(world.workspace, journal_path(world.path))
     world.account.positions["A"] -= 500
     with pytest.raises(TarebookError, match="holds 2,000 A, not 2,500"):
         world.run(1)

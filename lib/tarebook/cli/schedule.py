@@ -1,4 +1,4 @@
-"""`tarebook schedule`."""
+"""`tarebook schedule` and `doctor`."""
 
 import sys
 from typing import Annotated, Literal
@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from tarebook.cli.app import JsonOption, app, show
+from tarebook.cli.modes import BrokerOption
 from tarebook.workspace.folders import require_workspace
 
 
@@ -34,3 +35,22 @@ def schedule(
         print(f"Warning: {warning}", file=sys.stderr)
     result = {"scheduler": scheduler, "files": files, "install": install, "warnings": warnings}
     show(result, "\n".join(lines).rstrip(), as_json=as_json)
+
+
+@app.command()
+def doctor(broker: BrokerOption = None, as_json: JsonOption = False) -> None:
+    """Check, read-only, all that a daily run depends on. Exits 1 if something must be fixed."""
+    from tarebook.paper.doctor import PROBLEM, Doctor
+
+    found = list(Doctor(require_workspace(), broker).examine())
+    problems = sum(each.state == PROBLEM for each in found)
+    lines = [
+        f"{each.state.upper() if each.state == PROBLEM else each.state:<8} {each.check:<9} "
+        + f"{each.text}\n{each.fix}".strip().replace("\n", "\n" + " " * 19)
+        for each in found
+    ]
+    lines.append(f"Problems to fix: {problems}." if problems else "Ready for a daily run.")
+    result = {"ready": not problems, "checks": [each._asdict() for each in found]}
+    show(result, "\n".join(lines), as_json=as_json)
+    if problems:
+        raise typer.Exit(1)
