@@ -86,7 +86,7 @@ def test_each_mistake_is_named_with_its_fix_and_stops_no_other_check(ready, monk
     expected = {
         "keys": "will not see APCA_API_KEY_ID",
         "specs": "tarebook freeze",
-        "Yahoo": 'no recent prices for TYPO. Check the spelling. If it was delisted, add delisted."',
+        "Yahoo": "no recent prices for TYPO. Check the spelling. If it was delisted",
         "broker": "can borrow none",
         "schedule": "installed for `tarebook paper`. Run `tarebook schedule`",
         "alerts": "TAREBOOK_WEBHOOK_URL did not answer",

@@ -133,9 +133,9 @@ def test_the_borrow_fees_and_dividends_that_a_short_is_not_charged_are_reported(
     world.promote({"B": -0.5}, limits=LONG_SHORT, borrow_rate=0.0252)
     world.run(0)
     notes = " ".join(world.run(1).notes)
-    # By hand: $1 on each of 1,000 shares, and a day of 2.52% a year on $50,000.
-    assert "Dividends of -1,000.00 dollars" in notes and "Borrow fees of $5.00" in notes
+    # By hand: $1 on each of 1,000 shares, and 50,000 x (1.0252 ** (1 / 252) - 1).
+    assert "Dividends of -1,000.00 dollars" in notes and "Borrow fees of $4.94" in notes
     with read_journal(world.path) as journal:
         check = journal.last_check()
-    assert (check.unpaid, check.borrow_fees) == (-1000, pytest.approx(5, abs=0.01))
+    assert (check.unpaid, check.borrow_fees) == (-1000, pytest.approx(4.94, abs=0.01))
     assert world.book.cash == 150_000

@@ -196,10 +196,13 @@ def test_a_rename_leaves_nav_unchanged(world, applied):
 
 
 def test_a_delisting_that_the_broker_ignores_puts_no_loss_in_the_record(world):
-    world.promote({"A": 0.5})
+    world.promote({"A": 0.5}, every="never")
     world.run(0)
     (world.workspace.research / "events.toml").write_text('delisted."A" = 21.0')
     assert "still holds A" in " ".join(world.run(1).notes)
+    world.account.positions.clear()
+    world.account.post("MA", 52_500)
+    world.run(2)
     assert (world.book.cash, world.mode.mode) == (102_500, modes.ACTIVE)
 
 
@@ -241,7 +244,8 @@ def test_a_mismatch_that_arises_during_a_run_halts_after_it(world):
         world.run()
     assert (world.mode.mode, world.book.positions) == (modes.HALTED, {"A": 2500})
     world.rearm()
-    assert "The account holds 1 A" in " ".join(world.run(1).notes)
+    assert "Accepted by rearm: The broker holds 2,501 A" in world.run(1).notes[0]
+    assert (world.book.positions, world.mode.mode) == ({"A": 2500}, modes.ACTIVE)
 
 
 def test_a_lost_journal_hides_no_mismatch(world):

@@ -1,6 +1,7 @@
 """The orders that a run would send. Nothing here sends one, or writes to a book or a journal."""
 
 from dataclasses import replace
+from math import inf
 
 from tarebook import clock
 from tarebook.calendar import get_calendar
@@ -37,8 +38,8 @@ def dry_run(workspace: Workspace, broker: Broker, spec: str) -> Outcome:
     found = proposal.reconcile(view, account, last and source.state and proposal.carry(last), [])
     found.accept_if_rearmed()
     proposal, orders = proposal.with_findings(found), list[BrokerOrder]()
-    # Today's buying power says nothing of what the sells would free.
-    unlimited = account._replace(buying_power=None)
+    # Today's cash and buying power say nothing of what the sells would free.
+    unlimited = account._replace(cash=inf, buying_power=None)
     rebalance = replace(proposal.rebalance(view, found.check), read_account=lambda: unlimited)
     for stage in rebalance.stages():
         orders += stage([_filled(order) for order in orders])

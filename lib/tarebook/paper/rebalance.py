@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tarebook.book.orders import SHARE_ROUNDING, closing_part
 from tarebook.paper.broker import ID_PREFIX, Account, Broker
 from tarebook.paper.order_states import BrokerOrder, State, same_shares
-from tarebook.paper.reconcile import Check
+from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check
 
 # A buy's limit is this far above the ask, so that its greatest cost is known before it is sent.
 COLLAR = 0.005
@@ -102,26 +102,27 @@ class Rebalance:
         limits = [self._limit(x, self._most(x) if side == BUY else x.limit) for x in trades]
         prices = limits if side == BUY else [x.quote * (1 + SHORT_RESERVE) for x in trades]
         outlay = sum(abs(x.opening) * (at or 0) for x, at in zip(trades, prices, strict=True))
-        power = self.read_account().buying_power
+        account = self.read_account()
         room = min(
             1 - stuck / sum(abs(x.opening) * x.quote for x in trades),
-            inf if power is None else power / outlay,
+            inf if account.buying_power is None else account.buying_power / outlay,
         )
-        fees = sum(self.broker.max_commission(x.opening) for x in trades)
-        paid_for = (self._cash_to_spend(done) - fees) / outlay if side == BUY else 1
+        paid_for, lacking = 1.0, 0.0
+        if side == BUY:
+            cash = self.cash + cash_traded(done)
+            lacking = max(cash - account.cash - self.check.after_trades(done).unapplied_cash, 0)
+            nav = self.nav + cash_traded(done) + sum(order.filled * order.quote for order in done)
+            kept = self.min_cash * nav or min(self.planned_cash, 0)
+            fees = sum(self.broker.max_commission(x.opening) for x in trades)
+            # A cent short, as the broker's own figure is rounded.
+            paid_for = (cash - lacking - kept - fees - 0.01) / outlay
         share = max(min(1, room, paid_for), 0)
         # Making room for the collar and the fees is routine, and is no reason for a catch-up.
-        cut = room < min(1, paid_for) or (share < 1 and bool(failed))
+        cut = room < min(1, paid_for) or (share < 1 and (failed or lacking > CASH_TOLERANCE_USD))
         return [
             self._opening(trade, trade.opening * share, limit, traded, "cut" if cut else "")
             for trade, limit in zip(trades, limits, strict=True)
         ]
-
-    def _cash_to_spend(self, done: list[BrokerOrder]) -> float:
-        nav = self.nav + cash_traded(done) + sum(order.filled * order.quote for order in done)
-        kept = self.min_cash * nav or min(self.planned_cash, 0)
-        # A cent short, as the broker's own figure is rounded.
-        return self.cash + cash_traded(done) - kept - 0.01
 
     def _opening(
         self, trade: Trade, shares: float, limit: float | None, traded: Mapping, reason: str

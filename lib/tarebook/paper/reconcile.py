@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from tarebook.book.orders import closing_part
-from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, Account, Activity
+from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, TRANSFER, Account, Activity
 from tarebook.paper.order_states import BrokerOrder, same_shares
 
 # The broker rounds each fill to a cent.
@@ -128,6 +128,8 @@ class Reconciliation:
                     f"The account still holds {symbol}, and has not been paid for it."
                 )
         self._read(activities or [], today)
+        if self.check.unapplied_cash and abs(self._surplus - self.check.unapplied_cash) < 0.01:
+            self.check.unapplied_cash = 0.0
         if activities is None and not self.check.differences:
             self._infer_activities()
         if abs(surplus := self._surplus) > CASH_TOLERANCE_USD:
@@ -239,7 +241,9 @@ class Reconciliation:
             <= MAX_INTEREST * max(cash, 0)
         ):
             self._book(DIVIDEND, dividends, share=1.0)
-            self._book(INTEREST if rest > 0 else FEE, rest)
+            # The book keeps a fraction that a split left, so cash paid for it is not the book's.
+            in_lieu = rest > 0 and any(abs(x) < 1 for x in self.check.unapplied.values())
+            self._book(TRANSFER if in_lieu else INTEREST if rest > 0 else FEE, rest)
 
     def _book(self, kind: str, cash: float, symbol: str = "", share: float | None = None) -> None:
         """Give the book its share of an activity. The rest belongs to the outside cash."""
