@@ -63,7 +63,9 @@ def ready(world, monitor, monkeypatch, tmp_path):
 
 def test_when_all_is_well_it_says_so_and_changes_nothing(ready, monitor):
     def files():
-        return {x: x.read_bytes() for x in ready.workspace.root.rglob("*") if x.is_file()}
+        """All but the cache of the specs whose behaviour has been checked."""
+        paths = ready.workspace.root.rglob("*")
+        return {x: x.read_bytes() for x in paths if x.is_file() and x.parent.name != "checked"}
 
     before, done = files(), tarebook("doctor")
     states = [line.split()[0] for line in done.stdout.splitlines()]

@@ -1,4 +1,4 @@
-"""Check all that a first forward day depends on. Nothing is written, sent or posted."""
+"""Check all that a first forward day depends on. No book, order or alert is touched."""
 
 import os
 from collections.abc import Callable, Iterator
