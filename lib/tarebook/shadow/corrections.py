@@ -52,12 +52,11 @@ _NOTHING = _Terms()
 _Key = tuple[str, str, bool]
 
 
-def usual_moves(market: Market) -> np.ndarray:
-    """For each symbol, the factor by which it moves in all but an extraordinary day."""
-    recent = market.total_return().iloc[-DEVIATION_DAYS - 1 :]
-    # The median is not swayed by the very move in question. For normal moves it is 0.67 deviations.
-    typical = np.log(recent).diff().abs().median().fillna(0.0).to_numpy()
-    return np.exp(DEVIATIONS * typical / 0.6745)
+def usual_move(closes: np.ndarray) -> float:
+    """The factor within which a price with these latest closes moves on all but a rare day."""
+    moves = abs(np.diff(np.log(closes[closes > 0][-DEVIATION_DAYS - 1 :])))
+    # A split does not sway the median, which for normal moves is 0.67 standard deviations.
+    return float(np.exp(DEVIATIONS * np.median(moves) / 0.6745)) if len(moves) else 1.0
 
 
 def doubt_actions(
@@ -69,38 +68,33 @@ def doubt_actions(
     """
     if book.state is None:
         return [], []
-    booked, posted, usual = _booked(book), _posted(market), usual_moves(market)
+    booked, posted = _booked(book), _posted(market)
     repairs, notes = list[Repair](), list[Note]()
     last = book.state.day if only_changes else str(market.dates[-1])
     # Newest first, as a split that the vendor adds or withdraws restates all the days before it.
     for key in sorted(booked.keys() | posted.keys(), reverse=True):
         (date, symbol, delisting), was = key, booked.get(key, _NOTHING)
-        now = posted.get(key, _NOTHING)
+        now, day = posted.get(key, _NOTHING), np.datetime64(date)
         if delisting or not book.seed["date"] < date <= last or symbol not in market.symbols:
             continue
-        if (now.is_like(was) and (only_changes or now == _NOTHING)) or date in map(
-            str, events.accepted.get(symbol, ())
-        ):
+        if (only_changes and now.is_like(was)) or day in events.accepted.get(symbol, ()):
             continue
-        row, column = market.dates.searchsorted(np.datetime64(date)), market.symbols.index(symbol)
-        closes = market.close[:, column]
-        before, after = closes[:row][closes[:row] > 0], closes[row:][closes[row:] > 0]
-        if not (len(before) and len(after)):
-            continue
+        closes, row = market.close[:, market.symbols.index(symbol)], market.dates.searchsorted(day)
         scale = _restatement(market, book, symbol, date, [now.ratio / was.ratio, now.ratio])
-        growth = {
-            x: (after[0] * x.ratio + x.cash) * scale / before[-1] for x in (was, _NOTHING, now)
-        }
-        best = _believed(now, was, growth, usual[column], trusting=only_changes)
-        if date in map(str, events.rejected.get(symbol, ())):
+        rejected = day in events.rejected.get(symbol, ())
+        if scale != 1:
+            # The vendor has only rescaled closes that the book saw trade.
+            best = was if scale == now.ratio / was.ratio else _NOTHING
+        elif rejected:
             best = _NOTHING if now.is_like(was) else was
-        elif best == now:
-            continue
         else:
-            notes.append(Note(DOUBTED_ACTION, symbol, {"date": date, "posted": now, "kept": best}))
-        repairs.append(Repair(date, symbol, *best, scale))
-        market = repaired(market, repairs[-1:])
-        posted = _posted(market)
+            best = _believed(now, was, closes[:row], closes[row:], trusting=only_changes)
+        if best != now:
+            facts = {"date": date, "posted": now, "kept": best}
+            notes += [] if rejected else [Note(DOUBTED_ACTION, symbol, facts)]
+            repairs.append(Repair(date, symbol, *best, scale))
+            market = repaired(market, repairs[-1:])
+            posted = _posted(market)
     return repairs, notes
 
 
@@ -207,13 +201,16 @@ def _posted(market: Market) -> dict[_Key, _Terms]:
 
 
 def _believed(
-    now: _Terms, was: _Terms, growth: dict[_Terms, float], usual: float, *, trusting: bool
+    now: _Terms, was: _Terms, before: np.ndarray, after: np.ndarray, *, trusting: bool
 ) -> _Terms:
-    """The posted terms, unless prices clearly fit the booked ones better, or none at all.
+    """The posted terms, unless the closes around them clearly fit the booked ones, or none, better.
 
-    `growth` is what a holder would have made that day on each. Unless `trusting`, an action is
-    withdrawn only if prices clearly fit that better.
+    Unless `trusting`, an action is withdrawn only if they clearly fit that better.
     """
+    before, after, usual = before[before > 0], after[after > 0], usual_move(before)
+    if not (len(before) and len(after)):
+        return now
+    growth = {x: (after[0] * x.ratio + x.cash) / before[-1] for x in (was, _NOTHING, now)}
 
     def is_better(one: _Terms, other: _Terms, least: float = 1 + SAME_AMOUNT) -> bool:
         misfit, apart = size(growth[other]), size(growth[other] / growth[one])
@@ -232,13 +229,15 @@ def _restatement(market: Market, book: BookFile, symbol: str, date: str, ratios:
     state = book.state
     if set(ratios) == {1} or state is None or symbol not in state.symbols:
         return 1.0
-    ours = book.trusted_prices.get(symbol, {})
-    ours = {state.day: state.marks[state.symbols.index(symbol)], **dict(ours)}
     closes = market.close[:, market.symbols.index(symbol)]
     theirs = dict(zip(market.dates.astype(str).tolist(), closes, strict=True))
-    shared = [day for day, price in ours.items() if day < date and price * theirs.get(day, 0) > 0]
-    seen = theirs[max(shared)] / ours[max(shared)] if shared else 1.0
-    return min([1.0, *ratios], key=lambda ratio: size(seen / ratio))
+    # The last run's quote serves only until the book has an official close.
+    ours = [(state.day, state.marks[state.symbols.index(symbol)])]
+    ours += book.trusted_prices.get(symbol, {}).items()
+    seen = [theirs[day] / x for day, x in ours if day < date and x * theirs.get(day, 0) > 0]
+    if not seen or size(seen[-1]) <= LEAST_TELLING:
+        return 1.0
+    return min([1.0, *ratios], key=lambda ratio: size(seen[-1] / ratio))
 
 
 def _holding(fills: list[tuple[str, float]], booked: dict[_Key, _Terms], symbol: str) -> np.ndarray:

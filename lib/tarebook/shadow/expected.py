@@ -65,42 +65,26 @@ def forward_rows(run: Run, own: pd.Series | None, since: str) -> list[Row]:
 
 def _ledger(run: Run, prefix: str, last: Row, decided: list[int]) -> Rows:
     record, tape, first = run.record, run.tape, run.record.first_row
-    symbols, since = list(run.market.symbols), last.get("date", "")
-    dates = run.market.dates.astype(str).tolist()
+    symbols, dates = list(run.market.symbols), run.market.dates.astype(str)
     row, column, _, quantity, price, cost = record.fills
-    totals = {
-        "cost": np.bincount(row - first, cost, len(dates) - first),
-        "timing": np.bincount(
-            row - first, quantity * (tape.marks[row, column] - price), len(dates) - first
-        ),
-        "interest": record.daily.interest - record.daily.borrow_fee,
+    gained, since = quantity * (tape.marks[row, column] - price), last.get("date", "")
+    daily = {
+        "cost": np.bincount(row, cost, len(dates))[first:],
+        "timing": np.bincount(row, gained, len(dates))[first:],
     }
-    new = int(np.searchsorted(dates[first:], since, "right"))
-    columns = {x: ((last.get(x) or 0.0) + totals[x][new:].cumsum()).tolist() for x in totals}
-    if prefix == EQUAL:
-        del columns["interest"]
-    corrected = last["corrected"] + record.nav[new] - last["nav"] if last else 0.0
-    traded_on = np.array(["", *(dates[at] for at in decided)])
-    columns |= {
-        "date": dates[first + new :],
-        "nav": record.nav[new + 1 :].tolist(),
-        "corrected": [corrected] * (len(dates) - first - new),
-        "traded_on": traded_on[
-            np.searchsorted(decided, range(first + new, len(dates)), "right")
-        ].tolist(),
-    }
-    fills = [
-        {"date": dates[row[at]], "symbol": symbols[column[at]], "quantity": quantity[at]}
-        | {"price": price[at], "cost": cost[at]}
-        for at in np.lexsort((quantity > 0, row))
-        if row[at] >= first + new
-    ]
+    if prefix == EXPECTED:
+        daily["interest"] = record.daily.interest - record.daily.borrow_fee
+    new = int(dates[first:].searchsorted(since, "right"))
+    closes = pd.DataFrame({x: (last.get(x) or 0.0) + daily[x][new:].cumsum() for x in daily})
+    closes["date"], closes["nav"] = dates[first + new :], record.nav[new + 1 :]
+    closes["corrected"] = last["corrected"] + record.nav[new] - last["nav"] if last else 0.0
+    latest = np.searchsorted(decided, range(first + new, len(dates)), "right")
+    closes["traded_on"] = np.append("", dates[decided])[latest]
+    fills = run.fills.assign(date=run.fills.date.dt.strftime("%Y-%m-%d"))
     entries = action_entries(symbols, tape.days(first, len(dates), row[:0]), record.daily.entitled)
     return {
-        f"{prefix}closes": [
-            dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True)
-        ],
-        f"{prefix}fills": fills,
+        f"{prefix}closes": closes.to_dict("records"),
+        f"{prefix}fills": fills[fills.date > since].to_dict("records"),
         f"{prefix}actions": [action_row(entry, "") for entry in entries if entry.date > since],
     }
 

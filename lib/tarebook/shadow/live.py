@@ -94,11 +94,11 @@ def open_live(runner: Runner, day: str, own_quotes: quotes.QuoteSource | None = 
     offers, failures = quotes.live_quotes(tickers, calendar, own_quotes)
     if clock.now() >= calendar.close_time(day):
         raise StaleData(f"The market closed on {day} before the quotes came. Nothing was traded.")
-    usual = np.maximum(corrections.usual_moves(history), LEAST_USUAL_MOVE)
     chosen = {}
     for column, name in enumerate(history.symbols):
         last_close = ex_price(history.carried[0][-1, column], *np.array(today.get(name, NO_ACTION)))
-        chosen[name] = quotes.choose(offers[tickers[column]], float(last_close), usual[column])
+        usual = max(corrections.usual_move(history.close[:, column]), LEAST_USUAL_MOVE)
+        chosen[name] = quotes.choose(offers[tickers[column]], float(last_close), usual)
     problems = {quote.problem for quote in chosen.values()}
     if not problems & {"", quotes.UNCONFIRMED}:
         raise StaleData(

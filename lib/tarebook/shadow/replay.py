@@ -19,7 +19,7 @@ from tarebook.workspace.folders import find_workspace
 
 RELATIVE_TOLERANCE = 1e-9
 MATCH, DIFFERS, NOTHING_RECORDED = 0, 1, 2
-# Format 1 has sentences in these columns, or what only the step of its day kept.
+# Format 1 has sentences in these columns, or state that the driver no longer keeps.
 _ONLY_SEALED_IN_FORMAT_1 = {"state", "cuts", "unfilled", "reason", "traded_on"}
 
 
@@ -89,17 +89,14 @@ def _recorded(run: Row) -> tuple[BookState | None, Inputs]:
 
 def _rebuild(run: Row, rows: Rows) -> list[str]:
     sealed, lines = store.sealed_columns(run), list[str]()
-    skipped = _ONLY_SEALED_IN_FORMAT_1 if run.get("format") is None else ()
+    skipped = _ONLY_SEALED_IN_FORMAT_1 if run.get("format") is None else set()
     try:
         before, inputs = _recorded(run)
         for table, made in store.rows_of(run_day(before, inputs)).items():
             if table in sealed and (made or rows[table]):
-                columns = [
-                    x for x in sealed[table] if x not in skipped and (not made or x in made[0])
-                ]
-                was, now = (
-                    [{x: row[x] for x in columns} for row in each] for each in (rows[table], made)
-                )
+                columns = sorted(set(sealed[table]).intersection(*made[:1]) - skipped)
+                was = [{x: row[x] for x in columns} for row in rows[table]]
+                now = [{x: row[x] for x in columns} for row in made]
                 lines += differences(table, was, now, DUST * inputs.seed)
     except (ValueError, LookupError, TypeError, AttributeError) as cause:
         return [f"the recorded run cannot be rebuilt: {str(cause).splitlines()[0]}"]
@@ -138,19 +135,15 @@ def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
             raise TarebookError(f"The prices of {run['date']} came from no file, so none is kept.")
         window = run["history_first"], run["history_last"]
         if source is None or loaded != (run["data"], window, run["at"], inputs.repairs):
+            loaded = run["data"], window, run["at"], inputs.repairs
             market = load_market(plan, run["data"] or None, offline=True).between(*window)
             if run["at"] and (names := series_read(plan.file.spec)):
                 # Scores stored since then, even about earlier days, were not there to be read.
                 own = {name: x for name, x in market.scores.items() if name not in names}
                 at = datetime.fromisoformat(run["at"])
                 market = with_scores(replace(market, scores=own), names, made_by=at)
-            market = corrections.repaired(
-                live.with_outages(market, inputs.delisted), inputs.repairs
-            )
-            source, loaded = (
-                Source(plan, market, BookFile()),
-                (run["data"], window, run["at"], inputs.repairs),
-            )
+            market = live.with_outages(market, inputs.delisted)
+            source = Source(plan, corrections.repaired(market, inputs.repairs), BookFile())
         if source.history.fingerprint != run["history_sha256"]:
             notes[f"The data changed: {run['source']} has another SHA-256 now."] = None
         again = replace(inputs, symbols=source.symbols, notes=[])
@@ -158,8 +151,6 @@ def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
         was, now = (formats.decision_of(each) for each in (inputs, again))
         found.differences += differences(f"{run['date']}:", was, now)
     if source and not notes:
-        cause = "; the rule is not repeatable, or a library under it changed" * bool(
-            found.differences
-        )
-        notes[f"Neither the code nor the data changed{cause}."] = None
+        cause = "; the rule is not repeatable, or a library under it changed"
+        notes[f"Neither the code nor the data changed{cause if found.differences else ''}."] = None
     found.notes = list(notes)

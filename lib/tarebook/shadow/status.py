@@ -94,21 +94,16 @@ class Status:
         context = json.loads(last.get("context") or "{}")
         # Format 1 says so only in its description of the data.
         self.simulated = context.get("simulated", self.data.startswith("SIMULATED"))
-        self.runs, self.fills, self.actions = (
-            _runs(book),
-            book.frame("fills"),
-            book.frame("actions"),
-        )
+        self.fills, self.actions = book.frame("fills"), book.frame("actions")
+        self.runs, self.closes, self.cuts = _runs(book), _closes(book), _cuts(book)
         self.days = len({run["date"] for run in book.good_runs})
         self.missed_days = int((self.runs.outcome == store.MISSED).sum())
-        self.closes, self.cuts = _closes(book), _cuts(book)
         self.not_traded = self.cuts.groupby("reason", sort=False).value.sum().to_dict()
         self.causes = [
             x for x in criteria.CAUSES if x != criteria.UNPAID or self.kind == store.PAPER
         ]
-        self.rebalances = criteria.rebalance_log(
-            self.runs, state.due if state and state.owed else None
-        )
+        owed = state.due if state and state.owed else None
+        self.rebalances = criteria.rebalance_log(self.runs, owed)
         counts = self.kind != store.REHEARSAL
         self.idle_days = self._idle_days() if counts and state else []
         self._goal = ExitCriteria.model_validate_json(book.seed.get("criteria", "{}"))
@@ -362,10 +357,9 @@ def _closes(book: BookFile) -> pd.DataFrame:
         due = _income(book.frame(f"{EXPECTED}actions"), [day.DISTRIBUTION, day.SPLIT])
         paid = _income(book.frame("actions"), [day.DIVIDEND, day.INTEREST])
         # A run books its entries on the close before it.
-        paid.index = own.index[(own.index.searchsorted(paid.index) - 1).clip(0)][: len(paid)]
-        unpaid = (
-            pd.concat([due, -paid]).groupby(level=0).sum().reindex(expected.index, fill_value=0)
-        )
+        paid.index = np.append("", own.index)[own.index.searchsorted(paid.index)]
+        unpaid = pd.concat([due, -paid]).groupby(level=0).sum()
+        unpaid = unpaid.reindex(expected.index, fill_value=0)
         expected["unpaid"] = unpaid.cumsum() + expected.interest.astype(float).fillna(0)
     closes = criteria.split_gap(own, expected, revised)
     return closes.assign(equal_weight_nav=equal.nav[: len(closes)].to_numpy(float))

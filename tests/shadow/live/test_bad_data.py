@@ -42,6 +42,15 @@ def test_a_split_that_prices_do_not_show_is_not_booked(cycle, yahoo, replays, da
         assert said(last) == ["doubted_action"]
 
 
+def test_a_false_split_is_seen_through_in_a_price_that_moves_as_much_every_day(cycle, yahoo):
+    wild = FLAT.assign(close=FLAT.close * 1.2 ** (FLAT.index % 2))
+    yahoo.serve(wild)
+    cycle("02-03")
+    shares = cycle("02-04")["positions"]
+    yahoo.serve(move(earlier(wild, "A", "2025-02-05", 1.1), "A", "2025-02-05", split=1.1))
+    assert (said(last := cycle("02-05")), last["positions"]) == (["doubted_action"], shares)
+
+
 def test_a_large_dividend_is_booked_only_on_the_users_word(cycle, yahoo, replays):
     cycle("02-03")
     yahoo.serve(move(FLAT, "B", "2025-02-04", dividend=2))

@@ -413,7 +413,7 @@ def test_a_recorded_failure_is_reported_too(cycle, command, yahoo, book, monkeyp
 
 
 def test_a_score_stored_later_about_an_earlier_day_changes_no_decision(
-    cycle, freeze, set_clock, workspace, replays
+    cycle, freeze, set_clock, workspace, book, replays
 ):
     def store(day, **scores):
         blank = dict.fromkeys(["confidence", "action", "reason", "cost_usd", "detail"])
@@ -421,10 +421,12 @@ def test_a_score_stored_later_about_an_earlier_day_changes_no_decision(
         rows = [{"symbol": name, "score": score, **common} for name, score in scores.items()]
         save_opinions(workspace, [ScoreSeries("fusion")], rows)
 
-    set_clock("2025-01-28 14:30")
+    set_clock("2025-01-27 14:30")
     store("2025-01-24", A=0.5, B=0.1)
     rule = '"score_pick"\nparams = { scores = "fusion", top = 1 }'
     freeze(SPEC.replace('"equal_weight"', rule))
     assert cycle("01-28")["positions"] == {"A": 1000}
     set_clock("2025-01-28 18:00")
     store("2025-01-27", A=0.1, B=0.9)
+    cycle("01-29")
+    assert query(book, "SELECT symbol FROM expected_fills") == [("A",)]
