@@ -34,7 +34,7 @@ def rule(view):
 
 
 def load(table):
-    return tb.load(table, prices="as_traded")
+    return tb.load(table, prices="as_traded", cash_rate=0)
 
 
 def run(market, options):
@@ -45,11 +45,13 @@ def run(market, options):
 def test_later_days_change_nothing_earlier(table, options, last):
     market = load(table)
     later = np.arange(DAYS)[:, None] > last
+    scramble = np.random.default_rng(last).uniform(0.1, 0.2, market.close.shape)
     split = Actions(*map(np.array, ([last + 1], [0], [7.0], [0.0])))
     kept = market.actions.take(market.actions.row <= last)
     rewritten = replace(
         market,
-        fields={name: np.where(later, x[::-1] / 7, x) for name, x in market.fields.items()},
+        # Whether a symbol ever trades again is the one later fact that a backtest does use.
+        fields={name: np.where(later, x * scramble, x) for name, x in market.fields.items()},
         actions=Actions(*map(np.concatenate, zip(kept, split, strict=True))),
     )
     whole, day = run(market, options), market.index[last]
