@@ -3,7 +3,13 @@
 import numpy as np
 import pandas as pd
 
+import tarebook as tb
 from tarebook.calendar import get_calendar
+
+
+def without_interest(source, **options):
+    """A market whose cash earns nothing, as hand calculations assume."""
+    return tb.load(source, cash_rate=0, **options)
 
 
 def trading_days(count, start="2021-03-01"):

@@ -11,7 +11,7 @@ from tarebook.book.orders import DUST, WORDING, Log, Orders, Reason, spend_at_mo
 from tarebook.book.settings import DEFAULT_VOLUME_CAP
 from tarebook.errors import TarebookError
 from tarebook.market.actions import DELISTED_AFTER_DAYS
-from tests.markets import long, wide
+from tests.markets import long, wide, without_interest
 from tests.rules import scripted, trades
 
 NAN = np.nan
@@ -21,7 +21,7 @@ def test_a_rise_is_acted_on_the_next_day():
     def after_an_up_day(view):
         return {"A": 1} if view.ret(1)[0] > 0 else None
 
-    market = tb.load(wide(A=[100, 120, 120]))
+    market = without_interest(wide(A=[100, 120, 120]))
     run = tb.backtest(after_an_up_day, market, every="day", cost_bps=0, seed=1_200)
     assert trades(run.fills, "date", "quantity", "price") == [(market.index[2], 10, 120)]
     assert run.nav.iloc[-1] == 1_200
@@ -49,18 +49,20 @@ def test_a_delisted_name_is_carried_then_closed_and_cannot_be_bought():
         (closed_on, "delisting", -5, 210)
     ]
     assert run.cash[closed_on] == 410
-    assert any("B was treated as delisted" in note for note in run.notes)
+    assert any("delisted and closed at its last price: B (" in note for note in run.notes)
 
 
 def test_a_split_in_adjusted_closes_is_not_applied_again():
-    run = scripted(tb.load(long(A={"close": [30, 30, 30], "split": [0, 0, 3]})), {"A": 1}, seed=300)
+    run = scripted(
+        without_interest(long(A={"close": [30, 30, 30], "split": [0, 0, 3]})), {"A": 1}, seed=300
+    )
     assert run.nav.tolist() == pytest.approx([300, 300, 300])
     assert run.positions.A.tolist() == pytest.approx([0, 10 / 3, 10])
 
 
 def test_a_dividend_restated_for_a_later_split_pays_what_it_paid():
     feed = {"close": [25, 25, 24.5, 24.5], "dividend": [0, 0, 0.5, 0], "split": [0, 0, 0, 4]}
-    run = scripted(tb.load(long(A=feed)), {"A": 1})
+    run = scripted(without_interest(long(A=feed)), {"A": 1})
     assert trades(run.actions, "kind", "shares", "cash") == [
         ("distribution", 0, 20),
         ("split", 30, 0),
@@ -69,7 +71,7 @@ def test_a_dividend_restated_for_a_later_split_pays_what_it_paid():
 
 def test_later_reverse_splits_do_not_round_a_holding_to_nothing():
     feed = {"close": [20_000, 20_000, 22_000, 22_000], "split": [0, 0, 0, 1e-4]}
-    run = scripted(tb.load(long(A=feed)), {"A": 1}, seed=5_000, whole_shares=True)
+    run = scripted(without_interest(long(A=feed)), {"A": 1}, seed=5_000, whole_shares=True)
     assert trades(run.fills, "quantity", "price") == [(2_500, 2)]
     assert run.nav.tolist() == pytest.approx([5_000, 5_000, 5_500, 5_500])
 
@@ -148,7 +150,7 @@ def test_filling_at_the_open_knows_nothing_of_that_days_close():
 
 
 def test_cash_earns_the_given_rate_and_so_do_dividends():
-    market = tb.load(long(A={"close": [10, 10, 9, 9], "dividend": [0, 0, 1, 0]}))
+    market = without_interest(long(A={"close": [10, 10, 9, 9], "dividend": [0, 0, 1, 0]}))
     run = scripted(replace(market, cash_rate=np.full(4, 1.01**252 - 1)), [tb.Order("A", 1)])
     assert run.cash.tolist() == pytest.approx([1_000, 1_000, 1_011, 1_021.11])
 

@@ -13,7 +13,7 @@ from tarebook.book.settings import Settings
 from tarebook.book.terms import Limits
 from tarebook.errors import TarebookError
 from tarebook.harness.tape import Tape
-from tests.markets import wide
+from tests.markets import wide, without_interest
 from tests.rules import scripted, trades
 
 DAILY_LOSS, DRAWDOWN = WORDING[Reason.DAILY_LOSS], WORDING[Reason.DRAWDOWN]
@@ -23,7 +23,7 @@ LONG_SHORT = {"max_short": 1, "max_gross": 2}
 
 @cache
 def flat():
-    return Tape(tb.load(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2)), Settings())
+    return Tape(without_interest(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2)), Settings())
 
 
 def gate(quantity, *, held=(0, 0, 0), limits=None, cost=0.0, nav=1_000.0, **terms):
@@ -183,7 +183,7 @@ def test_limits_of_zero_and_one_are_limits():
 
 
 def test_refusals_show_in_the_summary_and_spare_the_benchmark():
-    market = replace(tb.load(wide(A=[10] * 3, B=[10] * 3)), sectors={"A": "x", "B": "x"})
+    market = replace(without_interest(wide(A=[10] * 3, B=[10] * 3)), sectors={"A": "x", "B": "x"})
     run = scripted(market, {"A": 0.5, "B": 0.5}, limits={"max_sector": 0.6})
     assert trades(run.refusals, "symbol", "value") == [("A", 200), ("B", 200)]
     assert "Refused by the gate (sector limit): $400 in 2 orders" in repr(run)
@@ -196,7 +196,7 @@ def test_only_the_first_trade_is_the_opening():
 
 
 def test_a_name_cannot_be_bought_before_it_joins():
-    market = tb.load(wide(A=[10] * 4, B=[10] * 4))
+    market = without_interest(wide(A=[10] * 4, B=[10] * 4))
     market = replace(market, members=np.array([[1, 0], [1, 0], [1, 1], [1, 1]], bool))
     run = scripted(market, {"A": 0.5, "B": 0.5})
     assert trades(run.refusals, "symbol", "reason") == [("B", "not in the universe")]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -9,6 +10,7 @@ from tests.markets import eventful, long, random_walks, wide
 from tests.rules import scripted, trades
 
 LONG_SHORT = {"limits": {"max_short": 1, "max_gross": 2}}
+FIELDS = ("close", "split", "dividend")
 NO_FEES = {"borrow_rate": 0, "margin_spread": 0}
 
 
@@ -74,14 +76,14 @@ def test_selling_out_keeps_to_the_volume_cap_and_pays_its_costs():
 
 def plain_levered_nav(table, weights, *, cost, cash_rate, borrow_rate, margin_spread):
     """Daily NAV from $100,000, a day and a symbol at a time, on as-traded rows with no gaps."""
-    days = {day: rows.set_index("symbol") for day, rows in table.groupby("date")}
-    dates = sorted(days)
+    days = {
+        x: table.pivot(index="date", columns="symbol", values=x).to_dict("index") for x in FIELDS
+    }
+    dates = sorted(days["close"])
     rebalances = month_ends(dates[0], dates[-1]) | {dates[1]}
     cash, shares, short, navs = 100_000, dict.fromkeys(weights, 0), 0, [100_000]
     for day in dates[1:]:
-        close, split, dividend = (
-            days[day][name].to_dict() for name in ("close", "split", "dividend")
-        )
+        close, split, dividend = (days[name][day] for name in FIELDS)
         cash *= (1 + cash_rate + (margin_spread if cash < 0 else 0)) ** (1 / 252)
         cash -= short * ((1 + borrow_rate) ** (1 / 252) - 1)
         for name in shares:
@@ -119,8 +121,6 @@ def test_long_short_and_levered_books_agree_with_a_plain_loop(weights):
 @pytest.mark.shared_data
 @pytest.mark.parametrize("weights", [(0.5, 0.4, -0.3, -0.4), (0.5, 0.5, 0.6, -0.2)])
 def test_they_agree_on_real_prices_with_splits_and_dividends(weights, shared_data):
-    import pandas as pd
-
     names = ["AAPL", "NKE", "KO", "V"]
     table = pd.read_parquet(shared_data / "stocks" / "as_traded.parquet")
     table = table[table.symbol.isin(names) & (table.date >= "2012-01-03")]

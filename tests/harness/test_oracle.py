@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import tarebook as tb
 from tests.harness.plain_loop import plain_nav, undo_split_adjustment
-from tests.markets import eventful
+from tests.markets import eventful, without_interest
 
 LOOKBACK, TOP = 60, 4
 
@@ -41,7 +41,7 @@ def assert_agrees(market, as_traded, rule, plain_rule, seed):
 def test_nav_agrees_with_a_plain_loop_through_gaps_delistings_and_volume_caps(seed):
     table = eventful(600, 8, seed=1)
     run = assert_agrees(
-        tb.load(table, prices="as_traded"), table, everything, plain_everything, seed
+        without_interest(table, prices="as_traded"), table, everything, plain_everything, seed
     )
     assert set(run.actions.kind) == {"split", "distribution", "delisting"}
     assert ("volume cap" in set(run.unfilled.reason)) == (seed == 1e8)
@@ -49,7 +49,7 @@ def test_nav_agrees_with_a_plain_loop_through_gaps_delistings_and_volume_caps(se
 
 def test_total_returns_agree_with_a_plain_loop():
     table = eventful(600, 8, seed=2, gaps=False)
-    assert_agrees(tb.load(table, prices="as_traded"), table, best, plain_best, 1e5)
+    assert_agrees(without_interest(table, prices="as_traded"), table, best, plain_best, 1e5)
 
 
 @pytest.mark.shared_data
@@ -57,7 +57,7 @@ def test_total_returns_agree_with_a_plain_loop():
 def test_nav_agrees_with_a_plain_loop_on_real_prices(name, shared_data):
     path = shared_data / f"{name}.parquet"
     table = pd.read_parquet(path).assign(date=lambda rows: pd.to_datetime(rows.date))
-    market = tb.load(path)
+    market = without_interest(path)
     if name == "stocks/large_cap":
         # The loop corrects nothing, so it is compared on the names that need no correction.
         changed = {one.symbol for one in market.findings if one.severity == "corrected"}

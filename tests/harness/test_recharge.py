@@ -4,16 +4,16 @@ import pytest
 import tarebook as tb
 from tarebook.harness import display
 from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
-from tests.markets import wide
+from tests.markets import wide, without_interest
 from tests.rules import scripted
 
 
 def test_a_recharge_compounds_and_never_asks_the_rule():
-    market, asked = tb.load(wide(A=[10, 10, 20, 20], B=[10] * 4)), []
+    market, asked = without_interest(wide(A=[10, 10, 20, 20], B=[10] * 4)), []
 
     def rule(view):
         asked.append(view.today)
-        return {"A": 1} if len(asked) < 3 else {"B": 1}
+        return {"A": 1} if view.today < market.index[2] else {"B": 1}
 
     run = tb.backtest(rule, market, every="day", cost_bps=0)
     table = run.recharge([0, 100, {"A": 100, "default": 0}])

@@ -7,7 +7,7 @@ from tarebook import metrics
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.errors import TarebookError
-from tests.markets import random_walks, wide
+from tests.markets import random_walks, wide, without_interest
 from tests.rules import scripted
 
 
@@ -40,7 +40,7 @@ def fill_days(market, **options):
 
 
 def test_the_first_day_rebalances_and_the_months_last_full_day_still_does():
-    market = tb.load(random_walks(62, 3, start="2025-10-01"))
+    market = without_interest(random_walks(62, 3, start="2025-10-01"))
     assert str(market.dates[-1]) == "2025-12-29"
     assert list(fill_days(market)) == ["10-02", "10-31", "11-26"]
     assert list(fill_days(market, start="2025-10-31")) == ["10-31", "11-26"]
@@ -49,7 +49,7 @@ def test_the_first_day_rebalances_and_the_months_last_full_day_still_does():
 
 
 def test_nav_opens_at_the_seed_the_day_before_and_day_ones_cost_is_a_drawdown():
-    run = tb.backtest("equal_weight", tb.load(wide(A=[10, 10, 10])), start="2021-03-03")
+    run = tb.backtest("equal_weight", without_interest(wide(A=[10, 10, 10])), start="2021-03-03")
     assert run.nav.index.day.tolist() == [2, 3]
     assert run.nav.tolist() == pytest.approx(
         [DEFAULT_SEED, DEFAULT_SEED / (1 + DEFAULT_COST_BPS / 1e4)]
@@ -59,7 +59,9 @@ def test_nav_opens_at_the_seed_the_day_before_and_day_ones_cost_is_a_drawdown():
 
 
 def test_equal_weight_is_its_own_benchmark():
-    run = tb.backtest("equal_weight", tb.load(random_walks(90, 4)), every="week", cost_bps=9)
+    run = tb.backtest(
+        "equal_weight", without_interest(random_walks(90, 4)), every="week", cost_bps=9
+    )
     assert run.nav.tolist() == run.benchmark.tolist()
     assert run.returns.tolist() == run.benchmark_returns.tolist()
     assert run.returns.tolist() == pytest.approx(run.nav.pct_change()[1:].tolist())
@@ -78,7 +80,7 @@ def test_turnover_exposure_and_cost_by_hand():
 def test_equal_weight_is_set_beside_an_index():
     table = wide(A=[10, 10, 12], B=[10, 10, 10])
     run, index = scripted(table, {"A": 1}), pd.Series([50, 50, 52], table.index)
-    for given in (index, tb.load(index.to_frame("INDEX"))):
+    for given in (index, without_interest(index.to_frame("INDEX"))):
         assert run.against_index(given).loc["total_return"].tolist() == pytest.approx(
             [0.2, 0.1, 0.04]
         )
@@ -88,7 +90,7 @@ def test_equal_weight_is_set_beside_an_index():
 
 def test_markup_in_a_name_shows_as_text():
     name = "<script>$x^^$</script>"
-    market = tb.load(wide(**{name: [10, 10, np.nan, 10]}), simulated=True)
+    market = without_interest(wide(**{name: [10, 10, np.nan, 10]}), simulated=True)
 
     def rule(view):
         return [1]
@@ -120,4 +122,4 @@ def test_markup_in_a_name_shows_as_text():
 )
 def test_a_wrong_setting_is_named(options, message):
     with pytest.raises(TarebookError, match=message):
-        tb.backtest("equal_weight", tb.load(wide(A=[1, 1])), **options)
+        tb.backtest("equal_weight", without_interest(wide(A=[1, 1])), **options)

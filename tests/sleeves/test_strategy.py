@@ -4,7 +4,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import RuleError
-from tests.markets import random_walks, wide
+from tests.markets import random_walks, wide, without_interest
 from tests.rules import script, scripted, trades
 
 FLAT = wide(A=[10] * 5, B=[10] * 5, C=[10] * 5)
@@ -53,7 +53,7 @@ def test_a_rule_that_raises_names_its_date_and_cause():
         return 1 / 0
 
     with pytest.raises(RuleError, match="On 2021-03-01 the rule broken failed: ZeroDivisionError"):
-        tb.backtest(broken, tb.load(FLAT))
+        tb.backtest(broken, without_interest(FLAT))
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,11 @@ def test_a_rule_that_raises_names_its_date_and_cause():
 )
 def test_a_rule_that_cannot_run_says_why(rule, options, message):
     with pytest.raises(RuleError, match=message):
-        tb.backtest(rule, tb.load(FLAT), **options)
+        tb.backtest(rule, without_interest(FLAT), **options)
 
 
 def test_sleeves_sum_by_share_and_one_with_no_decision_keeps_its_last():
-    market = tb.load(FLAT)
+    market = without_interest(FLAT)
     sleeves = [
         tb.Sleeve(script(market, {"A": 1}, None, {"B": 1}), 0.6),
         tb.Sleeve(script(market, [1, 0], [0, 0.5]), 0.4, symbols=["C", "B"]),
@@ -89,13 +89,13 @@ def test_sleeves_sum_by_share_and_one_with_no_decision_keeps_its_last():
 
 
 def test_when_no_sleeve_decides_nothing_trades():
-    market = tb.load(wide(A=[10, 10, 12, 9], B=[10] * 4))
+    market = without_interest(wide(A=[10, 10, 12, 9], B=[10] * 4))
     sleeves = [tb.Sleeve(script(market, {name: 1}), 0.5) for name in "AB"]
     assert len(tb.backtest(sleeves, market, **DAILY).fills) == 2
 
 
 def test_a_single_sleeves_orders_name_its_own_symbols():
-    market = tb.load(FLAT)
+    market = without_interest(FLAT)
     sleeve = tb.Sleeve(script(market, [tb.Order("B", 1)]), symbols=["C", "B"])
     assert trades(tb.backtest(sleeve, market, **DAILY).fills) == [("B", 1)]
 
@@ -104,14 +104,14 @@ def test_a_run_starts_when_every_sleeve_has_enough_history():
     def best(view, days):
         return tb.top(view.ret(days), 1)
 
-    market = tb.load(random_walks(30, 3))
+    market = without_interest(random_walks(30, 3))
     sleeves = [tb.Sleeve(best, 0.5, {"days": days}) for days in (3, 10)]
     assert tb.backtest(sleeves, market).nav.index[0] == market.index[10]
     assert tb.backtest(sleeves, market, start=market.dates[2]).nav.index[0] == market.index[1]
 
 
 def test_choosing_cash_is_a_decision():
-    market = tb.load(FLAT)
+    market = without_interest(FLAT)
     assert (
         tb.backtest(script(market, {}, {"A": 1}), market, **DAILY).nav.index[0] == market.index[0]
     )
@@ -125,7 +125,7 @@ def test_a_rule_that_declares_held_gets_the_weights_at_its_close():
         return None if held.any() else {"A": 0.5}
 
     table = wide(A=[10, 10, 12, 15, 20, 20], B=[1] * 6)
-    tb.backtest(rule, tb.load(table), every="week", cost_bps=0)
+    tb.backtest(rule, without_interest(table), every="week", cost_bps=0)
     assert seen == {"03-01": [0, 0], "03-04": [0.6, 0]}
 
 
@@ -137,12 +137,12 @@ def test_each_sleeve_is_told_its_own_part_of_a_holding():
         return {"A": weight}
 
     sleeves = [tb.Sleeve(rule, 0.25, {"weight": 0.8}), tb.Sleeve(rule, 0.75, {"weight": 0.4})]
-    tb.backtest(sleeves, tb.load(FLAT[:3]), **DAILY)
+    tb.backtest(sleeves, without_interest(FLAT[:3]), **DAILY)
     assert seen == pytest.approx([0, 0, 0.8, 0.4])
 
 
 def test_a_table_trades_each_row_once_on_the_next_trading_day():
-    market = tb.load(wide(A=np.linspace(10, 12, 9), B=[10] * 9))
+    market = without_interest(wide(A=np.linspace(10, 12, 9), B=[10] * 9))
     table = pd.DataFrame({"B": [0.5, np.nan, 0.2]}, ["2021-03-02", "2021-03-03", "2021-03-06"])
     for options in ({}, {"every": "day"}):
         run = tb.backtest(table, market, cost_bps=0, seed=1_000, **options)
@@ -153,7 +153,7 @@ def test_a_table_trades_each_row_once_on_the_next_trading_day():
 
 def test_a_scheduled_table_gives_its_newest_row():
     table = pd.DataFrame({"A": [0.1, 0.2, 0.3, 0.9]}, FLAT.index[[0, 1, 2, 4]])
-    run = tb.backtest(table, tb.load(FLAT), every="week", cost_bps=0, seed=1_000)
+    run = tb.backtest(table, without_interest(FLAT), every="week", cost_bps=0, seed=1_000)
     assert run.positions.A.tolist() == [0, 10, 10, 10, 30]
 
 
@@ -161,12 +161,12 @@ def test_a_scheduled_table_gives_its_newest_row():
     ("table", "message"),
     [
         (pd.DataFrame({"Z": [1]}, ["2021-03-01"]), "unknown symbol Z"),
-        (pd.DataFrame({"A": [1]}), "dates as its index"),
-        (pd.DataFrame({"A": ["all"]}, ["2021-03-01"]), "dates and numbers"),
-        (pd.DataFrame({"A": [1, 0]}, ["2021-03-01"] * 2), "two rows for 2021-03-01"),
+        (pd.DataFrame({"A": [1]}), "is not a date"),
+        (pd.DataFrame({"A": ["all"]}, ["2021-03-01"]), "no column of numbers"),
+        (pd.DataFrame({"A": [1, 0]}, ["2021-03-01"] * 2), "both for 2021-03-01"),
         (pd.DataFrame({"A": [1], "B": [np.nan]}, ["2021-03-01"]), "NaN weight.* for B"),
     ],
 )
 def test_a_bad_table_is_named(table, message):
-    with pytest.raises(RuleError, match=message):
-        tb.backtest(table, tb.load(FLAT))
+    with pytest.raises(tb.TarebookError, match=message):
+        tb.backtest(table, without_interest(FLAT))
