@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import tarebook as tb
 from tarebook.errors import RuleError
 from tarebook.sleeves import table as tables
+from tarebook.sleeves.strategy import Strategy
 from tests.markets import eventful, random_walks, wide
 
 FREE = {"cost_bps": 5}
@@ -98,6 +99,17 @@ def test_a_month_that_ends_on_a_weekend_trades_on_the_monday():
     # 2001-06-30 was a Saturday, and 2001-07-31 a Tuesday.
     days = run_of(HONEST["month ends"]).fills.date.dt.strftime("%F").unique().tolist()
     assert days[2:4] == ["2001-07-02", "2001-08-01"]
+
+
+@pytest.mark.parametrize("rule", ["last day of each month", "month ends"])
+def test_on_the_days_so_far_a_monthly_rule_decides_only_when_its_month_is_over(rule):
+    sleeves = [tb.Sleeve(tb.vectorized(lambda market: HONEST[rule](market.total_return())))]
+
+    def newest_decision(today):
+        return str(MARKET.dates[Strategy(sleeves, MARKET.until(today), audit=False).own_rows[-1]])
+
+    days = ["2001-06-28", "2001-06-29", "2001-07-02", "2001-07-03"]
+    assert list(map(newest_decision, days)) == ["2001-05-31", *["2001-06-29"] * 3]
 
 
 def test_a_large_market_is_audited_within_a_few_times_its_size(monkeypatch):

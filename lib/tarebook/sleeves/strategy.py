@@ -19,7 +19,13 @@ from tarebook.market.view import Feed
 from tarebook.sleeves.decisions import read_decision, within_rounding
 from tarebook.sleeves.positions import positions_of
 from tarebook.sleeves.rules import BUILT_IN, equal_weight
-from tarebook.sleeves.table import Vectorized, WeightsTable, find_look_ahead, table_of
+from tarebook.sleeves.table import (
+    Vectorized,
+    WeightsTable,
+    find_look_ahead,
+    table_of,
+    without_provisional_row,
+)
 from tarebook.sleeves.weights import Flagged
 
 WARMING_UP = "A rule held nothing while it asked for more history than there was"
@@ -261,35 +267,34 @@ class _TableAsker(_Asker):
 
     def __init__(self, strategy: Strategy, number: int) -> None:
         super().__init__(strategy, number)
-        rule, self.warm = self.sleeve.function, 0
+        rule, self.warm_up_rows = self.sleeve.function, 0
         self.require_callable("market")
         if isinstance(rule, WeightsTable):
             self.table, self.weights = rule, rule.weights
             if self.seen is not strategy.market:
                 self.weights = rule.weights[:, self.in_book]
         else:
-            self.table = self._made_on(self.seen)
+            self.table = without_provisional_row(self._made_on, self._made_on(self.seen), self.seen)
             self.weights = self.table.weights
             # Until its windows have filled, such a rule holds nothing: that is no decision yet.
-            self.warm = int(np.append(self.weights.any(axis=1), True).argmax())
+            self.warm_up_rows = int(np.append(self.weights.any(axis=1), True).argmax())
             if strategy.audit and rule.audit:
                 self._audit()
-        self.newest = (
-            self.table.rows.searchsorted(range(len(self.seen.dates)), "right") - 1
-        ).tolist()
+        days = np.arange(len(self.seen.dates))
+        self.newest = (self.table.rows.searchsorted(days, "right") - 1).tolist()
         total, lowest = self.weights.sum(axis=1), self.weights.min(axis=1)
-        self.plain = ((lowest >= 0) & (total <= 1 + DUST)).tolist()
+        self.is_sound = ((lowest >= 0) & (total <= 1 + DUST)).tolist()
 
     def ask(self, row: int, book: Book | None) -> Decision:
         at = self.newest[row]
-        if at < self.warm:
+        if at < self.warm_up_rows:
             self.strategy.warming_up = True
-            if self.warm:
+            if self.warm_up_rows:
                 self.strategy.remarks.append((row, WARMING_UP))
         if at < 0:
             return None
         weights = self.weights[at]
-        if not self.plain[at]:
+        if not self.is_sound[at]:
             try:
                 weights = within_rounding(weights, self.seen.symbols, self.limits)
             except RuleError as fault:

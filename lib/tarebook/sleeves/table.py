@@ -98,6 +98,36 @@ def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]
     return WeightsTable(table, market)
 
 
+def without_provisional_row(
+    remake: Callable[[Market], WeightsTable], table: WeightsTable, market: Market
+) -> WeightsTable:
+    """The table, less a last row that is there only because the data ends on its day.
+
+    A rule that keeps each month's last day would otherwise find one every day that it runs forward.
+    """
+    last, later = (
+        len(market.dates) - 1,
+        market.calendar.days[market.calendar.days > market.dates[-1]],
+    )
+    is_daily = np.array_equal(table.rows[-3:], range(last - 2, last + 1))
+    if last in table.rows[-1:] and len(later) and not is_daily:
+        again = np.append(range(last + 1), last)
+        members, cash_rate = (
+            x if x is None else x[again] for x in (market.members, market.cash_rate)
+        )
+        one_day_on = replace(
+            market,
+            dates=np.append(market.dates, later[0]),
+            fields={name: values[again] for name, values in market.fields.items()},
+            scores={name: values[again] for name, values in market.scores.items()},
+            members=members,
+            cash_rate=cash_rate,
+        )
+        if last not in remake(one_day_on).rows:
+            table.rows, table.weights = table.rows[:-1], table.weights[:-1]
+    return table
+
+
 def find_look_ahead(
     remake: Callable[[Market], WeightsTable], table: WeightsTable, market: Market
 ) -> str | None:
