@@ -10,7 +10,7 @@ from tarebook.calendar import NYSE, OWN_DATES, DateLike, as_day, get_calendar
 from tarebook.data import listings, series
 from tarebook.data.assemble import assemble
 from tarebook.data.checks.corrections import read_corrections
-from tarebook.data.files.layouts import Reading
+from tarebook.data.files.layouts import Declared
 from tarebook.data.files.reader import read_saved
 from tarebook.data.history import BASES
 from tarebook.data.sources import is_yahoo, open_source, open_yahoo
@@ -96,7 +96,7 @@ def load(
                 exchange = None if calendar == OWN_DATES else get_calendar(calendar)
                 unit = RETURN_UNITS.get(prices or "")
                 opened = open_source(
-                    source, Reading(asked or (), columns or {}, unit, exchange), workspace
+                    source, Declared(asked or (), columns or {}, unit, exchange), workspace
                 )
             market = assemble(
                 opened, asked, calendar, prices if prices in BASES else None, lines, start

@@ -66,9 +66,8 @@ def later_bills_path(workspace: Workspace) -> Path:
 def bill_rates(workspace: Workspace) -> pd.Series:
     """The US bill rate, as each month's average, dated by the month's last day."""
     paths = [path for path in (SHIPPED_BILLS, later_bills_path(workspace)) if path.is_file()]
-    rates = pd.concat(
-        [pd.read_csv(path, index_col=0, parse_dates=True)["percent"] for path in paths]
-    )
+    table = pd.concat([pd.read_csv(path) for path in paths])
+    rates = table["percent"].set_axis(pd.to_datetime(table["date"], format="ISO8601"))
     return rates[~rates.index.duplicated()] / PERCENT
 
 

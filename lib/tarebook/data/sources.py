@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tarebook.data.files.layouts import UNNAMED, Reading, read_histories, refuse_past_limits
+from tarebook.data.files.layouts import UNNAMED, Declared, read_histories, refuse_past_limits
 from tarebook.data.files.reader import SUFFIXES, first_table, read_tables
 from tarebook.data.history import SPLIT_ADJUSTED, TOTAL_RETURN, History
 from tarebook.errors import DataError
@@ -62,10 +62,10 @@ def is_named_source(source: str) -> bool:
     return source in SAMPLES or is_yahoo(source)
 
 
-def open_source(source: Any, reading: Reading, workspace: Workspace) -> Opened:
+def open_source(source: Any, declared: Declared, workspace: Workspace) -> Opened:
     if isinstance(source, pd.DataFrame | pd.Series):
-        name = reading.symbols[0] if len(reading.symbols) == 1 else UNNAMED
-        return Opened("a table", _histories(source, "The table", reading, name))
+        name = declared.symbols[0] if len(declared.symbols) == 1 else UNNAMED
+        return Opened("a table", _histories(source, "The table", declared, name))
     if not isinstance(source, str | Path):
         raise DataError(
             f'Cannot load prices from a {type(source).__name__}. Give "sample", "yahoo", a file, '
@@ -78,7 +78,7 @@ def open_source(source: Any, reading: Reading, workspace: Workspace) -> Opened:
         return Opened(source, histories, (Finding("note", "sample", note),))
     path = Path(source).expanduser()
     if path.is_dir():
-        return _open_folder(path, reading)
+        return _open_folder(path, declared)
     if not path.exists():
         # A notebook runs in its own folder, which is seldom where the file was put.
         meant = workspace.root / path
@@ -89,7 +89,7 @@ def open_source(source: Any, reading: Reading, workspace: Workspace) -> Opened:
         )
         where = "" if path.is_absolute() else f" in {Path.cwd()}"
         raise DataError(f"There is no file or folder {path}{where}. {advice}")
-    return Opened(path.name, _each_symbol_once(_read_file(path, reading)))
+    return Opened(path.name, _each_symbol_once(_read_file(path, declared)))
 
 
 def open_yahoo(
@@ -118,19 +118,19 @@ def read_sample(name: str) -> pd.DataFrame:
 
 
 def _known(table: pd.DataFrame, where: str, basis: str) -> list[History]:
-    histories = read_histories(table, where, Reading(tuple(table.columns)))
+    histories = read_histories(table, where, Declared(tuple(table.columns)))
     for history in histories:
         history.basis = basis
     return histories
 
 
-def _histories(table: Any, where: str, reading: Reading, name: str) -> list[History]:
+def _histories(table: Any, where: str, declared: Declared, name: str) -> list[History]:
     if table.attrs.get(AS_TRADED_MARK):
         raise DataError(
             f"{where} comes from market.table(), whose prices drop at every split and dividend. "
             'Use market.total_return(), or keep the whole market with market.save("NAME.parquet").'
         )
-    return read_histories(table, where, reading, name)
+    return read_histories(table, where, declared, name)
 
 
 def _symbol_of(name: str) -> str:
@@ -151,20 +151,20 @@ def _named_by(path: Path) -> str:
     return _symbol_of(Path(path.name.removesuffix(".gz")).stem)
 
 
-def _open_folder(folder: Path, reading: Reading) -> Opened:
+def _open_folder(folder: Path, declared: Declared) -> Opened:
     """Each file of prices in it or, if it has none of its own, in its folders, as Stooq's has."""
     files = _price_files(folder, "*") or _price_files(folder, "*/**/*")
     if not files:
         raise DataError(f"{folder} has no CSV, Parquet or Excel files.")
     refuse_past_limits(len(files), 0, str(folder))
     names = {file: spelling(_named_by(file)) for file in files}
-    if reading.symbols and (wanted := set(map(spelling, reading.symbols))) <= set(names.values()):
+    if declared.symbols and (wanted := set(map(spelling, declared.symbols))) <= set(names.values()):
         files = [file for file in files if names[file] in wanted]
     histories, left_out, values = [], [], 0
     only_text = all(file.suffix.lower() == ".txt" for file in files)
     for file in files:
         try:
-            found = _read_file(file, reading)
+            found = _read_file(file, declared)
         except DataError as error:
             # Beside CSV files, a text file is most often a note. Stooq's are empty for dead names.
             if file.suffix.lower() == ".txt" and not (only_text and file.stat().st_size):
@@ -199,20 +199,20 @@ def _each_symbol_once(histories: list[History]) -> list[History]:
     return histories
 
 
-def _read_file(path: Path, reading: Reading) -> list[History]:
+def _read_file(path: Path, declared: Declared) -> list[History]:
     """A table with no symbols in it is named by its file, or by its sheet if there are several."""
-    tables = read_tables(path, header=(*DATE_NAMES, *map(key, reading.columns)), floats=True)
+    tables = read_tables(path, header=(*DATE_NAMES, *map(key, declared.columns)), floats=True)
     if len(tables) == 1:
         table = tables.popitem()[1]
         return _histories(
-            first_table(table) if reading.returns else table, str(path), reading, _named_by(path)
+            first_table(table) if declared.returns else table, str(path), declared, _named_by(path)
         )
     histories = []
     for title, table in tables.items():
         name = _symbol_of(title)
-        found = _histories(table, f"{path}, sheet {title}", reading, name)
+        found = _histories(table, f"{path}, sheet {title}", declared, name)
         # Sheet1 and Sheet2, or 2020 and 2021, may be two parts of one history.
-        is_symbol = name.isupper() or spelling(name) in map(spelling, reading.symbols)
+        is_symbol = name.isupper() or spelling(name) in map(spelling, declared.symbols)
         if found[0].symbol == name and not is_symbol:
             raise DataError(
                 f"{path} has tables on sheets {listed(tables)}. Name each sheet by its symbol, in "

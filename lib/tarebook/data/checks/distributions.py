@@ -66,6 +66,8 @@ def _check_usual_fall(history: History, share: np.ndarray, fall: np.ndarray) -> 
 def _check_units(history: History, rows: np.ndarray, share: np.ndarray, fall: np.ndarray) -> None:
     """Dividends in pence beside prices in pounds, or the other way round, for some or all years."""
     unpaid = (share > LARGE_YIELD) & (fall < share / 2) & (history.action("split")[rows] == 1)
+    if not unpaid.any() and share.max() < share.min() * SLIP / 2:
+        return
     regular = share[(share > VISIBLE_YIELD) & (share <= LARGE_YIELD)]
     # One large payment among small ones is a special dividend, and proves nothing of them.
     tiny = (share > 0) & (share < 2 * np.median(regular) / SLIP if len(regular) > 1 else False)

@@ -173,7 +173,8 @@ def _check_slight_splits(history: History, growth: np.ndarray) -> None:
     split = history.values.get("split")
     if split is None or history.cross_check is not None:
         return
-    for row in history.unexplained((size(split) > ROUND) & (size(split) <= TELLING_SPLIT)):
+    rows = history.unexplained(split != 1)
+    for row in rows[(size(split[rows]) > ROUND) & (size(split[rows]) <= TELLING_SPLIT)]:
         moves = abs(np.log(growth[max(row - ORDINARY_DAYS, 0) : row + ORDINARY_DAYS]))
         step = np.log(split[row])
         alike = abs(np.log(growth[row]) - step) < abs(step) / 3

@@ -49,7 +49,7 @@ MAX_SYMBOLS = 20_000
 MAX_VALUES = 300_000_000
 
 
-class Reading(NamedTuple):
+class Declared(NamedTuple):
     """What the user said of a source. `returns` is the unit of a table of them: 1, or 0.01."""
 
     symbols: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Reading(NamedTuple):
 
 
 def read_histories(
-    table: pd.DataFrame | pd.Series, where: str, reading: Reading, name: str = UNNAMED
+    table: pd.DataFrame | pd.Series, where: str, declared: Declared, name: str = UNNAMED
 ) -> list[History]:
     """`name` is the symbol of a table that has fields for one and does not name it."""
     if isinstance(table, pd.Series):
@@ -68,17 +68,17 @@ def read_histories(
     if table.empty:
         raise DataError(f"{where} has no rows of prices.")
     refuse_past_limits(table.shape[1], table.size, where)
-    table = _with_meanings(table, reading.columns, where)
+    table = _with_meanings(table, declared.columns, where)
     if vendors.is_crsp(table):
-        table, reading = vendors.from_crsp(table, where), reading._replace(returns=1.0)
+        table, declared = vendors.from_crsp(table, where), declared._replace(returns=1.0)
     if table.columns.nlevels > 1:
-        found = _two_levels(table, where, reading)
-    elif _has_fields(table, reading):
-        dates, table = dated.split_dates(table, where, reading.calendar)
-        found = _by_symbol(table, dates, where, reading, name)
+        found = _two_levels(table, where, declared)
+    elif _has_fields(table, declared):
+        dates, table = dated.split_dates(table, where, declared.calendar)
+        found = _by_symbol(table, dates, where, declared, name)
     else:
-        found = _wide(table, where, reading)
-    return [vendors.as_prices(history, reading.returns) for history in found]
+        found = _wide(table, where, declared)
+    return [vendors.as_prices(history, declared.returns) for history in found]
 
 
 def refuse_past_limits(symbols: int, values: int, where: str) -> None:
@@ -124,11 +124,11 @@ def _levels(table: pd.DataFrame) -> list[pd.Index]:
     return [table.columns.get_level_values(level) for level in range(table.columns.nlevels)]
 
 
-def _has_fields(table: pd.DataFrame, reading: Reading) -> bool:
+def _has_fields(table: pd.DataFrame, declared: Declared) -> bool:
     """Whether a column is the close, or the return. Among tickers, LAST or PRICE is one more."""
-    wanted = _PRICES | {"return"} if reading.returns else _PRICES
+    wanted = _PRICES | {"return"} if declared.returns else _PRICES
     names = dated.names(table.columns, ALIASES)
-    if set(reading.columns.values()) - {"", "date"} or wanted & set(map(key, table.columns)):
+    if set(declared.columns.values()) - {"", "date"} or wanted & set(map(key, table.columns)):
         return True
     labels = {name: str(label) for name, label in zip(names, table.columns, strict=True)}
     aliased = [labels[name] for name in wanted & labels.keys()]
@@ -138,8 +138,8 @@ def _has_fields(table: pd.DataFrame, reading: Reading) -> bool:
     return bool(aliased) and not (among_tickers and all(map(str.isupper, aliased)))
 
 
-def _two_levels(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History]:
-    dates, table = dated.split_dates(table, where, reading.calendar)
+def _two_levels(table: pd.DataFrame, where: str, declared: Declared) -> Iterator[History]:
+    dates, table = dated.split_dates(table, where, declared.calendar)
     levels = _levels(table)
     holds_prices = [bool(_PRICES & {key(label) for label in labels}) for labels in levels]
     if len(levels) > 2 or not any(holds_prices):
@@ -147,14 +147,14 @@ def _two_levels(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[H
     symbols = levels[1 - holds_prices.index(True)]
     table = table.set_axis(levels[holds_prices.index(True)], axis=1)
     for symbol in symbols.unique():
-        yield from _by_symbol(table.loc[:, symbols == symbol], dates, where, reading, str(symbol))
+        yield from _by_symbol(table.loc[:, symbols == symbol], dates, where, declared, str(symbol))
 
 
 def _by_symbol(
-    table: pd.DataFrame, dates: np.ndarray, where: str, reading: Reading, name: str
+    table: pd.DataFrame, dates: np.ndarray, where: str, declared: Declared, name: str
 ) -> Iterator[History]:
     headings, table = _headings(table), keyed(table, ALIASES)
-    present = [x for x in MEANINGS[1:] if x in table and (x != "return" or reading.returns)]
+    present = [x for x in MEANINGS[1:] if x in table and (x != "return" or declared.returns)]
     require(table, present if {"adj_close", "return"} & {*present} else ["close", *present], where)
     values = {column: _values(table[column], where) for column in present if column != "symbol"}
     if "adj_close" in values:
@@ -202,7 +202,7 @@ def _in_order(history: History, labels: pd.Index) -> History:
     return history
 
 
-def _wide(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History]:
+def _wide(table: pd.DataFrame, where: str, declared: Declared) -> Iterator[History]:
     """A column a symbol. Headings that were not understood end here too, and must not pass."""
     labels = [str(x) for x in table.columns if key(x) not in (*dated.UNNAMED_KEYS, "date")]
     keys, advice = set(map(key, labels)), how_to_declare(labels)
@@ -210,15 +210,15 @@ def _wide(table: pd.DataFrame, where: str, reading: Reading) -> Iterator[History
     if keys & {"symbol", "ticker", "volume"} or keys >= {"open", "high", "low"}:
         raise DataError(f"{where} needs one close column and has 0. {advice}")
     try:
-        dates, table = dated.split_dates(table, where, reading.calendar)
+        dates, table = dated.split_dates(table, where, declared.calendar)
         # A saved row number is not a symbol.
         table = table.loc[:, [key(label) not in dated.UNNAMED_KEYS for label in table.columns]]
         values, symbols = numeric_columns(table, where)
     except DataError as error:
         raise DataError(f"{error} {advice}" if are_words(labels) else str(error)) from None
     closes = dict(zip(symbols, values.T, strict=True))
-    named = reading.symbols and {*map(spelling, reading.symbols)} <= {*map(spelling, symbols)}
-    if not (named or reading.returns) and (why := why_not_symbols(closes, dates)):
+    named = declared.symbols and {*map(spelling, declared.symbols)} <= {*map(spelling, symbols)}
+    if not (named or declared.returns) and (why := why_not_symbols(closes, dates)):
         raise DataError(
             f"{where} does not have a column a symbol: {why}. {advice} "
             "If its columns really are securities, name them in symbols=."

@@ -48,7 +48,7 @@ _COLUMNS = {
 }
 
 
-class Reply(NamedTuple):
+class Chart(NamedTuple):
     """`bars` are split-adjusted as of the reply, and may end with an unfinished one.
 
     `bell` is when the current trading day closes, in the exchange's zone.
@@ -67,7 +67,7 @@ class Action(NamedTuple):
     cash: float = 0.0
 
 
-def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply], dict[str, str]]:
+def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Chart], dict[str, str]]:
     """Each ticker's reply, or why there is none after a bounded number of tries."""
     wanted = list(dict.fromkeys(tickers))
     require_tickers(wanted)
@@ -75,17 +75,17 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
         return {}, {}
     failed_in_a_row = 0
 
-    def attempt(ticker: str) -> Reply | str:
+    def attempt(ticker: str) -> Chart | str:
         nonlocal failed_in_a_row
         if failed_in_a_row >= GIVE_UP_AFTER:
             return NOT_ASKED
         outcome = _ask(ticker, period)
         for wait in RETRY_WAITS_SECONDS:
-            if isinstance(outcome, Reply) or outcome == NOT_FOUND:
+            if isinstance(outcome, Chart) or outcome == NOT_FOUND:
                 break
             time.sleep(wait)
             outcome = _ask(ticker, period)
-        answered = isinstance(outcome, Reply) or outcome in GONE
+        answered = isinstance(outcome, Chart) or outcome in GONE
         failed_in_a_row = 0 if answered else failed_in_a_row + 1
         return outcome
 
@@ -93,7 +93,7 @@ def fetch(tickers: Iterable[str], period: str = "max") -> tuple[dict[str, Reply]
         arriving = progress(pool.map(attempt, wanted), len(wanted), "Yahoo")
         outcomes = dict(zip(wanted, arriving, strict=True))
     return (
-        {ticker: reply for ticker, reply in outcomes.items() if isinstance(reply, Reply)},
+        {ticker: reply for ticker, reply in outcomes.items() if isinstance(reply, Chart)},
         {ticker: reason for ticker, reason in outcomes.items() if isinstance(reason, str)},
     )
 
@@ -109,7 +109,7 @@ def require_tickers(tickers: list[str]) -> None:
             )
 
 
-def finished(reply: Reply, now: datetime) -> tuple[pd.DataFrame, Action]:
+def finished(reply: Chart, now: datetime) -> tuple[pd.DataFrame, Action]:
     """The bars that are complete at `now`, as they stood at the last close, and today's action."""
     bars, bell = reply.bars, reply.bell
     local = pd.Timestamp(now).tz_convert(bell.tz).tz_localize(None)
@@ -141,7 +141,7 @@ def restatement(earlier: pd.Series, unsplit: pd.Series, ratio: float) -> float:
     return ratio if abs(gap - np.log(ratio)) < abs(gap) else 1.0
 
 
-def _ask(ticker: str, period: str) -> Reply | str:
+def _ask(ticker: str, period: str) -> Chart | str:
     import yfinance
     from yfinance import exceptions
 
@@ -161,7 +161,7 @@ def _ask(ticker: str, period: str) -> Reply | str:
         bars = table.rename(columns=_COLUMNS).reindex(columns=_COLUMNS.values(), fill_value=0)
         bars = bars.astype(float).groupby(table.index.tz_localize(None).normalize()).max()
         bell = meta["currentTradingPeriod"]["regular"]["end"]
-        return Reply(bars, bell, meta.get("regularMarketPrice"), meta.get("regularMarketTime"))
+        return Chart(bars, bell, meta.get("regularMarketPrice"), meta.get("regularMarketTime"))
     except exceptions.YFRateLimitError:
         return RATE_LIMITED
     except exceptions.YFPricesMissingError as error:

@@ -158,7 +158,7 @@ def _current(
 
 
 def _refreshed(
-    symbol: str, old: Stored, replies: Mapping[str, yahoo.Reply], now: datetime, result: Pull
+    symbol: str, old: Stored, replies: Mapping[str, yahoo.Chart], now: datetime, result: Pull
 ) -> Stored:
     """The symbol's history with Yahoo's replies taken in. Notes what it finds in `result`."""
     nav_ticker = old.status.nav_ticker
