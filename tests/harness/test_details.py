@@ -142,6 +142,8 @@ def test_a_part_is_measured_on_its_own_days_and_shows_as_a_run(run):
     assert part["2009"].summary.equals(run[2009].summary)
     assert run[:].summary.equals(run.summary)
     assert part.recharge(5).growth[5] == pytest.approx(part.summary.strategy.growth)
+    even = run["2010":].recharge(run["2010":].break_even_bps).iloc[0]
+    assert even.growth == pytest.approx(even.benchmark_growth)
     assert "2008-01-02 to 2009-12-31" in repr(part)
     own, equal = part.figure().axes[0].lines
     assert own.get_ydata()[0] == pytest.approx(equal.get_ydata()[0])
@@ -151,6 +153,27 @@ def test_a_part_is_measured_on_its_own_days_and_shows_as_a_run(run):
 def test_days_outside_a_run_are_refused(run, days):
     with pytest.raises(TarebookError, match="Give days within the run, from 2006"):
         run[days]
+
+
+def test_judging_a_part_is_a_trial_and_hides_no_later_knowledge(workspace):
+    prices = random_walks(600, 3)
+    run = tb.backtest(lambda view: {prices.iloc[-1].idxmax(): 1}, tb.load(prices))
+    part = run["2002":]
+    assert len(part.summary) and tb.judge(run).trials == 1
+    assert tb.judge(part).causes == tb.judge(run).causes != ()
+    assert tb.judge(run).trials == 2
+
+
+def test_a_book_that_never_trades_or_loses_everything_can_still_be_looked_at():
+    market = tb.load(wide(A=[10, 10, 14, 19, 26, 26, 26]), cash_rate=0)
+    idle = tb.backtest(lambda view: {}, market)
+    assert all(x.empty for x in (idle.trades, idle.contribution, idle.holdings(), idle.drawdowns))
+    limits = {"max_short": 2.0, "max_gross": 2.0}
+    ruined = tb.backtest(lambda view: {"A": -2.0}, market, cost_bps=0, limits=limits, borrow_rate=0)
+    # By hand: 20,000 shares short at $10 are bought back at $19, the day after the margin call.
+    assert ruined.contribution.A == pytest.approx(-180_000)
+    assert ruined.drawdowns.depth.tolist() == pytest.approx([-1.8])
+    assert "was closed" in repr(ruined) and "was closed" not in repr(ruined[: market.index[1]])
 
 
 def test_holdings_are_those_of_the_last_close_and_never_of_a_day_outside_the_run(run):
@@ -208,7 +231,8 @@ def test_runs_are_compared_on_their_common_days_only(run):
 def test_a_report_is_one_page_in_which_names_stay_text(tmp_path):
     market = tb.load(random_walks(300, 3).rename(columns={"S000": "<i>"}))
     run = tb.backtest("equal_weight", market)
-    page = run.report("pages/mine.html").read_text()
+    page = run.report("pages/mine.html", vouch="<b>Honest</b>").read_text()
+    assert "&lt;b&gt;Honest" in page
     assert "&lt;i&gt;" in page and "<th><i>" not in page
     assert tb.judge(run).label in page
     assert all(link.startswith("data:") for link in re.findall('(?:src|href)="(.*?)"', page))

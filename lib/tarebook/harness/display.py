@@ -124,14 +124,14 @@ def html(run: "Run") -> str:
     return f'{body}<p class="jupyter-only"><i>{escape(NEXT)}</i></p>'
 
 
-def write_page(run: "Run", path: Path) -> Path:
+def write_page(run: "Run", path: Path, vouch: str) -> Path:
     from tarebook.harness.judge import judge
     from tarebook.workspace.files import replacing
     from tarebook.workspace.version import described
 
     if path.suffix.lower() not in (".html", ".htm"):
         raise TarebookError(f"A report is a web page, so end its name in .html: {path}.")
-    verdict = judge(run)
+    verdict = judge(run, vouch=vouch)
     values = {"verdict": verdict, "version": described()}
     with replacing(path) as scratch:
         scratch.write_text(render("run.html", title=_title(run), run=run, **values), "utf-8")

@@ -29,9 +29,12 @@ def break_even_bps(run: Record, benchmark: Record) -> float:
     """
     from scipy.optimize import brentq
 
+    # Some days of a run open with each book at a NAV of its own.
+    scale = run.seed / benchmark.seed
+
     def lead(bps: float) -> float:
         rate = np.full(len(run.book.shares), bps / BPS_PER_UNIT)
-        return float(recharged_nav(run, rate)[-1] - recharged_nav(benchmark, rate)[-1])
+        return float(recharged_nav(run, rate)[-1] - scale * recharged_nav(benchmark, rate)[-1])
 
     if lead(0) <= 0:
         return 0.0

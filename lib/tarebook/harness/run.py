@@ -250,9 +250,9 @@ class Run:
         """
         return attribution(self, *tables, of_lead=of_lead)
 
-    def report(self, path: str | Path) -> Path:
+    def report(self, path: str | Path, *, vouch: str = "") -> Path:
         """Write the run and its verdict as one self-contained page: `run.report("page.html")`."""
-        return display.write_page(self, Path(path))
+        return display.write_page(self, Path(path), vouch)
 
     def __getitem__(self, days: Any) -> "Run":
         """The same book over some of its days: `run["2008":"2009"]`, or `run["2008"]`."""
