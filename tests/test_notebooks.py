@@ -24,7 +24,8 @@ study = { random_portfolios = 2 }
 """
 REHEARSE = """
 from tarebook.cli.main import app
-app("shadow mine --rehearse 2001-06-01 2001-06-08 --no-report".split(), standalone_mode=False)
+command = "shadow mine --on 2001-06-01 --through 2001-06-08 --no-report"
+app(command.split(), standalone_mode=False)
 """
 ANALYZE = """
 import tarebook as tb

@@ -39,7 +39,7 @@ _HOMES = {
     "with_scores": "data.scores",
 }
 _MODULES = {"figures": "figures", "llm": "llm", "page": "report.page"}
-__all__ = sorted([*_HOMES, "figures", "page"])
+__all__ = sorted([*_HOMES, *_MODULES])
 
 
 def __getattr__(name: str) -> Any:

@@ -171,7 +171,7 @@ def test_a_book_that_never_trades_or_loses_everything_can_still_be_looked_at():
     limits = {"max_short": 2.0, "max_gross": 2.0}
     ruined = tb.backtest(lambda view: {"A": -2.0}, market, cost_bps=0, limits=limits, borrow_rate=0)
     # By hand: 20,000 shares short at $10 are bought back at $19, the day after the margin call.
-    assert ruined.contribution.A == pytest.approx(-180_000)
+    assert pytest.approx(-180_000) == ruined.contribution.A
     assert ruined.drawdowns.depth.tolist() == pytest.approx([-1.8])
     assert "was closed" in repr(ruined) and "was closed" not in repr(ruined[: market.index[1]])
 

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from tarebook.figures import Picture
     from tarebook.harness.run import Run
 
-NEXT = (
+_NEXT = (
     "Next: tb.judge(run) says whether the lead is skill. Look closer with run.monthly, "
-    'run.drawdowns, run.contribution, run.trades or run["2008":"2009"], and try other costs with '
+    'run.drawdowns, run.contribution, run.trades or run["{year}"], and try other costs with '
     "run.recharge([0, 10, 50])."
 )
 
@@ -115,13 +115,17 @@ def figure(run: "Run") -> "Picture":
     return growth_figure(run.nav.index, navs, benchmark, _title(run), run.benchmark_name)
 
 
+def what_next(run: "Run") -> str:
+    return _NEXT.format(year=run.nav.index[-1].year)
+
+
 def text(run: "Run") -> str:
     return with_notes(heading(run), repr(_summary(run)), notes=run.notes)
 
 
 def html(run: "Run") -> str:
     body = card(heading(run), figure(run), _summary(run)._repr_html_(), run.notes)
-    return f'{body}<p class="jupyter-only"><i>{escape(NEXT)}</i></p>'
+    return f'{body}<p class="jupyter-only"><i>{escape(what_next(run))}</i></p>'
 
 
 def write_page(run: "Run", path: Path, vouch: str) -> Path:

@@ -334,7 +334,7 @@ class Run:
         return display.figure(self)
 
     def __repr__(self) -> str:
-        return f"{display.text(self)}\n\n{display.NEXT}"
+        return f"{display.text(self)}\n\n{display.what_next(self)}"
 
     def _repr_html_(self) -> str:
         return display.html(self)
