@@ -198,7 +198,8 @@ def load_inputs(text: str | dict) -> Inputs:
         decision = in_order(symbols, stored["targets"])
     limits = {name: value for name, value in stored.get("limits", {}).items() if value is not None}
     sector = np.array(stored.get("sector", [0] * len(symbols)), np.int64)
-    lists = {key: [kind(*row) for row in stored.get(key, ())] for key, kind in _LISTS.items()}
+    rest = _or_default(stored, _INPUTS)
+    rest |= {key: [kind(*row) for row in stored.get(key, ())] for key, kind in _LISTS.items()}
     return Inputs(
         stored["seed"],
         symbols,
@@ -209,7 +210,7 @@ def load_inputs(text: str | dict) -> Inputs:
         decision=decision,
         quotes={name: Quote(*quote) for name, quote in stored.get("quotes", {}).items()},
         fills=[Fill(*x) for x in stored["broker_fills"]] if "broker_fills" in stored else None,
-        **_or_default(stored, _INPUTS) | lists,
+        **rest,
     )
 
 

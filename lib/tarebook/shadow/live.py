@@ -330,6 +330,7 @@ def _consolidated_costs(book: BookFile, events: Events) -> list[FillCost]:
     recent = {each.day: each.quotes for each in book.inputs[-COST_RUNS:]}
     newest = {(row["date"], row["symbol"]): row for row in book.tables["costs"]}
     wanted = [x for x in newest.values() if x["basis"] != CONSOLIDATED and x["date"] in recent]
+    wanted = [x for x in wanted if alpaca.could_list(events.ticker(x["symbol"]))]
     times = {run["date"]: datetime.fromisoformat(run["at"]) for run in book.good_runs}
     found: list[FillCost] = []
     if not (wanted and alpaca.keys()):
@@ -338,8 +339,6 @@ def _consolidated_costs(book: BookFile, events: Events) -> list[FillCost]:
     with suppress(DataError), alpaca.market_data() as client:
         for row in wanted:
             day, symbol, ticker = row["date"], row["symbol"], events.ticker(row["symbol"])
-            if not alpaca.could_list(ticker):
-                continue
             raw = spreads.quotes_before(client, alpaca.to_alpaca(ticker), times[day])
             bid, ask = np.array([(x["bp"], x["ap"]) for x in raw], float).reshape(-1, 2).T
             middle, filled = (bid + ask) / 2, recent[day][symbol].price or np.nan

@@ -16,7 +16,9 @@ from pytest import approx
 from tarebook.data.costs import quotes
 from tarebook.data.scores import ScoreSeries, save_opinions
 from tarebook.data.specs import load_plan, needs
+from tarebook.shadow import live
 from tarebook.shadow.criteria import CAUSES
+from tarebook.shadow.forward import run_today
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import read_book
 from tarebook.sleeves.strategy import WARMING_UP
@@ -430,3 +432,17 @@ def test_a_score_stored_later_about_an_earlier_day_changes_no_decision(
     store("2025-01-27", A=0.1, B=0.9)
     cycle("01-29")
     assert query(book, "SELECT symbol FROM expected_fills") == [("A",)]
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["before it reads", "before it commits"])
+def test_a_cycle_that_another_overtakes_trades_nothing(cycle, book, monkeypatch, first):
+    def raced(*arguments):
+        monkeypatch.setattr(live, "open_live", open_live)
+        source = None if first else open_live(*arguments)
+        assert run_today(load_plan("halves"), book) == "ran"
+        return source or open_live(*arguments)
+
+    open_live = live.open_live
+    monkeypatch.setattr(live, "open_live", raced)
+    assert cycle("01-28")["outcome"] == "already run"
+    assert query(book, "SELECT outcome FROM cycle_inputs") == [("ok",)]
