@@ -85,8 +85,8 @@ class ForwardVerdict(NamedTuple):
 def sequence_radius(days: np.ndarray | int, level: float) -> np.ndarray:
     """The half-width, in standard deviations, of a confidence sequence for a mean.
 
-    It is the Gaussian-mixture t-test of Lai (1976), as Wang and Ramdas (2025) give it, in which
-    the variance is unknown. The chance that it ever misses the mean is at most `level`.
+    It is the Gaussian-mixture t-test of Wang and Ramdas (2025), in which the variance is unknown.
+    The chance that it ever misses the mean is at most `level`.
     """
     prior = YEAR / PRIOR_RATIO**2
     total = np.add(days, prior)
