@@ -40,20 +40,20 @@ prices.assign(S000=prices.S000[:200]).to_parquet("leavers.parquet")
 MINE = {"data": "prices.parquet", "params": {"lookback": 20, "skip": 0, "top": 1}}
 # For each notebook: what its user does first, their parameters, and the trials that then count.
 SECOND_RUNS = {
-    "agents": (ANALYZE, {"data": "sample", "top": 1, "every": "month"}, 3),
+    "agents": (ANALYZE, {"data": "sample", "top": 1, "every": "month"}, 2),
     "backtest": ("", {**MINE, "index": None}, 1),
     "calibration": ("", {"worlds": 2, "route_worlds": 1, "leak_worlds": 1, "years": 2}, 0),
     "closed_end_funds": ("", {"funds": 12, "days": 1200, "half_lives": [20]}, 0),
     "cookbook": ("", {"start": "2022-06-01"}, 8),
     "costs": ("", {**MINE, "costs_bps": [0, 10]}, 2),
-    "daily": (REHEARSE, {"book": "mine"}, 1),
+    "daily": (REHEARSE, {"book": "mine"}, 0),
     "data_check": ("", {"data": "prices.parquet"}, 0),
-    "dossier": (ANALYZE, {"symbol": "AAPL"}, 1),
+    "dossier": (ANALYZE, {"symbol": "AAPL"}, 0),
     "signals": ("", {"data": "prices.parquet", "signals": ["low_skew", "oversold"]}, 2),
     "study": ("", {"spec": "mine"}, 1),
     "survivorship": (LEAVERS, {"data": "leavers.parquet", "signals": ["low_skew"]}, 2),
     "tour": ("", {"cost_bps": 10}, 0),
-    "weekly": (REHEARSE, {"week": "2001-W23"}, 1),
+    "weekly": (REHEARSE, {"week": "2001-W23"}, 0),
 }
 
 

@@ -40,15 +40,14 @@ class Picture(Figure):
 
     def _alt_text(self) -> str:
         """The title, each panel's axes and where its named lines end, and then the finding."""
-        parts = [self.get_label()]
+        parts = [str(self.get_label())]
         for axes in self.axes:
             parts.append(" against ".join(filter(None, [axes.get_ylabel(), axes.get_xlabel()])))
-            tick = axes.yaxis.get_major_formatter()
-            parts += [
-                f"{line.get_label()} ends at {tick(line.get_xydata()[-1, 1])}"
-                for line in axes.lines
-                if len(line.get_xydata()) > 2 and not line.get_label().startswith("_")
-            ]
+            for line in axes.lines:
+                name, points = str(line.get_label()), np.asarray(line.get_xydata())
+                # A line of two points is only a mark, such as zero.
+                if len(points) > 2 and not name.startswith("_"):
+                    parts.append(f"{name} ends at {axes.format_ydata(points[-1, 1]).strip()}")
         return " ".join(f"{part.rstrip('.')}." for part in [*parts, self.finding] if part)
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """How much of a run's return, and of its lead, known factors explain."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MIN_FACTOR_PERIODS = 24
 MONTHS_A_YEAR = 12
-Factors = pd.DataFrame | pd.Series | str | Path
+Factors: TypeAlias = pd.DataFrame | pd.Series | str | Path
 _FORMATS = {"loading": "{:+z.2f}", "t": "{:+z.1f}", "a_year": "{:+z.2%}"}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -399,8 +399,7 @@ class Part(Run):
             stretches={first: Progress(record.book, daily, written)},
             remarks=[(row, text) for row, text in record.remarks if first <= row + 1 < end],
         )
-        same = {field.name: getattr(whole, field.name) for field in fields(Run)}
-        return cls(**same | {"tape": tape, "record": record}, whole=whole)
+        return cls(whole.sleeves, tape, record, whole)
 
     @cached_property
     def equal_weight(self) -> Run:

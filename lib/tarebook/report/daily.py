@@ -60,18 +60,17 @@ def gather(workspace: Workspace | None, book: str | Path) -> Day:
 
 def publish_daily(workspace: Workspace, book: Path) -> Path:
     """The page takes the place of the book's last one."""
-    read = store.read_book(book, check=False)
-    name = page_name(read.name, read.kind)
+    name = page_name(store.read_book(book, check=False))
     return publish(workspace, "daily", {"book": str(book.resolve())}, name=name).path
 
 
-def page_name(spec: str, kind: str) -> str:
-    return f"daily-{spec}" if kind == store.FORWARD else f"daily-{spec}-{kind}"
+def page_name(book: store.BookFile | Status) -> str:
+    return f"daily-{book.name}" + ("" if book.kind == store.FORWARD else f"-{book.kind}")
 
 
 def _paper_account(workspace: Workspace, status: Status) -> PaperAccount | None:
     paper, shadow = (
-        status.path if status.kind == kind else store.book_path(workspace, status.name, kind)
+        status.path if status.kind == kind else store.book_path(workspace, str(status.name), kind)
         for kind in (store.PAPER, store.FORWARD)
     )
     if not paper.exists():

@@ -164,10 +164,10 @@ def _by_sleeve(status: Status, value: pd.DataFrame, gain: pd.DataFrame) -> pd.Da
         x * share for x, (_, share) in zip(status.sleeve_targets, status.sleeves, strict=True)
     ]
     targets = [table.reindex(columns=value.columns).fillna(0.0) for table in targets]
-    gains = {}
+    gains, total = {}, pd.DataFrame(sum(targets)).replace(0, np.nan)
     for name, table in zip(names, targets, strict=True):
         # A day's move belongs to those who held overnight, and a new name's cost to its buyers.
-        part = (table / sum(targets).replace(0, np.nan)).reindex_like(value).astype(float).ffill()
+        part = (table / total).reindex_like(value).astype(float).ffill()
         part = part.shift().where(value.shift(fill_value=0.0) != 0, part)
         gains[name] = (gain * part).sum(axis=1)
     return pd.DataFrame(gains)

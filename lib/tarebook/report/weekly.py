@@ -110,7 +110,7 @@ def gather(workspace: Workspace | None, week: str = "", books: Iterable[str | Pa
             continue
         if book.status.kind != store.REHEARSAL:
             facts.attention += [f"{book.title}: {line}" for line in book.status.attention]
-        daily = page_name(book.status.name, book.status.kind)
+        daily = page_name(book.status)
         if workspace and (workspace.reports / f"{daily}.html").exists():
             book.daily_page = daily
     if workspace:
