@@ -12,6 +12,7 @@ from decimal import Decimal
 import pytest
 
 from tarebook.data.costs import alpaca as shared
+from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.paper import alpaca, follow, ibkr
 from tarebook.paper.broker import ID_PREFIX, BrokerError
@@ -152,6 +153,14 @@ def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
     terms = {"every": "day", "seed": 90_000, "limits": {"max_short": 1.0} if shorts else {}}
     record = write_spec(world.workspace, planned, SYMBOLS, **terms)
     modes.activate(world.workspace, "plan", record.digest)
+    # The time goes to the broker, and not to checks of the spec, the expected NAV or alerts.
+    plan = load_plan("plan")
+    monkeypatch.setattr("tarebook.paper.day.load_plan", lambda _: plan)
+    monkeypatch.setattr("tarebook.paper.day.require_frozen", lambda _: record)
+    monkeypatch.setattr("tarebook.shadow.runner.resume", lambda *_: plan)
+    monkeypatch.setattr("tarebook.shadow.alerts.post_attention", lambda _: None)
+    commit = Runner.commit
+    monkeypatch.setattr(Runner, "commit", lambda runner, _: commit(runner, None))
     # Short pages make most runs page.
     monkeypatch.setattr(alpaca, "ORDERS_PER_PAGE", 5)
     monkeypatch.setattr(follow, "FILL_POLLS", 6)
