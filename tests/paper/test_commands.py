@@ -96,7 +96,7 @@ def test_promotion_needs_the_verdict_and_every_exit_criterion(world):
         command("promote", "plan")
     shadow_days(world, [3])
     freeze("no evidence", A=0.5)
-    with pytest.raises(TarebookError, match=r'earned the paper account:\n.*"no evidence".*\nTo'):
+    with pytest.raises(TarebookError, match=r'earned the paper account:\n.*"no evidence"'):
         command("promote", "plan")
     with pytest.raises(TarebookError, match="Write down why, as --override"):
         command("promote", "plan", "--override", " ")
@@ -186,7 +186,9 @@ def test_slippage_is_measured_by_symbol_and_recharges_a_backtest(world):
     assert dict(costs := realised_costs("plan")) == pytest.approx(
         {"A": 20, "B": 0, "default": blended}
     )
-    run = tb.backtest(lambda view: {"A": 0.5}, tb.load(world.table), cost_bps=0, every=[])
+    run = tb.backtest(
+        lambda view: {"A": 0.5}, tb.load(world.table, cash_rate=0), cost_bps=0, every=[]
+    )
     assert run.recharge(costs).total_return.item() == pytest.approx(-0.5 * 0.002)
 
 
@@ -266,7 +268,7 @@ def test_a_failure_before_the_day_begins_is_made_known(world, monkeypatch, troub
     elif trouble == "keys":
         monkeypatch.delenv("APCA_API_KEY_ID")
     else:
-        spec.write_text(("cost_bps = 9\n" if trouble == "changed" else "[") + spec.read_text())
+        spec.write_text(("seed = 9\n" if trouble == "changed" else "[") + spec.read_text())
     with pytest.raises(TarebookError, match=said):
         command("paper")
     assert [said in text for text in told] == [True]

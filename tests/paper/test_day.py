@@ -7,7 +7,7 @@ from tarebook.errors import TarebookError
 from tarebook.paper import follow
 from tarebook.paper.broker import BrokerError
 from tarebook.paper.day import run_paper
-from tarebook.paper.journal import journal_path
+from tarebook.paper.journal import OrderJournal, journal_path
 from tarebook.paper.order_states import State
 from tarebook.paper.rebalance import COLLAR
 from tarebook.shadow import alerts
@@ -331,6 +331,25 @@ def test_after_a_restore_our_own_orders_are_known_by_their_ids(world, restored_o
     assert world.book.cash == pytest.approx(float(world.account.cash))
     assert any(f"tarebook-{DAYS[1]}-B: " in note for note in notes)
     assert sum(DAYS[1] in name for name in world.account.orders) == 2
+
+
+@either
+def test_a_backup_made_during_a_run_is_finished_from_the_brokers_orders(world, monkeypatch):
+    def back_up_once(*arguments):
+        intend(*arguments)
+        backup.update({} if backup else {x: x.read_bytes() for x in world.path.parent.iterdir()})
+
+    world.promote({"A": 0.5}, {"B": 0.5})
+    world.run(0)
+    backup, intend = {}, OrderJournal.intend
+    monkeypatch.setattr(OrderJournal, "intend", lambda *x: back_up_once(*x) if x[2] else None)
+    world.run(MONTH_END)
+    for path, content in backup.items():
+        path.write_bytes(content)
+    world.set_clock(f"{DAYS[MONTH_END]} 18:00")
+    world.run()
+    assert world.book.positions == world.account.held and list(world.account.held) == ["B"]
+    assert (len(world.account.orders), world.mode.mode) == (3, modes.ACTIVE)
 
 
 def test_a_lost_book_or_journal_is_not_started_afresh(world):

@@ -21,7 +21,14 @@ from tarebook.harness.freeze import require_frozen
 from tarebook.paper import follow
 from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError, with_defaults
 from tarebook.paper.journal import OrderJournal, journal_path, migrations
-from tarebook.paper.order_states import BrokerOrder, IllegalTransition, State, Update, same_shares
+from tarebook.paper.order_states import (
+    BrokerOrder,
+    IllegalTransition,
+    State,
+    Update,
+    move,
+    same_shares,
+)
 from tarebook.paper.proposal import BrokerView, Proposal, propose_today
 from tarebook.paper.reconcile import Check, Reconciliation
 from tarebook.shadow import alerts, live, store
@@ -157,12 +164,14 @@ class _PaperRun:
         self._require_account(account, last if state else None)
         if account.blocked:
             raise TarebookError(f"The broker has blocked {account.number}. No order was sent.")
-        strays = self._strays(view, state, today)
-        if state and last and (lost := self._lost_days(strays, state, today)):
-            self._recover(runner, source, lost[0], strays[lost[0]], last)
+        sent = self._ours(view, state.day if state else today)
+        # A restored book lacks the days that traded after its backup.
+        later = {*sent, *self.journal.dates_after(state.day)} if state else set()
+        if state and last and (lost := sorted(x for x in later if state.day < x < today)):
+            self._recover(runner, source, lost[0], sent[lost[0]], last)
             return self._if_due(self._trade)
         proposal = propose_today(runner, source, today, account)
-        self._adopt(proposal, strays[today])
+        self._adopt(proposal, sent[today])
         expected = proposal.carry(last) if state and last else None
         if (orders := self.journal.orders(today)) and expected:
             orders, account = self._follower(proposal, expected).work(orders), view.account()
@@ -172,27 +181,14 @@ class _PaperRun:
         self._say(*found.notes)
         return self._begin_and_book(runner, source, proposal.with_findings(found), found.check)
 
-    def _strays(self, view: BrokerView, state: BookState | None, today: str) -> dict:
-        """By date, the broker's orders that have our ids and that neither book nor journal has."""
-        first, strays = state.day if state else today, defaultdict(list)
-        for update in self.broker.orders(_midnight(first)):
-            date = update.client_id.removeprefix(ID_PREFIX)[:10]
-            ours = update.client_id.startswith(ID_PREFIX) and (
-                first < date < today or date == today
-            )
-            if ours and update.client_id not in {x.client_id for x in self.journal.orders(date)}:
-                strays[date].append(update._replace(symbol=view.name(update.symbol)))
-        found = [update for updates in strays.values() for update in updates]
-        if alien := [x.client_id for x in found if not (state and x.symbol in view.tickers)]:
-            self._halt(
-                f"The broker has orders that this workspace has no record of: {listed(alien)}. "
-                "Another may be trading the same account"
-            )
-        return strays
-
-    def _lost_days(self, strays: dict, state: BookState, today: str) -> list[str]:
-        """The past days that traded, and that a restored book does not have."""
-        return sorted(x for x in {*strays, *self.journal.dates_after(state.day)} if x < today)
+    def _ours(self, view: BrokerView, since: str) -> dict[str, list[Update]]:
+        """By date, the broker's orders that have our ids."""
+        found = defaultdict(list)
+        for update in self.broker.orders(_midnight(since)):
+            if update.client_id.startswith(ID_PREFIX):
+                date = update.client_id.removeprefix(ID_PREFIX)[:10]
+                found[date].append(update._replace(symbol=view.name(update.symbol)))
+        return found
 
     def _recover(
         self, runner: Runner, today: Source, day: str, updates: list[Update], last: Check
@@ -204,14 +200,26 @@ class _PaperRun:
         self._begin_and_book(runner, source, proposal, proposal.carry(last))
 
     def _adopt(self, proposal: Proposal, updates: list[Update]) -> None:
-        orders = [
-            BrokerOrder(x.client_id, x.symbol, quantity, proposal.quote(x.symbol))._replace(
-                state=State.OPEN, reason="recovered"
+        """Tell the journal of orders that the broker has, and that a restore made it forget."""
+        sent = {update.client_id for update in updates}
+        known = {order.client_id for order in self.journal.orders(proposal.day)}
+        new = [update for update in updates if update.client_id not in known]
+        symbols = proposal.inputs.symbols if proposal.before or known else []
+        if strays := [update.client_id for update in new if update.symbol not in symbols]:
+            self._halt(
+                f"The broker has orders that this workspace has no record of: {listed(strays)}. "
+                "Another may be trading the same account"
             )
-            for x in updates
+        for order in self.journal.orders(proposal.day):
+            if order.state == State.INTENDED and order.client_id in sent:
+                self.journal.record(order, move(order, State.SENT))
+        orders = [
+            BrokerOrder(x.client_id, x.symbol, quantity, proposal.quote(x.symbol))
+            for x in new
             if (quantity := x.quantity or x.filled)
         ]
-        self.journal.intend(proposal.day, orders)
+        found = [order._replace(state=State.OPEN, reason="recovered") for order in orders]
+        self.journal.intend(proposal.day, found)
 
     def _resume(self, proposal: Proposal) -> None:
         """The orders come first, since following them needs neither the rules nor any prices."""
@@ -223,6 +231,7 @@ class _PaperRun:
             self._require_account(account := view.account(), check)
             found = proposal.reconcile(view, account, check, orders)
             self._say(*(f"On restart: {line}" for line in found.check.mismatches))
+            self._adopt(proposal, self._ours(view, proposal.day)[proposal.day])
         orders = self._execute(proposal, check)
         self._book(self._runner(), None, proposal, check, orders)
 
