@@ -170,7 +170,7 @@ def test_a_rules_limits_are_kept_and_the_gates_refusals_are_shown(world):
 
 def test_an_opening_with_no_fill_is_a_failure_and_the_next_day_tries_again(world):
     world.promote({"A": 0.5})
-    world.account.refuse = {"A"}
+    world.account.refuse, world.account.positions["A"] = {"A"}, 7
     for _ in range(2):
         with pytest.raises(TarebookError, match=r"No order filled.*insufficient buying power"):
             world.run()

@@ -173,7 +173,8 @@ class _PaperRun:
         proposal = propose_today(runner, source, today, account)
         self._adopt(proposal, sent[today])
         expected = proposal.carry(last) if state and last else None
-        if (orders := self.journal.orders(today)) and expected:
+        orders = self.journal.orders(today) if expected else []
+        if expected and orders:
             orders, account = self._follower(proposal, expected).work(orders), view.account()
         found = self._reconcile(proposal, account, expected, orders)
         found.accept_if_rearmed()
