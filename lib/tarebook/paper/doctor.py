@@ -115,7 +115,7 @@ class Doctor:
         return get_calendar(self.plans[0].file.spec.calendar) if self.plans else get_calendar()
 
     @cached_property
-    def _replies(self) -> tuple[dict[str, yahoo.Reply], dict[str, str]]:
+    def _replies(self) -> tuple[dict[str, yahoo.Chart], dict[str, str]]:
         tickers = self._tickers(self.plans)
         navs = (nav for x in self.plans for fund, nav in needs(x)[1].items() if fund in tickers)
         return yahoo.fetch([*tickers.values(), *navs], period="5d")

@@ -80,8 +80,7 @@ class Follower:
             if reason := self.stop():
                 return self._end(order, State.DROPPED, in_doubt, reason=reason)
             if order.reason == "simulated":
-                filled = {"filled": order.quantity, "value": order.quantity * order.quote}
-                return self.journal.record(order, order._replace(state=State.FILLED, **filled))
+                return self.journal.record(order, order.filled_at_quote())
             if not in_doubt:
                 order = self.journal.record(order, move(order, State.SENT))
             try:

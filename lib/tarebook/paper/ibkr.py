@@ -71,7 +71,8 @@ class InteractiveBrokers(Broker):
         self._host, _, port = self._address.rpartition(":")
         if not (self._host and port.isdecimal() and int(port) < 2**16):
             raise TarebookError(f"Write {ADDRESS_VARIABLE} as HOST:PORT, like {DEFAULT_ADDRESS}.")
-        self._port, self._sdk, self._waits = int(port), ib_async, tuple(waits)
+        self._port, self._waits = int(port), tuple(waits)
+        self._sdk: Any = ib_async
         self._ib: Any = None
         self._number = self._fault = ""
         self._details: dict[str, Any] = {}
@@ -188,7 +189,8 @@ class InteractiveBrokers(Broker):
             self._ib = None
 
     def _connect(self) -> None:
-        ib = self._ib = self._sdk.IB()
+        self._ib = self._sdk.IB()
+        ib = self._ib
         ib.RequestTimeout, ib.RaiseRequestErrors = TIMEOUT_SECONDS, True
         ib.errorEvent += self._on_message
         logging.getLogger("ib_async.Decoder").addFilter(self._on_malformed)

@@ -71,6 +71,11 @@ class BrokerOrder(NamedTuple):
     def why(self) -> str:
         return "; ".join(filter(None, [REASONS.get(self.reason), self.note]))
 
+    def filled_at_quote(self) -> "BrokerOrder":
+        return self._replace(
+            state=State.FILLED, filled=self.quantity, value=self.quantity * self.quote
+        )
+
     def __str__(self) -> str:
         side = "sell" if self.quantity < 0 else "buy "
         price = f"limit {self.limit:g}" if self.limit else "market"

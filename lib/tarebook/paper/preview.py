@@ -35,14 +35,15 @@ def dry_run(workspace: Workspace, broker: Broker, spec: str) -> Outcome:
     view = BrokerView(broker, read_events(workspace), source.symbols)
     account = view.account()
     proposal = propose_today(runner, source, source.day, account)
-    found = proposal.reconcile(view, account, last and source.state and proposal.carry(last), [])
+    expected = proposal.carry(last) if last and source.state else None
+    found = proposal.reconcile(view, account, expected, [])
     found.accept_if_rearmed()
     proposal, orders = proposal.with_findings(found), list[BrokerOrder]()
     # Today's cash and buying power say nothing of what the sells would free.
     unlimited = account._replace(cash=inf, buying_power=None)
     rebalance = replace(proposal.rebalance(view, found.check), read_account=lambda: unlimited)
     for stage in rebalance.stages():
-        orders += stage([_filled(order) for order in orders])
+        orders += stage([x.filled_at_quote() if x.state == State.INTENDED else x for x in orders])
     inputs = proposal.inputs
     due = f"{inputs.rebalance} rebalance" if inputs.rebalance else "no rebalance due"
     notes = [f"Dry run for {source.day}, at {priced}: {due}. Nothing was sent.", *found.notes]
@@ -62,8 +63,3 @@ def _source(runner: Runner, broker: Broker) -> tuple[Live, str]:
     today, events = str(calendar.next_day(history.dates[-1])), read_events(runner.workspace)
     source = Live(runner.plan, history, book, today, quotes, events=events)
     return source, f"the closes of {history.dates[-1]}"
-
-
-def _filled(order: BrokerOrder) -> BrokerOrder:
-    filled = {"filled": order.quantity, "value": order.quantity * order.quote}
-    return order._replace(state=State.FILLED, **filled) if order.state == State.INTENDED else order
