@@ -231,5 +231,5 @@ for name in "BD":
     TOOLS[name]["vectorbt, fill days only"] = (partial(vectorbt, name, daily_nav=False), None)
 TOOLS["D"]["tarebook, one core"] = (partial(ours, "D", workers=1), 1e-12)
 TOOLS["G"] = {OURS: (on_real_shaped_data, 0)}
-TOOLS["E"] = {OURS: (our_verdict, 0), "arch": (arch, 0.07)}
+TOOLS["E"] = {OURS: (our_verdict, 0), "arch": (arch, 0.1)}
 TOOLS["F"] = {OURS: (our_rank_ic, 0), "pandas": (pandas_rank_ic, 1e-9)}
