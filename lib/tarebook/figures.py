@@ -27,6 +27,13 @@ LOG_SCALE_RANGE = 8
 # Over a wider one than this, only powers of ten fit as ticks.
 ROUND_TICKS_RANGE = 300
 
+__all__ = ["BASELINE", "COLOURS", "growth_figure", "literal", "new_figure", "tick_dates"]
+__all__ += ["tick_percents", "write_cells"]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 class Picture(Figure):
     """A figure that shows itself in Jupyter, with no pyplot state and the same text every run."""

@@ -245,6 +245,10 @@ def test_completion_offers_only_documented_members_and_the_run_says_what_is_next
     offered = [name for name in dir(run) if not name.startswith("_")]
     assert {"monthly", "summary"} <= set(offered) and "tape" not in offered
     assert all(getattr(type(run), name).__doc__ for name in offered)
+    for module in tb.page, tb.figures:
+        assert all(hasattr(module, name) for name in dir(module)) and "escape" not in dir(module)
+    runs = tb.sweep("trend", run.market.until("2005-03"), {"window": [5]}, workers=1)
+    assert "table" in dir(runs) and "tape" not in dir(runs)
     for shown in repr(run), run._repr_html_():
         assert all(name in offered for name in re.findall(r"\brun\.([a-z]+)", shown))
         assert "tb.judge(run)" in shown

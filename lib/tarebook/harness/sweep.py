@@ -155,6 +155,8 @@ def sweep(
     `workers` is None for this machine's cores when that pays, a number of processes, a
     dask.distributed Client or a scheduler's address. The rest is as in `backtest`. In a workspace
     each variant is entered in the trial ledger, from which an interrupted sweep resumes.
+
+    >>> tb.sweep("momentum", market, {"top": [3, 5, 10]}).table
     """
     sleeves, tape = prepare(rule, market, params or {}, settings)
     variants = Grid(sleeves, grid)

@@ -59,6 +59,8 @@ def walk_forward(
     Training stops `gap` days short of the test. Without a gap, the holdings that won the last
     training days would be carried into the test, and their luck with them. An `anchored` training
     period always starts on the first day. The other keywords are those of `sweep`.
+
+    >>> tb.walk_forward("momentum", market, {"top": [3, 5, 10]}).choices
     """
     for name, days, least in (("train", train, 2), ("test", test, 1), ("gap", gap, 0)):
         if not isinstance(days, Integral) or days < least:

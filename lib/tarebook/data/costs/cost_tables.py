@@ -22,7 +22,10 @@ def cost_path(name: str | Path) -> Path:
 
 
 def read_costs(name: str | Path) -> pd.Series:
-    """Basis points a side by symbol, as `cost_bps=` and `run.recharge` take them."""
+    """Basis points a side by symbol, as `cost_bps=` and `run.recharge` take them.
+
+    >>> run.recharge(tb.read_costs("costs.csv"))
+    """
     path = cost_path(name)
     if not path.is_file():
         raise DataError(f"There is no cost table {path}. Make one with `tarebook data spreads`.")
