@@ -133,7 +133,11 @@ def test_a_list_whose_past_members_mostly_lack_prices_is_of_survivors(unpriced, 
     table = random_walks(252, 20)
     names = [*(f"GONE{number}" for number in range(unpriced)), *table.columns]
     ends = ["2001-06-01"] * (unpriced + 4) + [None] * 16
-    market = tb.load(table, membership=pd.DataFrame({"symbol": names, "start": None, "end": ends}))
+    members = pd.DataFrame({"symbol": names, "start": None, "end": ends})
+    # Names that only drop out of a screen have still survived.
+    assert tb.load(table, membership=members).may_be_survivors("2001-01-02")
+    table.iloc[110:, :4] = NAN
+    market = tb.load(table, membership=members)
     assert market.may_be_survivors("2001-01-02") is survivors
 
 

@@ -183,6 +183,13 @@ def test_only_a_verdict_on_the_specs_own_data_and_terms_is_earned(write, other):
         assert earned(ledger, plan, load_market(plan, changed)) is None
 
 
+def test_a_verdict_on_a_list_that_was_dated_by_hand_is_not_the_specs(write):
+    write()
+    plan = load_plan("mine")
+    study("mine", tb.load("prices.parquet", as_of="2000-01-03"))
+    assert earned(current_ledger(), plan, load_market(plan)) is None
+
+
 def test_a_rule_is_studied_with_no_spec_file_as_its_spec_would_be(write):
     write("holdout = 2003-01-02\ngrid = { top = [1, 2] }\ntrain = 100")
     market = tb.load("prices.parquet", symbols=["S000", "S001", "S002", "S003"])

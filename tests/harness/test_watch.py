@@ -1,9 +1,12 @@
 """State that rules keep outside `memory`, and knowledge that they hold from later days."""
 
+import sqlite3
 import sys
+from contextlib import closing
 from textwrap import dedent
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tarebook as tb
@@ -326,3 +329,45 @@ def test_a_sweep_answers_for_every_value_of_its_grid():
     assert tb.sweep(rule, MARKET, {"skip": [0, 2002]}).later_knowledge == (
         "the year 2002, in skip",
     )
+
+
+@pytest.mark.parametrize("size", [15, 30_000])
+def test_state_in_a_pandas_object_is_refused_every_time(size):
+    market, high = tb.load(random_walks(200, 4)), pd.Series(np.zeros(size))
+
+    def rule(view):
+        high[:4] = np.fmax(high[:4], view.close())
+        return tb.top(-view.close() / high[:4].to_numpy(), 1)
+
+    for _ in range(2):
+        with pytest.raises(RuleError, match="`memory`"):
+            tb.backtest(rule, market)
+        assert not high.any()
+
+
+@pytest.mark.parametrize(
+    "day", ["2008-9-15", "Sep 15, 2008", "15 September 2008", "09-15-2008", "2008/09", "15.09.2008"]
+)
+def test_a_date_is_later_knowledge_however_it_is_spelled(day):
+    assert later_knowledge(lambda view: view.today > pd.Timestamp(day), {}, ["A"])
+
+
+def test_so_are_a_database_an_open_file_and_a_list_of_days_to_trade_on(tmp_path):
+    (tmp_path / "picks").write_text("A")
+    with closing(sqlite3.connect(":memory:")) as database, (tmp_path / "picks").open() as file:
+        for source in (database, file):
+            assert later_knowledge(lambda view, source=source: None, {}, ["A"]) == ["a file"]
+    run = tb.backtest("equal_weight", tb.load(random_walks(30, 2)), every=["2001-01-19"])
+    assert run.later_knowledge == ("your own list of dates",)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda view: view.today.year and view.history(8 * 252),
+        lambda view: 0.95 * view.close() / (view.close().sum() + 1e-9),
+        lambda view: {"A": 2 / 3, "B": 1 / 3},
+    ],
+)
+def test_a_long_window_a_guard_and_simple_fractions_are_not(rule):
+    assert later_knowledge(rule, {}, ["A", "B"]) == []

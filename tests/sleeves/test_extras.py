@@ -38,8 +38,8 @@ def test_memory_is_kept_between_calls_and_empty_for_each_run_variant_and_sleeve(
 
 
 def test_a_parameter_of_the_rules_own_may_be_called_positions():
-    def rule(view, positions=1, sectors=("A",)):
-        return {sectors[0]: 1 / positions}
+    def rule(view, positions=1, sectors=None):
+        return {sectors or "A": 1 / positions}
 
     assert trades(tb.backtest(rule, FLAT, **DAILY).fills) == [("A", 100)]
     assert trades(tb.backtest(rule, FLAT, params={"positions": 4}, **DAILY).fills) == [("A", 25)]
@@ -170,6 +170,7 @@ def test_trades_under_the_minimum_are_left_out_but_a_holding_can_always_be_close
     run = scripted(wide(A=[10] * 4, B=[10, 10, 10, 4]), *decisions, min_trade=50)
     assert trades(run.fills) == [("A", 50), ("B", 10), ("B", -10)]
     assert set(run.unfilled.reason) == {"under the minimum trade"}
+    assert len(scripted(FLAT, {"A": 1}, min_trade=600).equal_weight.fills) == 2
 
 
 def test_a_watched_symbol_is_read_but_held_by_neither_book():

@@ -50,6 +50,7 @@ LEAKS = {
 HONEST = {
     "moving average": trend,
     "month ends": lambda p: tb.top(p.resample("ME").last().pct_change(3), 2),
+    "month starts, lagged": lambda p: tb.top(p.resample("MS").last().pct_change(3).shift(1), 2),
     "week ends": lambda p: tb.top(p.resample("W").last().pct_change(4), 2),
     "last day of each month": lambda p: trend(p).groupby(p.index.to_period("M")).tail(1),
     "expanding z-score": lambda p: tb.top((p - p.expanding(20).mean()) / p.expanding(20).std(), 2),
@@ -106,10 +107,36 @@ def test_on_the_days_so_far_a_monthly_rule_decides_only_when_its_month_is_over(r
     sleeves = [tb.Sleeve(tb.vectorized(lambda market: HONEST[rule](market.total_return())))]
 
     def newest_decision(today):
-        return str(MARKET.dates[Strategy(sleeves, MARKET.until(today), audit=False).own_rows[-1]])
+        return str(
+            MARKET.dates[
+                Strategy(sleeves, MARKET.until(today), audit=False, so_far=True).own_rows[-1]
+            ]
+        )
 
     days = ["2001-06-28", "2001-06-29", "2001-07-02", "2001-07-03"]
     assert list(map(newest_decision, days)) == ["2001-05-31", *["2001-06-29"] * 3]
+
+
+def test_month_end_picks_that_are_carried_from_day_to_day_are_the_same_on_the_days_so_far():
+    @tb.vectorized
+    def carried(market):
+        gains = market.total_return().pct_change(5)
+        ends = gains.groupby(gains.index.to_period("M")).tail(1)
+        return tb.top(ends, 2).reindex(gains.index).ffill()
+
+    whole = Strategy([tb.Sleeve(carried)], MARKET)
+    for row in range(55, 70):
+        so_far = Strategy(
+            [tb.Sleeve(carried)], MARKET.until(MARKET.dates[row]), audit=False, so_far=True
+        )
+        assert so_far.decide(row).tolist() == whole.decide(row).tolist()
+
+
+def test_rows_that_are_empty_by_a_division_by_zero_are_pointed_out():
+    run = run_of(lambda p: (held := trend(p[["S000", "S001"]])).div(held.sum(axis=1), axis=0))
+    assert any("empty row of weights kept the holdings" in note for note in run.notes)
+    sparse = run_of(lambda p: trend(p)[p.index.day == 15].reindex(p.index))
+    assert not any("empty row" in note for note in sparse.notes)
 
 
 def test_a_large_market_is_audited_within_a_few_times_its_size(monkeypatch):

@@ -358,7 +358,7 @@ class Run:
 
     def _beside(self, sleeves: list[Sleeve], market: Market) -> "Run":
         """A book with this run's start, schedule and costs, and no limits."""
-        settings = replace(self.settings, limits=Limits(), benchmark=None)
+        settings = replace(self.settings, limits=Limits(), min_trade=0.0, benchmark=None)
         if self.settings.every is None and all(sleeve.is_table for sleeve in self.sleeves):
             settings = replace(settings, every=market.dates[self.record.scheduled])
         if sleeves[0].rule is fixed_mix:

@@ -52,7 +52,8 @@ class Watch:
             _unfilled.update(zip(self._keys(used), fresh, strict=False))
             for key in list(_unfilled)[:-RULES_REMEMBERED]:
                 del _unfilled[key]
-        return tuple(causes(fresh, tape.market.symbols))
+        chosen_days = ["your own list of dates"] * (tape.settings.schedule is None)
+        return (*causes(fresh, tape.market.symbols), *chosen_days)
 
     def added_by(self, grid: Mapping[str, Mapping[str, Any]], tape: Tape) -> list[str]:
         """The causes of later knowledge among a grid's values, which are by name and label."""

@@ -150,15 +150,17 @@ class Market:
         survivors whenever most of the members that left have no prices.
         """
         held = self.close if self.members is None else np.where(self.members, self.close, np.nan)
-        last = last_priced(held)
-        leavers = ((last >= 0) & (last + self.delisting_wait < len(held))).sum()
-        if self.unpriced_members > leavers:
+        left, ended = (
+            (last_priced(held) >= 0) & (last_priced(prices) + self.delisting_wait < len(held))
+            for prices in (held, self.close)
+        )
+        if self.unpriced_members > left.sum():
             return True
         if self.as_of is not None and self.as_of <= as_day(start):
             return False
-        # One or two dead tickers are found in any list.
+        # Survivors can drop out of a screen too, and one or two dead tickers are in any list.
         name_years = (~np.isnan(held)).sum() / self.days_per_year
-        return bool(leavers <= max(MIN_LEAVING * name_years, 2))
+        return bool(ended.sum() <= max(MIN_LEAVING * name_years, 2))
 
     @cached_property
     def _symbols_priced(self) -> int:

@@ -52,7 +52,7 @@ class Source:
         self.sleeves, self.tape = prepare(plan.sleeves, market, {}, keywords)
         self.history = history = self.tape.market
         self.symbols, self.dates = list(history.symbols), history.dates.astype(str).tolist()
-        self.strategy = Strategy(self.sleeves, history, self.tape.settings)
+        self.strategy = Strategy(self.sleeves, history, self.tape.settings, so_far=True)
         self.scheduled = [self.dates[row] for row in fill_rows(self.strategy, self.tape)]
         self._findings = defaultdict(list)
         for finding in history.findings:

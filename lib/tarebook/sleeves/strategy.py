@@ -24,16 +24,16 @@ from tarebook.sleeves.table import (
     WeightsTable,
     find_look_ahead,
     table_of,
-    without_provisional_row,
+    table_so_far,
 )
 from tarebook.sleeves.weights import Flagged
 
 WARMING_UP = "A rule held nothing while it asked for more history than there was"
 RAN_SHORT = "A rule traded on less history than it asked for"
+EMPTY_ROW = "An empty row of weights kept the holdings, where fillna(0) would have sold them"
 # What a rule is given if it has a parameter of that name.
 EXTRAS = ("held", "positions", "memory", "sectors")
 DEFAULTS = Settings()
-_NO_DEFAULT = (None, inspect.Parameter.empty)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ class Strategy:
     symbols, and `memories`, each sleeve's `memory`. A forward book stores both.
 
     `own_rows` has the rows at whose close its tables decide, if it keeps to those and to no
-    schedule. `remarks` holds (row, text) for what rules flagged.
+    schedule. `remarks` holds (row, text) for what rules flagged. A forward book's market has only
+    the days `so_far`, and it trades what is decided on the last of them.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class Strategy:
         settings: Settings = DEFAULTS,
         *,
         audit: bool = True,
+        so_far: bool = False,
     ) -> None:
         self.shares = np.array([sleeve.share for sleeve in sleeves], float)
         if not (0 < self.shares.sum() <= 1 + WEIGHT_TOLERANCE and self.shares.min() > 0):
@@ -96,6 +98,7 @@ class Strategy:
                 "There must be at least one, each above 0, and they may total at most 1."
             )
         self.sleeves, self.market, self.settings, self.audit = sleeves, market, settings, audit
+        self.so_far = so_far
         self.last = np.zeros((len(sleeves), len(market.symbols)))
         self.memories: list[dict] = [{} for _ in sleeves]
         self.remarks: list[tuple[int, str]] = []
@@ -147,7 +150,7 @@ class Strategy:
     def switched_to(self, sleeves: Sequence[Sleeve]) -> "Strategy":
         """Other sleeves for the same book. Each starts with an empty memory."""
         new = Strategy(sleeves, self.market, self.settings, audit=self.audit)
-        new.last, new.remarks = self.last, self.remarks
+        new.last, new.remarks = self.last, self.remarks + new.remarks
         return new
 
     def held_by(self, number: int, row: int, book: Book | None) -> np.ndarray:
@@ -212,12 +215,8 @@ class _RuleAsker(_Asker):
     def __init__(self, strategy: Strategy, number: int) -> None:
         super().__init__(strategy, number)
         self.feed, declared = Feed(self.seen), inspect.signature(self.sleeve.rule).parameters
-        # A parameter with a value of its own, such as positions=5, is the rule's and not ours.
         self.extras = [
-            name
-            for name in EXTRAS
-            if name in declared and name not in self.sleeve.params
-            if name == "held" or any(declared[name].default is none for none in _NO_DEFAULT)
+            name for name in EXTRAS if name in declared and self._is_ours(declared[name])
         ]
         self.require_callable("view", self.extras)
 
@@ -245,6 +244,14 @@ class _RuleAsker(_Asker):
             elif self.sleeve.rule is not equal_weight:
                 strategy.remarks.append((row, RAN_SHORT))
         return decision
+
+    def _is_ours(self, declared: inspect.Parameter) -> bool:
+        """A parameter with a value of its own, such as positions=5, is the rule's."""
+        name, default = declared.name, declared.default
+        unset = (
+            default is declared.empty or name == "held" or (name == "memory" and default is None)
+        )
+        return unset and name not in self.sleeve.params
 
     def _extra(self, name: str, row: int, book: Book | None) -> Any:
         strategy = self.strategy
@@ -274,12 +281,15 @@ class _TableAsker(_Asker):
             if self.seen is not strategy.market:
                 self.weights = rule.weights[:, self.in_book]
         else:
-            self.table = without_provisional_row(self._made_on, self._made_on(self.seen), self.seen)
+            made_on, seen = self._made_on, self.seen
+            self.table = table_so_far(made_on, seen) if strategy.so_far else made_on(seen)
             self.weights = self.table.weights
             # Until its windows have filled, such a rule holds nothing: that is no decision yet.
             self.warm_up_rows = int(np.append(self.weights.any(axis=1), True).argmax())
             if strategy.audit and rule.audit:
                 self._audit()
+        empty = self.seen.dates.searchsorted(self.table.odd_empty_days, "right") - 1
+        strategy.remarks += [(row, EMPTY_ROW) for row in empty.tolist()]
         days = np.arange(len(self.seen.dates))
         self.newest = (self.table.rows.searchsorted(days, "right") - 1).tolist()
         total, lowest = self.weights.sum(axis=1), self.weights.min(axis=1)

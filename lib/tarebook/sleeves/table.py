@@ -25,7 +25,7 @@ class WeightsTable:
     """A row dated d is what was known at d's close, so it trades on the next trading day.
 
     `rows` has the market's row at whose close each of `weights` is seen. An empty row is no
-    decision, and is left out.
+    decision, and is left out. `on_closed_days` are the rows that see one dated on a day off.
     """
 
     __name__ = "weights table"
@@ -49,6 +49,10 @@ class WeightsTable:
         rows = (market.dates.searchsorted(dated[kept], "right") - 1).clip(0)
         newest = np.diff(rows, append=len(market.dates)) > 0
         self.rows, self.weights = rows[newest], weights[kept[newest]]
+        self.on_closed_days = rows[dated[kept] > market.dates[rows]]
+        # Where most rows are filled, an empty one is likelier 0 / 0 than a wish to hold on.
+        empty = np.setdiff1d(np.arange(kept[0], kept[-1]), kept, True) if len(kept) else kept
+        self.odd_empty_days = dated[empty if len(empty) < len(kept) else empty[:0]]
 
     def __call__(self, market: Market) -> "WeightsTable":
         """As a vectorized rule with no parameters, whose table is already made."""
@@ -98,33 +102,27 @@ def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]
     return WeightsTable(table, market)
 
 
-def without_provisional_row(
-    remake: Callable[[Market], WeightsTable], table: WeightsTable, market: Market
-) -> WeightsTable:
-    """The table, less a last row that is there only because the data ends on its day.
+def table_so_far(remake: Callable[[Market], WeightsTable], market: Market) -> WeightsTable:
+    """A rule's table on the days so far, as it will stand once another day has come.
 
-    A rule that keeps each month's last day would otherwise find one every day that it runs forward.
+    The rule is shown one more day, on which nothing has moved. Without that, a rule that picks
+    each month's last day would find one on every day that it runs forward.
     """
-    last, later = (
-        len(market.dates) - 1,
-        market.calendar.days[market.calendar.days > market.dates[-1]],
+    last, days = len(market.dates) - 1, market.calendar.days
+    again = np.append(range(last + 1), last)
+    members, cash_rate = (x if x is None else x[again] for x in (market.members, market.cash_rate))
+    one_day_on = replace(
+        market,
+        dates=np.append(
+            market.dates, [*days[days > market.dates[-1]][:1], market.dates[-1] + 1][0]
+        ),
+        fields={name: values[again] for name, values in market.fields.items()},
+        scores={name: values[again] for name, values in market.scores.items()},
+        members=members,
+        cash_rate=cash_rate,
     )
-    is_daily = np.array_equal(table.rows[-3:], range(last - 2, last + 1))
-    if last in table.rows[-1:] and len(later) and not is_daily:
-        again = np.append(range(last + 1), last)
-        members, cash_rate = (
-            x if x is None else x[again] for x in (market.members, market.cash_rate)
-        )
-        one_day_on = replace(
-            market,
-            dates=np.append(market.dates, later[0]),
-            fields={name: values[again] for name, values in market.fields.items()},
-            scores={name: values[again] for name, values in market.scores.items()},
-            members=members,
-            cash_rate=cash_rate,
-        )
-        if last not in remake(one_day_on).rows:
-            table.rows, table.weights = table.rows[:-1], table.weights[:-1]
+    table = remake(one_day_on)
+    table.rows, table.weights = table.rows[table.rows <= last], table.weights[table.rows <= last]
     return table
 
 
@@ -133,7 +131,11 @@ def find_look_ahead(
 ) -> str | None:
     """Where a table first differs from what its rule makes without the later days, if it does."""
     for cut in _cuts(table, market).tolist():
-        then, count = remake(market.until(market.dates[cut])), table.rows.searchsorted(cut, "right")
+        known, count = market.until(market.dates[cut]), table.rows.searchsorted(cut, "right")
+        then = remake(known)
+        if cut not in then.rows[-1:] and cut in table.on_closed_days:
+            # A month that starts on a weekend has its row only once it has a price.
+            then = table_so_far(remake, known)
         rows = np.union1d(then.rows, table.rows[:count])
         before, after = (_on_rows(each, rows) for each in (then, table))
         differs = ~(abs(before - after) <= SAME_WEIGHT)

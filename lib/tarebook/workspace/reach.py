@@ -6,8 +6,10 @@ import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
+from fractions import Fraction
 from functools import lru_cache, partial
-from itertools import chain, islice
+from io import IOBase
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
@@ -33,13 +35,19 @@ HANDFUL, FEW = 16, 5
 # Only a sample of a container is walked, and only a container of up to MAX_SAVED items is copied.
 SAMPLE, MAX_SAVED, MAX_PARTS, MAX_TEXT = 50, 20_000, 20_000, 1_000
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
-_DATE = re.compile(r"(?<![\w-])(19|20)\d\d(-\d\d\b|/\d\d?/|Q[1-4]\b)|\b\d\d?/\d\d?/(19|20)\d\d\b")
+_YEAR, _MONTH = r"(19|20)\d\d", "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"(?<![\w-]){_YEAR}([-/.](\d\d?|{_MONTH})\b|Q[1-4]\b)"
+    rf"|\b(\d\d?[-/.]|{_MONTH}[ ,.-]+(\d\d?[a-z]*[ ,-]+)?){_YEAR}\b",
+    re.IGNORECASE,
+)
 _FILE = re.compile(r".\.(csv|tsv|txt|json|xlsx?|parquet|feather|pkl|pickle|joblib|np[yz]|h5|db)$")
 _READER = re.compile(r"open|read(_\w+)?|load(txt)?|(gen)?from(txt|file)|connect|urlopen|download")
 _CALENDAR_WORDS = {"year", "Timestamp", "date", "datetime", "Period", "isocalendar", "strftime"}
 _MODULES = dict.fromkeys(("anthropic", "openai", "google.genai", "ollama"), "a model call")
 _MODULES |= dict.fromkeys(("tarebook.llm", "tarebook.agents", "transformers"), "a model call")
 _MODULES |= dict.fromkeys(("requests", "httpx", "urllib", "yfinance", "socket"), "the network")
+_WINDOWS = ("history", "ret", "rolling", "tail")
 _MISSING = object()
 
 
@@ -107,6 +115,8 @@ class Reach(Walker):
             self.found.append(f"the prices in {self._name}")
             return [id(value)]
         if isinstance(value, pd.DataFrame | pd.Series):
+            # pandas copies on writing, so this costs nothing unless the rule changes the table.
+            self.undo.append(partial(_reset, value, value.copy(deep=False)))
             few = value.iloc[:: 1 + len(value) // SAMPLE]
             labels = [axis for axis in few.axes if not isinstance(axis, pd.RangeIndex)]
             return value.shape, few.to_numpy(), *labels
@@ -174,6 +184,10 @@ class Reach(Walker):
         if isinstance(value, GeneratorType) and (frame := value.gi_frame):
             return _named(frame.f_locals)
         module = type(value).__module__
+        is_open_file = isinstance(value, IOBase) and not value.closed and value.readable()
+        if is_open_file or (is_library(module) and hasattr(type(value), "execute")):
+            self.found.append("a file")  # or a connection to a database
+            return [id(value)]
         members = getattr(sys.modules.get(module), "__dict__", {})
         if is_library(module) and any(member is value for member in members.values()):
             return [id(value)]  # a part of the library, such as scipy.stats.norm
@@ -226,13 +240,17 @@ def _cause(name: str, values: list[Any], symbols: set[str], dated: bool) -> str 
     fractions = {number for number in numbers if 0 < number % 1 < 1}
     keyed = len(numbers) >= len(tickers) > (1 if name else FEW)
     if keyed or (fractions and len(numbers) == len(symbols)):
-        # A person types 0.6 and 0.4. Numbers with many digits were computed from something.
-        computed = len(fractions) > 1 and any(round(x, 4) != x for x in fractions)
+        computed = len(fractions) > 1 and not all(map(_could_be_typed, fractions))
         if computed or len(set(numbers)) > FEW:
             return f"a number for each symbol, {place}"
     # A list of picks names the same tickers again and again. One hedge for many does not.
     again = [count for count in tickers.values() if count > 2]
     return table if len(again) > 1 and sum(again) > 2 * FEW else None
+
+
+def _could_be_typed(number: float) -> bool:
+    """A person types 0.6, 1e-9 or 2/3. Other numbers were computed from something."""
+    return number in (float(f"{number:.4g}"), float(Fraction(number).limit_denominator(12)))
 
 
 def _digits(value: Any) -> int:
@@ -257,7 +275,13 @@ def _is_date(value: Any, dated: bool) -> bool:
 @lru_cache(maxsize=4096)
 def _constants(code: CodeType) -> list[list[Any]]:
     """What is written in a body, in groups that could each be one table."""
-    loaded = [step.argval for step in dis.get_instructions(code) if "CONST" in step.opname]
+    loaded = [
+        step.argval
+        for before, step in pairwise(dis.get_instructions(code))
+        # In history(8 * 252), 2016 is a number of days and no year.
+        if "CONST" in step.opname
+        and not ("CONST" not in before.opname and before.argval in _WINDOWS)
+    ]
     groups = [group for inner in loaded if type(inner) is CodeType for group in _constants(inner)]
     listed = [_flat(value) for value in loaded if isinstance(value, tuple | frozenset)]
     alone = [value for value in loaded if type(value) in (int, float, str)]
@@ -291,6 +315,10 @@ def _set_attributes(holder: Any, saved: dict[str, Any]) -> None:
     for name, value in saved.items():
         if vars(holder).get(name, _MISSING) is not value:
             setattr(holder, name, value)
+
+
+def _reset(table: pd.DataFrame | pd.Series, saved: pd.DataFrame | pd.Series) -> None:
+    table.__setstate__(saved.copy(deep=False).__getstate__())
 
 
 def _refill(container: Any, saved: Any) -> None:

@@ -67,6 +67,7 @@ def run_study(
         stand_ins=stand_ins,
         names=names_of(study.run.market, question.sleeves),
         fingerprint=market.fingerprint,
+        as_of=str(market.as_of),
         last_day=str(market.dates[-1]),
         rates={} if isinstance(rates, int) else {f"{day:%F}": x for day, x in rates.items()},
         holdouts={first: x and f"{x.returns.index[-1]:%F}" for first, x in study.opened.items()},
@@ -156,7 +157,8 @@ def _has_own_data(study: Entry, market: Market | None) -> bool:
         return own
     if market.simulated != study["result"]["simulated"] or market.dates[0] > last:
         return False
-    return market.until(last).fingerprint == study["fingerprint"]
+    now = market.until(last).fingerprint, str(market.as_of)
+    return now == (study["fingerprint"], study.get("as_of"))
 
 
 def study_pins(plan: Plan) -> dict[str, Any]:
