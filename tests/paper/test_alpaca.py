@@ -153,12 +153,15 @@ def test_a_read_is_retried_for_over_a_minute_and_never_taken_for_empty(account, 
     assert waits == list(RETRY_SECONDS) and sum(waits) > 60
 
 
-def test_every_page_of_orders_is_read(account):
+def test_every_page_of_orders_is_read(account, monkeypatch):
     account.plan, account.now = lambda order: [], lambda: datetime(2025, 3, 3, tzinfo=UTC)
     for _ in range(2 * ORDERS_PER_PAGE + 50):
         account.place(ORDER)
     for since in (None, LONG_AGO):
         assert [order.client_id for order in Alpaca().orders(since)] == list(account.orders)
+    monkeypatch.setattr("tarebook.paper.alpaca.ORDERS_PER_PAGE", 2)
+    with pytest.raises(BrokerError, match="at one instant"):
+        Alpaca().orders()
 
 
 @pytest.mark.shared_data

@@ -332,3 +332,23 @@ def test_the_first_journal_and_mode_log_still_open(workspace, repository):
         unfinished = Proposal.load(journal.unfinished()).result.orders
         assert unfinished.quantity.tolist() == [-2500, 1000]
         assert journal.last_check().account == "PA3STANDIN01"
+
+
+def test_a_dry_run_waits_for_a_day_that_was_cut_short(world):
+    world.promote({"A": 0.5})
+    world.account.fault = lambda *_: "503" if world.account.orders else None
+    with pytest.raises(TarebookError):
+        world.run()
+    world.account.fault = lambda *_: None
+    with pytest.raises(TarebookError, match="cut short"):
+        command("paper", "--dry-run")
+
+
+def test_halt_cancels_orders_even_when_the_mode_log_is_lost(world):
+    world.promote({"A": 0.5})
+    world.account.plan = lambda order: []
+    world.account.place(ORDER | {"client_order_id": "tarebook-1"})
+    (world.workspace.home / modes.MODES_FILE).unlink()
+    with pytest.raises(TarebookError, match="is missing"):
+        command("halt")
+    assert world.account.orders["tarebook-1"]["status"] == "pending_cancel"

@@ -1,11 +1,10 @@
 """One paper day: read the broker, reconcile, decide, trade, book, and reconcile again."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import NoReturn
@@ -18,7 +17,6 @@ from tarebook.calendar import get_calendar
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.freeze import require_frozen
-from tarebook.paper import follow
 from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError, with_defaults
 from tarebook.paper.journal import OrderJournal, journal_path, migrations
 from tarebook.paper.order_states import (
@@ -27,12 +25,12 @@ from tarebook.paper.order_states import (
     State,
     Update,
     move,
-    same_shares,
 )
 from tarebook.paper.proposal import BrokerView, Proposal, propose_today
 from tarebook.paper.reconcile import Check, Reconciliation
+from tarebook.paper.trading import Trading, midnight, reconcile_settled
 from tarebook.shadow import alerts, live, store
-from tarebook.shadow.day import BookState, Note
+from tarebook.shadow.day import BookState
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 from tarebook.shadow.status import concern_of
@@ -41,13 +39,6 @@ from tarebook.workspace import modes
 from tarebook.workspace.events import read_events
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import open_store
-
-# A DAY order that arrives after the close would trade at the next open.
-LAST_ORDER_BEFORE_CLOSE = timedelta(minutes=1)
-# Balances can trail the fills that changed them.
-SETTLING_SECONDS = (1, 4, 10)
-# How far from their quotes forgotten fills may be priced, to account for the cash.
-MAX_ESTIMATE_ERROR = 0.02
 
 
 @dataclass
@@ -117,8 +108,10 @@ class _PaperRun:
                 self._if_due(self._mark)
             else:
                 # A retired spec may be edited or deleted, which ends its record and is no fault.
-                with self._noting("The book of the retired spec was not marked."):
+                try:
                     self._if_due(self._mark)
+                except TarebookError as error:
+                    self._say(f"The book of the retired spec was not marked. {error}")
         except IllegalTransition as error:
             self._halt(
                 f"{error} Run `tarebook halt` to cancel the rest. If it recurs, {self._anew}"
@@ -173,10 +166,8 @@ class _PaperRun:
         proposal = propose_today(runner, source, today, account)
         self._adopt(proposal, sent[today])
         expected = proposal.carry(last) if state and last else None
-        orders = self.journal.orders(today) if expected else []
-        if expected and orders:
-            orders, account = self._follower(proposal, expected).work(orders), view.account()
-        found = self._reconcile(proposal, account, expected, orders)
+        orders = self._trading(proposal, expected).follow_sent() if expected else []
+        found = reconcile_settled(proposal, view, expected, orders)
         found.accept_if_rearmed()
         self._require_match(today, "before", found, last if expected else None)
         self._say(*found.notes)
@@ -185,7 +176,7 @@ class _PaperRun:
     def _ours(self, view: BrokerView, since: str) -> dict[str, list[Update]]:
         """By date, the broker's orders that have our ids."""
         found = defaultdict(list)
-        for update in self.broker.orders(_midnight(since)):
+        for update in self.broker.orders(midnight(since)):
             if update.client_id.startswith(ID_PREFIX):
                 date = update.client_id.removeprefix(ID_PREFIX)[:10]
                 found[date].append(update._replace(symbol=view.name(update.symbol)))
@@ -233,38 +224,26 @@ class _PaperRun:
             found = proposal.reconcile(view, account, check, orders)
             self._say(*(f"On restart: {line}" for line in found.check.mismatches))
             self._adopt(proposal, self._ours(view, proposal.day)[proposal.day])
-        orders = self._execute(proposal, check)
-        self._book(self._runner(), None, proposal, check, orders)
+        trading = self._trading(proposal, check)
+        orders = trading.execute()
+        self._book(self._runner(), None, trading, orders)
 
     def _begin_and_book(
         self, runner: Runner, source: Source, proposal: Proposal, check: Check
     ) -> None:
         self.journal.begin(proposal.day, proposal.dump(), check)
-        self._book(runner, source, proposal, check, self._execute(proposal, check))
-
-    def _execute(self, proposal: Proposal, check: Check) -> list[BrokerOrder]:
-        """Safe to repeat: an order that is in the journal is followed, and never made anew."""
-        day, follower = proposal.day, self._follower(proposal, check)
-        orders = follower.work(self.journal.orders(day)) if proposal.inputs.may_trade else []
-        for stage in proposal.rebalance(self._view(proposal.inputs.symbols), check).stages():
-            made = {order.client_id for order in orders}
-            if new := [order for order in stage(orders) if order.client_id not in made]:
-                self.journal.intend(day, new)
-                print(f"Orders to follow: {len(new)}.", file=sys.stderr)
-                orders = follower.work(self.journal.orders(day))
-        return orders
+        trading = self._trading(proposal, check)
+        self._book(runner, source, trading, trading.execute())
 
     def _book(
-        self,
-        runner: Runner,
-        source: Source | None,
-        proposal: Proposal,
-        check: Check,
-        orders: list[BrokerOrder],
+        self, runner: Runner, source: Source | None, trading: Trading, orders: list[BrokerOrder]
     ) -> None:
+        proposal, check = trading.proposal, trading.check
         day, state, found = proposal.day, runner.read().state, None
         whys = [f"{order.symbol}: {order.why or order.state}" for order in orders]
-        if whys and state is None and not any(order.filled for order in orders):
+        whys += [f"{symbol}: {WORDING[reason]}" for symbol, _, reason in proposal.result.cuts]
+        has_traded = state and state.book.balance.has_traded
+        if whys and not has_traded and not any(order.filled for order in orders):
             self.journal.finish(day, check)
             raise TarebookError(
                 f"No order filled on {day} ({whys[0]}), so nothing was booked. "
@@ -272,13 +251,9 @@ class _PaperRun:
             )
         if _progress(state) == _progress(proposal.before):
             if any(order.filled for order in orders):
-                orders, found = self._confirm(proposal, check, orders)
-            inputs = proposal.filled(orders, list(_remarks(proposal, orders)))
-            try:
-                after = runner.add(state, inputs).state
-            except TarebookError:
-                self.journal.finish(day, check)
-                raise
+                orders, found = trading.confirm(orders)
+            inputs = proposal.filled(orders, list(trading.remarks(orders)))
+            after = runner.add(state, inputs).state
             self._halt_if_tripped(proposal, after)
             runner.commit(source)
             self._say(*(str(concern_of(note)) for note in inputs.notes), *proposal.cuts)
@@ -289,71 +264,14 @@ class _PaperRun:
         if found:
             self._require_match(day, "after", found, expected)
 
-    def _confirm(
-        self, proposal: Proposal, check: Check, orders: list[BrokerOrder]
-    ) -> tuple[list[BrokerOrder], Reconciliation | None]:
-        """The orders at their final prices, and the account set against them."""
-        view = self._view(proposal.inputs.symbols)
-        orders = self._follower(proposal, check).revise(orders)
-        account = view.account()
-        if estimated := [order for order in orders if order.reason == "estimated"]:
-            expected = check.after_trades(orders).cash_in_account(proposal.holdings(orders).cash)
-            size, paid = sum(abs(order.value) for order in estimated), expected - account.cash
-            fees = sum(self.broker.max_commission(order.filled) for order in estimated)
-            for order in estimated if abs(paid) <= MAX_ESTIMATE_ERROR * size + fees else ():
-                value = order.value + paid * abs(order.value) / size
-                self.journal.record(order, order._replace(value=value))
-            orders = self.journal.orders(proposal.day)
-        # On a later day a split may have come between, and that day's own check allows for it.
-        if _is_past(proposal.day):
-            return orders, None
-        return orders, self._reconcile(proposal, account, check, orders)
+    def _trading(self, proposal: Proposal, check: Check) -> Trading:
+        def is_active() -> bool:
+            return modes.current_mode(self.workspace).mode == modes.ACTIVE
 
-    def _reconcile(
-        self, proposal: Proposal, account: Account, last: Check | None, orders: list[BrokerOrder]
-    ) -> Reconciliation:
-        """While it finds differences, the account is read again for a few seconds."""
-        view = self._view(proposal.inputs.symbols)
-        found = proposal.reconcile(view, account, last, orders)
-        for wait in SETTLING_SECONDS:
-            if found.check.differences:
-                follow.sleep(wait)
-                found = proposal.reconcile(view, view.account(), last, orders)
-        return found
-
-    def _follower(self, proposal: Proposal, check: Check) -> follow.Follower:
-        view = self._view(proposal.inputs.symbols)
-
-        def stop() -> str:
-            if modes.current_mode(self.workspace).mode != modes.ACTIVE:
-                return "halted"
-            return "too_late" if clock.now() >= proposal.closes_at - LAST_ORDER_BEFORE_CLOSE else ""
-
-        def filled_in_account(order: BrokerOrder) -> float:
-            others = [
-                x for x in self.journal.orders(proposal.day) if x.client_id != order.client_id
-            ]
-            held = proposal.holdings(others).positions.get(order.symbol, 0.0)
-            without = check.after_trades(others).in_account(order.symbol, held)
-            now = view.account().positions.get(order.symbol, 0.0)
-            # The broker may have ignored a split since. A whole fill, or none, is the likeliest.
-            ratios = (self._split_since(proposal.day, order.symbol), 1)
-            return min(
-                (round(now / ratio - without, 6) for ratio in ratios),
-                key=lambda x: (
-                    not (x == 0 or same_shares(x, order.quantity)),
-                    not 0 < x / order.quantity < 1,
-                ),
-            )
-
-        since = _midnight(proposal.day)
-        return follow.Follower(
-            self.broker, self.journal, since, stop, filled_in_account, view.tickers
-        )
+        view, splits = self._view(proposal.inputs.symbols), partial(self._split_since, proposal.day)
+        return Trading(proposal, check, view, self.journal, is_active, splits)
 
     def _split_since(self, day: str, symbol: str) -> float:
-        if not _is_past(day):
-            return 1.0
         history, today = live.open_history(self._runner())
         row, column, ratio, _ = history.actions
         later = (history.dates[row].astype(str) > day) & (column == history.symbols.index(symbol))
@@ -410,29 +328,6 @@ class _PaperRun:
     def _say(self, *lines: str) -> None:
         self.outcome.notes += lines
 
-    @contextmanager
-    def _noting(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except TarebookError as error:
-            self._say(f"{what} {error}")
-
-
-def _remarks(proposal: Proposal, orders: list[BrokerOrder]) -> Iterator[Note]:
-    """What a person should know of how the day's orders went."""
-    passed, symbols = proposal.result.orders, proposal.inputs.symbols
-    resting = {symbols[x] for x in passed.column[passed.limit > 0]} if passed else set()
-    minutes = follow.FILL_POLLS * follow.POLL_SECONDS / 60
-    for order in orders:
-        if order.symbol in resting and order.state == State.CANCELLED:
-            text = (
-                f"The rule's limit order for {order.symbol} was cancelled after at most "
-                f"{minutes:g} minutes. The backtest lets it rest all day, and may have filled it."
-            )
-            yield Note("limit_rested", order.symbol, {"text": text})
-        elif order.reason in ("recovered", "estimated", "no_borrow"):
-            yield Note(order.reason, order.symbol, {"text": f"{order.client_id}: {order.why}."})
-
 
 def _uncharged(proposal: Proposal) -> Iterator[str]:
     dividends, fee = proposal.result.dividends, proposal.result.borrow_fee
@@ -458,11 +353,3 @@ def _alone(workspace: Workspace) -> Iterator[None]:
 def _raise_if_halted(workspace: Workspace, outcome: Outcome) -> None:
     if (mode := modes.current_mode(workspace)).mode == modes.HALTED:
         raise TarebookError("\n".join([*mode.lines, *outcome.notes]))
-
-
-def _midnight(day: str) -> datetime:
-    return datetime.fromisoformat(day).replace(tzinfo=UTC)
-
-
-def _is_past(day: str) -> bool:
-    return clock.now() >= _midnight(day) + timedelta(days=1)
