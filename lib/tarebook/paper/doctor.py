@@ -147,7 +147,7 @@ class Doctor:
         found, now = quotes.alpaca_quotes(tickers), clock.now()
         judged = {x: found[x].judged(now, self._calendar).problem for x in found if self._in_hours}
         if lacking := [name for name in tickers if name not in found or judged.get(name)]:
-            yield WARNING, f"Alpaca has no usable quote for {listed(lacking)}. Yahoo's will do."
+            yield WARNING, f"With no usable quote at Alpaca, {listed(lacking)} will use Yahoo's."
         else:
             when = "" if self._in_hours else " The market is closed, so they were not judged."
             yield OK, f"Alpaca quotes {counted(len(tickers), 'symbol')}.{when}"
@@ -234,7 +234,10 @@ class Doctor:
             text = f"The clock is {age.total_seconds():+,.0f} seconds from Yahoo's newest trade."
             yield PROBLEM, text, SET_THE_CLOCK
         else:
-            yield OK, "The clock fits Yahoo's newest trade. That says most in market hours."
+            yield (
+                OK,
+                "The clock fits Yahoo's newest trade. Out of market hours, that proves little.",
+            )
 
     @property
     def _last_close(self) -> str:
