@@ -33,7 +33,9 @@ def group(ts, days=1_000, seed=1, start="2021-03-01"):
 
 
 def judge_among(t, groups=(), missing=0, **options):
-    others = SimpleNamespace(groups=lambda: groups, missing=missing, private=False)
+    others = SimpleNamespace(
+        groups=lambda: groups, missing=missing, private=False, from_a_run=False
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(judge_module, "other_trials", lambda *_: others)
         return judge(*world([t]), **options)

@@ -8,6 +8,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import TarebookError
+from tarebook.harness.trials import RECORDED
 from tarebook.market.market import Finding
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.verdict import hindsight
@@ -332,6 +333,19 @@ def test_in_a_workspace_a_runs_own_returns_are_judged_as_that_run(workspace, ski
     assert (one.label, one.trials, one.alpha) == ("beats", 3, pytest.approx(whole.alpha))
     run = run_of(hold, skilled.market, params={"symbol": "S0"})
     assert tb.judge(run.returns, run.benchmark_returns).to_dict() == tb.judge(run).to_dict()
+
+
+def test_a_runs_returns_are_judged_no_more_kindly_once_the_run_is_gone(workspace, skilled):
+    run = run_of(winners, skilled.market, every="week")
+    returns, benchmark = run.returns, run.benchmark_returns
+    RECORDED.clear()
+    verdict = judge(returns, benchmark, market=skilled.market)
+    assert (verdict.label, failed(verdict), verdict.trials) == ("no evidence", [TILTS], 1)
+    assert "Run that backtest again" in verdict.next_step
+    again = tb.judge(run_of(winners, skilled.market, every="week"))
+    assert (again.label, again.trials) == ("beats", 1)
+    # A table from another tool is a recorded trial too, from its first verdict on.
+    assert [judge(returns * 0.99, benchmark).label for _ in range(2)] == ["beats", "beats"]
 
 
 @pytest.mark.shared_data

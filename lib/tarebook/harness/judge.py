@@ -72,12 +72,14 @@ def judge(
 
     stamps = [] if market is None else [x for x in market.findings if x.kind in STAMPS]
     notes = [stamp.message for stamp in stamps]
+    run_missing = False
     if rivals is None:
         index = pd.DatetimeIndex(days)
         others = other_trials(table.set_axis(index), base.set_axis(index), source, market)
         if others is not None:
             rivals = rivals_of(others.groups(), others.missing, variants.draws)
             notes += ["This is an example, with a trial record of its own."] * others.private
+            run_missing = source is None and others.from_a_run
     watched = source.tape.settings.watch if source else ()
     background = Background(
         rivals,
@@ -85,6 +87,7 @@ def judge(
         causes=["returns that were made elsewhere"],
         vouch=vouch.strip(),
         contaminated=any(stamp.kind == "contaminated" for stamp in stamps),
+        run_missing=run_missing,
     )
     name = table.columns[column_of.tolist().index(variants.best)]
     if source:

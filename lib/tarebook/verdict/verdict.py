@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 BEATS, UNCHECKED, NO_EVIDENCE = "beats", "unchecked", "no evidence"
 WORSE, TOO_LITTLE_DATA = "worse", "too little data"
+RUN_MISSING = "its run is not at hand"
 # How often `beats` may be said of a rule with no edge. Someone who judges each of 100 ideas, and
 # stops at the first that beats, is then fooled about one time in twenty.
 LEVEL = 0.01
@@ -65,6 +66,10 @@ ENDINGS = {
         "After the list's tilts to small and volatile names, {left:+.2%} a year is left, which "
         "is too little. Such names may be on the list because they went on to rise.",
         "Use data that keeps the names that left, or start after the list's as_of date.",
+    ),
+    RUN_MISSING: (
+        "These returns come from a recorded backtest, and cannot be tested for hindsight alone.",
+        "Run that backtest again, which adds no trial, and pass the run itself to tb.judge.",
     ),
     "contaminated": (
         "It cannot count: its scores come from a model that may know the past.",
@@ -320,6 +325,8 @@ class Verdict:
         failed = next((name for name in ("luck", *self.steps) if not self.steps[name].passed), None)
         if failed == "later knowledge" and self.contaminated:
             return "contaminated"
+        if failed and self.steps[failed].note == RUN_MISSING:
+            return RUN_MISSING
         return failed or BEATS
 
     @cached_property

@@ -20,7 +20,7 @@ from tarebook.verdict.bootstrap import (
     Rivals,
 )
 from tarebook.verdict.statistics import CONFIDENCE
-from tarebook.verdict.verdict import LEVEL, MIN_LEAD, POWER, Tare, Verdict
+from tarebook.verdict.verdict import LEVEL, MIN_LEAD, POWER, RUN_MISSING, Tare, Verdict
 
 # Near the level of 1%, a p-value's own error is then 0.0014.
 DRAWS = 5_000
@@ -35,7 +35,8 @@ class Background(NamedTuple):
 
     `costs` are those above the benchmark's, and like `interest` a share of NAV a year. `fixed`
     and `tilts` come from `hindsight`, or are None where that test does not apply. `causes` name
-    the later knowledge that the result may rest on.
+    the later knowledge that the result may rest on. With `run_missing`, these are the returns of
+    a recorded run that is not at hand, so the tests of hindsight that it faced cannot be made.
     """
 
     rivals: Rivals | None = None
@@ -46,6 +47,7 @@ class Background(NamedTuple):
     causes: Sequence[str] = ()
     vouch: str = ""
     contaminated: bool = False
+    run_missing: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +151,8 @@ def take_tares(variants: Variants, background: Background) -> dict[str, Tare]:
             average_weights = Tare(average_weights.lead, note="waived")
     if background.tilts is not None:
         list_tilts = against_luck(variants.leads_of(returns[:, None], background.tilts)[:, 0])
+    if background.run_missing:
+        list_tilts = Tare(left, passed=False, note=RUN_MISSING)
     vouched = "vouched for" if background.vouch else ""
     trusted = not background.contaminated and bool(vouched or not causes_of(background, ratio))
     floored = "beta taken as 1" if left < alpha - VISIBLE else ""

@@ -19,12 +19,16 @@ from tarebook.workspace.trials import LEDGER_FILE
 
 @dataclass(frozen=True)
 class OtherTrials:
-    """What else bears on a result. `missing` of the `count` have no returns at hand."""
+    """What else bears on a result. `missing` of the `count` have no returns at hand.
+
+    `from_a_run` is whether a judged table holds returns that a recorded run made.
+    """
 
     groups: Callable[[], Iterator[trial_store.Group]]
     count: int
     missing: int
     private: bool
+    from_a_run: bool
 
 
 class Activity(NamedTuple):
@@ -131,7 +135,8 @@ class Ledger:
         count = len(related) + len(self.untested_series(near))
         places = [(x.scope, x.block, x.place) for x in related if x.block is not None]
         groups = partial(trial_store.read_returns, self.path, places)
-        return OtherTrials(groups, count, count - len(places), self.private)
+        from_a_run = any({*trial.lineage} != {*judged[0].facts["lineage"]} for trial, _ in same)
+        return OtherTrials(groups, count, count - len(places), self.private, from_a_run)
 
     def record_series(
         self, name: str, symbols: Iterable[str], simulated: bool, first: str, last: str
