@@ -37,6 +37,12 @@ MIN_LEAVING = 0.02
 AS_TRADED_MARK = "as traded"
 
 Severity = Literal["note", "warning", "corrected", "fault"]
+# The library's own members, which tab completion leaves out.
+_INNER = {
+    *("by_symbol", "carried", "cash_earns", "delisting_wait", "halted", "may_be_survivors"),
+    *("noting", "own_scores", "rate_known", "rated", "require_sound", "return_factor"),
+    *("split_factor", "unpriced_members"),
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,9 @@ class Market:
     `as_of` is the day on which the list of names was drawn. `unpriced_members` counts the past
     members that the data lacks. The `halted` symbols lack a price on the last day, and are known
     to trade again.
+
+    >>> market = tb.load("sample")
+    >>> market.total_return()["AAPL"].plot()
     """
 
     dates: np.ndarray
@@ -93,6 +102,9 @@ class Market:
             f"{label}{self.source}{snapshot}: {counted(self._symbols_priced, 'symbol')}, "
             f"{len(self.dates):,} days from {self.dates[0]} to {self.dates[-1]}"
         )
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in _INNER]
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         """In Jupyter, what the checks found shows as soon as the prices are loaded."""
