@@ -180,6 +180,17 @@ def test_an_opening_with_no_fill_is_a_failure_and_the_next_day_tries_again(world
     assert world.book.positions == {"A": 2500}
 
 
+def test_an_opening_that_was_cut_short_before_any_order_does_not_cost_the_next_day(
+    world, monkeypatch
+):
+    world.promote({"A": 0.5})
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(OrderJournal, "intend", lambda _, day, orders: orders and kill())
+        world.run()
+    assert f"No order filled on {DAYS[0]}" in world.run(1).notes[1]
+    assert world.book.positions == {"A": 2500}
+
+
 def test_a_halt_during_a_run_cancels_what_is_open_and_books_what_filled(world):
     world.promote({"A": 0.5, "B": 0.4})
     world.account.plan = lambda order: [0.2]

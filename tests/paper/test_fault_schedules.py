@@ -189,7 +189,7 @@ def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
         # With no last rerun, the next day's run has to finish this one.
         if rng.random() < 0.6:
             attempt(world)
-        if account.activities or account.orders:
+        if any(float(order["filled_qty"]) for order in account.orders.values()):
             account.post("FEE", -round(rng.uniform(1.1, 3), 2))
 
     stored = store.read_book(world.path)

@@ -14,7 +14,7 @@ from tarebook.workspace.store import start_again
 from tests.paper.world import either, on_ibkr
 
 TODAY = date(2025, 3, 3)
-BOOK = Holdings(cash=100, positions={"A": 10}, gross=200, symbols=["A", "B"])
+BOOK = Holdings(cash=100, positions={"A": 10}, nav=200, symbols=["A", "B"])
 LAST = Check(account="PA1", outside_cash=50, foreign={"A": 2}, activities_from=TODAY)
 FOUR_FOR_ONE = {"close": [20, 5, 5, 5, 5, 5], "split": [1, 4, 1, 1, 1, 1]}
 SPLIT = {"close": [20, 60, 60, 60, 60, 60], "split": [1, 1 / 3, 1, 1, 1, 1]}
@@ -96,7 +96,7 @@ def test_a_withdrawal_that_reaches_the_books_cash_is_a_difference():
 )
 def test_with_no_list_of_activities_only_plausible_sums_are_explained(moved, booked):
     last = LAST.model_copy(update={"outside_cash": 454_500, "unpaid": 500})
-    book = BOOK._replace(cash=50_000, gross=60_000)
+    book = BOOK._replace(cash=50_000, nav=60_000)
     found = reconcile(504_500 + moved, activities=None, last=last, book=book)
     assert {change.kind: change.cash for change in found.changes} == pytest.approx(booked or {})
     assert bool(found.check.differences) == (booked is None)

@@ -245,10 +245,11 @@ class _PaperRun:
         has_traded = state and state.book.balance.has_traded
         if whys and not has_traded and not any(order.filled for order in orders):
             self.journal.finish(day, check)
-            raise TarebookError(
-                f"No order filled on {day} ({whys[0]}), so nothing was booked. "
-                "The next trading day's run tries again."
-            )
+            said = f"No order filled on {day} ({whys[0]}), so nothing was booked."
+            if trading.is_past:
+                self._say(said)
+                return
+            raise TarebookError(f"{said} The next trading day's run tries again.")
         if _progress(state) == _progress(proposal.before):
             if any(order.filled for order in orders):
                 orders, found = trading.confirm(orders)

@@ -110,8 +110,7 @@ class Proposal:
         held = state.positions
         held |= {symbol: held.get(symbol, 0.0) + shares for symbol, shares in traded.items()}
         held = {symbol: shares for symbol, shares in held.items() if not same_shares(shares, 0)}
-        gross = float(abs(state.book.shares) @ state.marks) + sum(abs(x.value) for x in orders)
-        return Holdings(state.cash + cash_traded(orders), held, gross, state.symbols)
+        return Holdings(state.cash + cash_traded(orders), held, state.nav, state.symbols)
 
     def carry(self, last: Check) -> Check:
         """The last check, after the splits, delistings and dividends that this day brings."""

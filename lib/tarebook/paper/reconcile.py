@@ -15,7 +15,7 @@ CASH_TOLERANCE_USD = 1.0
 # An activity can be posted this long after its date.
 POSTING_DELAY = timedelta(days=10)
 # Where a broker lists no activities, cash may move by this much unasked: a month's interest or
-# borrowing costs as a share of the sum that they are on, and fees as a share of the holdings.
+# borrowing costs as a share of the sum that they are on, and fees as a share of the book's NAV.
 MAX_INTEREST, MAX_FEES = 0.01, 0.001
 ACCEPTED = "accepted"
 # The key for cash, among differences by symbol.
@@ -79,11 +79,11 @@ class Check(BaseModel):
 
 
 class Holdings(NamedTuple):
-    """The book's cash and shares, what its long and short holdings are worth, and its symbols."""
+    """The book's cash and shares, its NAV, and the symbols that it may trade."""
 
     cash: float
     positions: Mapping[str, float]
-    gross: float
+    nav: float
     symbols: Collection[str]
 
 
@@ -236,7 +236,7 @@ class Reconciliation:
         rest, cash = surplus - dividends, self.account.cash
         borrowed = max(-cash, 0) + self.account.short_proceeds
         if (
-            -MAX_INTEREST * borrowed - MAX_FEES * self.book.gross
+            -MAX_INTEREST * borrowed - MAX_FEES * self.book.nav
             <= rest
             <= MAX_INTEREST * max(cash, 0)
         ):

@@ -57,7 +57,7 @@ class Trading:
         if any(order.reason == "estimated" for order in orders):
             orders = self._price_estimates(orders)
         # On a later day a split may have come between, and that day's own check allows for it.
-        if self._is_past:
+        if self.is_past:
             return orders, None
         return orders, reconcile_settled(self.proposal, self.view, self.check, orders)
 
@@ -82,7 +82,7 @@ class Trading:
         return follow.Follower(broker, self.journal, since, self._stop, self._in_account, tickers)
 
     @property
-    def _is_past(self) -> bool:
+    def is_past(self) -> bool:
         return clock.now() >= midnight(self.proposal.day) + timedelta(days=1)
 
     def _stop(self) -> str:
@@ -103,7 +103,7 @@ class Trading:
             ), 0 < filled / order.quantity < 1
 
         # The broker may have applied a split since, or ignored it.
-        ratios = (self.split_since(order.symbol), 1) if self._is_past else (1,)
+        ratios = (self.split_since(order.symbol), 1) if self.is_past else (1,)
         return max((round(now / ratio - without, 6) for ratio in ratios), key=likelihood)
 
     def _price_estimates(self, orders: list[BrokerOrder]) -> list[BrokerOrder]:
