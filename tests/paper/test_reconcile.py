@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tarebook.errors import TarebookError
-from tarebook.paper.broker import Account, Activity
+from tarebook.paper.broker import Account, AccountActivity
 from tarebook.paper.journal import journal_path
 from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, Holdings, Reconciliation
 from tarebook.shadow.replay import replay
@@ -71,7 +71,7 @@ def test_accepting_the_brokers_figures(cash, shares, entries, outside, foreign):
     ],
 )
 def test_the_book_takes_its_own_share_of_an_activity_once(kind, cash, symbol, ours):
-    activities = [Activity("id", str(TODAY), kind, cash, symbol)]
+    activities = [AccountActivity("id", str(TODAY), kind, cash, symbol)]
     found = reconcile(150 + cash, activities=activities)
     assert sum(change.cash for change in found.changes) == pytest.approx(ours)
     assert found.check.outside_cash == pytest.approx(50 + cash - ours)
@@ -80,7 +80,7 @@ def test_the_book_takes_its_own_share_of_an_activity_once(kind, cash, symbol, ou
 
 
 def test_a_withdrawal_that_reaches_the_books_cash_is_a_difference():
-    found = reconcile(70, activities=[Activity("id", str(TODAY), "transfer", -80)])
+    found = reconcile(70, activities=[AccountActivity("id", str(TODAY), "transfer", -80)])
     assert found.check.differences == {"": -80}
 
 

@@ -19,7 +19,7 @@ from tarebook.paper.broker import (
     RETRY_SECONDS,
     TRANSFER,
     Account,
-    Activity,
+    AccountActivity,
     Answer,
     Broker,
     BrokerError,
@@ -136,12 +136,12 @@ class Alpaca(Broker):
             # `after` is exclusive, and a page may end among orders that share an instant.
             since = rows[-1][0] - timedelta(microseconds=1)
 
-    def activities(self, since: date) -> list[Activity]:
+    def activities(self, since: date) -> list[AccountActivity]:
         query = {"after": str(since - timedelta(1)), "direction": "asc"}
         query["page_size"] = str(ACTIVITIES_PER_PAGE)
-        found: list[Activity] = []
+        found: list[AccountActivity] = []
 
-        def page(rows: Any) -> list[Activity]:
+        def page(rows: Any) -> list[AccountActivity]:
             return [_activity(row) for row in _listed(rows)]
 
         with suppress(NotFound):
@@ -258,13 +258,13 @@ def _update(row: dict[str, Any]) -> Update:
     )
 
 
-def _activity(row: dict[str, Any]) -> Activity:
+def _activity(row: dict[str, Any]) -> AccountActivity:
     """Its kind is empty for a fill, for what was cancelled, and for what tarebook does not know."""
     kinds = [x for begins, x in ACTIVITY_KINDS.items() if row["activity_type"].startswith(begins)]
     if not kinds or row.get("status") == "canceled":
-        return Activity(row["id"], "", "", 0.0)
+        return AccountActivity(row["id"], "", "", 0.0)
     cash = _number(row["net_amount"])
-    return Activity(row["id"], row["date"][:10], kinds[0], cash, row.get("symbol") or "")
+    return AccountActivity(row["id"], row["date"][:10], kinds[0], cash, row.get("symbol") or "")
 
 
 def _number(text: str | float) -> float:

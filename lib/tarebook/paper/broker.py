@@ -40,7 +40,7 @@ class Account(NamedTuple):
     buying_power: float | None = None
 
 
-class Activity(NamedTuple):
+class AccountActivity(NamedTuple):
     """Cash that moved without a trade. `kind` is FEE, INTEREST, DIVIDEND or TRANSFER."""
 
     id: str
@@ -86,7 +86,7 @@ class Broker(Protocol):
         """Whether `find` can miss an order that traded. The account's shares then decide."""
         return False
 
-    def activities(self, since: date) -> list[Activity] | None:
+    def activities(self, since: date) -> list[AccountActivity] | None:
         """What moved cash from `since` on, or None if the broker has no such list."""
         return []
 

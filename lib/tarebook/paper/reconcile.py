@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from tarebook.book.orders import closing_part
-from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, TRANSFER, Account, Activity
+from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, TRANSFER, Account, AccountActivity
 from tarebook.paper.order_states import BrokerOrder, same_shares
 
 # The broker rounds each fill to a cent.
@@ -108,7 +108,7 @@ class Reconciliation:
         last: Check,
         book: Holdings,
         account: Account,
-        activities: list[Activity] | None,
+        activities: list[AccountActivity] | None,
         today: date,
         traded: Collection[str] = (),
     ) -> None:
@@ -219,7 +219,7 @@ class Reconciliation:
         old = self.account.positions.get(OLD_TICKER.format(symbol), 0.0)
         return "has not applied the rename" if not theirs and same_shares(old, expected) else ""
 
-    def _read(self, activities: list[Activity], today: date) -> None:
+    def _read(self, activities: list[AccountActivity], today: date) -> None:
         check, last = self.check, self.last
         check.activities_from = max(last.activities_from, today - POSTING_DELAY)
         check.activities_seen = [x.id for x in activities if x.date >= str(check.activities_from)]
