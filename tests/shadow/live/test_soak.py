@@ -1,7 +1,7 @@
 """Seeded months of faults on the stand-ins. Set SOAK_SEEDS and SOAK_DAYS for more.
 
-Every official close that is recorded by a run which asks for no attention must equal a plain
-loop's, on the true prices and the book's own fills.
+Every official close must equal a plain loop's, on the true prices and the book's own fills, unless
+the run that recorded it said that a price was missing or in doubt.
 """
 
 import os
@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tarebook.shadow.day import OUTAGE, SUSPECT, TEXT
 from tests.markets import long, trading_days
-from tests.shadow.books import frame, move, without, write
+from tests.shadow.books import frame, move, said, without, write
 from tests.shadow.children import start, wait
 
 FIRST = int(os.environ.get("SOAK_FIRST_SEED", 0))
@@ -29,6 +30,8 @@ cash_rate = 0
 rule = "equal_weight"
 """
 FAULTS_A_DAY = 0.3
+# Nothing else that needs attention excuses a wrong NAV: not a missed day, nor a doubted action.
+EXCUSES = {OUTAGE, SUSPECT, TEXT}
 PASSING = ["withdrawn", "false split", "false dividend", "quote", "hole", "outage", "down", "kill"]
 
 
@@ -48,10 +51,12 @@ def restated(table, symbol, day, times):
     return table.assign(close=table.close * scale, dividend=table.dividend * scale)
 
 
-def with_fault(table, kind, symbol, day):
+def with_fault(table, kind, symbol, day, last_close):
     """The vendor's table, with a fault that concerns `day`."""
     rows = table[(table.symbol == symbol) & (table.date <= day)]
-    if kind == "withdrawn" and len(acted := rows[(rows.split != 1) | (rows.dividend > 0)]):
+    # Nothing can notice a small dividend that is missing from the start, so the book has seen it.
+    acted = rows[(rows.split != 1) | ((rows.dividend > 0) & (rows.date <= last_close))]
+    if kind == "withdrawn" and len(acted):
         day, ratio = acted.date.iloc[-1], acted.split.iloc[-1]
         return move(restated(table, symbol, day, 1 / ratio), symbol, day, split=1, dividend=0)
     quiet = rows.split.iloc[-1] == 1 and not rows.dividend.iloc[-1]
@@ -95,19 +100,14 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
     set_clock(f"{dates[HISTORY - 1]} 18:00")
     freeze(SPEC)
     alpaca = request.getfixturevalue("alpaca_data") if seed % 2 else None
-    quiet, payouts, last_close, asleep, ends = [], {}, "", 0, 0
+    quiet, payouts, last_close, asleep, ends = [], {}, dates[0], 0, 0
     for at, day in list(enumerate(dates))[HISTORY:]:
         if at > max(ends, HISTORY) and rng.random() < FAULTS_A_DAY:
-            fault = (
-                str(rng.choice(PASSING)),
-                str(rng.choice(SYMBOLS[:2])),
-                dates[at - rng.integers(3)],
-            )
+            kind, symbol = str(rng.choice(PASSING)), str(rng.choice(SYMBOLS[:2]))
+            faulty = with_fault(truth, kind, symbol, dates[at - rng.integers(3)], last_close)
             ends = at + rng.integers(1, 4)
-            seen[fault[0]] += 1
-        table, kinds = (
-            (with_fault(truth, *fault), {fault[0]: fault[1]}) if at < ends else (truth, {})
-        )
+            seen[kind] += 1
+        table, kinds = (faulty, {kind: symbol}) if at < ends else (truth, {})
         tickers = {"A": "AA"} if at >= renamed_on else {}
         yahoo.tables.clear(), yahoo.last.clear()
         yahoo.serve(table.replace({"symbol": tickers}))
@@ -144,8 +144,9 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
             if at >= delisted_on + 2:
                 payouts.setdefault("C", (day, payout))
             closes = frame(book, "closes").date
-            quiet += [] if done.json["attention"] else closes[closes > last_close].tolist()
-            last_close = max(closes, default="")
+            excused = EXCUSES & set(said(done.json))
+            quiet += [] if excused else closes[closes > last_close].tolist()
+            last_close = max(closes, default=last_close)
         else:
             assert command("status", "--check").code == 1
     # A later run books a fill's measured spread on the close before it.
@@ -158,6 +159,6 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
     pd.testing.assert_series_equal(
         recorded[quiet], pd.Series(navs)[quiet], check_names=False, rtol=1e-6
     )
-    assert len(quiet) > DAYS / 10
+    assert len(quiet) > DAYS / 5
     assert command("replay").code == 0
     print(seed, dict(seen), f"{len(quiet)} of {len(recorded)} closes were checked")
