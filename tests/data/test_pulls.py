@@ -265,16 +265,18 @@ def test_a_symbol_that_yahoo_does_not_know_is_left_out_and_not_asked_again(yahoo
         tb.load("yahoo")
 
 
-@pytest.mark.parametrize(("rows", "kept"), [(slice(3, 6), 3), (slice(4, 6), 6), (slice(0, 5), 6)])
-def test_a_reply_cut_short_does_not_replace_stored_history(yahoo, evening, rows, kept):
+@pytest.mark.parametrize(
+    ("rows", "fails"), [(slice(3, 6), False), (slice(4, 6), True), (slice(0, 5), True)]
+)
+def test_a_reply_cut_short_does_not_replace_stored_history(yahoo, evening, rows, fails):
     table = long(A={"close": [1, 2, 3, 4, 5, 6]})
     yahoo.serve(table)
     evening(6)
     pull(["A"])
     yahoo.serve(table[rows])
     pulled = pull(["A"])
-    assert pulled.failures == ({"A": pulls.CUT_SHORT} if kept == 6 else {})
-    assert len(Snapshots(here()).read(pulled.snapshot)[0]) == kept
+    assert pulled.failures == ({"A": pulls.CUT_SHORT} if fails else {})
+    assert len(Snapshots(here()).read(pulled.snapshot)[0]) == 6
     assert len(Snapshots(here()).read(pull(["A"], afresh=True).snapshot)[0]) == len(table[rows])
 
 
@@ -301,7 +303,6 @@ def test_each_kind_of_revision_is_reported(yahoo, evening):
     yahoo.serve(table.drop(index=[0, 2]).assign(volume=1_000_001))
     evening(6)
     assert pull(["A"]).revisions == [
-        "A: 2021-03-01 removed.",
         "A: 2021-03-02 added.",
         "A: dividend changed on 2021-03-04, from 0 to 0.25.",
     ]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -37,6 +37,7 @@ def status(
     from tarebook.shadow import alerts, store
     from tarebook.shadow.status import read_status
     from tarebook.workspace.modes import HALTED, Mode, current_mode
+    from tarebook.workspace.spec import read_spec
     from tarebook.workspace.store import begun_stores, is_begun
 
     workspace, mode, paths = find_workspace(), Mode(), _books(book)
@@ -46,19 +47,27 @@ def status(
     for path in paths:
         with _noting(errors):
             books.append(read_status(path))
-    waiting = []
+    waiting, retired = list[str](), set[Path]()
     if workspace and book is None:
         waiting = [
             str(x) for path in alerts.books_awaited(workspace) for x in alerts.never_begun(path)
         ]
+        for spec in workspace.spec_paths:
+            # A spec that cannot be read is reported by the cycle that tries it.
+            with suppress(TarebookError):
+                file, path = read_spec(spec), store.book_path(workspace, spec.stem)
+                if "shadow" in file.spec.model_fields_set and not file.spec.shadow:
+                    retired.add(path)
+                elif file.spec.shadow and path not in {*paths, *alerts.books_awaited(workspace)}:
+                    waiting += map(str, alerts.never_tried(file))
         for path in begun_stores(workspace):
             with _noting(errors):
                 is_begun(workspace, path)
     each, errors = [entry.as_dict() for entry in books], list(dict.fromkeys(errors))
     # Another book's figures must not stand in for those of a first one that is damaged.
     first = each[0] if books and books[0].path == paths[0] else _NO_BOOK
-    # Nobody is waiting on a rehearsal, unless it is the book that was asked about.
-    watched = [x for x in books if book or x.kind != store.REHEARSAL]
+    # Nobody is waiting on a rehearsal or a retired spec, unless they ask about its book.
+    watched = [x for x in books if book or (x.kind != store.REHEARSAL and x.path not in retired)]
     needs = bool(errors or waiting or mode.mode == HALTED or any(x.attention for x in watched))
     result = {"mode": mode.mode, "override": mode.override, **first, "needs_attention": needs}
     parts = map(repr, books) if paths else ["There is no book yet. `tarebook shadow` starts one."]

@@ -35,6 +35,7 @@ def shadow(
     from tarebook.data.specs import load_plan
     from tarebook.shadow import alerts, forward, store
     from tarebook.shadow.rehearsal import rehearse
+    from tarebook.workspace.modes import last_promoted
 
     workspace = find_workspace()
     if on is None and (data is not None or through is not None):
@@ -77,6 +78,12 @@ def shadow(
             to_report.append(path)
     if on is None and not errors and any(x["outcome"] != forward.NOT_DUE for x in results):
         alerts.heartbeat()
+    if on is None and workspace:
+        # The paper job shares the heartbeat, so its death would otherwise go unnoticed.
+        with suppress(TarebookError):
+            if promoted := last_promoted(workspace):
+                paper = store.book_path(workspace, promoted, store.PAPER)
+                alerts.post_attention(paper, None if paper.exists() else alerts.never_begun(paper))
     if report or (report is None and workspace and not (book and on)):
         from tarebook.report.daily import publish_daily
 

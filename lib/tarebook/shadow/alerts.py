@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from tarebook import clock
+from tarebook.calendar import as_day, get_calendar
+from tarebook.shadow.day import SUSPECT
 from tarebook.shadow.status import CHECK_JOB, FAILURE, OVERDUE, Concern, read_status
 from tarebook.shadow.store import book_path
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
+from tarebook.workspace.frozen import read_frozen
+from tarebook.workspace.spec import SpecFile
 
 WEBHOOK, HEARTBEAT = "TAREBOOK_WEBHOOK_URL", "TAREBOOK_HEARTBEAT_URL"
 TIMEOUT_SECONDS = 10
@@ -33,7 +37,9 @@ def heartbeat() -> bool:
 def post_attention(book: Path, concerns: Sequence[Concern] | None = None) -> None:
     """Post what needs attention in a book and has not been posted. Failures post themselves."""
     concerns = read_status(book).concerns if concerns is None else concerns
-    current = {f"{x.code} {x.symbol or x.text}": x for x in concerns if x.code != FAILURE}
+    # A suspect's text has each day's price in it, and is no news for that.
+    keys = (f"{x.code} {x.symbol if x.code == SUSPECT else x.text}" for x in concerns)
+    current = {key: x for key, x in zip(keys, concerns, strict=True) if x.code != FAILURE}
     posted = _recall(book).get("posted", [])
     new = [f"- {concern}" for key, concern in current.items() if key not in posted]
     told = not new or notify("\n".join([f"tarebook: {book.stem} needs attention.", *new]))
@@ -59,6 +65,17 @@ def never_begun(book: Path) -> list[Concern]:
         return []
     text = f"{book.stem} has missed every day since {closes[:10]}, so its book is not begun."
     return [Concern(OVERDUE, text, CHECK_JOB)]
+
+
+def never_tried(file: SpecFile) -> list[Concern]:
+    """For an enrolled spec whose job has never fired at all."""
+    frozen, calendar = read_frozen(file), get_calendar(file.spec.calendar)
+    if frozen is None or calendar.last_closed_day(clock.now()) <= as_day(frozen.frozen_on):
+        return []
+    text = f"{file.name} is enrolled and was frozen on {frozen.frozen_on}, but has never run."
+    return [
+        Concern(OVERDUE, text, "Install what `tarebook schedule` prints, or set shadow = false.")
+    ]
 
 
 def _recall(book: Path) -> dict[str, Any]:

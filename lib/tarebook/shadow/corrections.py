@@ -124,12 +124,18 @@ def repaired(market: Market, repairs: Iterable[Repair]) -> Market:
     return market
 
 
-def restated(market: Market, book: BookFile) -> list[str]:
+def restated(market: Market, book: BookFile, events: Events) -> list[str]:
     """The symbols whose past closes the vendor has rescaled, with no split to account for it."""
     ours = book.trusted_prices.reindex(columns=list(market.symbols))
     ratios = market.table().set_axis(market.dates.astype(str)).reindex(ours.index) / ours
-    medians = {name: x.dropna().tail(CLOSES_COMPARED).median() for name, x in ratios.items()}
-    return [str(name) for name, median in medians.items() if size(median) > LEAST_TELLING]
+    found = []
+    for name in market.symbols:
+        # An action that the user accepts may have rescaled the closes before it.
+        since = str(max(events.accepted.get(name, ()), default=""))
+        compared = ratios[name][ratios.index.astype(str) >= since].dropna().tail(CLOSES_COMPARED)
+        if size(compared.median()) > LEAST_TELLING:
+            found.append(name)
+    return found
 
 
 def late_actions(

@@ -47,8 +47,11 @@ def expected_rows(run: Run, decisions: Decisions, recorded: dict[str, Row]) -> R
     return rows
 
 
-def forward_rows(run: Run, own: pd.Series | None, since: str) -> list[Row]:
-    """Daily returns after `since`, for the forward verdict. `own` replaces the backtest's NAV."""
+def forward_rows(run: Run, own: pd.Series | None, recorded: pd.DataFrame) -> list[Row]:
+    """The forward verdict's returns after those `recorded`. `own` replaces the backtest's NAV.
+
+    The first of them takes up any revision of the recorded days, so no vendor's error stays in.
+    """
     dates = run.market.dates[run.record.first_row :].astype(str)
     returns = pd.DataFrame(
         {
@@ -60,7 +63,12 @@ def forward_rows(run: Run, own: pd.Series | None, since: str) -> list[Row]:
     )
     if own is not None:
         returns["strategy"] = own.pct_change().reindex(dates).to_numpy()
-    return returns[returns.date > since].dropna().to_dict("records")
+    returns = returns.dropna().set_index("date")
+    new = returns[returns.index > max(recorded.index, default="")].copy()
+    for name in ("strategy", "benchmark"):
+        revised = ((1 + returns[name]) / (1 + recorded[name])).prod()
+        new.loc[new.index[:1], name] += (1 + new[name].iloc[:1]) * (revised - 1)
+    return new.reset_index().to_dict("records")
 
 
 def _ledger(run: Run, prefix: str, last: Row, decided: list[int]) -> Rows:

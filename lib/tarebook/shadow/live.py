@@ -27,6 +27,7 @@ from tarebook.shadow.day import (
     CARRIED,
     CONSOLIDATED,
     NO_BID_AND_ASK,
+    ODD_CLOSE,
     ODD_PAYOUT,
     OUTAGE,
     QUOTES_FAILED,
@@ -254,7 +255,11 @@ class Live(Source):
             column = self.symbols.index(name)
             last, row = self.tape.marks[-1, column], last_priced(self.tape.market.close)[column]
             confirmed = str(self.events.real_moves.get(name, "")) > self.dates[row]
-            usual = last / USUAL_PAYOUT <= cash <= last * USUAL_PAYOUT
+            quote, within = self.quotes[name], USUAL_PAYOUT
+            if quote.price and not quote.problem:
+                # It still trades, so the payout can hardly differ from its price.
+                last, within = quote.price, quotes.AGREEMENT
+            usual = last / within <= cash <= last * within
             if not (usual or booked.get(name) == cash or confirmed or row < 0):
                 self.payouts[name] = None
                 self.notes.append(
@@ -290,13 +295,14 @@ class Live(Source):
         listed = last_priced(self.tape.market.until(window.dates[0]).close) >= 0
         # Today's actions have passed no check yet: a spin-off can come as split and dividend both.
         watched = {*self.today, *(state.suspects if state else ())}
-        restated = set(corrections.restated(self.history, self.book)) - set(self.events.accepted)
+        restated = corrections.restated(self.history, self.book, self.events)
         for column, name in enumerate(symbols):
             suspect = far[-1, column] and listed[column]
             moves = drift[1:, column] / drift[:-1, column]
             suspect = suspect and (name in watched or any(map(_is_like_a_split, moves)))
             since = date.fromisoformat(self.day) - self.events.real_moves.get(name, date.min)
             if not (suspect or name in restated) or since.days <= REAL_MOVE_DAYS:
+                self._set_aside_odd_closes(inputs, column, drift[:, column], marks[:, column])
                 continue
             carried = trusted[:, column]
             days.marks[:, column], days.quotes[:, column] = carried[-len(days.dates) :], np.nan
@@ -308,6 +314,29 @@ class Live(Source):
                 inputs.outages.append(name)
             facts = {"was": carried[-1], "now": marks[-1, column], "day": self.day}
             inputs.notes.append(Note(SUSPECT, name, facts))
+
+    def _set_aside_odd_closes(
+        self, inputs: Inputs, column: int, drift: np.ndarray, marks: np.ndarray
+    ) -> None:
+        """Mark no close that is far from the prices on both sides of it, while those agree.
+
+        `marks` run from the last run's day to today. `drift` has the last run's quote and then each
+        of them, as a multiple of that quote after any actions.
+        """
+        name, dates = self.symbols[column], self.dates[-len(marks) :]
+        usual = max(corrections.usual_move(self.history.close[:, column]), LEAST_USUAL_MOVE)
+        for at, (before, close, after) in enumerate(zip(drift, drift[1:], drift[2:], strict=False)):
+            if min(size(close / before), size(close / after)) > usual >= size(after / before):
+                kept = marks[at] * before / close
+                if at:
+                    inputs.days.marks[at - 1, column] = kept
+                elif inputs.last_close is not None:
+                    inputs.last_close = inputs.last_close.copy()
+                    inputs.last_close[column] = kept
+                # No rule decides on it.
+                inputs.outages += [name] if at == len(marks) - 2 else []
+                facts = {"close": marks[at], "date": dates[at], "kept_at": kept}
+                inputs.notes.append(Note(ODD_CLOSE, name, facts))
 
     def _estimate_spreads(self, inputs: Inputs) -> None:
         """Where there is no bid and ask, the cost criterion uses an estimate from daily bars."""

@@ -226,8 +226,8 @@ class Runner:
             own = pd.Series(dict(closes), dtype=float)
             # Each book that was given up for these terms was one more try.
             self._restarts = len(self._first_days(seed["code"]) - {seed["date"]})
-        since = store.last_row(db, "forward_returns").get("date", "")
-        return expected.forward_rows(run, own, since)
+        recorded = pd.read_sql("SELECT * FROM forward_returns", db.conn, "date").astype(float)
+        return expected.forward_rows(run, own, recorded)
 
     def _first_days(self, code: str) -> set[str]:
         """Those of the books of this kind that the workspace has begun on these terms."""

@@ -53,6 +53,11 @@ _NOTES = {
         "booked.",
         f'Correct it in {_EVENTS} or, if it is right, add real_moves."{{symbol}}" = {{day}}.',
     ),
+    day.ODD_CLOSE: (
+        "{symbol}'s close of {close:g} on {date} is far from its prices before and after, so it is "
+        "marked at {kept_at:g}.",
+        "Nothing is needed if the close was wrong. A rebalance waits for the next one.",
+    ),
     day.NO_BID_AND_ASK: (
         "Fills have no bid and ask, so their cost is estimated from daily bars, and not measured.",
         "The cost criterion can be met on that estimate. To measure it, set Alpaca's free keys.",

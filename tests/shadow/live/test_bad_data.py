@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from tarebook.shadow.status import read_status
-from tests.shadow.books import FLAT, RISEN, SPEC, frame, move, said, without, write
+from tests.shadow.books import FLAT, RISEN, SPEC, flat, frame, move, said, without, write
 
 SPLIT = move(FLAT, "A", "2025-02-04", 25, split=4)
 
@@ -79,6 +79,7 @@ def test_a_dividend_that_the_price_never_paid_can_be_withdrawn(cycle, yahoo):
 
 
 def test_past_prices_that_are_rescaled_with_no_split_posted_book_no_loss(cycle, yahoo, replays):
+    write("research/events.toml", 'accepted."A" = 2025-01-15')  # It is about another day.
     cycle("02-03")
     cycle("02-04")
     split = move(FLAT, "A", "2025-02-05", 100 / 1.1)
@@ -195,3 +196,48 @@ def test_a_delisting_is_questioned_corrected_and_undone(cycle, yahoo, book, repl
 def test_renames_in_a_circle_are_refused(cycle):
     write("research/events.toml", 'renamed."A" = "AA"\nrenamed."AA" = "A"')
     assert "A is renamed in a circle" in cycle("02-03", code=1)["error"]
+
+
+def test_yahoos_own_open_does_not_confirm_it_against_alpaca(cycle, yahoo, quoted):
+    cycle("01-30")
+    yahoo.serve(move(FLAT, "A", "2025-01-31", 58))
+    quoted.quote("A", 102, 102)
+    assert cycle("01-31")["nav"] == approx(101_000)
+
+
+@pytest.mark.parametrize("ran", [True, False], ids=["on a day run", "on a missed day"])
+def test_one_bad_close_trips_no_breaker(cycle, freeze, yahoo, book, replays, ran):
+    freeze(f"{SPEC}[limits]\nmax_daily_loss = 0.05\nmax_drawdown = 0.05")
+    for day in ("02-10", "02-11")[: 1 + ran]:
+        cycle(day)
+    yahoo.serve(move(move(FLAT, "A", "2025-02-11", 120), "A", "2025-02-12", 100))
+    assert "odd_close" in said(cycle("02-12"))
+    assert (set(frame(book, "closes").nav), read_status(book).state.tripped) == ({100_000}, False)
+
+
+def test_a_late_dividend_leaves_no_loss_in_the_forward_verdict(cycle, yahoo, book):
+    cycle("02-03")
+    yahoo.serve(move(FLAT, "B", "2025-02-04", 49.5))
+    cycle("02-05")
+    assert frame(book, "forward_returns").strategy.iloc[-1] == approx(-0.005)
+    yahoo.serve(move(FLAT, "B", "2025-02-04", 49.5, dividend=0.5))
+    cycle("02-07")
+    growth = (1 + frame(book, "forward_returns")[["strategy", "benchmark"]]).prod()
+    assert growth.tolist() == approx([1, 1])
+
+
+def test_a_new_ticker_with_no_past_is_joined_to_the_stored_history(cycle, yahoo):
+    table = flat(600, "2023-01-03")
+    yahoo.serve(table)
+    cycle("02-04")
+    del yahoo.tables["A"]
+    yahoo.serve(table[(table.symbol == "A") & (table.date >= "2025-02-04")].assign(symbol="AA"))
+    write("research/events.toml", 'renamed."A" = "AA"')
+    last = cycle("02-28")
+    assert (last["rebalances"]["2025-02-28"], last["expected_nav"]) == ("fired", 100_000)
+
+
+def test_a_payout_for_a_share_that_still_trades_at_another_price_is_questioned(cycle):
+    cycle("02-03")
+    write("research/events.toml", 'delisted."A" = 140')
+    assert (said(last := cycle("02-04")), last["nav"]) == (["odd_payout"], 100_000)

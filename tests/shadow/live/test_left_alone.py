@@ -8,8 +8,11 @@ import pytest
 from pytest import approx
 
 from tarebook.data.specs import load_plan
+from tarebook.shadow.live import open_live
+from tarebook.shadow.runner import Runner
 from tarebook.shadow.status import read_status
-from tarebook.workspace import record
+from tarebook.shadow.store import PAPER, book_path
+from tarebook.workspace import modes, record
 from tarebook.workspace.frozen import frozen_path, read_frozen, write_frozen
 from tests.shadow.books import FLAT, SPEC, frame, move, said, write
 
@@ -168,3 +171,36 @@ def test_each_run_records_the_version_that_made_it(cycle, book):
     (run,) = frame(book, "cycle_inputs").to_dict("records")
     assert (run["format"], run["version"][:9]) == (2, "tarebook ")
     assert json.loads(run["inputs"])["format"] == 2
+
+
+def test_an_enrolled_spec_is_watched_until_it_is_retired(cycle, command, set_clock):
+    assert command("status", "--check").code == 0
+    set_clock("2025-01-27 18:00")
+    assert "has never run" in (done := command("status", "--check")).out
+    assert done.code == 1
+    cycle("01-28")
+    set_clock("2025-03-20 18:00")
+    assert command("status", "--check").code == 1
+    write("research/specs/halves.toml", SPEC.replace("shadow = true", "shadow = false"))
+    assert command("status", "--check").code == 0
+
+
+def test_a_second_doubted_action_of_one_symbol_is_posted_too(cycle, yahoo, webhook):
+    table = FLAT
+    cycle("02-03")
+    for day in ("02-04", "02-05"):
+        yahoo.serve(table := move(table, "A", f"2025-{day}", dividend=10))
+        cycle(day)
+        assert f"on 2025-{day}, which prices" in webhook.texts[-1]
+
+
+def test_the_shadow_job_posts_a_paper_job_that_has_died(cycle, workspace, webhook):
+    cycle("02-03")
+    modes.activate(workspace, "halves", "digest")
+    runner = Runner(book_path(workspace, "halves", PAPER), load_plan("halves"), PAPER, workspace)
+    source = open_live(runner, "2025-02-03")
+    runner.add(None, runner.serve(source, None, "2025-02-03"))
+    runner.commit(source)
+    cycle("02-04")
+    cycle("02-05")
+    assert "Days missed since the run of 2025-02-03: 1." in webhook.texts[-1]

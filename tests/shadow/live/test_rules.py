@@ -38,8 +38,8 @@ def test_a_shadow_book_makes_its_backtests_decisions(
     data = frame(book, "cycle_inputs").data.iloc[-1]
     run = assert_equals_backtest(book, "halves", data, days[0], days[-2], "closes")
     assert command("replay", "--decide").code == 0
-    # The forward verdict is on the chosen benchmark. For the user's own scores it is on the
-    # book's own record, whose first day has no close before it.
-    since, skipped = frame(book, "forward_returns"), int(name == "own scores")
+    # The forward verdict is on the chosen benchmark. For the user's own scores or dates it is on
+    # the book's own record, whose first day has no close before it.
+    since, skipped = frame(book, "forward_returns"), int(name in ("own scores", "dates"))
     assert since.strategy.tolist() == pytest.approx(run.returns.iloc[skipped:].tolist())
     assert since.benchmark.tolist() == pytest.approx(run.benchmark_returns.iloc[skipped:].tolist())

@@ -82,8 +82,8 @@ def why_unusable(
 def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quote:
     """The first of a symbol's judged quotes that another source confirms.
 
-    Failing that, it is the one nearest to yesterday's close or today's open, if it is within a
-    factor of `usual_move` of that price. Otherwise the quote that is given has a problem.
+    Failing that, it is the one nearest to yesterday's close, if within a factor of `usual_move`.
+    A lone source may be that near today's open instead. Otherwise the quote has a problem.
     """
     usable = [(quote, quote.price) for quote in offers if quote.price and not quote.problem]
     if not usable:
@@ -93,7 +93,9 @@ def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quo
             x.source != quote.source and size(price / other) <= AGREEMENT for x, other in usable
         ):
             return quote
-    known = np.array([last_close, *(quote.opened for quote in offers)], float)
+    # A source's own open cannot speak for it against another source.
+    alone = len({quote.source for quote, _ in usable}) == 1
+    known = np.array([last_close, *(quote.opened for quote in offers if alone)], float)
     moves = [min(size(price / known[known > 0]), default=np.inf) for _, price in usable]
     # The order of the offers decides between those that agree, so a quote goes before a trade.
     quote, move = next(x for x in zip(usable, moves, strict=True) if x[1] <= min(moves) * AGREEMENT)

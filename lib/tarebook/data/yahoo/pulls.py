@@ -77,7 +77,9 @@ def pull(
         result.failures = {name: failures[x] for name, x in tickers.items() if x in failures}
         for symbol in asked:
             old = _with_status(histories[symbol], nav_ticker=navs[symbol])
-            histories[symbol] = _refreshed(symbol, old, replies, now, result)
+            histories[symbol] = _refreshed(
+                symbol, old, replies, now, result, symbol in events.renamed
+            )
             if _is_final(result.failures.get(symbol)):
                 through[symbol] = _last_close(now)
         latest = max(through.values(), default="")
@@ -158,13 +160,20 @@ def _current(
 
 
 def _refreshed(
-    symbol: str, old: Stored, replies: Mapping[str, yahoo.Chart], now: datetime, result: Pull
+    symbol: str,
+    old: Stored,
+    replies: Mapping[str, yahoo.Chart],
+    now: datetime,
+    result: Pull,
+    renamed: bool,
 ) -> Stored:
     """The symbol's history with Yahoo's replies taken in. Notes what it finds in `result`."""
     nav_ticker = old.status.nav_ticker
     if symbol in replies:
         bars, today = yahoo.finished(replies[symbol], now)
-        if _cut_short(old.bars["close"], bars["close"]):
+        # Yahoo may start a new ticker without the old one's history, which is then kept.
+        stored = old.bars["close"]
+        if _cut_short(stored.dropna()[-1:] if renamed else stored, bars["close"]):
             result.failures[symbol] = CUT_SHORT
     if symbol in result.failures:
         result.failures.pop(nav_ticker or "", None)

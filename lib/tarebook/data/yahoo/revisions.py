@@ -24,7 +24,7 @@ def _restated(bars: pd.DataFrame, ratio: float) -> pd.DataFrame:
 def without_holes(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     """`new` with the stored bars of the days that it lacks, as Yahoo at times drops whole days."""
     priced = new["close"].dropna().index
-    lost = old[old["close"].notna() & ~old.index.isin(priced) & (old.index > priced[0])]
+    lost = old[old["close"].notna() & ~old.index.isin(priced)]
     if lost.empty:
         return new
     restored = _restated(lost, split_since(old, new))[new.columns]
