@@ -352,3 +352,25 @@ def test_halt_cancels_orders_even_when_the_mode_log_is_lost(world):
     with pytest.raises(TarebookError, match="is missing"):
         command("halt")
     assert world.account.orders["tarebook-1"]["status"] == "pending_cancel"
+
+
+@pytest.mark.parametrize("begun", [True, False])
+def test_a_job_that_runs_after_the_close_is_posted_and_fails_the_check(world, monkeypatch, begun):
+    told = []
+    monkeypatch.setattr("tarebook.shadow.alerts.notify", lambda text: told.append(text) or True)
+    write_spec(world.workspace, {"default": {"A": 0.5}})
+    command("promote", "plan", "--override", "To try it")
+    if begun:
+        world.run(0)
+    world.open(1, "16:05")
+    assert CliRunner().invoke(app, ["status", "--check"]).exit_code == 1
+    assert "missed" in command("paper", "--no-report") and "missed" in told[-1]
+
+
+def test_a_halted_book_needs_attention_and_a_retired_one_keeps_its_job(world):
+    world.promote({"A": 0.5})
+    world.run(0)
+    command("halt")
+    assert "One thing needs attention in the paper book" in command("status")
+    command("rearm", "--reason", "Retired", "--indexed")
+    assert "-m tarebook paper" in command("schedule", "cron")

@@ -10,11 +10,12 @@ from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, Holdings, Reconc
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
+from tarebook.workspace.backup import backup, restore
 from tarebook.workspace.store import start_again
 from tests.paper.world import either, on_ibkr
 
 TODAY = date(2025, 3, 3)
-BOOK = Holdings(cash=100, positions={"A": 10}, nav=200, symbols=["A", "B"])
+BOOK = Holdings(cash=100, positions={"A": 10}, nav=200, marks={"A": 20, "B": 50})
 LAST = Check(account="PA1", outside_cash=50, foreign={"A": 2}, activities_from=TODAY)
 FOUR_FOR_ONE = {"close": [20, 5, 5, 5, 5, 5], "split": [1, 4, 1, 1, 1, 1]}
 SPLIT = {"close": [20, 60, 60, 60, 60, 60], "split": [1, 1 / 3, 1, 1, 1, 1]}
@@ -266,3 +267,101 @@ def test_other_keys_do_not_move_a_book_to_another_account(world):
     world.account.number = "PAOTHER"
     with pytest.raises(TarebookError, match="but the book trades PA3"):
         world.run(1)
+
+
+@pytest.mark.parametrize("ratio", [0.1, 4])
+def test_a_split_that_the_broker_applies_before_yahoo_posts_it_is_waited_for(world, ratio):
+    closes = [20, *[20 / ratio] * 5]
+    world.serve(A={"close": closes})
+    world.promote({"A": 0.5}, {"B": 0.5})
+    world.run(0)
+    world.account.positions["A"] *= Decimal(str(ratio))
+    assert "Yahoo has yet to post it" in " ".join(world.run(1).notes)
+    assert world.book.nav == 100_000
+    world.serve(A={"close": closes, "split": [1, ratio, 1, 1, 1, 1]})
+    world.run(2)
+    assert world.book.positions == world.account.held == {"B": 1000}
+    assert world.book.cash == pytest.approx(50_000) == float(world.account.cash)
+
+
+def test_what_looks_like_a_split_is_not_written_off_by_a_rearm(world):
+    world.promote({"A": 0.5})
+    world.run(0)
+    world.account.positions["A"] /= 10
+    for _ in range(2):
+        with pytest.raises(TarebookError, match="looks like a rename or a split"):
+            world.run(1)
+        world.rearm()
+
+
+def test_an_ignored_split_that_is_applied_after_a_trade_is_explained(world):
+    world.serve(A=FOUR_FOR_ONE)
+    world.promote({"A": 0.5}, {"A": 0.45})
+    for day in range(3):
+        world.run(day)
+    world.account.positions["A"] *= 4
+    assert "applied a split late" in " ".join(world.run(3).notes)
+    assert world.book.nav == 100_000
+
+
+def test_a_late_split_applies_to_the_shares_that_a_rearm_left(world):
+    world.promote({"A": 0.5}, every="never")
+    world.run(0)
+    world.account.positions["A"] -= 500
+    with pytest.raises(TarebookError, match=r"NAV from \$100,000.00 to \$90,000.00"):
+        world.run(1)
+    world.rearm()
+    world.run(1)
+    closes = [20, 20, 5, 5, 5, 5]
+    world.serve(A={"close": closes})
+    world.open(2)
+    world.account.positions["A"] *= 4
+    world.run()
+    world.serve(A={"close": closes, "split": [1, 1, 4, 1, 1, 1]})
+    world.run(3)
+    assert (world.book.positions, world.book.nav) == ({"A": 8000}, 90_000)
+
+
+@on_ibkr
+def test_a_rebalance_that_a_restore_and_the_gateway_both_lost_is_accepted_whole(world, tmp_path):
+    world.account.cash = Decimal(1_000_000)
+    world.promote({"A": 1.0}, {"B": 1.0})
+    world.run(0)
+    backup(world.workspace, tmp_path / "backup.zip")
+    world.run(2)
+    nav, held = world.book.nav, world.account.held
+    restore(world.workspace, tmp_path / "backup.zip")
+    with pytest.raises(TarebookError, match=f"to .{nav:,.2f}"):
+        world.run(3)
+    world.rearm()
+    world.account.plan = lambda order: ["expired"]
+    world.run()
+    assert (world.book.positions, world.book.nav) == (held, pytest.approx(nav))
+
+
+@on_ibkr
+def test_a_dividend_that_yahoo_posts_late_is_booked_when_it_is_paid(world):
+    closes = [50, *[49.5] * 5]
+    world.account.cash = Decimal(1_000_000)
+    world.serve(B={"close": closes})
+    world.promote({"B": 0.5}, every="never")
+    world.run(0)
+    world.run(1)
+    world.serve(B={"close": closes, "dividend": [0, 0.5, 0, 0, 0, 0]})
+    world.run(2)
+    cash = world.book.cash
+    world.account.post("DIV", 500, "B")
+    world.run(3)
+    assert world.book.cash == pytest.approx(cash + 500)
+
+
+def test_a_book_restored_without_its_journal_takes_in_the_activities_since(world, tmp_path):
+    world.promote({"B": 0.5}, every="never")
+    world.run(0)
+    backup(world.workspace, tmp_path / "backup.zip")
+    world.open(1)
+    world.account.post("DIV", 500, "B")
+    world.run()
+    restore(world.workspace, tmp_path / "backup.zip", world.path)
+    world.run(2)
+    assert (world.book.cash, world.mode.mode) == (50_500, modes.ACTIVE)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -33,9 +34,10 @@ from tarebook.shadow import alerts, live, store
 from tarebook.shadow.day import BookState
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
-from tarebook.shadow.status import concern_of
+from tarebook.shadow.status import OVERDUE, concern_of, read_status
 from tarebook.text import listed
 from tarebook.workspace import modes
+from tarebook.workspace.backup import PAPER_LOCK
 from tarebook.workspace.events import read_events
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.store import open_store
@@ -127,10 +129,25 @@ class _PaperRun:
         calendar, state = get_calendar(runner.plan.file.spec.calendar), runner.read().state
         if (today := live.open_day(calendar, now)) is None:
             self._say(f"The next run is due on {live.next_due(calendar, now):%A %F at %H:%M %Z}.")
+            self._post_if_overdue(live.next_due(calendar, now) + live.BEFORE_CLOSE)
         elif state and state.scheduled_to >= today:
             self._say(f"{today} is booked, and a day trades once.")
         else:
+            if state:
+                self.journal.rewind_to(state.day)
             act(runner, state, today)
+
+    def _post_if_overdue(self, next_close: datetime) -> None:
+        """A job that always runs too late would otherwise never be heard from."""
+        if self.path.exists():
+            concerns = read_status(self.path).concerns
+        elif modes.current_mode(self.workspace).spec:
+            alerts.await_book(self.path, next_close)
+            concerns = alerts.never_begun(self.path)
+        else:
+            return
+        alerts.post_attention(self.path, concerns)
+        self._say(*(f"! {concern}" for concern in concerns if concern.code == OVERDUE))
 
     def _mark(self, runner: Runner, state: BookState | None, today: str) -> None:
         """Value the book without the broker. A rearm later in the day may still trade."""
@@ -169,6 +186,7 @@ class _PaperRun:
         orders = self._trading(proposal, expected).follow_sent() if expected else []
         found = reconcile_settled(proposal, view, expected, orders)
         found.accept_if_rearmed()
+        found.report_foreign()
         self._require_match(today, "before", found, last if expected else None)
         self._say(*found.notes)
         return self._begin_and_book(runner, source, proposal.with_findings(found), found.check)
@@ -309,13 +327,12 @@ class _PaperRun:
         self, day: str, moment: str, found: Reconciliation, last: Check | None
     ) -> None:
         if found.check.differences:
-            reason = f"Book and broker differ. {' '.join(found.check.mismatches)}"
+            reason = f"Book and broker differ. {' '.join(found.check.mismatches)} {found.advice}"
             # Halt first: a stored difference in a workspace that is not halted counts as accepted.
             mode = modes.halt(self.workspace, reason)
             shown = found.check.model_dump(include={"differences", "mismatches"})
             self.journal.add_check(day, moment, (last or found.last).model_copy(update=shown))
-            advice = "" if found.renames else " Rearming accepts the broker's figures."
-            raise TarebookError(mode.lines[0] + advice)
+            raise TarebookError(mode.lines[0])
 
     def _halt_if_tripped(self, proposal: Proposal, after: BookState) -> None:
         was = proposal.before and proposal.before.tripped and not proposal.inputs.rearm
@@ -345,7 +362,7 @@ def _progress(state: BookState | None) -> tuple[str, str] | None:
 @contextmanager
 def _alone(workspace: Workspace) -> Iterator[None]:
     try:
-        with FileLock(workspace.home / "paper.lock", timeout=0):
+        with FileLock(workspace.home / PAPER_LOCK, timeout=0):
             yield
     except Timeout:
         raise TarebookError("Another `tarebook paper` is running. This one sent nothing.") from None

@@ -115,6 +115,16 @@ class OrderJournal:
             "insert into checks values (null, ?, ?, ?)", [date, moment, check.model_dump_json()]
         )
 
+    def rewind_to(self, day: str) -> None:
+        """If the book was restored and the journal was not, go back to the check of its `day`."""
+        query = "select date from checks where moment = 'after' order by id desc limit 1"
+        if (self.db.execute(query).fetchone() or [""])[0] > day:
+            self.db.execute(
+                "insert into checks select null, date, 'after', result from checks "
+                "where date <= ? order by id desc limit 1",
+                [day],
+            )
+
     def last_check(self) -> Check | None:
         row = self.db.execute("select date, result from checks order by id desc limit 1").fetchone()
         # The first release read no activities. Its figures take in those before its last check.

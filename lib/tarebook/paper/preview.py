@@ -38,6 +38,7 @@ def dry_run(workspace: Workspace, broker: Broker, spec: str) -> Outcome:
     expected = proposal.carry(last) if last and source.state else None
     found = proposal.reconcile(view, account, expected, [])
     found.accept_if_rearmed()
+    found.report_foreign()
     proposal, orders = proposal.with_findings(found), list[BrokerOrder]()
     # Today's cash and buying power say nothing of what the sells would free.
     unlimited = account._replace(cash=inf, buying_power=None)

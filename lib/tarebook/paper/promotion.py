@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tarebook import clock
+from tarebook.calendar import get_calendar
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.harness.study import earned
-from tarebook.shadow import store
+from tarebook.shadow import alerts, live, store
 from tarebook.shadow.criteria import MET
 from tarebook.shadow.status import read_status
 from tarebook.verdict.verdict import BEATS, WORSE
@@ -36,7 +38,10 @@ def promote(
             '--override "your reason". Every report will then show that reason.'
         )
     reason = modes.require_reason(override or "", "--override") if lacking else ""
-    return modes.activate(workspace, name, frozen.digest, reason)
+    mode = modes.activate(workspace, name, frozen.digest, reason)
+    due = live.next_due(get_calendar(plan.file.spec.calendar), clock.now())
+    alerts.await_book(store.book_path(workspace, name, store.PAPER), due + live.BEFORE_CLOSE)
+    return mode
 
 
 def _lacking(workspace: Workspace, plan: Plan, frozen: Frozen, book: Path) -> Iterator[str]:

@@ -110,7 +110,8 @@ class Proposal:
         held = state.positions
         held |= {symbol: held.get(symbol, 0.0) + shares for symbol, shares in traded.items()}
         held = {symbol: shares for symbol, shares in held.items() if not same_shares(shares, 0)}
-        return Holdings(state.cash + cash_traded(orders), held, state.nav, state.symbols)
+        marks = dict(zip(state.symbols, state.marks.tolist(), strict=True))
+        return Holdings(state.cash + cash_traded(orders), held, state.nav, marks, state.suspects)
 
     def carry(self, last: Check) -> Check:
         """The last check, after the splits, delistings and dividends that this day brings."""
@@ -142,11 +143,11 @@ class Proposal:
 
     def with_findings(self, found: Reconciliation) -> "Proposal":
         """The day with the entries and warnings of its reconciliation."""
-        entries, held = list(self.inputs.entries), self.result.state.positions
+        entries, (_, columns, ratios, _) = list(self.inputs.entries), self.inputs.days.actions
         for symbol, shares, cash, code in found.changes:
             # Entries are booked before the day's splits.
-            unsplit = shares and self.before.positions[symbol] / held[symbol]  # type: ignore[union-attr]
-            entries.append(Adjustment(symbol, shares * unsplit, cash, code))
+            split = ratios[columns == self.inputs.symbols.index(symbol)].prod() if shares else 1
+            entries.append(Adjustment(symbol, float(shares / split), cash, code))
         notes = [*self.inputs.notes, *(Note("account", "", {"text": x}) for x in found.warnings)]
         return replace(self, inputs=replace(self.inputs, entries=entries, notes=notes))
 

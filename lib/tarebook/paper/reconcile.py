@@ -1,12 +1,14 @@
 """Explain the broker's account by the book, and by whatever else was in it at the last check."""
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from datetime import date, timedelta
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from tarebook.book.orders import closing_part
+from tarebook.market.actions import size, split_ratio
 from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, TRANSFER, Account, AccountActivity
 from tarebook.paper.order_states import BrokerOrder, same_shares
 
@@ -17,6 +19,8 @@ POSTING_DELAY = timedelta(days=10)
 # Where a broker lists no activities, cash may move by this much unasked: a month's interest or
 # borrowing costs as a share of the sum that they are on, and fees as a share of the book's NAV.
 MAX_INTEREST, MAX_FEES = 0.01, 0.001
+# Shares that went, and others that came, are one rebalance if their values net to this share.
+MAX_REBALANCE_GAP = 0.1
 ACCEPTED = "accepted"
 # The key for cash, among differences by symbol.
 CASH = ""
@@ -79,12 +83,16 @@ class Check(BaseModel):
 
 
 class Holdings(NamedTuple):
-    """The book's cash and shares, its NAV, and the symbols that it may trade."""
+    """The book's cash, shares and NAV, and the price of each symbol that it may trade.
+
+    `suspects` are neither marked nor traded, as their prices moved as a split would move them.
+    """
 
     cash: float
     positions: Mapping[str, float]
     nav: float
-    symbols: Collection[str]
+    marks: Mapping[str, float]
+    suspects: Collection[str] = ()
 
 
 class Change(NamedTuple):
@@ -116,7 +124,9 @@ class Reconciliation:
         self.changes: list[Change] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        self.renames: dict[str, str] = {}
+        # The symbols that look renamed or split. No rearm may write those off.
+        self._renamed: set[str] = set()
+        self._split: set[str] = set()
         fresh: dict = {"splits": {}, "payouts": {}, "differences": {}, "mismatches": []}
         self.check = last.model_copy(deep=True, update=fresh)
         for symbol in sorted({*book.positions, *account.positions, *last.foreign, *traded}):
@@ -139,39 +149,77 @@ class Reconciliation:
             self._differ(CASH, surplus, said)
         else:
             self.check.outside_cash += surplus
+
+    def report_foreign(self) -> None:
+        """Say what else the account holds. Only what is new needs attention."""
         for symbol, shares in self.check.foreign.items():
-            lines = self.notes if symbol in last.foreign else self.warnings
+            lines = self.notes if symbol in self.last.foreign else self.warnings
             lines.append(
                 f"The account holds {shares:g} {symbol} that this book did not open, and will not "
                 "sell."
             )
 
     def accept_if_rearmed(self) -> None:
-        """Take the broker's word on the very differences that halted trading, and on no others.
-
-        The book gives up what is gone, and adopts no shares. Cash that appeared as its shares went
-        is taken to be their proceeds.
-        """
-        check, then, now = self.check, self.last.differences, self.check.differences
-        if not now or self.renames or then.keys() != now.keys():
+        """Take the broker's word on the very differences that halted trading, and on no others."""
+        then, now = self.last.differences, self.check.differences
+        if not now or self._awaits_an_action or then.keys() != now.keys():
             return
-        if abs(then.get(CASH, 0) - now.get(CASH, 0)) > CASH_TOLERANCE_USD or not all(
+        if abs(then.get(CASH, 0) - now.get(CASH, 0)) <= CASH_TOLERANCE_USD and all(
             same_shares(then[symbol], now[symbol]) for symbol in now.keys() - {CASH}
         ):
-            return
-        surplus, cash, lost = now.get(CASH, 0.0), self._book_cash, False
-        for symbol in sorted(now.keys() - {CASH}):
-            extra = check.foreign.pop(symbol, 0.0) + now[symbol]
+            self._accept()
+
+    @property
+    def advice(self) -> str:
+        """What a rearm would do about the differences."""
+        if self._awaits_an_action:
+            return "That looks like a rename or a split, so rearm once the book knows of it."
+        trial = deepcopy(self)
+        trial._accept()
+        nav = self.book.nav + sum(x.cash + self._worth(x.symbol, x.shares) for x in trial.changes)
+        return (
+            f"Rearming accepts the broker's figures, which take the book's NAV from "
+            f"${self.book.nav:,.2f} to ${nav:,.2f}."
+        )
+
+    @property
+    def _awaits_an_action(self) -> bool:
+        """A trade would have moved the cash too."""
+        return bool(self._renamed or (self._split and CASH not in self.check.differences))
+
+    def _accept(self) -> None:
+        """The book gives up what is gone, and takes what came in exchange for it.
+
+        Shares or cash that only appeared stay outside the book.
+        """
+        check, differences = self.check, self.check.differences
+        surplus, cash, moved = differences.get(CASH, 0.0), self._book_cash, dict[str, float]()
+        for symbol in sorted(differences.keys() - {CASH}):
+            extra = check.foreign.get(symbol, 0.0) + differences[symbol]
             gone = closing_part(extra, self.book.positions.get(symbol, 0.0))
-            check.foreign |= {symbol: extra - gone} if extra != gone else {}
-            if gone:
-                self.changes.append(Change(symbol, gone, 0.0, ACCEPTED))
-                lost = lost or gone * surplus < 0
+            check.foreign[symbol] = extra - gone
+            moved |= {symbol: gone} if gone else {}
         outside = check.outside_cash + surplus
-        taken = surplus if lost else max(min(outside, 0), -max(cash, 0))
+        exchanged = any(gone * surplus < 0 for gone in moved.values())
+        came = {x: check.foreign.get(x, 0) - self.last.foreign.get(x, 0) for x in self.book.marks}
+        values = [self._worth(*each) for each in (*moved.items(), *came.items())]
+        balanced = abs(sum(values) + surplus) <= MAX_REBALANCE_GAP * sum(map(abs, values))
+        # This is how a rebalance of our own looks, once a restore and the broker have both lost it.
+        if balanced and (moved or outside < -CASH_TOLERANCE_USD):
+            exchanged = True
+            for symbol, shares in came.items():
+                if shares * check.foreign.get(symbol, 0) > 0:
+                    moved[symbol] = moved.get(symbol, 0.0) + shares
+                    check.foreign[symbol] -= shares
+        taken = surplus if exchanged else max(min(outside, 0), -max(cash, 0))
+        self.changes += [Change(symbol, shares, 0.0, ACCEPTED) for symbol, shares in moved.items()]
         self.changes += [Change(CASH, 0.0, taken, ACCEPTED)] if taken else []
         self.warnings += [f"Accepted by rearm: {line}" for line in check.mismatches]
+        check.foreign = {symbol: shares for symbol, shares in check.foreign.items() if shares}
         check.outside_cash, check.differences, check.mismatches = outside - taken, {}, []
+
+    def _worth(self, symbol: str, shares: float) -> float:
+        return shares * self.book.marks[symbol] if shares else 0.0
 
     @property
     def _book_cash(self) -> float:
@@ -196,6 +244,10 @@ class Reconciliation:
                 self.notes.append(f"{symbol} split {ratio:g}-for-1, in the book and at the broker.")
         elif same_shares(theirs, expected):
             return
+        elif symbol in self.book.suspects and _is_split(theirs, expected):
+            self.warnings.append(
+                f"The broker has split {symbol}, and Yahoo has yet to post it. The book waits."
+            )
         elif ignored := self._ignored_action(symbol, theirs, expected, ratio):
             check.unapplied[symbol] = in_full - theirs
             self.warnings.append(
@@ -204,17 +256,20 @@ class Reconciliation:
             )
         else:
             said = f"The broker holds {theirs:,.12g} {symbol}, not {expected:,.12g}."
-            for other in positions.keys() - {*self.last.foreign, *self.book.symbols}:
+            self._split |= {symbol} if _is_split(theirs, expected) else set()
+            for other in positions.keys() - {*self.last.foreign, *self.book.marks}:
                 if not theirs and same_shares(positions[other], expected):
-                    self.renames[symbol] = other
+                    self._renamed.add(symbol)
                     said += f' If it is now {other}, add renamed."{symbol}" = "{other}" to '
                     said += "research/events.toml."
             self._differ(symbol, theirs - expected, said)
 
     def _ignored_action(self, symbol: str, theirs: float, expected: float, ratio: float) -> str:
-        if ratio != 1 and same_shares(theirs, expected / ratio):
+        if self.check.unapplied.get(symbol) and _is_split(theirs, expected):
+            return "has applied a split late"
+        if 0 < ratio != 1 and same_shares(theirs, expected / ratio):
             return f"has not applied the {ratio:g}-for-1 split"
-        if ratio != 1 and theirs == int(expected):
+        if 0 < ratio != 1 and theirs == int(expected):
             return "has paid cash for the fraction of a share that a split left"
         old = self.account.positions.get(OLD_TICKER.format(symbol), 0.0)
         return "has not applied the rename" if not theirs and same_shares(old, expected) else ""
@@ -254,9 +309,7 @@ class Reconciliation:
             self.check.outside_cash = outside
         if ours := cash * share:
             self.check.unpaid -= ours if kind == DIVIDEND else 0
-            self.changes.append(
-                Change(symbol if symbol in self.book.symbols else "", 0, ours, kind)
-            )
+            self.changes.append(Change(symbol if symbol in self.book.marks else "", 0, ours, kind))
             self.notes.append(f"Booked {kind} of {ours:+,.2f} dollars. {symbol}".strip())
 
     def _share(self, kind: str, symbol: str) -> float:
@@ -265,7 +318,7 @@ class Reconciliation:
             ours = self._book_cash - self.check.unapplied_cash
             whole = ours + self.check.outside_cash
             return min(max(ours / whole, 0), 1) if whole else 1.0
-        if kind not in (FEE, DIVIDEND) or (symbol and symbol not in self.book.symbols):
+        if kind not in (FEE, DIVIDEND) or (symbol and symbol not in self.book.marks):
             return 0.0
         if foreign:
             return abs(ours) / (abs(ours) + abs(foreign))
@@ -275,3 +328,9 @@ class Reconciliation:
     def _differ(self, key: str, amount: float, said: str) -> None:
         self.check.differences[key] = amount
         self.check.mismatches.append(said)
+
+
+def _is_split(shares: float, before: float) -> bool:
+    """Whether a holding has changed by a round ratio of 3 for 2 or more, either way."""
+    ratio = shares / before if before else 0
+    return ratio > 0 and (split_ratio(size(ratio), within=1.01) or 0) >= 1.5

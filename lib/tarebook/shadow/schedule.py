@@ -20,7 +20,7 @@ from tarebook.data.scores import series_read
 from tarebook.errors import TarebookError
 from tarebook.shadow.live import BEFORE_CLOSE
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.modes import current_mode
+from tarebook.workspace.modes import last_promoted
 from tarebook.workspace.spec import SpecFile
 
 KEYS_FILE = "~/.config/tarebook/env"
@@ -87,7 +87,7 @@ def plan_jobs(
     """Each exchange's cycle, the paper run of a promoted spec, and the collection of scores."""
     # Named after the folder, so that two workspaces' jobs do not replace each other.
     prefix = f"tarebook-{zlib.crc32(bytes(workspace.root)):08x}"
-    commands = ["shadow", "paper"] if current_mode(workspace).spec else ["shadow"]
+    commands = ["shadow", "paper"] if last_promoted(workspace) else ["shadow"]
     scores = [(["--spec", x.name], x.spec.calendar) for x in specs if series_read(x.spec)]
     scores += [(analyze, NYSE)] if analyze else []
     cycles = [

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from zlib import error as ZlibError
 
+from filelock import FileLock
 from sqlite_utils import Database
 
 from tarebook.errors import TarebookError
@@ -22,6 +23,7 @@ STORES = (".sqlite", ".db")
 # A cycle writes its prices, then its orders, then its book. Copied in the opposite order, a book
 # never refers to something that the backup lacks.
 ORDER = ("*.sqlite", "*.db", "*.json", "*")
+PAPER_LOCK = "paper.lock"
 LEFT_OUT = ("*lock", "*-journal", "*.tmp", "*.tmp/*", "unfinished/*")
 # Going back to an older copy of these would lift a halt, or forget money that was spent.
 NEVER_ROLLED_BACK = ("modes.db", "llm.sqlite")
@@ -57,6 +59,8 @@ def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[
     home, restored = workspace.home.resolve(), {}
     home.mkdir(parents=True, exist_ok=True)
     with (
+        # A paper run in flight ends first, so that its book and journal are not swapped under it.
+        FileLock(home / PAPER_LOCK),
         _open(file, "Nothing was restored.") as archive,
         TemporaryDirectory(".tmp", ".", home) as to,
     ):
