@@ -1,7 +1,9 @@
 from datetime import date
 from decimal import Decimal
+from threading import Thread
 
 import pytest
+from filelock import FileLock
 
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import Account, AccountActivity
@@ -10,9 +12,9 @@ from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, Holdings, Reconc
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
-from tarebook.workspace.backup import backup, restore
+from tarebook.workspace.backup import PAPER_LOCK, backup, restore
 from tarebook.workspace.store import start_again
-from tests.paper.world import either, on_ibkr
+from tests.paper.world import DAYS, either, on_ibkr
 
 TODAY = date(2025, 3, 3)
 BOOK = Holdings(cash=100, positions={"A": 10}, nav=200, marks={"A": 20, "B": 50})
@@ -199,12 +201,12 @@ def test_a_rename_leaves_nav_unchanged(world, applied):
 def test_a_delisting_that_the_broker_ignores_puts_no_loss_in_the_record(world):
     world.promote({"A": 0.5}, every="never")
     world.run(0)
-    (world.workspace.research / "events.toml").write_text('delisted."A" = 21.0')
+    (world.workspace.research / "events.toml").write_text('delisted."A" = 20.0')
     assert "still holds A" in " ".join(world.run(1).notes)
     world.account.positions.clear()
-    world.account.post("MA", 52_500)
+    world.account.post("MA", 50_000)
     world.run(2)
-    assert (world.book.cash, world.mode.mode) == (102_500, modes.ACTIVE)
+    assert (world.book.cash, world.mode.mode) == (100_000, modes.ACTIVE)
 
 
 @either
@@ -365,3 +367,17 @@ def test_a_book_restored_without_its_journal_takes_in_the_activities_since(world
     restore(world.workspace, tmp_path / "backup.zip", world.path)
     world.run(2)
     assert (world.book.cash, world.mode.mode) == (50_500, modes.ACTIVE)
+
+
+def test_a_restore_waits_for_a_run_in_flight(world, tmp_path):
+    world.promote({"B": 0.5})
+    world.run(0)
+    backup(world.workspace, tmp_path / "backup.zip")
+    world.run(1)
+    restoring = Thread(target=restore, args=(world.workspace, tmp_path / "backup.zip"))
+    with FileLock(world.workspace.home / PAPER_LOCK):
+        restoring.start()
+        restoring.join(0.3)
+        assert world.book.day == DAYS[1]
+    restoring.join()
+    assert world.book.day == DAYS[0]

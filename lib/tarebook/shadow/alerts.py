@@ -13,11 +13,13 @@ from tarebook import clock
 from tarebook.calendar import as_day, get_calendar
 from tarebook.shadow.day import SUSPECT
 from tarebook.shadow.status import CHECK_JOB, FAILURE, OVERDUE, Concern, read_status
-from tarebook.shadow.store import book_path
+from tarebook.shadow.store import PAPER, book_path
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import read_frozen
+from tarebook.workspace.modes import current_mode
 from tarebook.workspace.spec import SpecFile
+from tarebook.workspace.store import StoreError
 
 WEBHOOK, HEARTBEAT = "TAREBOOK_WEBHOOK_URL", "TAREBOOK_HEARTBEAT_URL"
 TIMEOUT_SECONDS = 10
@@ -55,7 +57,12 @@ def await_book(book: Path, closes: datetime) -> None:
 
 def books_awaited(workspace: Workspace) -> list[Path]:
     noted = sorted(book_path(workspace, "any").parent.glob(f"*{SUFFIX}"))
-    return [book_path(workspace, path.name.removesuffix(SUFFIX)) for path in noted]
+    books = [book_path(workspace, path.name.removesuffix(SUFFIX)) for path in noted]
+    # A lost mode log is reported by whoever shows the mode.
+    with suppress(StoreError):
+        if promoted := current_mode(workspace).spec:
+            books.append(book_path(workspace, promoted, PAPER))
+    return books
 
 
 def never_begun(book: Path) -> list[Concern]:

@@ -14,6 +14,7 @@ import numpy as np
 from tarebook.market.actions import Actions, last_priced, size
 from tarebook.market.market import PRICE_FIELDS, Market
 from tarebook.shadow.day import (
+    ACCEPTED,
     CORRECTION,
     DELISTING,
     DOUBTED_ACTION,
@@ -162,6 +163,8 @@ def late_actions(
         if now.is_like(was):
             continue
         fills = [(x["date"], x["quantity"]) for x in book.tables["fills"] if x["symbol"] == symbol]
+        accepted = (x for x in book.tables["actions"] if x["reason"] == ACCEPTED)
+        fills += [(x["date"], x["shares"]) for x in accepted if x["symbol"] == symbol]
         before = _holding(fills, booked, symbol)
         booked[key] = now
         shares, cash = _holding(fills, booked, symbol) - before

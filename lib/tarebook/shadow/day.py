@@ -296,7 +296,7 @@ def _book_the_past(before: BookState | None, inputs: Inputs) -> Result:
     marks = state.marks if inputs.last_close is None else inputs.last_close
     for entry in inputs.entries:
         if entry.code == CORRECTION and not inputs.pays_income:
-            entry = entry._replace(cash=0.0)
+            result.dividends, entry = result.dividends + entry.cash, entry._replace(cash=0.0)
         balance.cash += entry.cash
         if entry.code in (SPREAD, FEE):
             state.cost -= entry.cash

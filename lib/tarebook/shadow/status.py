@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from tarebook.shadow.store import EQUAL, EXPECTED, BookFile
 from tarebook.workspace.events import EVENTS_FILE, how_to_confirm, how_to_delist
 from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.folders import find_workspace
+from tarebook.workspace.modes import HALTED, Mode, current_mode
+from tarebook.workspace.store import StoreError
 
 # Targets that differ by more than this share of NAV were decided on different data.
 SAME_TARGET = 0.01
@@ -87,7 +90,7 @@ class Status:
 
     meaning = criteria.MEANING
 
-    def __init__(self, path: Path, book: BookFile) -> None:
+    def __init__(self, path: Path, book: BookFile, halt: str = "") -> None:
         self.path, self._book, self.state = path, book, book.state
         self.name, self.kind = book.name, book.kind
         self.seed, self.first_day = book.seed.get("seed"), book.seed.get("date")
@@ -131,6 +134,9 @@ class Status:
                 context.get("benchmark", Settings().benchmark_name),
             )
         self.concerns = list(self._concerns())
+        # A halt that a run met is already among the failures.
+        if halt and not any(concern.code == FAILURE for concern in self.concerns):
+            self.concerns.insert(0, Concern(FAILURE, halt))
         self.attention = list(map(str, self.concerns))
 
     def __repr__(self) -> str:
@@ -305,6 +311,10 @@ def read_status(book: Path | str) -> Status:
     path = store.find_book(book, workspace)
     if not (read := store.read_book(path, workspace)).runs:
         raise TarebookError(f"{path} has no run yet. `tarebook shadow` adds one.")
+    with suppress(StoreError):
+        mode = current_mode(workspace) if workspace and read.kind == store.PAPER else Mode()
+        if mode.mode == HALTED and mode.spec == read.name:
+            return Status(path, read, mode.lines[0])
     return Status(path, read)
 
 

@@ -2,7 +2,7 @@
 
 import filecmp
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,10 +59,9 @@ def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[
     home, restored = workspace.home.resolve(), {}
     home.mkdir(parents=True, exist_ok=True)
     with (
-        # A paper run in flight ends first, so that its book and journal are not swapped under it.
-        FileLock(home / PAPER_LOCK),
         _open(file, "Nothing was restored.") as archive,
         TemporaryDirectory(".tmp", ".", home) as to,
+        ExitStack() as held,
     ):
         names = [x for x in archive.namelist() if only is None or home / x == only.resolve()]
         if only and not names:
@@ -71,6 +70,8 @@ def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[
             copies = [Path(archive.extract(name, to)) for name in names]
         except (BadZipFile, ZlibError) as cause:
             raise TarebookError(f"{file} is damaged ({cause}). Nothing was restored.") from None
+        # A paper run in flight ends first, so that its book and journal are not swapped under it.
+        held.enter_context(FileLock(home / PAPER_LOCK))
         for copy in copies:
             name = copy.relative_to(to).as_posix()
             path = home / name
