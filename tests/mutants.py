@@ -25,7 +25,7 @@ PARTS = {
         "book/test_accounting.py book/test_orders.py book/test_gate.py harness/test_run.py",
     ),
     "gate": ("book/gate", "book/test_gate.py"),
-    "recharge": ("harness/recharge", "harness/test_recharge.py"),
+    "recharge": ("harness/results/recharge", "harness/test_recharge.py"),
     "verdict": (
         "harness/judge verdict/weigh verdict/verdict verdict/bootstrap "
         "verdict/alpha verdict/hindsight",

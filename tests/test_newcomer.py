@@ -8,7 +8,7 @@ from IPython.lib.pretty import pretty
 import tarebook as tb
 from tarebook.data.specs import load_plan
 from tarebook.shadow.status import read_status
-from tarebook.workspace.version import source_hash
+from tarebook.workspace.code.version import source_hash
 from tests.markets import wide
 
 SPEC = 'data = "sample"\n[[sleeve]]\nrule = "momentum"\n'

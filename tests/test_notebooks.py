@@ -11,8 +11,8 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 import tarebook as tb
 from tarebook.report.page import ANSWER_KEY
+from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.starter import STARTER, init_workspace
-from tarebook.workspace.trial_ledger import Ledger
 from tests.essays import code_cells, run_essay
 from tests.markets import random_walks
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.markets import wide
 
-SPEC = 'symbols = ["A", "B"]\ncost_bps = 0\n[[sleeve]]\nrule = "equal_weight"\n'
+SPEC = 'symbols = ["A", "B"]\ncost_bps = 0\ncash_rate = 0\n[[sleeve]]\nrule = "equal_weight"\n'
 
 
 @pytest.fixture

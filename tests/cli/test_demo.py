@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tarebook.cli.demo import NOTEBOOKS
 from tarebook.data.specs import load_plan
-from tarebook.harness.freeze import require_frozen
+from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.workspace.frozen import NO_STUDY
 from tarebook.workspace.starter import init_workspace
 

@@ -13,9 +13,9 @@ from tarebook import clock
 from tarebook.book.ledger import DEFAULT_SEED
 from tarebook.data.specs import load_plan
 from tarebook.errors import RuleError, TarebookError
-from tarebook.harness import freeze as freezing
-from tarebook.harness.behaviour import SAME_NAV, SAME_WEIGHT, first_difference
-from tarebook.harness.freeze import book_terms, freeze, require_frozen, resume
+from tarebook.harness.freezing import freeze as freezing
+from tarebook.harness.freezing.behaviour import SAME_NAV, SAME_WEIGHT, first_difference
+from tarebook.harness.freezing.freeze import book_terms, freeze, require_frozen, resume
 from tarebook.market.view import MarketView
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.workspace.folders import Workspace

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tarebook as tb
-from tarebook.harness import display
-from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
+from tarebook.harness.results import display
+from tarebook.harness.results.recharge import MAX_BREAK_EVEN_BPS
 from tests.markets import wide, without_interest
 from tests.rules import scripted
 

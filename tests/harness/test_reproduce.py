@@ -14,7 +14,7 @@ from tarebook.cli.main import app
 from tarebook.data.studies import reproduce
 from tarebook.harness.study import reproduce as reproducing
 from tarebook.harness.study.reproduce import CANNOT_TRY, DIFFERS, SAME
-from tarebook.workspace import record
+from tarebook.workspace.ledger import record
 from tests.markets import random_walks
 
 PRICES = random_walks(650, 4)

@@ -5,7 +5,7 @@ from arch.covariance.kernel import Bartlett
 
 import tarebook as tb
 from tarebook.errors import DataError
-from tarebook.harness.attribution import MIN_FACTOR_PERIODS, attribution
+from tarebook.harness.results.attribution import MIN_FACTOR_PERIODS, attribution
 from tarebook.harness.study import robustness
 from tarebook.harness.study.robustness import (
     at_volatility_of,

@@ -10,10 +10,10 @@ import tarebook as tb
 from tarebook.data.specs import load_market, load_plan
 from tarebook.data.studies import study
 from tarebook.errors import TarebookError
-from tarebook.harness import freeze as freezing
+from tarebook.harness.freezing import freeze as freezing
 from tarebook.harness.study import earned
 from tarebook.verdict.verdict import LEVEL
-from tarebook.workspace.record import Names
+from tarebook.workspace.ledger.record import Names
 from tarebook.workspace.starter import init_workspace
 from tarebook.workspace.trials import current_ledger
 from tests.essays import run_essay

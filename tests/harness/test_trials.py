@@ -15,8 +15,9 @@ from tarebook.cli.main import app
 from tarebook.harness import trials as recording
 from tarebook.harness.grid import Grid
 from tarebook.harness.trials import TABLE, other_trials
-from tarebook.workspace import trial_store, trials
-from tarebook.workspace.trial_store import LEAD_STEPS
+from tarebook.workspace import trials
+from tarebook.workspace.ledger import trial_store
+from tarebook.workspace.ledger.trial_store import LEAD_STEPS
 from tarebook.workspace.trials import current_ledger
 from tests.markets import random_walks
 

@@ -14,7 +14,7 @@ from tarebook.errors import RuleError
 from tarebook.harness import watch
 from tarebook.sleeves.rules import BUILT_IN
 from tarebook.sleeves.signals import SIGNALS
-from tarebook.workspace.reach import MAX_PARTS, MAX_SAVED, Reach, later_knowledge
+from tarebook.workspace.code.reach import MAX_PARTS, MAX_SAVED, Reach, later_knowledge
 from tests.markets import random_walks
 
 PRICES = random_walks(700, 8)

@@ -110,7 +110,7 @@ def defaults_and_hashes():
 
 
 def behaviour():
-    today = run_path(PACKAGE / "harness" / "behaviour.py")
+    today = run_path(PACKAGE / "harness" / "freezing" / "behaviour.py")
     outlines = {}
     for name, (rule, keywords) in today["reference_runs"]().items():
         market = today["reference_market"](name)

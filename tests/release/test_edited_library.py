@@ -11,7 +11,7 @@ from pytest import approx
 
 import tarebook as tb
 from tarebook.data.specs import load_plan
-from tarebook.harness import freeze as freezing
+from tarebook.harness.freezing import freeze as freezing
 from tarebook.market.view import MarketView
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.workspace import release_0_1

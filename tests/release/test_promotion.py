@@ -6,7 +6,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.data.specs import load_plan
-from tarebook.harness import freeze as freezing
+from tarebook.harness.freezing import freeze as freezing
 from tarebook.paper import promotion
 from tarebook.workspace.frozen import NO_STUDY, frozen_path, read_frozen, write_frozen
 from tests.release.desk import command, run

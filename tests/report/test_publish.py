@@ -10,7 +10,7 @@ from tarebook.display import LABEL_COLOURS, NEEDS_ATTENTION
 from tarebook.errors import TarebookError
 from tarebook.report.publish import ENTRIES, publish
 from tarebook.workspace import modes
-from tarebook.workspace.version import source_hash
+from tarebook.workspace.code.version import source_hash
 
 MARKUP = "<script>alert(1)</script> [link](https://example.invalid) $x$ | *y*"
 

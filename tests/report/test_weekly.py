@@ -11,7 +11,7 @@ import tarebook as tb
 from tarebook import clock
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import freeze
+from tarebook.harness.freezing.freeze import freeze
 from tarebook.report import daily, weekly
 from tarebook.report.week import OTHER, Week
 from tarebook.report.weekly import MAX_NOTE_BYTES, read_notes

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tarebook.errors import TarebookError
-from tarebook.harness.rank_ic import CELLS_AT_ONCE, MIN_SYMBOLS, rank_ic
+from tarebook.harness.signals.rank_ic import CELLS_AT_ONCE, MIN_SYMBOLS, rank_ic
 
 CELLS = st.sampled_from([np.nan, np.inf, -1, 0, 0.5, 2]) | st.floats(-9, 9)
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import tarebook as tb
-from tarebook.harness.signal_study import DECAY_MONTHS, REPEATS, measure_signals
+from tarebook.harness.signals.measure import DECAY_MONTHS, REPEATS, measure_signals
 from tarebook.sleeves.signals import signal
 from tarebook.verdict.verdict import LEVEL
 from tests.markets import random_walks, trading_days

@@ -17,7 +17,7 @@ from tarebook.errors import RuleError
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.sleeves.table import WeightsTable
 from tarebook.workspace import release_0_1
-from tarebook.workspace.identity import MAX_DEPTH, digest, is_library
+from tarebook.workspace.code.identity import MAX_DEPTH, digest, is_library
 from tests.markets import wide
 
 SOURCE = """
@@ -165,7 +165,7 @@ def test_the_portable_digest_is_the_same_on_every_python_and_in_every_process(re
     expected = "aa444da9a4df0fca8ae6e927aa4048b6f0a53a87dd7ad9ce5bb2ee4d46de58f9"
     path = repository / "tests" / "fixtures" / "pinned_rules.py"
     script = (
-        "import runpy, sys; from tarebook.workspace.identity import digest;"
+        "import runpy, sys; from tarebook.workspace.code.identity import digest;"
         "print(digest(runpy.run_path(sys.argv[1])['rule'], portable=True))"
     )
     seeded = os.environ | {"PYTHONHASHSEED": "7"}
@@ -209,7 +209,7 @@ def test_libraries_are_told_from_the_users_code():
 
 def test_the_digest_of_the_first_release_can_still_be_computed(repository):
     rule = run_path(repository / "tests" / "fixtures" / "pinned_rules.py")["rule"]
-    assert release_0_1.Walker(portable=True).walk(rule).digest == (
+    assert release_0_1.ReleasedWalker(portable=True).walk(rule).digest == (
         "382d93df8966e86ec6a87c658128b69956a8b50041bf2c18404fe027b7133fbf"
     )
 
@@ -244,4 +244,4 @@ def test_the_first_releases_digest_holds_however_a_rule_reaches_our_code(
     repository, name, given_by_0_1
 ):
     rule = run_path(repository / "tests" / "fixtures" / "rules_of_0_1.py")[name]
-    assert release_0_1.Walker(portable=True).walk(rule).digest.startswith(given_by_0_1)
+    assert release_0_1.ReleasedWalker(portable=True).walk(rule).digest.startswith(given_by_0_1)

@@ -12,10 +12,10 @@ import pytest
 import tarebook as tb
 from tarebook.errors import TarebookError
 from tarebook.harness.trials import names_of, other_trials
-from tarebook.workspace import record
 from tarebook.workspace.folders import Workspace, find_workspace
-from tarebook.workspace.record import FORMAT, Names, Scope, Trial
-from tarebook.workspace.trial_ledger import Ledger
+from tarebook.workspace.ledger import record
+from tarebook.workspace.ledger.record import FORMAT, Names, Scope, Trial
+from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.trials import current_ledger
 from tests.markets import random_walks
 

@@ -1,12 +1,12 @@
 import shutil
 from pathlib import Path
 
-from tarebook.workspace import version
+from tarebook.workspace.code import version
 
 
 def test_an_edit_to_any_module_is_another_version(repository, monkeypatch):
     copy = Path(shutil.copytree(repository / "lib/tarebook", "tarebook"))
-    monkeypatch.setattr(version, "__file__", str(copy / "workspace/version.py"))
+    monkeypatch.setattr(version, "__file__", str(copy / "workspace/code/version.py"))
     before = version.source_hash.__wrapped__()
     (copy / "starter").mkdir()
     (copy / "starter/rules.py").write_text("TOP = 5")

@@ -29,7 +29,7 @@ from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.progress import progress
 from tarebook.text import counted
-from tarebook.workspace.trial_ledger import Ledger
+from tarebook.workspace.ledger.trial_ledger import Ledger
 
 TASK = "agents"
 WORKERS = 4

@@ -19,7 +19,7 @@ import numpy as np
 from tarebook.agents.evidence.archive import AsOf, Record
 from tarebook.agents.evidence.feeds import RELEASE_LAG_DAYS, REVISED, VINTAGE
 from tarebook.agents.filing_analysts import fundamental, smart_money
-from tarebook.agents.opinions import FAILED, WAITING, Opinion, Reading, abstain, scored, vote
+from tarebook.agents.opinions import FAILED, WAITING, Observation, Opinion, abstain, scored, vote
 from tarebook.calendar import TRADING_DAYS_PER_YEAR as YEAR
 from tarebook.data.scores import FINANCE_SENTIMENT
 from tarebook.sleeves import windows
@@ -107,7 +107,7 @@ def technical(as_of: AsOf) -> Iterator[Opinion]:
             (volatility, f"Annual volatility over 3 months: {volatility:.1%}.", np.nan),
         )
         readings = (
-            Reading(text, day, tanh(size) if isfinite(size) else None)
+            Observation(text, day, tanh(size) if isfinite(size) else None)
             for value, text, size in inputs
             if isfinite(value)
         )
@@ -122,13 +122,13 @@ def sentiment(as_of: AsOf, symbol: str, tone: Callable[[str], float]) -> Opinion
     return vote("S", _headlines(as_of, symbol, tone), MAX_HEADLINES // 2, why)
 
 
-def _headlines(as_of: AsOf, symbol: str, tone: Callable[[str], float]) -> list[Reading]:
+def _headlines(as_of: AsOf, symbol: str, tone: Callable[[str], float]) -> list[Observation]:
     """The newest few. A story that several feeds carry counts once, from its first showing."""
     first: dict[str, Record] = {}
     for record in as_of.records("news", symbol, NEWS_WINDOW_DAYS):
         first.setdefault(record.item.casefold(), record)
     newest = list(first.values())[-MAX_HEADLINES:]
-    return [Reading(one.item, one.public_day, tone(one.item), headline=True) for one in newest]
+    return [Observation(one.item, one.public_day, tone(one.item), headline=True) for one in newest]
 
 
 @lru_cache(maxsize=100_000)
@@ -207,9 +207,9 @@ def macro(as_of: AsOf) -> Opinion:
         value = measure(values)
         caveat = " (as later revised)" if name in REVISED and last.source != VINTAGE else ""
         text = f"{wording.format(value)}{caveat}."
-        readings.append(Reading(text, last.public_day, tanh((value - neutral) / scale)))
+        readings.append(Observation(text, last.public_day, tanh((value - neutral) / scale)))
     if stories := _headlines(as_of, "", vader_tone):
         mood = fmean(headline.vote or 0 for headline in stories)
         text = f"Mean tone of {len(stories)} market headlines, from -1 to 1: {mood:+.2f}."
-        readings.append(Reading(text, stories[-1].public, mood))
+        readings.append(Observation(text, stories[-1].public, mood))
     return vote("M", readings, len(MACRO), "no recent economic release is in the archive")

@@ -18,8 +18,8 @@ from tarebook.errors import TarebookError
 from tarebook.harness.backtest import backtest
 from tarebook.harness.holdout import first_hidden_day
 from tarebook.harness.judge import judge
-from tarebook.harness.rank_ic import MIN_SYMBOLS, forward_returns, rank_ic
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
+from tarebook.harness.signals.rank_ic import MIN_SYMBOLS, forward_returns, rank_ic
 from tarebook.market.market import Market
 from tarebook.verdict.statistics import mean_error
 from tarebook.workspace.folders import Workspace, require_workspace

@@ -14,7 +14,7 @@ import numpy as np
 from tarebook.agents.evidence.archive import AsOf, Record
 from tarebook.agents.evidence.filings import CONCEPTS, NEW_HOLDINGS, OFF_MARKET, sec_ticker
 from tarebook.agents.evidence.gather import HOLDING_WINDOW_DAYS, TRADE_WINDOW_DAYS
-from tarebook.agents.opinions import Opinion, Reading, vote
+from tarebook.agents.opinions import Observation, Opinion, vote
 from tarebook.market.actions import size, split_ratio
 
 # An annual filer's figures can be 16 months old on the day before its next report.
@@ -45,7 +45,7 @@ def fundamental(as_of: AsOf, symbol: str) -> Opinion:
     return vote("F", _ratios(as_of, facts) if facts else (), len(RATIOS) + 2, why)
 
 
-def _ratios(as_of: AsOf, facts: Facts) -> Iterator[Reading]:
+def _ratios(as_of: AsOf, facts: Facts) -> Iterator[Observation]:
     newest = {name: _newest(as_of, facts, name) for name in ("revenue", "assets")}
     if (pair := _with_year_before(facts, newest["revenue"])) and pair[1] > 0:
         growth = pair[0] / pair[1] - 1
@@ -90,10 +90,10 @@ def _with_year_before(facts: Facts, now: Record | None) -> tuple[float, float, R
     return None
 
 
-def _reading(as_of: AsOf, fact: Record, text: str, strength: float) -> Reading:
+def _reading(as_of: AsOf, fact: Record, text: str, strength: float) -> Observation:
     span = f"{round(_span(fact) / 30.4)} months to " if fact.start else ""
     when = f"{span}{as_of.days_since(fact.period)} days ago"
-    return Reading(f"{text} ({when}).", fact.public_day, tanh(strength))
+    return Observation(f"{text} ({when}).", fact.public_day, tanh(strength))
 
 
 def _span(fact: Record) -> int:
@@ -110,7 +110,7 @@ def smart_money(as_of: AsOf, symbol: str) -> Opinion:
     return vote("I", [*_insiders(as_of, symbol), *_managers(as_of, symbol)], 2, why)
 
 
-def _insiders(as_of: AsOf, symbol: str) -> Iterator[Reading]:
+def _insiders(as_of: AsOf, symbol: str) -> Iterator[Observation]:
     """Counts people, so that one founder's sale does not outvote a board's purchases."""
     trades = _as_amended(as_of, as_of.records("trade", symbol, TRADE_WINDOW_DAYS))
     net_usd: dict[str, float] = defaultdict(float)
@@ -124,7 +124,7 @@ def _insiders(as_of: AsOf, symbol: str) -> Iterator[Reading]:
             f"${sum(bought):,.0f} and {len(sold)} sold ${sum(sold):,.0f}."
         )
         lead = len(bought) - SALE_WEIGHT * len(sold)
-        yield Reading(text, max(trades).public_day, tanh(lead / 2))
+        yield Observation(text, max(trades).public_day, tanh(lead / 2))
 
 
 def _as_amended(as_of: AsOf, lines: list[Record]) -> list[Record]:
@@ -180,7 +180,7 @@ def _quarters(as_of: AsOf) -> Iterator[tuple[list[Record], list[Record]]]:
                 yield quarters[earlier[-1]], quarters[last]
 
 
-def _managers(as_of: AsOf, symbol: str) -> Iterator[Reading]:
+def _managers(as_of: AsOf, symbol: str) -> Iterator[Observation]:
     """Each followed manager's change between its last two reports, from -1 (left) to 1 (new)."""
     positions = {record.source: record for record in as_of.records("holding", sec_ticker(symbol))}
     changes = []
@@ -198,7 +198,7 @@ def _managers(as_of: AsOf, symbol: str) -> Iterator[Reading]:
             f"Of {len(sizes)} followed managers with a position, {sum(s > 0 for s in sizes)} added "
             f"and {sum(s < 0 for s in sizes)} cut last quarter; mean change {fmean(sizes):+.0%}."
         )
-        yield Reading(text, max(day for _, day in changes), fmean(sizes))
+        yield Observation(text, max(day for _, day in changes), fmean(sizes))
 
 
 def _split(as_of: AsOf, symbol: str, before: Record, after: Record) -> float:

@@ -27,7 +27,7 @@ class Evidence(NamedTuple):
     headline: bool = False
 
 
-class Reading(NamedTuple):
+class Observation(NamedTuple):
     """One input of a keyless analyst, and its vote from -1 to 1 if it has one."""
 
     text: str
@@ -74,7 +74,7 @@ def scored(score: float, confidence: float, **rest: Any) -> Opinion:
     return Opinion(SCORED, score, confidence, action, **rest)
 
 
-def vote(letter: str, readings: Iterable[Reading], full: int, otherwise: str) -> Opinion:
+def vote(letter: str, readings: Iterable[Observation], full: int, otherwise: str) -> Opinion:
     """The mean of the votes. Confidence is their number, as a share of a `full` set."""
     readings = list(readings)
     votes = [reading.vote for reading in readings if reading.vote is not None]

@@ -27,7 +27,7 @@ OfflineOption = Annotated[bool, typer.Option("--offline", help="Use no network."
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from tarebook.workspace.version import described
+        from tarebook.workspace.code.version import described
 
         typer.echo(described())
         raise typer.Exit

@@ -123,7 +123,7 @@ def _describe(result: dict, plan: "Plan", path: Path) -> str:
 
 
 def _restart(workspace: Workspace | None, plan: "Plan", path: Path, kind: str) -> None:
-    from tarebook.harness.freeze import require_frozen
+    from tarebook.harness.freezing.freeze import require_frozen
     from tarebook.shadow import alerts, store
     from tarebook.workspace.store import StoreLost, is_begun, start_again
 

@@ -1,4 +1,4 @@
-"""`tarebook study`, `reproduce` and `trials`."""
+"""`tarebook backtest`, `study`, `reproduce`, `trials` and `freeze`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +8,52 @@ import typer
 
 from tarebook.cli.app import DataOption, JsonOption, OfflineOption, SpecArgument, app, show
 from tarebook.text import counted
+
+
+@app.command()
+def backtest(
+    spec: SpecArgument,
+    data: DataOption = None,
+    start: Annotated[str | None, typer.Option(help="The first day that may fill.")] = None,
+    end: Annotated[str | None, typer.Option(help="The last day of the run.")] = None,
+    index: Annotated[str | None, typer.Option(help="An index's prices, to show beside.")] = None,
+    open_holdout: Annotated[
+        bool, typer.Option("--open-holdout", help="Look at the holdout; this is recorded.")
+    ] = False,
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a spec once, beside equal weight."""
+    from tarebook.data.load import load
+    from tarebook.data.specs import load_market, load_plan
+    from tarebook.harness.results import display
+
+    plan = load_plan(spec)
+    dates = {name: day for name, day in (("start", start), ("end", end)) if day}
+    run = plan.backtest(
+        load_market(plan, data, offline=offline), open_holdout=open_holdout, **dates
+    )
+    result = {
+        "spec": plan.file.name,
+        "data": repr(run.market),
+        "snapshot": run.market.snapshot,
+        "start": run.nav.index[1].date(),
+        "end": run.nav.index[-1].date(),
+        "final_nav": run.nav.iloc[-1],
+        "benchmark_final_nav": run.benchmark.iloc[-1],
+        **run.summary.to_dict(),
+        "break_even_bps": run.break_even_bps,
+        "fills": len(run.fills),
+        "refused": run.refusals.groupby("reason").value.sum().to_dict(),
+        "unfilled": run.unfilled.groupby("reason").value.sum().to_dict(),
+        "notes": run.notes,
+    }
+    text = f"{display.text(run)}\n- {display.break_even(run)}"
+    if index:
+        beside = run.against_index(load(index, calendar=plan.file.spec.calendar))
+        result["index"] = beside["index"].to_dict()
+        text += f"\n\n{beside!r}\n\n{display.survivorship(beside)}"
+    show(result, text, as_json=as_json)
 
 
 @app.command()
@@ -30,7 +76,7 @@ def study(
     """Study a spec out of sample, and publish the report."""
     from tarebook.report.publish import publish
     from tarebook.workspace.folders import require_workspace
-    from tarebook.workspace.trial_ledger import Ledger
+    from tarebook.workspace.ledger.trial_ledger import Ledger
 
     given = {
         "spec": spec,
@@ -80,7 +126,7 @@ def trials(
 
     from tarebook.display import as_cells
     from tarebook.workspace.folders import require_workspace
-    from tarebook.workspace.trial_ledger import Ledger
+    from tarebook.workspace.ledger.trial_ledger import Ledger
 
     ledger = Ledger.of(require_workspace())
     listed, count = ledger.listing(None if as_json else last), ledger.count()
@@ -105,3 +151,33 @@ def trials(
         heading = f"Prompts and models with no backtest, which count too: {len(untested):,}."
         blocks.append(f"{heading}\n{pd.DataFrame(untested[-last:]).to_string(index=False)}")
     show(listed + untested, "\n\n".join(blocks), as_json=as_json)
+
+
+@app.command()
+def freeze(
+    spec: SpecArgument,
+    data: DataOption = None,
+    offline: OfflineOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Pin a spec, its code, its behaviour and its verdict so far."""
+    from tarebook.data.specs import load_market, load_plan
+    from tarebook.harness.freezing import freeze as freezing
+    from tarebook.workspace.frozen import frozen_path
+
+    plan = load_plan(spec)
+    path = frozen_path(plan.file)
+    frozen = freezing.freeze(plan, load_market(plan, data, offline=offline), own=data is None)
+    lines = [f"{frozen.name} is frozen as of {frozen.frozen_on}. Verdict: {frozen.verdict}."]
+    if frozen.study:
+        lines += [f"Studied on {frozen.study['data']}.", *frozen.study["stamps"]]
+    else:
+        lines.append("For a verdict, study it as it stands, on its own data, and freeze it again.")
+    if frozen.behaviour and not frozen.behaviour.by_rules:
+        lines.append(
+            "Its rules could not trade made-up prices, so an upgrade that changes what they "
+            "decide will not be noticed. After one, run `tarebook replay --decide`."
+        )
+    lines.append(f"Commit {path}. A change to the spec or its rules now stops its forward books.")
+    result = frozen.model_dump(mode="json") | {"digest": frozen.digest, "path": path}
+    show(result, "\n".join(lines), as_json=as_json)

@@ -18,8 +18,8 @@ from tarebook.market.market import Market
 from tarebook.text import jsonable
 from tarebook.workspace.files import validated
 from tarebook.workspace.folders import find_workspace, require_workspace
+from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.study_plan import StudyPlan
-from tarebook.workspace.trial_ledger import Ledger
 from tarebook.workspace.trials import current_ledger
 
 # In a call, `benchmark` is the setting that decides, as it is in `tb.backtest`.

@@ -12,7 +12,7 @@ from tarebook.calendar import DateLike
 from tarebook.errors import DataError, RuleError, TarebookError
 from tarebook.harness.engine import simulate
 from tarebook.harness.holdout import guard
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.trials import Recorder
 from tarebook.market.market import Market

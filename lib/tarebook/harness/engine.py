@@ -25,7 +25,7 @@ class NothingFilled(TarebookError):
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class RunRecord:
     """What a run did. `nav` and `cash` open on the row before `first_row`, at the seed.
 
     `scheduled` has the rows on which the schedule fills. `stretches` are the driver's results, by
@@ -106,7 +106,7 @@ def simulate(
     switches: Mapping[int, Sequence[Sleeve]] = {},
     audit: bool = True,
     decisions: dict[int, np.ndarray | Requests] | None = None,
-) -> Record:
+) -> RunRecord:
     """Run sleeves to the tape's end, from `first_row` or else from the settings' start.
 
     `switches` has other sleeves, by the row from which they trade the same book. `decisions`, if
@@ -142,7 +142,7 @@ def simulate(
     remarks = [remark for remark in dict.fromkeys(strategy.remarks) if remark[0] >= first_row - 1]
     read |= strategy.scores_read
     seed, later = float(settings.seed), watch.finish(tape, asked)
-    record = Record(first_row, seed, scheduled, batches.stretches, remarks, read, later)
+    record = RunRecord(first_row, seed, scheduled, batches.stretches, remarks, read, later)
     if not record.book.balance.has_traded and len(record.log.row):
         row, column, reason = (values[0] for values in record.log[:3])
         raise NothingFilled(

@@ -11,11 +11,11 @@ from typing import Any
 from tarebook.book.settings import Settings
 from tarebook.errors import TarebookError
 from tarebook.harness.engine import simulate
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.trials import shown
 from tarebook.sleeves.strategy import Sleeve
-from tarebook.workspace.identity import digest
+from tarebook.workspace.code.identity import digest
 
 MAX_VARIANTS = 100_000
 MAX_AUDITED = 100

@@ -12,7 +12,7 @@ from tarebook.harness.trials import names_of
 from tarebook.market.market import Finding
 from tarebook.text import counted
 from tarebook.workspace.folders import find_workspace
-from tarebook.workspace.record import Names
+from tarebook.workspace.ledger.record import Names
 from tarebook.workspace.trials import current_ledger
 
 WORKSPACE_FILE = "workspace.toml"

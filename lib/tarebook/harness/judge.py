@@ -8,7 +8,7 @@ import pandas as pd
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar, rows_per_year
 from tarebook.errors import DataError, TarebookError
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.sweep import Sweep
 from tarebook.harness.trials import RECORDED, other_trials
 from tarebook.market.market import Market

@@ -6,7 +6,7 @@ from typing import Any
 
 from tarebook.book.settings import Settings
 from tarebook.harness.backtest import backtest
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.workspace.spec import SpecFile

@@ -16,7 +16,7 @@ from tarebook.harness.backtest import Rule, prepare
 from tarebook.harness.engine import first_decision
 from tarebook.harness.grid import Grid, naming
 from tarebook.harness.holdout import guard
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.trials import Outcome, Recorder, outcome_of, shown
 from tarebook.harness.watch import Watch

@@ -18,18 +18,18 @@ import pandas as pd
 from tarebook import metrics
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
 from tarebook.errors import Interrupted, TarebookError
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import Sleeve, name_of
-from tarebook.workspace.identity import digest
-from tarebook.workspace.record import KEY_CHARACTERS, Entry, Names, Scope, Trial
+from tarebook.workspace.code.identity import digest
+from tarebook.workspace.code.version import source_hash
+from tarebook.workspace.ledger.record import KEY_CHARACTERS, Entry, Names, Scope, Trial
 from tarebook.workspace.trials import current_ledger
-from tarebook.workspace.version import source_hash
 
 if TYPE_CHECKING:
     from tarebook.harness.grid import Grid
-    from tarebook.workspace.trial_ledger import Ledger, OtherTrials
+    from tarebook.workspace.ledger.trial_ledger import Ledger, OtherTrials
 
 # Long enough for the name of a model's series, by which the ledger knows that it was backtested.
 MAX_SHOWN_CHARACTERS = 200

@@ -13,7 +13,7 @@ from tarebook.display import formatted
 from tarebook.errors import TarebookError
 from tarebook.harness.backtest import Rule
 from tarebook.harness.engine import simulate
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.trials import Recorder
 from tarebook.market.market import Market

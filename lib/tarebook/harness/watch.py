@@ -10,7 +10,7 @@ from tarebook.book.ledger import Book
 from tarebook.errors import RuleError
 from tarebook.harness.tape import Tape
 from tarebook.sleeves.strategy import Sleeve, Strategy, name_of
-from tarebook.workspace.reach import Reach, causes
+from tarebook.workspace.code.reach import Reach, causes
 
 DECISIONS_CHECKED = 8
 # A quarter: long enough for a stale model to show, and most often within the same year.

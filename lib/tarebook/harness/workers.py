@@ -15,8 +15,8 @@ import numpy as np
 from tarebook.errors import TarebookError
 from tarebook.progress import progress
 from tarebook.text import needs_extra
-from tarebook.workspace.identity import is_library
-from tarebook.workspace.version import source_hash
+from tarebook.workspace.code.identity import is_library
+from tarebook.workspace.code.version import source_hash
 
 # Starting processes takes a second or two, so less work than this is done sooner without them.
 POOL_PAYS_SECONDS = 3.0

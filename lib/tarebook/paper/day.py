@@ -17,7 +17,7 @@ from tarebook.book.orders import WORDING, Reason
 from tarebook.calendar import get_calendar
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import require_frozen
+from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.paper.broker import ID_PREFIX, Account, Broker, BrokerError, with_defaults
 from tarebook.paper.journal import OrderJournal, journal_path, migrations
 from tarebook.paper.order_states import (

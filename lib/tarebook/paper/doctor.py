@@ -16,7 +16,7 @@ from tarebook.data.costs import alpaca, quotes
 from tarebook.data.specs import load_plan, needs
 from tarebook.data.yahoo import client as yahoo
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import require_frozen
+from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.paper.broker import Broker
 from tarebook.paper.ibkr import ADDRESS_VARIABLE

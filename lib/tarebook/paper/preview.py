@@ -8,7 +8,7 @@ from tarebook.calendar import get_calendar
 from tarebook.data.costs.quotes import NO_QUOTE, Quote
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import require_frozen
+from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.paper.broker import Broker, with_defaults
 from tarebook.paper.day import Outcome
 from tarebook.paper.journal import read_journal

@@ -8,7 +8,7 @@ from tarebook import clock
 from tarebook.calendar import get_calendar
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import require_frozen
+from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.harness.study import earned
 from tarebook.shadow import alerts, live, store
@@ -18,8 +18,8 @@ from tarebook.verdict.verdict import BEATS, WORSE
 from tarebook.workspace import modes
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import Frozen
+from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.store import is_begun
-from tarebook.workspace.trial_ledger import Ledger
 
 
 def promote(

@@ -13,10 +13,10 @@ from tarebook.display import NEEDS_ATTENTION, render
 from tarebook.errors import TarebookError
 from tarebook.report.page import ANSWER_KEY, as_markdown
 from tarebook.report.runner import declared_parameters, execute, find_notebook
+from tarebook.workspace.code.version import described
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.modes import current_mode
-from tarebook.workspace.version import described
 
 INDEX = "index.html"
 # The folder in reports/ that holds what the index says of each page, in a file a page.

@@ -20,8 +20,8 @@ from tarebook.shadow.status import read_status
 from tarebook.verdict.verdict import BEATS
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import changes, read_frozen
+from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.modes import HALTED, mode_log
-from tarebook.workspace.trial_ledger import Ledger
 
 # The furthest that a week's return may be from the expected one, as the notebook states.
 MAX_GAP = 0.005

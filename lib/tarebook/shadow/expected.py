@@ -12,7 +12,7 @@ import pandas as pd
 from tarebook.book.orders import Requests
 from tarebook.data.scores import series_read, with_scores
 from tarebook.harness.engine import simulate
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.metrics import daily_returns

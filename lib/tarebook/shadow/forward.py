@@ -9,7 +9,7 @@ from tarebook import clock
 from tarebook.calendar import OWN_DATES, get_calendar
 from tarebook.data.sources import YAHOO
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import require_frozen
+from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.shadow import alerts, live
 from tarebook.shadow.runner import Overtaken, Runner

@@ -107,7 +107,7 @@ def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
     """Ask the rules again, on the data as it was kept, and say what has changed since."""
     from tarebook.data.scores import series_read, with_scores
     from tarebook.data.specs import load_market, load_plan
-    from tarebook.harness.freeze import resume
+    from tarebook.harness.freezing.freeze import resume
     from tarebook.shadow import corrections, live
     from tarebook.shadow.source import Source
 

@@ -15,17 +15,17 @@ from sqlite_utils import Database
 from tarebook import clock
 from tarebook.book.orders import WORDING
 from tarebook.errors import TarebookError
-from tarebook.harness.freeze import book_terms, resume
+from tarebook.harness.freezing.freeze import book_terms, resume
 from tarebook.harness.plan import Plan
 from tarebook.shadow import alerts, expected, formats, store
 from tarebook.shadow.day import BACKTEST_FAILED, BookState, Inputs, Note, Result, by_name, run_day
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import EQUAL, EXPECTED, BookFile, Row, Rows
-from tarebook.workspace import record
+from tarebook.workspace.code.version import described
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.frozen import ever_frozen, read_frozen
+from tarebook.workspace.ledger import record
 from tarebook.workspace.store import StoreError, is_begun, open_store, transaction
-from tarebook.workspace.version import described
 
 
 class WrongBook(TarebookError):

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 
 from tarebook.errors import TarebookError
-from tarebook.workspace import identity, release_0_1
+from tarebook.workspace import release_0_1
+from tarebook.workspace.code import identity
 from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.files import Strict, replacing, validated
 from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
@@ -110,7 +111,7 @@ def pins_as_of_0_1(plan: Plan) -> Pins:
         f"signal {x.params.get('name')}" if x.rule == "signal" else x.rule for x in file.spec.sleeve
     )
     rules = {name: then["hashes"].get(name, "") for name in names}
-    rules |= {name: walk.digest for name, walk in walk_rules(file, release_0_1.Walker)}
+    rules |= {name: walk.digest for name, walk in walk_rules(file, release_0_1.ReleasedWalker)}
     costs = plan.settings.cost_bps if isinstance(spec["cost_bps"], str) else spec["cost_bps"]
     as_then = {"spec": spec, "defaults": None, "rules": rules, "costs": costs}
     return Pins(**dict(pins(plan)) | as_then)

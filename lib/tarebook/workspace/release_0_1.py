@@ -12,7 +12,7 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from tarebook.workspace import identity
+from tarebook.workspace.code import identity
 
 # The defaults of 0.1 that are now written another way. The rest are in the file.
 DEFAULTS: dict[str, Any] = {"cash_rate": 0}
@@ -51,7 +51,7 @@ class _Released(str):
 _released = cache(_Released)
 
 
-class Walker(identity.Walker):
+class ReleasedWalker(identity.Walker):
     """The walk as 0.1 made it, with that release's functions in place of today's."""
 
     def walk(self, value: Any, depth: int = 0) -> identity.Walker:

@@ -17,7 +17,7 @@ STARTER = _PACKAGE / "starter" if (_PACKAGE / "starter").is_dir() else _PACKAGE.
 MANIFEST = "research/.starter.json"
 
 
-class Update(NamedTuple):
+class Refreshed(NamedTuple):
     """The files that were brought up to date, and the outdated ones that were left alone."""
 
     updated: list[str]
@@ -40,9 +40,9 @@ def init_workspace(root: Path) -> Workspace:
     return workspace
 
 
-def update_workspace(workspace: Workspace) -> Update:
+def update_workspace(workspace: Workspace) -> Refreshed:
     """Refresh each unedited starter file, and add the new ones."""
-    done, copied, pinned = Update([], [], []), _as_copied(workspace), set(_pinned(workspace))
+    done, copied, pinned = Refreshed([], [], []), _as_copied(workspace), set(_pinned(workspace))
     for name in _shipped():
         path, newest = workspace.root / name, content_hash(STARTER / name)
         if not path.exists():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tarebook.workspace.folders import find_workspace
 
 if TYPE_CHECKING:
-    from tarebook.workspace.trial_ledger import Ledger
+    from tarebook.workspace.ledger.trial_ledger import Ledger
 
 LEDGER_FILE = "trials.db"
 _private: list[TemporaryDirectory] = []
@@ -61,7 +61,7 @@ def current_ledger(*, shared: bool = False) -> "Ledger | None":
     workspace, private = find_workspace(), _private and not shared
     if not (workspace or private):
         return None
-    from tarebook.workspace.trial_ledger import Ledger
+    from tarebook.workspace.ledger.trial_ledger import Ledger
 
     if workspace and not private:
         return Ledger.of(workspace)

@@ -19,7 +19,7 @@ def book(workspace):
 def freeze(workspace, command, monkeypatch, set_clock):
     set_clock("2025-01-24 18:00")
     # Asking the rules in fresh processes is freezing's own matter, and takes seconds.
-    monkeypatch.setattr("tarebook.harness.freeze.require_repeatable", lambda *_: None)
+    monkeypatch.setattr("tarebook.harness.freezing.freeze.require_repeatable", lambda *_: None)
     FLAT.to_parquet("prices.parquet")
 
     def frozen(spec, name="halves"):

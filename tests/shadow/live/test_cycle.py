@@ -370,7 +370,7 @@ def test_the_shipped_spec_runs_forward_without_one_fund_and_one_nav(
     command, yahoo, set_clock, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(init_workspace(tmp_path / "new").root)
-    monkeypatch.setattr("tarebook.harness.freeze.require_repeatable", lambda *_: None)
+    monkeypatch.setattr("tarebook.harness.freezing.freeze.require_repeatable", lambda *_: None)
     symbols, nav_tickers = needs(load_plan("shadow"))
     table = flat(290, "2024-01-02", **{name: 20 for name in symbols if name != "PZC"})
     rng, day = np.random.default_rng(0), table.groupby("symbol").cumcount()

@@ -21,7 +21,7 @@ KINDS = [
 def test_a_shadow_book_makes_its_backtests_decisions(
     name, workspace, command, yahoo, set_clock, monkeypatch, book
 ):
-    monkeypatch.setattr("tarebook.harness.freeze.require_repeatable", lambda *_: None)
+    monkeypatch.setattr("tarebook.harness.freezing.freeze.require_repeatable", lambda *_: None)
     table = eventful(days=40, symbols=4, seed=3, gaps=False)
     table.to_parquet("prices.parquet")
     yahoo.serve(table)

@@ -9,10 +9,10 @@ import numpy as np
 from tarebook.calendar import as_day
 from tarebook.errors import TarebookError
 from tarebook.harness import holdout
-from tarebook.harness.attribution import attribution
 from tarebook.harness.judge import judge
 from tarebook.harness.plan import Plan
-from tarebook.harness.run import Run
+from tarebook.harness.results.attribution import attribution
+from tarebook.harness.results.run import Run
 from tarebook.harness.study.result import Question, Study
 from tarebook.harness.study.robustness import baselines
 from tarebook.harness.sweep import sweep
@@ -21,12 +21,12 @@ from tarebook.harness.walk_forward import walk
 from tarebook.market.market import Market
 from tarebook.sleeves.strategy import name_of
 from tarebook.verdict.verdict import LEVEL
+from tarebook.workspace.code.version import described
 from tarebook.workspace.frozen import pins
-from tarebook.workspace.record import Entry, Names, key_of
-from tarebook.workspace.version import described
+from tarebook.workspace.ledger.record import Entry, Names, key_of
 
 if TYPE_CHECKING:
-    from tarebook.workspace.trial_ledger import Ledger
+    from tarebook.workspace.ledger.trial_ledger import Ledger
 
 # The first and last day of each opened holdout. None is the last day that the data has.
 Spans = dict[str, str | None]

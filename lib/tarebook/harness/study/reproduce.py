@@ -10,12 +10,12 @@ from tarebook.harness.study.result import Question
 from tarebook.harness.trials import other_trials
 from tarebook.market.market import Market
 from tarebook.text import counted, with_notes
+from tarebook.workspace.code.version import described
 from tarebook.workspace.frozen import Pins, changes
-from tarebook.workspace.record import Entry
-from tarebook.workspace.version import described
+from tarebook.workspace.ledger.record import Entry
 
 if TYPE_CHECKING:
-    from tarebook.workspace.trial_ledger import Ledger
+    from tarebook.workspace.ledger.trial_ledger import Ledger
 
 SAME, DIFFERS, CANNOT_TRY = 0, 1, 2
 # Another machine's rounding may move an alpha this much, and a p-value by a draw or two.

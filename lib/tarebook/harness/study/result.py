@@ -14,7 +14,7 @@ from tarebook.display import card, formatted
 from tarebook.harness.backtest import Rule, backtest, prepare
 from tarebook.harness.holdout import first_hidden_day
 from tarebook.harness.plan import Plan
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.study import robustness
 from tarebook.harness.sweep import Sweep
 from tarebook.harness.walk_forward import WalkForward

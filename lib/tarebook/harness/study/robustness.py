@@ -14,7 +14,7 @@ from tarebook.book.settings import Settings
 from tarebook.book.terms import Limits
 from tarebook.errors import DataError
 from tarebook.harness.engine import simulate
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market

@@ -11,13 +11,13 @@ from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.orders import WORDING, Reason
 from tarebook.display import card, formatted, render
 from tarebook.errors import TarebookError
-from tarebook.harness.details import span
-from tarebook.harness.recharge import MAX_BREAK_EVEN_BPS
+from tarebook.harness.results.details import span
+from tarebook.harness.results.recharge import MAX_BREAK_EVEN_BPS
 from tarebook.text import counted, labelled, listed, with_notes
 
 if TYPE_CHECKING:
     from tarebook.figures import Picture
-    from tarebook.harness.run import Run
+    from tarebook.harness.results.run import Run
 
 _NEXT = (
     "Next: tb.judge(run) says whether the lead is skill. Look closer with run.monthly, "
@@ -130,8 +130,8 @@ def html(run: "Run") -> str:
 
 def write_page(run: "Run", path: Path, vouch: str) -> Path:
     from tarebook.harness.judge import judge
+    from tarebook.workspace.code.version import described
     from tarebook.workspace.files import replacing
-    from tarebook.workspace.version import described
 
     if path.suffix.lower() not in (".html", ".htm"):
         raise TarebookError(f"A report is a web page, so end its name in .html: {path}.")

@@ -13,7 +13,7 @@ from tarebook.tables.dated import key, read_dated, require_returns
 from tarebook.verdict.statistics import long_run_covariance
 
 if TYPE_CHECKING:
-    from tarebook.harness.run import Run
+    from tarebook.harness.results.run import Run
 
 MIN_FACTOR_PERIODS = 24
 MONTHS_A_YEAR = 12

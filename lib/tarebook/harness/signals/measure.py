@@ -12,7 +12,7 @@ import pandas as pd
 from tarebook.display import card, formatted
 from tarebook.errors import DataError, RuleError, TarebookError
 from tarebook.harness.judge import judge
-from tarebook.harness.rank_ic import MIN_SYMBOLS, centred_ranks, forward_returns, rank_ic
+from tarebook.harness.signals.rank_ic import MIN_SYMBOLS, centred_ranks, forward_returns, rank_ic
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market

@@ -16,7 +16,7 @@ from tarebook.display import formatted
 from tarebook.errors import TarebookError
 
 if TYPE_CHECKING:
-    from tarebook.harness.run import Run
+    from tarebook.harness.results.run import Run
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 INTEREST = "interest"
@@ -135,7 +135,7 @@ def compare(*runs: "Run", **named: "Run") -> pd.DataFrame:
     >>> tb.compare(momentum, trend)
     >>> tb.compare(monthly=first, weekly=second)
     """
-    from tarebook.harness.run import Run
+    from tarebook.harness.results.run import Run
 
     given = [*runs, *named.values()]
     if len(given) < 2 or not all(isinstance(run, Run) for run in given):

@@ -21,22 +21,23 @@ from tarebook.calendar import NYSE, OWN_DATES
 from tarebook.data.scores import series_read
 from tarebook.data.specs import plan_of
 from tarebook.errors import RuleError, TarebookError
-from tarebook.harness import behaviour
 from tarebook.harness.backtest import prepare
-from tarebook.harness.behaviour import MAX_DAYS, RUN_DAYS, first_difference, outline
 from tarebook.harness.engine import simulate
+from tarebook.harness.freezing import behaviour
+from tarebook.harness.freezing.behaviour import MAX_DAYS, RUN_DAYS, first_difference, outline
 from tarebook.harness.plan import Plan
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.harness.study import earned
 from tarebook.market.market import Market
 from tarebook.sleeves.signals import SIGNALS
-from tarebook.workspace import frozen, identity, release_0_1
+from tarebook.workspace import frozen, release_0_1
+from tarebook.workspace.code import identity
+from tarebook.workspace.code.version import described, libraries_hash
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import require_workspace
 from tarebook.workspace.frozen import Behaviour, Frozen, Pins
+from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.spec import SpecFile
-from tarebook.workspace.trial_ledger import Ledger
-from tarebook.workspace.version import described, libraries_hash
 
 DECISIONS_COMPARED = 24
 # Each orders sets of symbols differently, whichever order this process happens to have.

@@ -8,13 +8,13 @@ paid in a run's first year would vanish beside its last year's NAV.
 import numpy as np
 
 from tarebook.book.costs import BPS_PER_UNIT
-from tarebook.harness.engine import Record
+from tarebook.harness.engine import RunRecord
 
 # Past this, a break-even cost says nothing about any market that exists.
 MAX_BREAK_EVEN_BPS = 1_000.0
 
 
-def recharged_nav(record: Record, cost_rate: np.ndarray) -> np.ndarray:
+def recharged_nav(record: RunRecord, cost_rate: np.ndarray) -> np.ndarray:
     """Daily NAV had each fill paid its symbol's `cost_rate`. A book that hits zero stays there."""
     row, column, _, quantity, price, paid = record.fills
     extra = abs(quantity * price) * cost_rate[column] - paid
@@ -22,7 +22,7 @@ def recharged_nav(record: Record, cost_rate: np.ndarray) -> np.ndarray:
     return record.nav * np.cumprod(np.maximum(1 - by_day / record.nav, 0))
 
 
-def break_even_bps(run: Record, benchmark: Record) -> float:
+def break_even_bps(run: RunRecord, benchmark: RunRecord) -> float:
     """The lowest flat cost at which the run no longer ends ahead of its benchmark, charged alike.
 
     0 if it is not ahead even at no cost; infinite if it still is at `MAX_BREAK_EVEN_BPS`.

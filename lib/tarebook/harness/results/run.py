@@ -20,9 +20,9 @@ from tarebook.book.terms import Limits
 from tarebook.calendar import DateLike
 from tarebook.display import formatted
 from tarebook.errors import DataError, TarebookError
-from tarebook.harness import details, display, recharge
-from tarebook.harness.attribution import Factors, attribution
-from tarebook.harness.engine import NothingFilled, Record, simulate
+from tarebook.harness.engine import NothingFilled, RunRecord, simulate
+from tarebook.harness.results import details, display, recharge
+from tarebook.harness.results.attribution import Factors, attribution
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import fixed_mix
@@ -47,7 +47,7 @@ class Run:
 
     sleeves: Sequence[Sleeve]
     tape: Tape
-    record: Record
+    record: RunRecord
 
     @property
     def market(self) -> Market:

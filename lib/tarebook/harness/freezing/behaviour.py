@@ -13,7 +13,7 @@ import pandas as pd
 
 from tarebook.calendar import NYSE, get_calendar
 from tarebook.data.load import load
-from tarebook.harness.run import Run
+from tarebook.harness.results.run import Run
 from tarebook.market.actions import Actions
 from tarebook.market.market import Market
 from tarebook.market.view import MarketView

@@ -9,7 +9,7 @@ from pathlib import Path
 @cache
 def source_hash() -> str:
     """Changes with any of the library's code, released or not."""
-    package, digest = Path(__file__).parent.parent, hashlib.sha256()
+    package, digest = Path(__file__).parents[2], hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         # A wheel carries the starter workspace, whose rules are no part of the library.
         if not path.is_relative_to(package / "starter"):

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from sqlite_utils import Database
 
-from tarebook.workspace import trial_store
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.record import Entry, Names, Scope, Trial, checksum, new_entry
+from tarebook.workspace.ledger import trial_store
+from tarebook.workspace.ledger.record import Entry, Names, Scope, Trial, checksum, new_entry
 from tarebook.workspace.trials import LEDGER_FILE
 
 

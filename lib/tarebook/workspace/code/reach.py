@@ -20,7 +20,7 @@ import pandas as pd
 from tarebook.calendar import FIRST_DAY, LAST_DAY, Calendar
 from tarebook.market.market import Market
 from tarebook.sleeves.table import WeightsTable
-from tarebook.workspace.identity import (
+from tarebook.workspace.code.identity import (
     PLAIN,
     Used,
     Walker,

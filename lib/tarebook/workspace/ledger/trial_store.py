@@ -18,8 +18,8 @@ import numpy as np
 from sqlite_utils import Database, Migrations
 from sqlite_utils.db import NotFoundError
 
-from tarebook.workspace import record
-from tarebook.workspace.record import (
+from tarebook.workspace.ledger import record
+from tarebook.workspace.ledger.record import (
     KEY_CHARACTERS,
     Entry,
     Names,

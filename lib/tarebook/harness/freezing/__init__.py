@@ -1,0 +1,1 @@
+"""Pin a spec by its terms, its code and its behaviour."""

@@ -1,0 +1,1 @@
+"""A finished run, and the ways of looking at it."""

@@ -1,0 +1,1 @@
+"""How well signals rank symbols, and what trading them earns."""
