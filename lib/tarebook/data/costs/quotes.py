@@ -98,8 +98,9 @@ def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quo
     known = np.array([last_close, *(quote.opened for quote in offers if alone)], float)
     moves = [min(size(price / known[known > 0]), default=np.inf) for _, price in usable]
     # The order of the offers decides between those that agree, so a quote goes before a trade.
-    quote, move = next(x for x in zip(usable, moves, strict=True) if x[1] <= min(moves) * AGREEMENT)
-    return quote[0] if move <= usual_move else quote[0]._replace(problem=UNCONFIRMED)
+    best = next(n for n, move in enumerate(moves) if move <= min(moves) * AGREEMENT)
+    quote = usable[best][0]
+    return quote if moves[best] <= usual_move else quote._replace(problem=UNCONFIRMED)
 
 
 def alpaca_quotes(tickers: Iterable[str]) -> dict[str, Quote]:
