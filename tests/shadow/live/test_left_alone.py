@@ -12,8 +12,9 @@ from tarebook.shadow.live import open_live
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import PAPER, book_path
-from tarebook.workspace import modes, record
+from tarebook.workspace import modes
 from tarebook.workspace.frozen import frozen_path, read_frozen, write_frozen
+from tarebook.workspace.ledger import record
 from tests.shadow.books import FLAT, SPEC, frame, move, said, write
 
 
