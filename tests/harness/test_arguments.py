@@ -8,7 +8,7 @@ import pytest
 import tarebook as tb
 from tarebook.errors import RuleError, TarebookError
 from tarebook.sleeves.strategy import RAN_SHORT, WARMING_UP
-from tests.markets import random_walks, wide
+from tests.markets import random_walks, wide, without_interest
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def recent(view, days=30):
 
 @pytest.mark.parametrize("schedule", [{}, {"every": "day"}])
 def test_a_table_opens_on_its_newest_row_before_the_start(schedule):
-    prices = tb.load(wide(A=[10] * 8, B=[20] * 8))
+    prices = without_interest(wide(A=[10] * 8, B=[20] * 8))
     table = pd.DataFrame({"A": [1, 0.5, 0]}, ["2021-03-01", "2021-03-02", "2021-03-08"])
     fills = tb.backtest(table, prices, start="2021-03-05", cost_bps=0, **schedule).fills
     assert fills.date.astype(str).tolist() == ["2021-03-05", "2021-03-09"]
@@ -32,7 +32,8 @@ def test_a_table_opens_on_its_newest_row_before_the_start(schedule):
 def test_a_table_trades_on_an_index_of_dates():
     prices = wide(A=[10] * 8)
     table = pd.DataFrame({"A": [1, 0.5]}, prices.index[[0, 2]])
-    fills = tb.backtest(table, tb.load(prices), every=prices.index[[5, 6]], cost_bps=0).fills
+    market = without_interest(prices)
+    fills = tb.backtest(table, market, every=prices.index[[5, 6]], cost_bps=0).fills
     assert fills.date.tolist() == prices.index[[1, 5]].tolist()
 
 
@@ -110,7 +111,7 @@ def test_a_verdict_does_not_call_months_days(market):
     monthly = market.table().resample("ME").last().pct_change().iloc[1:13]
     paragraph = tb.judge(monthly.S000, monthly.S001).paragraph
     assert "Over 12 periods" in paragraph
-    assert paragraph.endswith("at least 252 periods.")
+    assert "days" not in paragraph
 
 
 def test_a_runs_notes_do_not_give_away_a_jump_in_the_holdout():

@@ -5,7 +5,7 @@ import pytest
 import tarebook as tb
 from tarebook.errors import RuleError, TarebookError
 from tarebook.harness.grid import MAX_VARIANTS
-from tests.markets import eventful, random_walks, wide
+from tests.markets import eventful, random_walks, wide, without_interest
 
 GRID = {"lookback": [20, 60, 40], "top": [1, 3]}
 
@@ -56,7 +56,7 @@ def test_rules_that_decide_on_different_days_do_not_push_the_start_on():
 
 
 def test_what_the_gate_refuses_is_in_the_table():
-    prices = tb.load(wide(A=[10, 10, 10], B=[10, 10, 10]))
+    prices = without_interest(wide(A=[10, 10, 10], B=[10, 10, 10]))
     runs = tb.sweep(lambda view, x: [x, 0], prices, {"x": [0.2, 0.5]}, limits={"max_position": 0.3})
     assert runs.table.refused.tolist() == pytest.approx([0, 20_000])
 

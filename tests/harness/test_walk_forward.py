@@ -4,7 +4,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import TarebookError
-from tests.markets import random_walks, wide
+from tests.markets import random_walks, wide, without_interest
 
 
 def hold(view, name):
@@ -19,7 +19,7 @@ def turning():
     """A rises for the first 30 days of returns, and B for the next 30."""
     rises = np.tile([1.01, 1.02], 15)
     a, b = np.r_[1, 1, rises, np.ones(30)], np.r_[1, 1, np.ones(30), rises]
-    return tb.load(wide(A=100 * a.cumprod(), B=100 * b.cumprod()))
+    return without_interest(wide(A=100 * a.cumprod(), B=100 * b.cumprod()))
 
 
 def test_one_book_pays_for_the_switch():

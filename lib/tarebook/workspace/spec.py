@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, create_model, model_validator
 
-from tarebook.book.settings import Settings
+from tarebook.book.settings import DEFAULT_SCHEDULE, Settings
 from tarebook.book.terms import Limits
 from tarebook.calendar import NYSE
 from tarebook.errors import RuleError, TarebookError
@@ -70,7 +70,7 @@ class Spec(_SettingKeys):
     study: StudyPlan = StudyPlan()
     exit: ExitCriteria = ExitCriteria()
     # The settings that TOML writes in a way of its own.
-    every: str | list[Day] | None = None
+    every: str | list[Day] = DEFAULT_SCHEDULE
     cost_bps: StrictFloat | dict[str, StrictFloat] | str | None = None
     start: Day | None = None
     end: Day | None = None
