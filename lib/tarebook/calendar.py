@@ -108,7 +108,7 @@ class Calendar:
             return self.days
         if every == "never":
             return self.days[:0]
-        # The last period counts only if it is over: where the days stop is not a period's end.
+        # Add the day after the last, so that the final period counts only if it has really ended.
         days = np.append(self.days[self.full], self.days[-1] + 1)
         if every == "week":
             period = week_numbers(days)

@@ -85,7 +85,7 @@ def drive(
     no_limits, first, turn = decisions.limits[0][:0], 0, 0
     while first < count:
         due = decisions.rows[turn] if turn < len(decisions.rows) else count
-        # Quiet days are marked together, unless any of them might call for a trade.
+        # Skip to the next decision, unless a margin call or a retry could trade before it.
         owed = terms.retry and _any(book.missed)
         row = first if on_margin or owed else min(due, count - 1)
         mark(book, days, first, row + 1, terms, daily)
@@ -185,10 +185,11 @@ def _can_retry(book: Book, days: Days, row: int) -> bool:
 def _note_missed(
     book: Book, weights: np.ndarray, in_shares: bool, rebalancing: bool, log: Log, first: int
 ) -> None:
-    """Keep the weights that found no price, with the buys that an unsold holding left short.
+    """Save for a retry the weights that did not fill, and the buys that a failed sale left short.
 
     A retry that fills anything is the last. Orders in shares are for their day alone.
     """
+    # A symbol's state is 2 if its order found no price or fill, and 1 if it lacked cash.
     state, unsold, filled = np.zeros(len(weights), np.int64), False, False
     for entry in log.table[first : log.size[0]]:
         column, reason = int(entry[1]), entry[2]
@@ -214,7 +215,7 @@ def _packed(decisions: Mapping[int, np.ndarray | Requests], days: Days) -> _Deci
     limits = np.full(amounts.shape, np.nan)
     for turn, (row, decision) in enumerate(decisions.items()):
         if isinstance(decision, Requests):
-            # Orders that pended over a split are restated, as a broker would restate them.
+            # An order placed before a split is restated in the new shares, as a broker would do.
             ratio, splits = np.ones(symbols), (days.actions.row == row) & (days.actions.ratio > 0)
             ratio[days.actions.column[splits]] = days.actions.ratio[splits]
             amounts[turn, decision.column] = decision.quantity * ratio[decision.column]

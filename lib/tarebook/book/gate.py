@@ -38,7 +38,7 @@ def gate(orders: Orders, book: Book, days: Days, nav: float, terms: Terms, log: 
 def _apply_limits(
     orders: Orders, book: Book, prices: np.ndarray, nav: float, terms: Terms, log: Log
 ) -> None:
-    """Those that can trim a closing order come before those that count on the closing orders."""
+    """Order matters: limits that can trim a closing order go before those that use its room."""
     limits, cash, opening = terms.limits, book.balance.cash, not book.balance.has_traded
     _, _, _, quantity, held, price, _, _ = orders
     if limits.max_order < np.inf and not opening:

@@ -77,7 +77,7 @@ def mark(book: Book, days: Days, first: int, end: int, terms: Terms, daily: Dail
     action = first_action(action_row, first)
     for row in range(first, end):
         rate = days.interest[row] if cash >= 0 else days.margin_interest[row]
-        # A debt that is left when everything has been sold no longer belongs to a book.
+        # A book that sold everything and still owes cash is bust, so its debt stops growing.
         daily.interest[row] = cash * rate if cash >= 0 or len(held) else 0.0
         daily.borrow_fee[row] = balance.short_value * terms.borrow_fee
         cash += daily.interest[row] - daily.borrow_fee[row]
@@ -85,7 +85,7 @@ def mark(book: Book, days: Days, first: int, end: int, terms: Terms, daily: Dail
         while action < len(action_row) and action_row[action] == row:
             daily.entitled[action] = shares[action_column[action]]
             action += 1
-        # Apart from the loop above, as all of a day's actions apply to yesterday's shares.
+        # A second loop, so that each of a day's actions applies to yesterday's shares.
         for at in range(todays, action):
             cash += daily.entitled[at] * per_share[at]
             shares[action_column[at]] *= ratio[at]

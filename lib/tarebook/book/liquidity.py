@@ -23,7 +23,7 @@ _KNOWN: WeakKeyDictionary[Market, "Liquidity"] = WeakKeyDictionary()
 class Liquidity:
     """Tables with a row a day and a column a symbol, of which only the rows asked for are filled.
 
-    `volume` is the median of the last days', in that day's shares. It is infinite where unknown.
+    `volume` is the median of the `WINDOW` days before, adjusted for splits, or infinite if unknown.
     """
 
     def __init__(self, market: Market) -> None:

@@ -16,7 +16,10 @@ SHARE_ROUNDING = 1e-9
 
 
 class Reason(IntEnum):
-    """What became of part of an order. Books store the names, so none is ever renamed."""
+    """What became of part of an order. Books store the names, so none is ever renamed.
+
+    `WORDING` must list them in this order, as a run looks their words up by position.
+    """
 
     FILLED = 0
     NO_PRICE = 1

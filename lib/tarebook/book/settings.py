@@ -36,7 +36,7 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/backtests.md explains each.
+    """A run's schedule, costs and limits. docs/backtests.md explains each field.
 
     With no `every`, a table trades on its own dates and any other rule monthly. With no
     `cost_bps`, costs follow liquidity.

@@ -13,7 +13,7 @@ from tarebook.market.actions import Actions
 
 # Interactive Brokers' paper accounts start with DU, and Alpaca's with PA.
 PAPER_PREFIXES = ("DU", "PA")
-# These limits are multiples of NAV, up to this one. The others are fractions of it.
+# These limits may be up to MAX_MULTIPLE times NAV. The others are at most 1.
 MULTIPLES, MAX_MULTIPLE = ("max_short", "max_gross"), 10
 
 

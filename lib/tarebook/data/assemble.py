@@ -44,7 +44,7 @@ def assemble(
     corrections: Mapping[str, list[Correction]],
     start: DateLike | None,
 ) -> Market:
-    """All of the wanted symbols' days, so that no cut can hide a fault from the checks.
+    """A Market of the wanted symbols' whole histories, so that no date range can hide a fault.
 
     Findings that end before `start` are left out.
     """
@@ -172,7 +172,7 @@ def _without_shut_days(calendar: Calendar, close: np.ndarray, dates: np.ndarray)
     resting = np.zeros(len(dates))
     for column in close.T:
         for first, end in gaps(column):
-            # Leaving a halt out keeps a rebalance from being moved ahead of it.
+            # Count only short gaps. Moving a rebalance ahead of a halt would use later knowledge.
             resting[first:end] += end - first < DELISTED_AFTER_DAYS // 2
     shut = pd.Series(rests[weekday] | (resting > SHUT_SHARE * (resting + priced.sum(axis=1))))
     shut &= ~shut.groupby(week_numbers(dates)).transform("all")

@@ -107,7 +107,7 @@ class History:
             self.findings.append(Finding(severity, kind, text, None, dates[0], dates[-1]))
 
     def doubt_basis(self, kind: str, text: str, advice: str) -> None:
-        """Record what stops a run until the user has said what the prices are."""
+        """Record a doubt about the price basis: a fault, or a warning if the basis is declared."""
         if self.basis:
             self.flag("warning", kind, text)
         else:

@@ -29,7 +29,7 @@ FILE = "scores.sqlite"
 CLEAN = "/clean"
 # A model with no known cutoff may remember any date.
 NO_CUTOFF = "9999-12-31"
-# The one keyless series that was trained, on undated headlines that were published in 2021.
+# This series needs no API key, but has a cutoff too: it was trained on headlines published in 2021.
 FINANCE_SENTIMENT, FINANCE_SENTIMENT_CUTOFF = "finance_sentiment", "2021-12-31"
 OLD_AFTER_DAYS = 10
 migrations = Migrations("score store")

@@ -136,7 +136,7 @@ def _histories(table: Any, where: str, declared: Declared, name: str) -> list[Hi
 def _symbol_of(name: str) -> str:
     """A download is often called something like HistoricalData_AAPL.csv or aapl_us_d.csv.
 
-    What was asked for has no say, or the same prices could have two names, and two sets of trials.
+    `symbols=` is ignored here, or the same prices could get two names, and two sets of trials.
     """
     words = re.split(r"[_ ]+", name.strip())
     telling = [word for word in words if not FILLER.fullmatch(word)]

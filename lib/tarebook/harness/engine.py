@@ -92,7 +92,7 @@ class _Batches:
             run = partial(advance, terms=tape.terms, compiled=self.compiled)
             done = run(self.book, tape.days(first, end, trading), decisions)
             if done.book.balance.closed:
-                # Selling out trades off the schedule, on days whose costs were not worked out.
+                # A margin call sells on unscheduled days, so run again with every day's costs.
                 done = run(self.book, tape.days(first, end), decisions)
             self.book, self.stretches[first], self.next_row, self.waiting = done.book, done, end, {}
         return self.book
@@ -118,7 +118,7 @@ def simulate(
     scheduled, read = fill_rows(strategy, tape), set[str]()
     opening = first_decision(strategy, tape, first_row)
     if watch.is_filled and first_row is None:
-        # A rule that answers from its cache does not show that it lacks history.
+        # A cache filled by an earlier run hides the rule's warm-up, so find the start without it.
         with watch.aside():
             warm, _ = first_decision(Strategy(sleeves, market, settings, audit=False), tape)
         if warm > opening[0]:

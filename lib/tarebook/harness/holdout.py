@@ -16,7 +16,7 @@ from tarebook.workspace.ledger.record import Names
 from tarebook.workspace.trials import current_ledger
 
 WORKSPACE_FILE = "workspace.toml"
-# As `open_holdout`, it runs the held-out days of a holdout whose opening is already recorded.
+# Pass this as `open_holdout` to run the held-out days without recording another look.
 ON_RECORD: Any = object()
 
 
@@ -64,7 +64,7 @@ def _without_later(finding: Finding, day: np.datetime64) -> Finding:
 def record_opening(
     rule: str, names: Names, first: DateLike, last: DateLike, spec: str | None = None
 ) -> None:
-    """Before the look is taken, and never in a private ledger, where it would go unseen."""
+    """Record a look before it is taken. A private ledger would lose it, so use the workspace's."""
     if ledger := current_ledger(shared=True):
         span = {"first_day": str(first), "last_day": str(last)}
         ledger.note("opening", rule=rule, spec=spec, names=names, **span)

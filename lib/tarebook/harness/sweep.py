@@ -195,7 +195,7 @@ def sweep(
 
 
 def _common_start(grid: Grid, tape: Tape) -> int:
-    """The latest of the variants' first days. One that decides by then need not be searched."""
+    """The first row on which every variant has warmed up."""
     latest = 0
     # Grids mostly ascend, so the longest warm-up tends to come last.
     for label in reversed(grid.variants):

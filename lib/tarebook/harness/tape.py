@@ -80,7 +80,7 @@ class Tape:
 
     @cached_property
     def _opens(self) -> np.ndarray:
-        """Where there is none, yesterday's mark after today's actions, as the close is unknown."""
+        """Opens with no holes. A missing one is yesterday's mark, adjusted for today's actions."""
         carried = np.vstack([self.marks[:1], self.marks[:-1]])
         row, column, ratio, cash = self.actions.take(self.actions.ratio > 0)
         carried[row, column] = ex_price(carried[row, column], ratio, cash)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 MAX_SHOWN_CHARACTERS = 200
 # The most work that a killed process can lose.
 SAVE_SECONDS = 1.0
-# A stored variant of a rule that reads outside data is run for this many days before it is reused.
+# If a rule reads outside data, a resumed sweep reruns this many days of each saved variant.
 PROBE_DAYS = 63
 # Every table of returns from another tool counts as a trial of this one rule.
 TABLE = "returns table"
@@ -51,7 +51,7 @@ RECORDED: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Recorder:
-    """Made before the rules run, as running can change their code's hash. `ledger` may be None."""
+    """Enters trials in `ledger`, if any. Make it first, as running can change the rules' hash."""
 
     def __init__(self, ledger: "Ledger | None", sleeves: Sequence[Sleeve], opened: bool) -> None:
         self.ledger = ledger
@@ -84,7 +84,7 @@ class Recorder:
             inputs = (source_hash(), given, grid.values, first.market, first.settings, outcome[0])
             self._unfinished = self.ledger.path.parent / "unfinished" / digest(inputs)
             earlier = dict(_read_unfinished(self._unfinished))
-            # The key cannot see a file that a rule reads, so such a rule is put to the test.
+            # That digest misses any file that the rule reads, so spot-check the saved variants.
             if first.later_knowledge:
                 earlier = {x: y for x, y in earlier.items() if _starts_alike(grid, x, y, first)}
         earlier[label] = outcome
@@ -179,7 +179,10 @@ def outcome_of(run: Run) -> Outcome:
 
 
 def names_of(market: Market, sleeves: Sequence[Sleeve] = ()) -> Names:
-    """The symbols that may be held, with a hash of each one's first and last January of returns."""
+    """The symbols that may be held, with a hash of each one's first and last January of returns.
+
+    The hashes identify the same prices under another name, so renaming does not shed trials.
+    """
     named = {name for sleeve in sleeves for name in sleeve.symbols or market.symbols}
     columns = np.flatnonzero([not sleeves or name in named for name in market.symbols])
     symbols, index = [market.symbols[column] for column in columns], market.index

@@ -13,7 +13,8 @@ from tarebook.sleeves.strategy import Sleeve, Strategy, name_of
 from tarebook.workspace.code.reach import Reach, causes
 
 DECISIONS_CHECKED = 8
-# A quarter: long enough for a stale model to show, and most often within the same year.
+# To expose kept state, a rule is first asked about a day this much earlier. A quarter is long
+# enough for a stale model to show, and most often within the same year.
 DAYS_EARLIER = 63
 RULES_REMEMBERED = 16
 # What a rule reached before any run had filled its cache or its log, by the rule's id and the
@@ -22,7 +23,7 @@ _unfilled: dict[tuple[int, str], Reach] = {}
 
 
 class Watch:
-    """Made before sleeves are first asked for a decision."""
+    """Notes the state that sleeves reach, to compare after a run. Make it before they decide."""
 
     def __init__(self, sleeves: Sequence[Sleeve]) -> None:
         self.sleeves = sleeves

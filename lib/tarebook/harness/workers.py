@@ -79,7 +79,7 @@ def _results(function: Callable, shared: Any, items: Sequence, workers: Any) -> 
 
 
 def _pickled(job: tuple) -> np.ndarray:
-    """As an array, which joblib sends to each worker once and not with every task."""
+    """The job pickled into an array, which joblib sends once to each worker, not with each task."""
     import cloudpickle
 
     # A worker cannot import the user's own modules, so their code travels with the job.

@@ -1,1 +1,1 @@
-"""Prices as they traded, and the view through which a rule sees their past. No I/O."""
+"""Prices as they traded, and the view through which a rule sees their past."""

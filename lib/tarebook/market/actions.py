@@ -9,7 +9,7 @@ import numpy as np
 
 # In trading days of New York, so two weeks.
 DELISTED_AFTER_DAYS = 10
-# A smaller split is lost in an ordinary day's move.
+# The smallest split that prices alone reveal. A smaller one looks like an ordinary day's move.
 TELLING_SPLIT = 5 / 4
 # Nobody holds a symbol before it lists; any positive mark keeps the arithmetic finite.
 UNLISTED_MARK = 1.0
@@ -104,7 +104,7 @@ def _delistings(
     row: np.ndarray, column: np.ndarray, marks: np.ndarray, in_gaps: Actions
 ) -> Actions:
     cash = marks[row, column]
-    # The cash goes to yesterday's shares, so a split on this very day is undone in it.
+    # The cash is paid on yesterday's shares, so undo any split that the mark took in today.
     for at, symbol, ratio, _ in zip(*in_gaps, strict=True):
         cash[(row == at) & (column == symbol)] *= ratio
     return Actions(row, column, np.zeros(len(row)), cash)

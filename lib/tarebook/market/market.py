@@ -25,9 +25,9 @@ from tarebook.text import counted, listed, with_notes
 
 PRICE_FIELDS = ("open", "high", "low", "close", "nav")
 FIELDS = (*PRICE_FIELDS, "volume")
-# A score that is carried forward has a twin of this name, with values only where they are dated.
+# A score that is carried forward gets a second field of this name: NaN except where a value is new.
 NEW = "{}:new"
-# A cash rate says nothing about days later than this.
+# How long after its last date a cash rate still counts as known.
 RATE_LASTS = np.timedelta64(92, "D")
 # The share of a list that must leave each year to show that it was not drawn from survivors.
 # The S&P 500 loses over twice as many.
@@ -176,7 +176,7 @@ class Market:
 
     @cached_property
     def _symbols_priced(self) -> int:
-        """A universe's names may have a column and no price."""
+        """How many symbols have any price. A universe may add columns that have none."""
         return int((~np.isnan(self.close).all(axis=0)).sum())
 
     @cached_property
@@ -267,7 +267,7 @@ class Market:
 
     @cached_property
     def fingerprint(self) -> str:
-        """SHA-256 of everything that can change a result."""
+        """SHA-256 of the arrays, symbols, sectors and calendar code, to tell data sets apart."""
         named = {**self.fields, **self.scores, "members": self.members, "rate": self.cash_rate}
         present = {name: array for name, array in sorted(named.items()) if array is not None}
         labels = (self.symbols, self.calendar.code, list(present), sorted(self.sectors.items()))

@@ -16,7 +16,7 @@ _DATES = ("dates",)
 
 
 class _Seen:
-    """The first `rows` days, which have arrived. It holds no reference to the market or the feed.
+    """A view's data: the first `rows` days, with no path back to the market and its later days.
 
     `origin` is the first row with a price, and `hidden` marks today's non-members. `short` is
     whether more history was asked for today than there is, and `read` the fields ever asked for.

@@ -30,7 +30,7 @@ from tarebook.paper.order_states import BrokerOrder, State, Update
 from tarebook.text import needs_extra
 
 PAPER_URL = "https://paper-api.alpaca.markets"
-# This machine is allowed so that a stand-in can be used. Its account must still be a paper one.
+# Localhost is allowed so that a stand-in can be used. Its account must still be a paper one.
 ALLOWED_URL = re.compile(rf"({re.escape(PAPER_URL)}|http://127\.0\.0\.1:\d+)(/v2)?/?", re.ASCII)
 ORDERS_PER_PAGE, ACTIVITIES_PER_PAGE = 500, 100
 SHARE_STEP = 1e-9
@@ -75,7 +75,7 @@ def paper_url(url: str) -> str:
 
 
 class Alpaca(Broker):
-    """It exists only once the address and the account are known to be paper ones."""
+    """The constructor refuses any address or account that is not a paper one."""
 
     def __init__(self, waits: Iterable[float] = RETRY_SECONDS) -> None:
         self._url, self._keys = paper_url(os.environ.get("APCA_API_BASE_URL", "")), keys()
@@ -86,7 +86,7 @@ class Alpaca(Broker):
         except ImportError:
             raise TarebookError(needs_extra("Paper trading", "paper")) from None
         self._waits = tuple(waits)
-        # No reply has status 0. By default, the SDK would send an order again after a 504.
+        # Turn off the SDK's retries, which would resend an order after a 504. No status is ever 0.
         self._client: Any = RESTClient(self._url, *self._keys, retry_exception_codes=[0])
         with_timeout(self._client)
         self._account()

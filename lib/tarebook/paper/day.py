@@ -63,7 +63,7 @@ def run_paper(workspace: Workspace, broker: Broker) -> Outcome:
             open_store(journal_path(book), migrations, workspace=workspace) as db,
         ):
             _PaperRun(workspace, with_defaults(broker), book, OrderJournal(db), outcome).run()
-            # Here, a halt is recorded in the book and posted, once for each day that is booked.
+            # Raised inside `reporting_failure`, a halt is recorded and posted once a booked day.
             if outcome.day:
                 _raise_if_halted(workspace, outcome)
                 alerts.post_attention(book)

@@ -251,7 +251,7 @@ class InteractiveBrokers(Broker):
             raise BrokerError(said) from None
 
     def _wait(self, done: Callable[[], Any], seconds: float) -> None:
-        """The client reads its socket only while it is the one waiting."""
+        """Wait through the client's own `sleep`, as it reads its socket only then."""
         end = monotonic() + seconds
         while not done() and not self._fault and monotonic() < end:
             # Not waitOnUpdate, which misses a reply that is already waiting.

@@ -127,5 +127,5 @@ class OrderJournal:
 
     def last_check(self) -> Check | None:
         row = self.db.execute("select date, result from checks order by id desc limit 1").fetchone()
-        # The first release read no activities. Its figures take in those before its last check.
+        # A check from 0.1 has no `activities_from`. Its cash includes all those before its date.
         return row and Check.model_validate({"activities_from": row[0]} | json.loads(row[1]))

@@ -19,7 +19,7 @@ POSTING_DELAY = timedelta(days=10)
 # Where a broker lists no activities, cash may move by this much unasked: a month's interest or
 # borrowing costs as a share of the sum that they are on, and fees as a share of the book's NAV.
 MAX_INTEREST, MAX_FEES = 0.01, 0.001
-# Shares that went, and others that came, are one rebalance if their values net to this share.
+# Unexplained changes are taken for one rebalance if they net to within this share of their value.
 MAX_REBALANCE_GAP = 0.1
 ACCEPTED = "accepted"
 # The key for cash, among differences by symbol.
@@ -73,7 +73,7 @@ class Check(BaseModel):
         return check
 
     def after_trades(self, orders: list[BrokerOrder]) -> "Check":
-        """Shares that the account never had, once closed, are cash that it never had."""
+        """After `orders`. A simulated fill turns `unapplied` shares into `unapplied_cash`."""
         check = self.model_copy(deep=True)
         for order in orders:
             if order.reason == "simulated":
@@ -184,7 +184,7 @@ class Reconciliation:
 
     @property
     def _awaits_an_action(self) -> bool:
-        """A trade would have moved the cash too."""
+        """Whether a difference looks like a rename or a split. A trade would move cash too."""
         return bool(self._renamed or (self._split and CASH not in self.check.differences))
 
     def _accept(self) -> None:

@@ -56,7 +56,7 @@ class Trading:
         orders = self._follower.revise(orders)
         if any(order.reason == "estimated" for order in orders):
             orders = self._price_estimates(orders)
-        # On a later day a split may have come between, and that day's own check allows for it.
+        # A split may have come since a past day, so leave reconciling to today's run.
         if self.is_past:
             return orders, None
         return orders, reconcile_settled(self.proposal, self.view, self.check, orders)

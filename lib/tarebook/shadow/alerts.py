@@ -39,7 +39,7 @@ def heartbeat() -> bool:
 def post_attention(book: Path, concerns: Sequence[Concern] | None = None) -> None:
     """Post what needs attention in a book and has not been posted. Failures post themselves."""
     concerns = read_status(book).concerns if concerns is None else concerns
-    # A suspect's text has each day's price in it, and is no news for that.
+    # A suspect's text quotes the day's price, so key it by symbol, or it would be posted daily.
     keys = (f"{x.code} {x.symbol if x.code == SUSPECT else x.text}" for x in concerns)
     current = {key: x for key, x in zip(keys, concerns, strict=True) if x.code != FAILURE}
     posted = _recall(book).get("posted", [])
@@ -66,7 +66,7 @@ def books_awaited(workspace: Workspace) -> list[Path]:
 
 
 def never_begun(book: Path) -> list[Concern]:
-    """A job that always runs too late begins no book in which to record its missed days."""
+    """A concern if the first cycle is overdue. With no book yet, nothing else would report it."""
     closes = _recall(book).get("first_close")
     if book.exists() or closes is None or clock.now() < datetime.fromisoformat(closes):
         return []

@@ -32,7 +32,7 @@ SAME_AMOUNT = 1e-4
 SAME_PRICE = 1e-6
 # An ordinary day's move is within this many standard deviations, measured over so many days.
 DEVIATIONS, DEVIATION_DAYS = 3, 60
-# However still its prices, a fund need not fall by a payment that is smaller than this.
+# A price gap within this factor proves nothing, however steady the prices usually are.
 LEAST_TELLING = 1.02
 # How many of a book's latest closes are compared with the vendor's.
 CLOSES_COMPARED = 5
@@ -214,7 +214,7 @@ def _believed(
 ) -> _Terms:
     """The posted terms, unless the closes around them clearly fit the booked ones, or none, better.
 
-    Unless `trusting`, an action is withdrawn only if they clearly fit that better.
+    Unless `trusting`, a withdrawn action is kept until the closes clearly fit its absence better.
     """
     before, after, usual = before[before > 0], after[after > 0], usual_move(before)
     if not (len(before) and len(after)):
@@ -234,7 +234,7 @@ def _believed(
 
 
 def _restatement(market: Market, book: BookFile, symbol: str, date: str, ratios: list) -> float:
-    """Which of `ratios`, or else 1, the vendor's prices before `date` are to the book's."""
+    """The factor by which the vendor has rescaled prices before `date`: one of `ratios`, or 1."""
     state = book.state
     if set(ratios) == {1} or state is None or symbol not in state.symbols:
         return 1.0

@@ -189,7 +189,7 @@ def score(
 ) -> list[Criterion]:
     """`runs` are those that count, and `navs` has the book's and the expected, from the seed on.
 
-    Only a breach that time cannot mend is `not met` early.
+    Before `min_days`, only a failed run or an unfired rebalance makes a criterion `not met`.
     """
     days = runs.date[runs.outcome == OK].nunique()
     enough = days >= goal.min_days

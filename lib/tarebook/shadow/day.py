@@ -97,8 +97,8 @@ class Close(NamedTuple):
 class BookState:
     """A book after its last run, whose `marks` were official closes only if `at_close`.
 
-    The schedule has been followed up to `scheduled_to`, and the last decision fell `due` on that
-    day. `sleeves` and `memory` are what the rules keep. `cost`, `timing` and `corrected` are
+    The schedule has been followed up to `scheduled_to`. `due` is the day on which the last decision
+    fell due. `sleeves` and `memory` are what the rules keep. `cost`, `timing` and `corrected` are
     running totals in dollars, and `open_fills` have not yet been set against a close.
     """
 
@@ -321,7 +321,7 @@ def _book_the_past(before: BookState | None, inputs: Inputs) -> Result:
 
 
 def _as_traded(inputs: Inputs) -> tuple[Days, Terms]:
-    """A broker's account accrues nothing by itself, and rests limit orders in the real market."""
+    """The driver's inputs. At a broker, no income accrues, and every limit order may be sent."""
     days, terms = inputs.days, inputs.terms
     if not inputs.pays_income:
         actions = days.actions._replace(cash=days.actions.cash * (days.actions.ratio == 0))
@@ -352,7 +352,7 @@ def _note_trades(result: Result, inputs: Inputs, done: Progress) -> None:
         symbol = inputs.symbols[int(column)]
         if reason == Reason.FILLED:
             result.fills.append(Fill(symbol, quantity, price, cost))
-        # A book that was closed on a missed day found no price then, as nothing ran.
+        # Skip the cuts of missed days: a margin call could not sell then, as nothing ran.
         elif row == len(inputs.days.dates) - 1:
             result.cuts.append((symbol, quantity, Reason(int(reason))))
     result.fills.sort(key=lambda fill: fill.quantity > 0)

@@ -70,7 +70,7 @@ def code_of(reason: int) -> str:
 
 
 def reason_of(code: str) -> Reason | None:
-    """Format 1's words for the reasons that are ever acted on differ from the codes by a space."""
+    """The Reason for a stored code, or for format 1's words, such as "daily loss breaker"."""
     return Reason.__members__.get(code.removesuffix(" breaker").replace(" ", "_").upper())
 
 

@@ -53,10 +53,11 @@ BEFORE_CLOSE = timedelta(minutes=30)
 LEAST_USUAL_MOVE = 1.05
 # A move within this factor of 3 for 2, or of a whole ratio, looks like a split.
 SPLIT_LIKENESS = 1.05
-# A suspect stays one until its price is back within this factor of its last good mark.
+# A suspected split is cleared once the price is back within this factor of its last good mark.
 BACK_IN_RANGE = 1.25
 # The cash for a delisted share is questioned beyond this factor of its last price.
 USUAL_PAYOUT = 1.5
+# For this many days after the user confirms a move, the symbol is not suspected of a split.
 REAL_MOVE_DAYS = 30
 # For how many runs the real cost of a fill is asked for, and the widest spread that is believed.
 COST_RUNS, MAX_MARKET_SPREAD = 5, 0.05
@@ -247,7 +248,7 @@ class Live(Source):
         )
 
     def _question_payouts(self) -> None:
-        """A figure far from the last price may be a slip, unless the book already has it."""
+        """Hold back a delisting payout far from the last price, as it may be a typing error."""
         booked = {
             x["symbol"]: x["per_share"] for x in self.book.tables["actions"] if x["ratio"] == 0
         }
@@ -333,7 +334,7 @@ class Live(Source):
                 elif inputs.last_close is not None:
                     inputs.last_close = inputs.last_close.copy()
                     inputs.last_close[column] = kept
-                # No rule decides on it.
+                # If that close is yesterday's, a rule would decide on it, so the rebalance waits.
                 inputs.outages += [name] if at == len(marks) - 2 else []
                 facts = {"close": marks[at], "date": dates[at], "kept_at": kept}
                 inputs.notes.append(Note(ODD_CLOSE, name, facts))

@@ -61,7 +61,7 @@ def replay(
 
 
 def differences(where: str, was: Any, now: Any, dust: float = 0.0) -> Iterator[str]:
-    """Each place at which two nested values differ. Numbers may by a small ratio, or by `dust`."""
+    """Each place at which two nested values differ. Rounding, and gaps within `dust`, pass."""
     if was == now:
         return
     if isinstance(was, str) and isinstance(now, str) and was[:1] == now[:1] in ("{", "["):

@@ -44,7 +44,7 @@ class Runner:
     ) -> None:
         self.path, self.plan, self.kind, self.workspace = Path(path), plan, kind, workspace
         self.seed, self.day, self._restarts = float(plan.settings.seed), "", 0
-        # A rehearsal can be run again, so its loss is no matter for the workspace's record.
+        # A rehearsal can be run again, so the workspace does not guard against losing it.
         self._keeper = None if kind == store.REHEARSAL else workspace
         self._frozen = None if kind == store.REHEARSAL else read_frozen(plan.file)
         self._added: list[tuple[BookState | None, Inputs, Result]] = []

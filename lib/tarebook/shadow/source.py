@@ -140,7 +140,7 @@ class Source:
         inputs = Inputs(seed, self.symbols, days, terms, self.at_close, may_trade=trade)
         inputs.rebalance, inputs.due = rebalance, due
         inputs.origin, inputs.repairs = self.origin, self.repairs
-        # What was found in setting the data against the book belongs to its first new run.
+        # One source may serve many days. Only the first gets the corrections to the stored book.
         if (state and state.day) == (self.state and self.state.day):
             inputs.entries = self._late_entries(state) if state else []
             inputs.notes = list(self.notes)

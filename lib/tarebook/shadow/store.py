@@ -38,8 +38,8 @@ def _columns(text: str, real: str = "") -> dict[str, type]:
     return dict.fromkeys(text.split(), str) | dict.fromkeys(real.split(), float)
 
 
-# A format is the columns that its runs are sealed over, in order. These two are never edited. To
-# store more, add a migration and a format: runs that are already stored keep their own seals.
+# A format lists, in order, the columns that a run's hash covers. Never edit one, or stored runs
+# would fail their hashes. To store more, add a migration and a new format.
 _FILLS = _columns("date symbol", "quantity price cost")
 _LEDGER = {
     "actions": _columns("date symbol reason", "ratio per_share shares cash"),
@@ -191,7 +191,7 @@ class BookFile:
 
 
 def sealed_columns(run: Row) -> dict[str, dict[str, type]]:
-    """By table, the columns of a run's format. A number that is no format has none."""
+    """By table, the columns that a run's hash covers. An unknown format has none."""
     return _SEALED.get(run.get("format"), {RUNS: {}})
 
 

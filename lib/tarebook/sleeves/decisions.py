@@ -35,7 +35,7 @@ KEEP = _Keep.KEEP
 
 
 def read_decision(answer: Any, columns: Mapping[str, int], limits: Bounds = LONG_ONLY) -> Decision:
-    """`columns` gives each symbol's place. An error's text completes "The rule ..."."""
+    """A rule's answer as a Decision. Errors are worded to follow "The rule NAME"."""
     kept: list[int] = []
     if type(answer) is not np.ndarray or answer.dtype.char != "d":
         if answer is None:

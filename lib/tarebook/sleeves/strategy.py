@@ -77,9 +77,9 @@ class Strategy:
     All that it keeps between days is `last`, each sleeve's newest weights over the market's
     symbols, and `memories`, each sleeve's `memory`. A forward book stores both.
 
-    `own_rows` has the rows at whose close its tables decide, if it keeps to those and to no
-    schedule. `remarks` holds (row, text) for what rules flagged. A forward book's market has only
-    the days `so_far`, and it trades what is decided on the last of them.
+    If its sleeves are all tables that trade on their own dates, `own_rows` has the rows on which
+    they decide; otherwise it is None. `remarks` holds (row, text) for what rules flagged.
+    A forward book sets `so_far`, as more days will follow its market's last: see `table_so_far`.
     """
 
     def __init__(
@@ -115,7 +115,7 @@ class Strategy:
         self._undivided = self.shares.tolist() == [1] and self.askers[0].seen is market
 
     def decide(self, row: int, book: Book | None = None) -> Decision:
-        """The decision at the close of `row`, when the book was `book`; None for all in cash.
+        """The decision at the close of `row`, given the `book` then. No `book` means all cash.
 
         Afterwards `warming_up` says whether a sleeve held nothing for want of history.
         """
@@ -136,7 +136,7 @@ class Strategy:
             kept, wanted = kept | keeps, wanted | ((last != 0) & ~keeps)
         if all(answer is None for answer in answers):
             return None
-        # A holding that another sleeve has a weight in is traded, to the sum of their last ones.
+        # One sleeve's KEEP holds only if no other sleeve has a weight in that symbol.
         return np.where(kept & ~wanted, np.nan, (self.shares[:, None] * self.last).sum(axis=0))
 
     @property
@@ -162,7 +162,7 @@ class Strategy:
             targets = self.shares[:, None] * self.last
             sizes = abs(targets).sum(axis=0)
             part = abs(targets[number]) / np.where(sizes > 0, sizes, 1)
-            # Weights that have drifted from their targets drift alike for every sleeve.
+            # Share each holding's drift from its target among the sleeves, by their targets' sizes.
             held = np.where(held != 0, targets[number] + (held - targets.sum(axis=0)) * part, 0)
         return held / max(self.shares[number], held.sum() / self.settings.limits.bounds.max_gross)
 
@@ -246,7 +246,7 @@ class _RuleAsker(_Asker):
         return decision
 
     def _is_ours(self, declared: inspect.Parameter) -> bool:
-        """A parameter with a value of its own, such as positions=5, is the rule's."""
+        """Whether to supply this extra. In `positions=5`, the rule uses the name for itself."""
         name, default = declared.name, declared.default
         unset = (
             default is declared.empty or name == "held" or (name == "memory" and default is None)

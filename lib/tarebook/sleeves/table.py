@@ -15,8 +15,8 @@ from tarebook.text import nearest
 
 # Weights that agree this closely differ only by the order in which a sum was taken.
 SAME_WEIGHT = 1e-9
-# The audit calls a rule at most this often, on cut markets that add up to at most this many whole
-# ones, or to this many prices if that is more.
+# The audit's budget: about MAX_CUTS calls of a rule, on shortened markets whose sizes add up to
+# AUDIT_MARKETS whole ones, or to AUDIT_CELLS prices if that is more.
 MAX_CUTS, AUDIT_MARKETS, AUDIT_CELLS = 40, 2.5, 2_000_000
 MIN_CUTS = 12
 
@@ -24,8 +24,8 @@ MIN_CUTS = 12
 class WeightsTable:
     """A row dated d is what was known at d's close, so it trades on the next trading day.
 
-    `rows` has the market's row at whose close each of `weights` is seen. An empty row is no
-    decision, and is left out. `on_closed_days` are the rows that see one dated on a day off.
+    `rows` has the market's row for each row of `weights`. An empty row is no decision, and is left
+    out. `on_closed_days` are the `rows` whose weights were dated on a weekend or holiday.
     """
 
     __name__ = "weights table"
@@ -55,7 +55,7 @@ class WeightsTable:
         self.odd_empty_days = dated[empty if len(empty) < len(kept) else empty[:0]]
 
     def __call__(self, market: Market) -> "WeightsTable":
-        """As a vectorized rule with no parameters, whose table is already made."""
+        """Lets a finished table be called like a vectorized rule."""
         return self
 
 

@@ -63,7 +63,7 @@ def regress(
 
 
 def with_beta_floor(leads: np.ndarray, beta: np.ndarray, unrated: np.ndarray) -> np.ndarray:
-    """`leads` with beta taken as at least 1 where no cash rate is known, if that is the harsher.
+    """`leads` with beta taken as at least 1 where no cash rate is known, if that scores worse.
 
     `unrated` is the benchmark's return above cash in those periods, and 0 in the others. Without
     this, the interest that a bill fund earns would pass for alpha.

@@ -23,9 +23,9 @@ MIN_ACTIVE_DAYS = 20
 MAX_AUTOCORRELATION = 0.99
 # Draws are made for this many weeks at a time.
 ERA_WEEKS = 256
-# A trial whose returns are not at hand is taken to be this much luckier than a normal one.
+# A trial whose returns are missing is taken to be normal, with this many times the usual spread.
 MISSING_MARGIN = 1.1
-# A matrix product on fewer columns than this costs nearly as much.
+# Columns are resampled in batches of this size. Smaller batches take nearly as long each.
 COLUMNS_AT_ONCE = 50
 # The confidence set's work grows with the draws and with the pairs of variants.
 SET_DRAWS, MAX_SET_VARIANTS = 1_000, 2_000
@@ -124,7 +124,7 @@ def resample(days: np.ndarray, leads: np.ndarray, active: np.ndarray, draws: Dra
     # Few blocks give a spread that is too small, by block / periods, and noisy besides. The noise
     # costs up to twice as much again in the far tail, where many variants put the bar.
     null_t *= 1 + 3 * draws.block / periods
-    # A block's end cuts the link to the next day. This restores it for an autoregression.
+    # Blocks lose the autocorrelation across their ends. Restore that variance, as for AR(1).
     kept = rho * (1 - 1 / draws.block)
     null_t *= np.sqrt((1 + rho) / (1 - rho) * (1 - kept) / (1 + kept))
     return Resampled(mean * scale * periods**0.5, null_t)
@@ -236,8 +236,8 @@ def confidence_p_values(days: np.ndarray, leads: np.ndarray, draws: Draws) -> np
     variance = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
     precision = 1 / np.sqrt(np.maximum(variance, NEGLIGIBLE**2))
     order, gaps = _eliminate((mean - mean[:, None]) * precision)
-    # Who leaves when depends on no draw. So the sets are built from the winner outwards, and
-    # each pair is visited once, not once a step.
+    # The order of elimination does not depend on the draws. So the sets are built from the winner
+    # outwards, and each pair is visited once, not once a step.
     noise = np.ascontiguousarray(noise[order], np.float32)
     precision = precision[np.ix_(order, order)].astype(np.float32)
     widest, p_values = np.zeros(noise.shape[1]), np.ones(len(order))

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-# Each tilt holds this share of the names. No one cut stands in for the others.
+# The shares of the names that the tilts hold. A single cut-off would miss books at the others.
 TILT_SHARES = np.array([1 / 20, 1 / 10, 1 / 5, 1 / 3, 1 / 2])
 VOLATILITY_MONTHS = 12
 

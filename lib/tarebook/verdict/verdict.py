@@ -97,7 +97,7 @@ class Tare(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verdict:
-    """About `name`: the run, or the variant of `rule` whose alpha is largest for its noise.
+    """The verdict on `name`: a run, or the variant of `rule` whose alpha is largest for its noise.
 
     Returns and ratios are annual, intervals are 95%, and NaN means that a figure does not apply.
     docs/verdict.md explains each one.

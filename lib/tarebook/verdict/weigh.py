@@ -35,8 +35,8 @@ class Background(NamedTuple):
 
     `costs` are those above the benchmark's, and like `interest` a share of NAV a year. `fixed`
     and `tilts` come from `hindsight`, or are None where that test does not apply. `causes` name
-    the later knowledge that the result may rest on. With `run_missing`, these are the returns of
-    a recorded run that is not at hand, so the tests of hindsight that it faced cannot be made.
+    the later knowledge that the result may rest on. `run_missing` means that the returns match a
+    recorded run that is no longer in memory, without which hindsight cannot be tested.
     """
 
     rivals: Rivals | None = None
@@ -52,7 +52,7 @@ class Background(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Variants:
-    """`returns` has a column for each. The other arrays have one value for each of `days`."""
+    """The returns to judge, a column a variant. The other arrays have one value a day."""
 
     days: np.ndarray
     returns: np.ndarray
@@ -64,7 +64,7 @@ class Variants:
     seed: int = 0
 
     def leads_of(self, returns: np.ndarray, controls: np.ndarray | None = None) -> np.ndarray:
-        """The series that is tested for `beats`."""
+        """For each column, the daily series whose mean is its alpha. `beats` tests that mean."""
         leads, beta = regress(returns, self.benchmark, self.cash, controls)
         return with_beta_floor(leads, beta, (self.benchmark - self.cash) * ~self.rate_known)
 
@@ -88,7 +88,7 @@ class Variants:
 
     @cached_property
     def draws(self) -> Draws:
-        """They suit the best variant, and no other trial has any say in them."""
+        """The bootstrap's draws. Only the best variant sets their block length."""
         return bootstrap.draws_for(self.days, self.leads[:, self.best], self.draw_count, self.seed)
 
     @cached_property
@@ -100,14 +100,14 @@ class Variants:
         return Resampled(*map(np.hstack, zip(*parts, strict=True)))
 
     def test(self, lead: np.ndarray) -> tuple[float, np.ndarray, float]:
-        """For a series made from the best variant: its t-statistic, its draws and a unit of t."""
+        """A series' t-statistic, its draws under no edge, and its annual standard error."""
         active = self.active[:, [self.best]]
         t, null_t = bootstrap.resample(self.days, lead[:, None], active, self.draws)
         unit = lead.std() / len(lead) ** 0.5 * self.per_year
         return t[0], null_t[:, 0], unit if active.sum() >= MIN_ACTIVE_DAYS else np.nan
 
     def interval(self, lead: np.ndarray) -> tuple[float, float]:
-        """Of the annual mean of such a series."""
+        """The confidence interval of a series' annual mean."""
         _, null_t, unit = self.test(lead)
         tails = np.quantile(null_t, [(1 + CONFIDENCE) / 2, (1 - CONFIDENCE) / 2])
         low, high = lead.mean() * self.per_year - unit * tails
@@ -115,7 +115,7 @@ class Variants:
 
     @property
     def _parts(self) -> list[slice]:
-        """Memory then grows by one table, not by one for each step of the work."""
+        """The columns in batches, so that no step of the work copies the whole table."""
         firsts = range(0, self.returns.shape[1], COLUMNS_AT_ONCE)
         return [slice(first, first + COLUMNS_AT_ONCE) for first in firsts]
 
@@ -129,7 +129,7 @@ def take_tares(variants: Variants, background: Background) -> dict[str, Tare]:
     luckiest_other = draws.max(axis=1, where=np.arange(draws.shape[1]) != best, initial=-np.inf)
 
     def against_luck(lead: np.ndarray, least: float = MIN_LEAD) -> Tare:
-        """Every test counts every trial, or the best of many would pass the later ones by luck."""
+        """Each tare's test counts all the trials, or the best of many could pass it by luck."""
         t, null_t, unit = variants.test(lead)
         null_t, left = np.maximum(null_t, luckiest_other), float(lead.mean() * per_year)
         p_value = float(luck.p_values(np.array([t]), null_t[:, None])[0])
@@ -185,9 +185,10 @@ def weigh(
     column_of: np.ndarray,
     **about: Any,
 ) -> Verdict:
-    """`table` names the variants, and `column_of` says which of them each of its columns is.
+    """The Verdict on the best variant.
 
-    `about` has the Verdict's fields that only describe.
+    `table` has every named column, duplicates included, and `column_of` maps each to its column
+    of `variants`. `about` has the Verdict's descriptive fields, which are passed through.
     """
     best, per_year, own = variants.best, variants.per_year, variants.resampled
     chosen = table.iloc[:, column_of.tolist().index(best)]

@@ -103,7 +103,7 @@ def pins(plan: Plan) -> Pins:
 
 
 def pins_as_of_0_1(plan: Plan) -> Pins:
-    """What 0.1 would have pinned. Its rehearsal books know an unfrozen spec only by this."""
+    """The pins as 0.1 would make them, to compare with the records and books that it wrote."""
     file, then = plan.file, release_0_1.released()
     spec = _merged(then["spec"], _written(file.spec, mode="json", exclude={"shadow"}))
     spec["sleeve"] = [then["sleeve"] | sleeve for sleeve in spec["sleeve"]]

@@ -131,7 +131,7 @@ def _change(workspace: Workspace, change: Callable[[Mode], Mode]) -> Mode:
 
 
 def _is_begun(workspace: Workspace) -> bool:
-    """A paper book is proof too that there was a log, as only a promotion can start one."""
+    """Whether there is a log. A paper book without one means it was lost, which is an error."""
     begun = store.is_begun(workspace, log_path(workspace))
     if not begun and any(workspace.home.glob("books/paper/*.sqlite")):
         raise store.StoreLost.at(log_path(workspace), "missing")

@@ -42,7 +42,7 @@ class SleeveSpec(Named):
     params: dict[str, Any] = Field(default_factory=dict)
 
 
-# A spec has a key for each of a run's settings, with the same default.
+# A spec has a key for each of a run's settings. Only `every` gets another default, in `Spec`.
 _KEYS: dict[str, Any] = {
     x.name: (StrictFloat if x.type is float else Any, getattr(Settings(), x.name))
     for x in fields(Settings)

@@ -87,7 +87,7 @@ def _copy(workspace: Workspace, names: list[str]) -> None:
 
 
 def _manifest(workspace: Workspace) -> dict[str, str]:
-    """Without it, a changed file passes for an edited one, and so is never overwritten."""
+    """Each starter file's hash as copied. If lost, outdated files look edited, and are kept."""
     with suppress(FileNotFoundError, ValueError):
         return json.loads((workspace.root / MANIFEST).read_bytes())["files"]
     return {}

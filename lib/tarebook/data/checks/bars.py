@@ -59,7 +59,7 @@ def _check_ending(history: History, zeros: np.ndarray, last_priced: int) -> None
 
 
 def repair_closes(history: History) -> None:
-    """A stray close that fits its own high and low once rescaled by 100 is proved by them."""
+    """Rescale a stray close by 100, either way, if it then fits its own high and low."""
     if len(rows := _stray_closes(history)):
         close, high, low = (history.values[name][rows] for name in ("close", "high", "low"))
         repaired = np.where(close > high, close / SLIP, close * SLIP)

@@ -87,7 +87,7 @@ def _repair_run(history: History, rows: np.ndarray, gap: float) -> None:
 def _repair_step(
     history: History, row: int, earned: float, shown: float, *, by_split: bool
 ) -> None:
-    """A gap that never closes is proved only if it is a split's size."""
+    """Correct a lasting gap between the two columns if it is a split's size, or else fault it."""
     gap, split, other = earned / shown, history.action("split")[row], _other(history)
     paid = history.action("dividend")[row] > 0 and gap > 1
     if by_split:

@@ -12,15 +12,15 @@ from tarebook.data.history import (
 )
 from tarebook.market.actions import size
 
-# As shares of the price before. An ordinary day's move hides a smaller payment than LARGE.
+# Payments as shares of the close before. An ordinary day's move can hide one under LARGE_YIELD.
 CLEAR_YIELD = 0.02
 LARGE_YIELD = 0.05
 HUGE_YIELD = 0.25
 # How nearly adj_close must imply an amount to prove it.
 PROOF = 1.05
-# What it takes to tell that closes do not fall on ex-dates.
+# The payments, and the standard errors, needed to show that closes do not fall on ex-dates.
 MANY_PAYMENTS, STANDARD_ERRORS = 12, 4.0
-# So many payments in a row, each so many times what adj_close shows, are no vendor's slip.
+# A fault: OVERSTATED_RUN payments in a row, each over OVERSTATED times what adj_close shows.
 OVERSTATED_RUN, OVERSTATED = 3, 1.4
 # How nearly one yield must be 100 times the next to show a change of unit.
 UNIT_STEP = 1.4
@@ -174,7 +174,7 @@ def _check_against_adjusted(
 def _check_overstated(
     history: History, rows: np.ndarray, share: np.ndarray, implied: np.ndarray, slack: np.ndarray
 ) -> None:
-    """As when the closes are split-adjusted and the dividends are not."""
+    """Flag dividends far above what adj_close shows, as when only closes are split-adjusted."""
     times = share / np.where(implied > VISIBLE_YIELD, implied, np.nan)
     for first, end in zip(*runs((times > OVERSTATED) & (share - implied > slack)), strict=True):
         if end - first >= OVERSTATED_RUN:

@@ -20,7 +20,7 @@ from tarebook.market.actions import TELLING_SPLIT, size, split_ratio
 # Sizes are ratios either way: 1.45 is a rise of 45% or a fall of 31%.
 JUMP = 1.45
 ROUND = 1.03
-# Among ordinary days a reversed jump is a fault if it is round or a SPIKE. A WILD one always is.
+# A reversed jump is a fault if it is over WILD or, amid calm days, a round ratio or over SPIKE.
 SPIKE, WILD = 1.9, 5.0
 NEAR_DAYS = 5
 ORDINARY_DAYS = 20
@@ -59,7 +59,7 @@ def scale_before(history: History, row: int, factor: float, column: str = "price
 
 
 def _check_reuse(history: History, growth: np.ndarray) -> None:
-    """A fall after a long gap is taken for a halt, so that it is never escaped. A leap is not."""
+    """A leap after a long gap means a reused ticker. A fall does not, so holders take the loss."""
     for first, row in gaps(history.close):
         last, day = history.dates[first - 1], history.dates[row]
         leaps = day - last > REUSED_AFTER and growth[row] > REUSED_RISE
@@ -74,7 +74,7 @@ def _check_reuse(history: History, growth: np.ndarray) -> None:
 
 
 def _check_slips(history: History, growth: np.ndarray) -> None:
-    """Runs in another unit. Most rows are taken to be in the right one, but that is no proof."""
+    """Flag prices that are 100 times off. Which unit is right is a guess, so none is corrected."""
     rows = history.unexplained(size(size(growth) / SLIP) < JUMP)
     steps = np.sign(growth[rows] - 1)
     if len(set(steps)) < 2:

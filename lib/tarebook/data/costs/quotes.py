@@ -93,7 +93,7 @@ def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quo
             x.source != quote.source and size(price / other) <= AGREEMENT for x, other in usable
         ):
             return quote
-    # A source's own open cannot speak for it against another source.
+    # Today's open counts only for a lone source, or a source could confirm itself against another.
     alone = len({quote.source for quote, _ in usable}) == 1
     known = np.array([last_close, *(quote.opened for quote in offers if alone)], float)
     moves = [min(size(price / known[known > 0]), default=np.inf) for _, price in usable]

@@ -203,7 +203,7 @@ def _in_order(history: History, labels: pd.Index) -> History:
 
 
 def _wide(table: pd.DataFrame, where: str, declared: Declared) -> Iterator[History]:
-    """A column a symbol. Headings that were not understood end here too, and must not pass."""
+    """A table with a column a symbol. Fields under unknown headings look alike, and are refused."""
     labels = [str(x) for x in table.columns if key(x) not in (*dated.UNNAMED_KEYS, "date")]
     keys, advice = set(map(key, labels)), how_to_declare(labels)
     # Aliases are left alone, as TIC and VOL may be tickers.

@@ -27,7 +27,7 @@ MAX_EXCEL_BYTES = 50_000_000
 MAX_UNPACKED_EXCEL_BYTES = 500_000_000
 MAX_CELLS = 300_000_000
 MAX_COLUMNS = 25_000
-# Short rows are padded to the widest. Up to so many cells a byte, that costs what the file does.
+# Short rows are padded to the widest, so cap the cells by the file's size to bound the memory.
 CELLS_A_BYTE, SPARE_CELLS = 4, 10_000_000
 PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", ".csv.gz", *PARQUET, *EXCEL)

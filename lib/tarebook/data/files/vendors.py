@@ -75,7 +75,7 @@ def as_prices(history: History, unit: float | None) -> History:
 
 
 def _find_splits(history: History, unadjusted: np.ndarray) -> None:
-    """Sharadar's close is adjusted for splits alone, so it leaves the unadjusted one at each."""
+    """Sharadar's close is adjusted only for splits, so each step from `unadjusted` is a split."""
     history.basis = SPLIT_ADJUSTED
     rows = np.flatnonzero((unadjusted > 0) & (history.close > 0))
     factor = unadjusted[rows] / history.close[rows]

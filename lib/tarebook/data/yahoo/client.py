@@ -152,7 +152,7 @@ def _ask(ticker: str, period: str) -> Chart | str:
         try:
             table = asked.history(period=period, **options)
         except exceptions.YFTzMissingError:
-            # That hides any error behind "possibly delisted". A short period skips the look-up.
+            # This error hides the real cause. A short period skips the look-up, and so raises it.
             asked.history(period="5d", **options)
             return UNREADABLE
         meta = asked.history_metadata

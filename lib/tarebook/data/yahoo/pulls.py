@@ -91,7 +91,7 @@ def pull(
             if len(history.bars):
                 result.last_day[symbol] = as_day(history.bars["close"].last_valid_index())
             elif afresh:
-                # Starting afresh forgets nothing that it could not fetch again.
+                # The fetch failed, so leave the symbol pointing at its older snapshot.
                 del through[symbol]
             histories[symbol] = history
         if result.last_day:
@@ -133,7 +133,7 @@ def open_prices(
 def _current(
     workspace: Workspace, symbols: list[str], nav_tickers: Mapping[str, str], offline: bool
 ) -> str:
-    """The newest snapshot of these symbols, once those not fetched since the last close are."""
+    """The newest snapshot of these symbols, after fetching any that are out of date."""
     snapshots, events = Snapshots(workspace), read_events(workspace)
     newest = snapshots.newest()
     names = {newest[symbol].snapshot for symbol in symbols if symbol in newest}

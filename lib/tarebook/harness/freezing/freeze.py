@@ -40,7 +40,7 @@ from tarebook.workspace.ledger.trial_ledger import Ledger
 from tarebook.workspace.spec import SpecFile
 
 DECISIONS_COMPARED = 24
-# Each orders sets of symbols differently, whichever order this process happens to have.
+# Fresh processes run under these, to expose a rule that depends on the order of a set.
 HASH_SEEDS = ("1", "2")
 
 
@@ -132,7 +132,7 @@ def resume(plan: Plan, code: str, terms: str | None) -> Plan:
 
 
 def _drift(plan: Plan, record: Frozen) -> str | None:
-    """The first difference from a record's behaviour. Each version is put to the test once."""
+    """How the spec now differs from its frozen behaviour, if at all. Tested once a version."""
     path = require_workspace(plan.file.path.parent).home / "checked" / f"{record.digest}.json"
     version, checked = f"{described()}, libraries {libraries_hash()}", {}
     with suppress(FileNotFoundError, ValueError):
@@ -145,7 +145,7 @@ def _drift(plan: Plan, record: Frozen) -> str | None:
             then = Behaviour.model_validate(then)
             difference = first_difference(then.outline, _outline(plan, then))
         else:
-            # 0.1 recorded no behaviour. If ours is still what it was, the spec's is taken now.
+            # 0.1 recorded no behaviour. If tarebook still trades as 0.1 did, adopt today's.
             difference = _drift_from_0_1(plan)
             then = plan.symbols and _observed(plan, _like(None, plan))
     except TarebookError as error:
@@ -177,7 +177,7 @@ def _drift_from_0_1(plan: Plan) -> str | None:
 
 
 def _like(market: Market | None, plan: Plan) -> Behaviour:
-    """Made-up prices with a market's symbols and dates, or else with the plan's symbols."""
+    """The recipe for made-up prices with a market's symbols and dates, or the plan's symbols."""
     calendar = plan.file.spec.calendar
     dated = market is not None and calendar != OWN_DATES
     scores = market.scores if market else series_read(plan.file.spec)

@@ -109,7 +109,7 @@ def figure(run: "Run") -> "Picture":
 
     navs = {run.name: run.nav, "equal weight": run.equal_weight.nav}
     navs[run.benchmark_name] = run.benchmark
-    # Some days of a run open with each book at a NAV of its own.
+    # In a slice such as run["2008"], the books start at different NAVs.
     navs = {name: nav / (nav.iloc[0] / run.nav.iloc[0]) for name, nav in navs.items()}
     benchmark = navs.pop(run.benchmark_name)
     return growth_figure(run.nav.index, navs, benchmark, _title(run), run.benchmark_name)

@@ -29,7 +29,7 @@ def break_even_bps(run: RunRecord, benchmark: RunRecord) -> float:
     """
     from scipy.optimize import brentq
 
-    # Some days of a run open with each book at a NAV of its own.
+    # In a slice such as run["2008"], the two books start at different NAVs.
     scale = run.seed / benchmark.seed
 
     def lead(bps: float) -> float:

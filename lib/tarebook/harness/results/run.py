@@ -367,14 +367,14 @@ class Run:
             tape = Tape(market, settings)
             return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
         except NothingFilled:
-            # Left in cash by one holiday, it would be no benchmark at all.
+            # Its rebalance found no prices. Retry the orders, or the benchmark would stay in cash.
             tape = Tape(market, replace(settings, no_price=RETRY))
             return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Part(Run):
-    """Some days of a run. It opens with what the whole run held on the eve of the first."""
+    """A slice of a run, such as `run["2008"]`. It opens with the holdings of the day before."""
 
     whole: Run
 

@@ -88,7 +88,7 @@ def conduct(
     workers: Any = None,
     recorded: Entry | None = None,
 ) -> Study:
-    """A `recorded` study's holdouts and other trials stand in for those on record today."""
+    """Run and judge a study. A `recorded` one supplies its own holdouts and rivals."""
     terms, day = question.terms, question.hidden_from(market)
     run, walked = question.backtest(market), None
     # What can fail on a user's file comes before the long work, and before the holdout is spent.

@@ -59,7 +59,7 @@ def random_portfolios(run: Run, count: int, workers: object = None) -> pd.DataFr
     named = {name for sleeve in run.sleeves for name in sleeve.symbols or market.symbols}
     listed &= np.isin(market.symbols, list(named.difference(run.settings.watch)))
     held = run.weights.to_numpy()[rows - run.record.first_row + 1]
-    # The weights are as the limits left them, so those need only allow them.
+    # These weights have passed the run's limits. Keep only those that allow shorts and leverage.
     limits = Limits(
         max_short=run.settings.limits.max_short, max_gross=run.settings.limits.max_gross
     )

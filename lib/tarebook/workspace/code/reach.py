@@ -30,7 +30,7 @@ from tarebook.workspace.code.identity import (
     object_parts,
 )
 
-# More than a handful of numbers under one name are a table. So are more than a few by symbol.
+# Over HANDFUL numbers under one name count as a table of data, as do over FEW keyed by symbol.
 HANDFUL, FEW = 16, 5
 # Only a sample of a container is walked, and only a container of up to MAX_SAVED items is copied.
 SAMPLE, MAX_SAVED, MAX_PARTS, MAX_TEXT = 50, 20_000, 20_000, 1_000

@@ -29,7 +29,7 @@ _own_files: dict[tuple[int, Path], tuple[Path, int]] = {}
 
 
 class Names(NamedTuple):
-    """A set of symbols. `prints` are hashes of their prices, which outlast a column's name."""
+    """A set of symbols. `prints` are hashes of their returns, which identify a renamed column."""
 
     symbols: Sequence[str]
     simulated: bool

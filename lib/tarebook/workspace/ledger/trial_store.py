@@ -32,7 +32,7 @@ from tarebook.workspace.store import StoreLost, open_store, put_aside, transacti
 
 migrations = Migrations("trial ledger")
 BLOCK_TRIALS = 500
-# A trial's daily lead is kept in steps of its largest one over this.
+# To save space, a trial's daily leads are rounded to steps of its largest lead / LEAD_STEPS.
 LEAD_STEPS = 1023
 _INSERT = "INSERT INTO entries (key, kind, at, body, file) VALUES (?,?,?,?,?) ON CONFLICT (key) DO"
 
@@ -173,12 +173,12 @@ def _write_record(db: Database, folder: Path) -> None:
 
 @migrations()
 def m001_tables(db: Database) -> None:
-    """Version 0.1.0 kept everything in tables of its own, which m003 reads and drops."""
+    """Empty, but stores from 0.1 list it as applied. m003 converts the tables that they have."""
 
 
 @migrations()
 def m002_series(db: Database) -> None:
-    """Version 0.1.0 added a table of prompts."""
+    """Empty, and kept for the same reason as m001."""
 
 
 @migrations()
