@@ -14,7 +14,7 @@ from tarebook.errors import RuleError
 from tarebook.harness import watch
 from tarebook.sleeves.rules import BUILT_IN
 from tarebook.sleeves.signals import SIGNALS
-from tarebook.workspace.code.reach import MAX_PARTS, MAX_SAVED, Reach, later_knowledge
+from tarebook.workspace.code.reach import MAX_PARTS, MAX_SAVED, Reach, causes
 from tests.markets import random_walks
 
 PRICES = random_walks(700, 8)
@@ -25,6 +25,10 @@ import collections, datetime, functools, itertools, logging, pathlib, re
 import numpy as np, pandas as pd, tarebook as tb
 def fit(view): return view.ret(60)
 """
+
+
+def later_knowledge(rule, params, symbols):
+    return causes([Reach({"the rule": rule}), Reach(params)], symbols)
 
 
 def cell(source):

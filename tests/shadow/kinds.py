@@ -52,8 +52,8 @@ def watcher(view):
     rising = view.ret(2)[view.symbols.index("S003")] > 0
     return {"S000": 0.9} if rising else {"S001": 0.5, "S002": 0.4}
 
-def by_score(view):
-    return tb.top(view.history(1, "mine")[-1], 2)
+def by_score(view, scores):
+    return tb.top(view.history(1, scores)[-1], 2)
 """
 DAILY, WEEKLY = 'every = "day"\n', 'every = "week"\n'
 LIMITS = "max_drawdown = 0.02, max_daily_loss = 0.02, max_position = 0.4, max_turnover = 0.3"
@@ -87,7 +87,8 @@ def spec_of(name, prices):
     sleeves = (
         f'[[sleeve]]\nrule = "rules.py:{rule}"\nshare = {0.9 / len(rules)}' for rule in rules
     )
-    return "\n".join([settings, *sleeves])
+    params = ['params = { scores = "mine" }'] * (name == "own scores")
+    return "\n".join([settings, *sleeves, *params])
 
 
 def assert_equals_backtest(book, spec, data, first, last, table="snapshots"):

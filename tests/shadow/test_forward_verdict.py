@@ -68,3 +68,10 @@ def test_with_no_cash_rate_a_bill_fund_is_no_edge():
     returns = world(np.random.default_rng(3), 5 * YEAR, 0, rate=0)
     returns[:, 0] = 0.04 / YEAR
     assert forward_verdict(returns).label != "beats"
+
+
+def test_a_book_that_trades_every_day_has_365_of_them_in_its_year():
+    market = np.tile([0.01, 0.01, -0.01, -0.01], 100)
+    own = market + 0.0002 + np.tile([0.001, -0.001], 200)
+    returns = np.column_stack([own, market, np.full(400, 0.0001)])
+    assert forward_verdict(returns, year=365).alpha == pytest.approx(0.0002 * 365)

@@ -167,7 +167,8 @@ def series_read(spec: Spec) -> list[str]:
         if key.rpartition(".")[2] == "scores"
         for value in values
     ]
-    return list(dict.fromkeys(name for name in named if isinstance(name, str)))
+    own = spec.scores or {}
+    return list(dict.fromkeys(x for x in named if isinstance(x, str) and x not in own))
 
 
 def with_scores(

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar, rows_per_year
+from tarebook.calendar import Calendar
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness.results.run import Run
 from tarebook.harness.sweep import Sweep
-from tarebook.harness.trials import RECORDED, other_trials
+from tarebook.harness.trials import RECORDED, other_trials, periods_per_year
 from tarebook.market.market import Market
 from tarebook.sleeves.table import Vectorized, WeightsTable
 from tarebook.tables.dated import DATE_NAMES, key, read_dated, require_returns
@@ -63,7 +63,7 @@ def judge(
     days = table.index.to_numpy("datetime64[D]") if dated else weekdays(len(table))
     # A table may have other days than the market behind it: month ends, say.
     same_days = market is not None and _has_days(market, days)
-    per_year = market.days_per_year if market and same_days else _per_year(table.index)
+    per_year = market.days_per_year if market and same_days else periods_per_year(table.index)
     paid = 0.0 if fees is None else _fees_by_day(fees, days)
     net = table.sub(paid, axis=0)
     distinct, column_of = _distinct(net)
@@ -149,7 +149,7 @@ def _returns_of(
         if table.empty:
             raise DataError(f"The result and {against} have no day in common.")
     base = _lined_up(table, _read(benchmark, "The benchmark", calendar))
-    per_year = _per_year(table.index)
+    per_year = periods_per_year(table.index)
     for name, values in zip(table.columns, table.to_numpy().T, strict=True):
         _require_whole(values, table.index, f"Column {name!r} of the returns", per_year)
     _require_whole(base.to_numpy(), base.index, "The benchmark", per_year)
@@ -215,11 +215,6 @@ def _require_whole(values: np.ndarray, index: pd.Index, what: str, per_year: int
         )
     with np.errstate(over="ignore", invalid="ignore"):
         require_returns(values, what, per_year)
-
-
-def _per_year(index: pd.Index) -> int:
-    dated = isinstance(index, pd.DatetimeIndex)
-    return rows_per_year(index.to_numpy("datetime64[D]")) if dated else TRADING_DAYS_PER_YEAR
 
 
 def _day(label: Any) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook import metrics
-from tarebook.calendar import TRADING_DAYS_PER_YEAR
+from tarebook.calendar import TRADING_DAYS_PER_YEAR, rows_per_year
 from tarebook.errors import Interrupted, TarebookError
 from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
@@ -160,7 +160,7 @@ def other_trials(
     opened = market is not None and any(finding.kind == "holdout" for finding in market.findings)
     facts: Entry = {"rule": name_of(sleeves) or TABLE, "code": "", "settings": {}, "opened": opened}
     facts["lineage"] = _rule_names(sleeves) if sleeves else [TABLE]
-    per_year, judged = market.days_per_year if market else _per_year(scope.days), []
+    per_year, judged = market.days_per_year if market else periods_per_year(table.index), []
     for name, returns in zip(table.columns, table.to_numpy().T, strict=True):
         lead = float((returns - scope.benchmark).mean() * per_year)
         own = {"params": {"judged": shown(name)}, "measures": {"active_return": lead}}
@@ -221,9 +221,9 @@ def _scope(benchmark: pd.Series, market: Market | None, sleeves: Sequence[Sleeve
     return Scope(names, market.fingerprint, market.source, days, benchmark.to_numpy())
 
 
-def _per_year(days: np.ndarray) -> float:
-    spacing = np.diff(days).astype(int).mean() if len(days) > 1 else 1
-    return min(365.25 / spacing, TRADING_DAYS_PER_YEAR)
+def periods_per_year(index: pd.Index) -> int:
+    dated = isinstance(index, pd.DatetimeIndex)
+    return rows_per_year(index.to_numpy("datetime64[D]")) if dated else TRADING_DAYS_PER_YEAR
 
 
 def _rule_names(sleeves: Sequence[Sleeve]) -> list[str]:

@@ -173,7 +173,10 @@ class Reconciliation:
     def advice(self) -> str:
         """What a rearm would do about the differences."""
         if self._awaits_an_action:
-            return "That looks like a rename or a split, so rearm once the book knows of it."
+            return (
+                "That looks like a rename or a split, so rearm once the book knows of it. "
+                "If it was neither, put the account's shares right first."
+            )
         trial = deepcopy(self)
         trial._accept()
         nav = self.book.nav + sum(x.cash + self._worth(x.symbol, x.shares) for x in trial.changes)

@@ -100,15 +100,16 @@ def forward_verdict(
     specs: int = 1,
     studied: float | None = None,
     benchmark: str = "equal weight",
+    year: int = YEAR,
 ) -> ForwardVerdict:
     """`returns` has a row a day: the strategy's, the benchmark's and cash's.
 
-    `studied` is the information ratio that the study found.
+    `studied` is the information ratio that the study found, and `year` the rows in one.
     """
     days, ratio = len(returns), studied if studied and studied > 0 else 1.0
-    ahead = np.arange(MIN_FORWARD_DAYS, MAX_YEARS * YEAR)
-    decided = ahead[sequence_radius(ahead, FORWARD_LEVEL / specs) <= ratio / YEAR**0.5]
-    years = float(decided[0] / YEAR) if len(decided) else None
+    ahead = np.arange(MIN_FORWARD_DAYS, MAX_YEARS * year)
+    decided = ahead[sequence_radius(ahead, FORWARD_LEVEL / specs) <= ratio / year**0.5]
+    years = float(decided[0] / year) if len(decided) else None
     if days < MIN_FORWARD_DAYS:
         return ForwardVerdict(
             TOO_LITTLE_DATA, days, None, None, None, specs, ratio, years, False, benchmark
@@ -116,13 +117,13 @@ def forward_verdict(
     own, theirs, cash = returns.T
     leads, beta = regress(own[:, None], theirs, cash)
     leads = with_beta_floor(leads, beta, np.where(cash == 0, theirs, 0))
-    alpha, spread = float(leads.mean()) * YEAR, float(leads.std()) * YEAR
+    alpha, spread = float(leads.mean()) * year, float(leads.std()) * year
     low = alpha - spread * float(sequence_radius(days, FORWARD_LEVEL / specs))
     high = alpha + spread * float(sequence_radius(days, FORWARD_LEVEL))
     label = NO_EVIDENCE
     if abs(alpha) >= MIN_LEAD and not low <= 0 <= high:
         label = BEATS if alpha > 0 else WORSE
-    ruled_out = ratio == studied and label != BEATS and high < ratio * spread / YEAR**0.5
+    ruled_out = ratio == studied and label != BEATS and high < ratio * spread / year**0.5
     return ForwardVerdict(label, days, alpha, low, high, specs, ratio, years, ruled_out, benchmark)
 
 
@@ -186,6 +187,7 @@ def score(
     navs: np.ndarray,
     costs: pd.DataFrame,
     rebalances: dict[str, str],
+    year: int,
 ) -> list[Criterion]:
     """`runs` are those that count, and `navs` has the book's and the expected, from the seed on.
 
@@ -205,7 +207,7 @@ def score(
         return Criterion(name, NOT_MET if count else TOO_EARLY if pending else MET, count, "0")
 
     active = daily_returns(navs[:, 0]) - daily_returns(navs[:, 1])
-    tracking = volatility(active) * BPS_PER_UNIT if days else np.nan
+    tracking = volatility(active, year) * BPS_PER_UNIT if days else np.nan
     shares = costs.groupby("basis").value.sum().sort_values(ascending=False) / costs.value.sum()
     paid = float(costs.paid.sum() / costs.value.sum()) * BPS_PER_UNIT if len(costs) else np.nan
     cost = below("execution_cost_bps", paid, goal.max_execution_cost_bps, NOT_MEASURED)

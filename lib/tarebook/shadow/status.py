@@ -120,7 +120,12 @@ class Status:
             self._goal = self._goal.model_copy(update={"max_execution_cost_bps": limit})
         counted = self.runs if counts else self.runs[:0]
         navs = np.vstack([[self.seed or 1] * 2, self.closes[["nav", "expected_nav"]]])
-        self.criteria = criteria.score(self._goal, counted, navs, _costs(book), self.rebalances)
+        year = (
+            get_calendar(book.seed["calendar"]).days_per_year if counts and state else criteria.YEAR
+        )
+        self.criteria = criteria.score(
+            self._goal, counted, navs, _costs(book), self.rebalances, year
+        )
         self.criteria_met = all(entry.state == criteria.MET for entry in self.criteria)
         self.beyond_repair = criteria.beyond_repair(counted, self.rebalances if counts else {})
         self.forward = None
@@ -132,6 +137,7 @@ class Status:
                 max(json.loads(text).get("specs", 1) for text in contexts),
                 context.get("information_ratio"),
                 context.get("benchmark", Settings().benchmark_name),
+                year,
             )
         self.concerns = list(self._concerns())
         # A halt that a run met is already among the failures.

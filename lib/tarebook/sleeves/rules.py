@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tarebook.errors import RuleError
-from tarebook.market.actions import DELISTED_AFTER_DAYS
-from tarebook.market.view import MarketView
+from tarebook.market.view import MarketView, delisting_wait
 from tarebook.sleeves import weights, windows
 from tarebook.sleeves.scored import score_pick, score_veto
 from tarebook.sleeves.signals import signal
@@ -46,7 +45,7 @@ def trend(view: MarketView, window: int = 210) -> np.ndarray | None:
         return None
     listed = windows.listed(view)
     # Rounding must not lift a flat price above its own average.
-    above = windows.latest(closes[-DELISTED_AFTER_DAYS:]) > average * (1 + 1e-12)
+    above = windows.latest(closes[-delisting_wait(view) :]) > average * (1 + 1e-12)
     return weights.equally(listed) * above
 
 

@@ -52,8 +52,8 @@ def score_veto(
     picks = read_decision(answer, {symbol: column for column, symbol in enumerate(view.symbols)})
     if picks is None or np.isnan(fresh).all():
         return None
-    if not isinstance(picks, np.ndarray):
-        raise RuleError("a veto needs a rule that returns weights, not orders")
+    if not isinstance(picks, np.ndarray) or np.isnan(picks).any():
+        raise RuleError("a veto needs a rule that returns weights, not orders or tb.KEEP")
     unscored = np.flatnonzero((picks > 0) & np.isnan(fresh))
     remarks = [f"{view.symbols[column]} was picked with no fresh score" for column in unscored]
     remarks += getattr(answer, "remarks", ())

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
+from tarebook.book.settings import DEFAULT_SCHEDULE
 from tarebook.errors import TarebookError
 from tarebook.workspace import release_0_1
 from tarebook.workspace.code import identity
@@ -138,6 +139,9 @@ def changes(then: Pins, plan: Plan) -> list[str]:
     # Read as a spec, so that a key added by a later release takes its default.
     was = _terms(validated(_merged(_defaults(then), pinned), Spec, "The frozen spec"))
     spec = _terms(on_defaults_of(then, plan.file).spec)
+    if not all(sleeve.is_table for sleeve in plan.sleeves):
+        # Only a table has dates of its own. For other rules, `every = "month"` says nothing new.
+        was["every"], spec["every"] = (x["every"] or DEFAULT_SCHEDULE for x in (was, spec))
     changed = [f"the spec's {key}" for key in spec if was[key] != spec[key]]
     now = pins_as_of_0_1(plan) if then.defaults is None else pins(plan)
     changed += [f"the code of {x}" for x, was in then.rules.items() if now.rules.get(x, was) != was]

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, create_model, model_validator
 
-from tarebook.book.settings import DEFAULT_SCHEDULE, Settings
+from tarebook.book.settings import Settings
 from tarebook.book.terms import Limits
 from tarebook.calendar import NYSE
 from tarebook.errors import RuleError, TarebookError
@@ -42,7 +42,7 @@ class SleeveSpec(Named):
     params: dict[str, Any] = Field(default_factory=dict)
 
 
-# A spec has a key for each of a run's settings. Only `every` gets another default, in `Spec`.
+# A spec has a key for each of a run's settings, with the same default.
 _KEYS: dict[str, Any] = {
     x.name: (StrictFloat if x.type is float else Any, getattr(Settings(), x.name))
     for x in fields(Settings)
@@ -70,7 +70,7 @@ class Spec(_SettingKeys):
     study: StudyPlan = StudyPlan()
     exit: ExitCriteria = ExitCriteria()
     # The settings that TOML writes in a way of its own.
-    every: str | list[Day] = DEFAULT_SCHEDULE
+    every: str | list[Day] | None = None
     cost_bps: StrictFloat | dict[str, StrictFloat] | str | None = None
     start: Day | None = None
     end: Day | None = None

@@ -178,9 +178,9 @@ def _drift_from_0_1(plan: Plan) -> str | None:
 
 def _like(market: Market | None, plan: Plan) -> Behaviour:
     """The recipe for made-up prices with a market's symbols and dates, or the plan's symbols."""
-    calendar = plan.file.spec.calendar
+    spec, calendar = plan.file.spec, plan.file.spec.calendar
     dated = market is not None and calendar != OWN_DATES
-    scores = market.scores if market else series_read(plan.file.spec)
+    scores = market.scores if market else [*series_read(spec), *(spec.scores or ())]
     return Behaviour(
         symbols=list(market.symbols if market else plan.symbols or ()),
         days=min(len(market.dates) + RUN_DAYS, MAX_DAYS) if market else MAX_DAYS,

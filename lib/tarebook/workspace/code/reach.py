@@ -51,12 +51,8 @@ _WINDOWS = ("history", "ret", "rolling", "tail")
 _MISSING = object()
 
 
-def later_knowledge(rule: Any, params: Mapping[str, Any], symbols: Sequence[str]) -> list[str]:
-    """The data that a function can read other than through the view or market that it is given."""
-    return causes([Reach({"the rule": rule}), Reach(params)], symbols)
-
-
 def causes(reaches: Sequence["Reach"], symbols: Sequence[str]) -> list[str]:
+    """The data that a rule can read other than through the view or market that it is given."""
     # Unless the code reads the calendar, 2000 is more likely a number of days than a year.
     dated, known = any(reach.words & _CALENDAR_WORDS for reach in reaches), set(symbols)
     found = [cause for reach in reaches for cause in reach.found]
