@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo lab test lint notebooks data study shadow replay report bench mutants lock
+.PHONY: help demo lab test lint notebooks data study shadow replay report bench coverage mutants lock
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -32,7 +32,7 @@ report: $(VENV)/.all ## Publish this week's write-up, or that of WEEK=2026-W52
 	$(TAREBOOK) report $(if $(WEEK),--week "$(WEEK)")
 
 test: $(VENV)/.dev ## Run the tests and check the notebooks (offline, no keys)
-	$(BIN)/pytest -q -n auto -m "not shared_data and not peers and not browser" $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -n auto -m "not shared_data and not peers and not browser"
 
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -45,6 +45,9 @@ notebooks: $(VENV)/.all ## Rerun the notebooks and save their outputs
 
 bench: $(VENV)/.peers ## Time tarebook beside vectorbt, bt, arch and pandas
 	$(BIN)/python -m tests.benchmarks.bench $(WORKLOADS)
+
+coverage: $(VENV)/.peers ## Run every test, and check how much of lib/ they reach (needs what .ci/run does)
+	$(BIN)/pytest -q -n auto --cov --cov-report=term:skip-covered
 
 mutants: $(VENV)/.dev ## See how many small faults the tests catch, in all or in PARTS="gate view"
 	$(BIN)/python -m tests.mutants $(PARTS)

@@ -13,7 +13,7 @@ import pandas as pd
 from tarebook import clock
 from tarebook.book.orders import WORDING, Reason
 from tarebook.book.settings import Settings
-from tarebook.calendar import SCHEDULES, get_calendar
+from tarebook.calendar import NYSE, SCHEDULES, get_calendar
 from tarebook.errors import TarebookError
 from tarebook.shadow import criteria, day, formats, store
 from tarebook.shadow.day import Adjustment, BookState, Inputs, Note
@@ -120,9 +120,7 @@ class Status:
             self._goal = self._goal.model_copy(update={"max_execution_cost_bps": limit})
         counted = self.runs if counts else self.runs[:0]
         navs = np.vstack([[self.seed or 1] * 2, self.closes[["nav", "expected_nav"]]])
-        year = (
-            get_calendar(book.seed["calendar"]).days_per_year if counts and state else criteria.YEAR
-        )
+        year = get_calendar(book.seed["calendar"] if counts and state else NYSE).days_per_year
         self.criteria = criteria.score(
             self._goal, counted, navs, _costs(book), self.rebalances, year
         )
