@@ -113,7 +113,8 @@ def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
 ):
     rng, seen, account = random.Random(seed), Counter(), world.account
     at_ibkr = isinstance(account, ibkr_gateway.Gateway)
-    columns = {x: {"close": [round(rng.uniform(48, 52), 2) for _ in DAYS]} for x in SYMBOLS}
+    # After a flat history, a close more than 5% from its neighbours would be set aside as wrong.
+    columns = {x: {"close": [round(rng.uniform(49, 51), 2) for _ in DAYS]} for x in SYMBOLS}
     # B pays a dividend and C splits, on the second day or the third. The broker may ignore either.
     ex_day, split_day, ratio = rng.randint(1, 2), rng.randint(1, 2), rng.choice([1, 2, 4])
     pays, splits, shorts = (rng.random() < 0.6 for _ in range(3))
