@@ -95,7 +95,7 @@ class Runner:
             return []
         with self._writing() as db:
             before = store.last_row(db, "snapshots").get("state")
-            if _progress(before and formats.load_state(before)) != _progress(added[0][0]):
+            if progress_of(before and formats.load_state(before)) != progress_of(added[0][0]):
                 raise Overtaken(f"Another process has just run {self.path}. Run this again.")
             seed = store.last_row(db, "seed") or self._seed_row(added[0][1])
             nav = store.last_row(db, f"{EXPECTED}closes").get("nav", seed["seed"])
@@ -236,7 +236,8 @@ class Runner:
         return {x["first_day"] for x in begun if (x["spec"], x["kind"], x.get("frozen")) == ours}
 
 
-def _progress(state: BookState | None) -> tuple[str, str] | None:
+def progress_of(state: BookState | None) -> tuple[str, str] | None:
+    """How far a book has run, and how far it has followed its schedule. Each run moves one on."""
     return (state.day, state.scheduled_to) if state else None
 
 
