@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ DateLike = str | date | np.datetime64
 
 def as_day(value: DateLike) -> np.datetime64:
     """The date as written, with no time-zone shift. Text must start with the year."""
+    if type(value) is np.datetime64 and value.dtype == "datetime64[D]" and value == value:
+        return value
     try:
         stamp = pd.to_datetime(value, format="ISO8601")
         return np.datetime64(stamp.date(), "D")
@@ -100,6 +102,7 @@ class Calendar:
         """The newest day whose bar is complete at `now`, which must carry a time zone."""
         return self._day_at(self._close_times().searchsorted(now, "right") - 1, now)
 
+    @lru_cache(maxsize=16)  # noqa: B019, as a calendar is small and most are kept anyway
     def rebalance_days(self, every: str) -> np.ndarray:
         """Every day, or the last full trading day of each week, month, quarter or year, or none."""
         if every not in SCHEDULES:

@@ -8,7 +8,7 @@ import tarebook as tb
 from tarebook.book.driver import advance
 from tarebook.book.gate import gate as put_to_the_gate
 from tarebook.book.ledger import Book
-from tarebook.book.orders import DUST, WORDING, Entries, Log, Orders, Reason
+from tarebook.book.orders import DUST, WORDING, Entries, Log, Orders, Reason, Scratch
 from tarebook.book.settings import Settings
 from tarebook.book.terms import Limits
 from tarebook.errors import TarebookError
@@ -36,7 +36,7 @@ def gate(quantity, *, held=(0, 0, 0), limits=None, cost=0.0, nav=1_000.0, **term
     numbers = np.array([quantity, held, PRICE, [cost] * 3, [np.nan] * 3], float)
     orders = Orders(0, terms.whole_shares, np.arange(3), *numbers)
     log = Log(np.zeros((20, 6)), np.zeros(1, int))
-    put_to_the_gate(orders, book, days, nav, terms, log)
+    put_to_the_gate(orders, book, days, nav, terms, log, Scratch.of(3))
     assert book.shares.tolist() == list(held)
     cuts = Entries.of(log.table[: log.size[0]])
     refused = {WORDING[x]: cuts.quantity[cuts.reason == x].round(9).tolist() for x in cuts.reason}

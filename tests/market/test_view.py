@@ -143,16 +143,16 @@ def test_history_starts_when_the_first_symbol_lists():
     feed = Feed(market)
     assert_array_equal(feed.view(0).history(3), [[NAN]])
     feed.view(1)
-    assert feed.ran_short
+    assert feed.seen.short
     feed.view(2)
-    assert not feed.ran_short
+    assert not feed.seen.short
     view = feed.view(3)
     view.history(2), view.ret(1)
-    assert not feed.ran_short
+    assert not feed.seen.short
     assert view.history(3).tolist() == [[5], [6]]
-    assert feed.ran_short
+    assert feed.seen.short
     feed.view(3).ret(2)
-    assert feed.ran_short
+    assert feed.seen.short
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import numpy as np
 
 from tarebook.book import compilable
 from tarebook.book.gate import gate, has_breakers, watch_breakers
-from tarebook.book.ledger import Balance, Book, Daily, mark, settle, value_of
-from tarebook.book.orders import Entries, Fills, Log, Orders, Reason, Requests, with_room, write
+from tarebook.book.ledger import Balance, Book, Daily, first_from, mark, settle, value_of
+from tarebook.book.orders import Entries, Fills, Log, Orders, Reason, Requests, Scratch, write
 from tarebook.book.sizing import size
 from tarebook.book.terms import Days, Terms
 
@@ -39,12 +39,12 @@ class Progress(NamedTuple):
 
 
 class _Decisions(NamedTuple):
-    """A row of `amounts` for each of `rows`: weights, or shares to trade at `limits`."""
+    """A row of `amounts` for each of `rows`: weights, or shares to trade at `limit_prices`."""
 
     rows: np.ndarray
     in_shares: np.ndarray
     amounts: np.ndarray
-    limits: np.ndarray
+    limit_prices: np.ndarray
 
 
 def advance(
@@ -62,57 +62,74 @@ def advance(
     With no `broker`, every order that passes the gate fills in full at its own price, and
     `compiled` may stand in for `drive`.
     """
-    book, count = book.copy(), len(days.dates)
+    book, count, symbols = book.copy(), len(days.dates), len(book.shares)
     daily = Daily(*map(np.empty, [count] * 4 + [len(days.actions.row)]))
-    log = Log(np.empty((0, len(Entries._fields))), np.zeros(1, np.int64))
-    packed = _packed(decisions, days)
+    given = days, _packed(decisions, days), terms
+    record, run = _as_record(book.balance), partial(drive, broker=broker and partial(_sent, broker))
     if compiled:
-        record, given = _as_record(book.balance), map(_read_only, (days, packed, terms))
-        log = compiled(book._replace(balance=record), *given, daily, log)
-    else:
-        log = drive(book, days, packed, terms, daily, log, broker and partial(_at_broker, broker))
-        record = _as_record(book.balance)
-    book = book._replace(balance=Balance(*record.item()))
-    return Progress(book, daily, log.table[: log.size[0]])
+        book, given, run = book._replace(balance=record), _read_only(given), compiled
+    table = np.empty(((_ENTRIES_A_SYMBOL + len(decisions)) * symbols, len(Entries._fields)))
+    first, written = 0, [table[:0]]
+    while first < count:
+        log = Log(table, np.zeros(1, np.int64))
+        first = run(book, *given, daily, log, Scratch.of(symbols), first)
+        written.append(table[: log.size[0]].copy())
+    balance = Balance(*(record if compiled else _as_record(book.balance)).item())
+    return Progress(book._replace(balance=balance), daily, np.concatenate(written))
 
 
 @compilable
 def drive(
-    book: Book, days: Days, decisions: _Decisions, terms: Terms, daily: Daily, log: Log, broker: Any
-) -> Log:
+    book: Book,
+    days: Days,
+    decisions: _Decisions,
+    terms: Terms,
+    daily: Daily,
+    log: Log,
+    scratch: Scratch,
+    first: int,
+    broker: Any,
+) -> int:
+    """Run from row `first` until the days end or the log is full, and give the row reached."""
     balance, limits, count = book.balance, terms.limits, len(days.dates)
     on_margin, guarded = limits.max_short > 0 or limits.max_gross > 1, has_breakers(limits)
-    no_limits, first, turn = decisions.limits[0][:0], 0, 0
-    while first < count:
+    turn, room = first_from(decisions.rows, first), _ENTRIES_A_SYMBOL * len(book.shares)
+    while first < count and log.size[0] + room <= len(log.table):
         due = decisions.rows[turn] if turn < len(decisions.rows) else count
         # Skip to the next decision, unless a margin call or a retry could trade before it.
-        owed = terms.retry and _any(book.missed)
-        row = first if on_margin or owed else min(due, count - 1)
-        mark(book, days, first, row + 1, terms, daily)
+        missed = scratch.missed[: _find(book.missed, scratch.missed) if terms.retry else 0]
+        row = first if on_margin or len(missed) else min(due, count - 1)
+        held = scratch.held[: _find(book.shares, scratch.held)]
+        mark(book, held, days, first, row + 1, terms, daily)
         for quiet in range(first, row):
             if guarded:
                 watch_breakers(balance, daily.nav[quiet], limits)
             balance.nav = daily.nav[quiet]
-        rebalancing = row == due and not balance.closed
-        if rebalancing or balance.closed or (owed and _can_retry(book, days, row)):
-            amounts, limit_prices = (
-                decisions.amounts[min(turn, len(decisions.amounts) - 1)],
-                no_limits,
-            )
-            if not rebalancing:
-                amounts = np.zeros(len(book.shares)) if balance.closed else book.pending
-            elif decisions.in_shares[turn]:
-                limit_prices = decisions.limits[turn]
-            log = with_room(log, _ENTRIES_A_SYMBOL * len(book.shares))
+        rebalancing, retrying = row == due and not balance.closed, False
+        for column in missed:
+            retrying |= days.quotes[row, column] > 0
+        if rebalancing or retrying or balance.closed:
+            amounts, limit_prices = book.pending, scratch.zeros[:0]
+            if balance.closed:
+                amounts = scratch.zeros
+            elif rebalancing:
+                amounts = decisions.amounts[turn]
+                if decisions.in_shares[turn]:
+                    limit_prices = decisions.limit_prices[turn]
             logged = log.size[0]
-            nav = (
-                balance.cash + value_of(book.shares, book.shares.nonzero()[0], days.prices[row])[0]
+            nav = balance.cash + value_of(book.shares, held, days.prices[row])[0]
+            orders = propose(
+                book, amounts, limit_prices, days, row, nav, rebalancing, terms, log, scratch
             )
-            orders = propose(book, amounts, limit_prices, days, row, nav, rebalancing, terms, log)
-            fills = _fill_in_full(orders) if broker is None else broker(book, orders, log)
-            settle(book, fills, days, row, nav, daily, log)
+            fills = _in_full(orders, scratch) if broker is None else broker(book, orders, log)
+            settle(book, fills, days.dates, row, nav, log)
+            held = scratch.held[: _find(book.shares, scratch.held)]
+            value, balance.short_value = value_of(book.shares, held, days.marks[row])
+            daily.cash[row], daily.nav[row] = balance.cash, balance.cash + value
             if terms.retry:
-                _note_missed(book, amounts, len(limit_prices) > 0, rebalancing, log, logged)
+                _note_missed(
+                    book, amounts, len(limit_prices) > 0, rebalancing, log, logged, scratch
+                )
         if guarded:
             watch_breakers(balance, daily.nav[row], limits)
         balance.nav = daily.nav[row]
@@ -120,7 +137,7 @@ def drive(
         if on_margin and balance.nav < terms.maintenance_margin * gross:
             balance.closed = True
         first, turn = row + 1, turn + (row == due)
-    return log
+    return first
 
 
 @compilable
@@ -134,6 +151,7 @@ def propose(
     rebalancing: bool,
     terms: Terms,
     log: Log,
+    scratch: Scratch,
 ) -> Orders:
     """The orders that may be sent on `row`, when the book is worth `nav` at its fill prices."""
     balance = book.balance
@@ -144,20 +162,20 @@ def propose(
         watch_breakers(balance, nav, terms.limits)
         if rebalancing:
             balance.served = balance.tripped != 0
-    orders = size(book, amounts, limit_prices, days, row, nav, terms, log)
-    gate(orders, book, days, nav, terms, log)
+    orders = size(book, amounts, limit_prices, days, row, nav, terms, log, scratch)
+    gate(orders, book, days, nav, terms, log, scratch)
     return orders
 
 
 @compilable
-def _fill_in_full(orders: Orders) -> Fills:
-    cost = np.empty(len(orders.column))
+def _in_full(orders: Orders, scratch: Scratch) -> Fills:
+    cost = scratch.sums[0][: len(orders.column)]
     for at in range(len(cost)):
         cost[at] = abs(orders.quantity[at] * orders.price[at]) * orders.cost_rate[at]
     return Fills(orders.column, orders.quantity, orders.price, cost)
 
 
-def _at_broker(broker: Execution, book: Book, orders: Orders, log: Log) -> Fills:
+def _sent(broker: Execution, book: Book, orders: Orders, log: Log) -> Fills:
     passed = orders.quantity != 0
     orders = Orders(orders.row, orders.whole_shares, *(values[passed] for values in orders[2:]))
     fills, failed = broker(book, orders)
@@ -169,60 +187,64 @@ def _at_broker(broker: Execution, book: Book, orders: Orders, log: Log) -> Fills
 
 
 @compilable
-def _any(flags: np.ndarray) -> bool:
-    return len(flags.nonzero()[0]) > 0
-
-
-@compilable
-def _can_retry(book: Book, days: Days, row: int) -> bool:
-    for column in book.missed.nonzero()[0]:  # noqa: SIM110, as numba has no any()
-        if days.quotes[row, column] > 0:
-            return True
-    return False
+def _find(values: np.ndarray, found: np.ndarray) -> int:
+    """Write the columns of the values that are not 0 at the start of `found`, and count them."""
+    count = 0
+    for column in range(len(values)):
+        found[count] = column
+        count += values[column] != 0
+    return count
 
 
 @compilable
 def _note_missed(
-    book: Book, weights: np.ndarray, in_shares: bool, rebalancing: bool, log: Log, first: int
+    book: Book,
+    weights: np.ndarray,
+    in_shares: bool,
+    rebalancing: bool,
+    log: Log,
+    first: int,
+    scratch: Scratch,
 ) -> None:
     """Save for a retry the weights that did not fill, and the buys that a failed sale left short.
 
     A retry that fills anything is the last. Orders in shares are for their day alone.
     """
-    # A symbol's state is 2 if its order found no price or fill, and 1 if it lacked cash.
-    state, unsold, filled = np.zeros(len(weights), np.int64), False, False
-    for entry in log.table[first : log.size[0]]:
-        column, reason = int(entry[1]), entry[2]
+    unpriced, lacked_cash, unsold, filled = scratch.sums[0], scratch.sums[1], False, False
+    unpriced[:] = lacked_cash[:] = 0
+    for at in range(first, log.size[0]):
+        column, reason, quantity = int(log.table[at, 1]), log.table[at, 2], log.table[at, 3]
         filled |= reason == Reason.FILLED.value
         if reason == Reason.NO_PRICE.value or reason == Reason.NOT_FILLED.value:
-            state[column] = 2
-            unsold |= entry[3] < 0
+            unpriced[column] = 1
+            unsold |= quantity < 0
         elif reason == Reason.CASH_SHORT.value:
-            state[column] = max(state[column], 1)
+            lacked_cash[column] = 1
     again = not in_shares and (rebalancing or not filled)
     for column in range(len(weights)):
-        book.missed[column] = again and state[column] == 2
-        wanted = book.missed[column] or (again and unsold and state[column] == 1)
+        book.missed[column] = again and unpriced[column] == 1
+        wanted = book.missed[column] or (again and unsold and lacked_cash[column] == 1)
         book.pending[column] = weights[column] if wanted else np.nan
 
 
 def _packed(decisions: Mapping[int, np.ndarray | Requests], days: Days) -> _Decisions:
     rows, symbols = np.fromiter(decisions, np.int64, len(decisions)), days.marks.shape[1]
-    in_shares = np.array([type(each) is Requests for each in decisions.values()], bool)
-    if len(rows) and not in_shares.any():
-        return _Decisions(rows, in_shares, np.array([*decisions.values()]), np.empty((1, symbols)))
-    amounts = np.zeros((len(rows) + 1, symbols))
-    limits = np.full(amounts.shape, np.nan)
+    in_shares = np.zeros(len(rows), bool)
+    if len(rows) and Requests not in map(type, decisions.values()):
+        amounts = np.concatenate([*decisions.values()], dtype=float).reshape(-1, symbols)
+        return _Decisions(rows, in_shares, amounts, amounts[:0])
+    amounts, limit_prices = np.zeros((len(rows), symbols)), np.full((len(rows), symbols), np.nan)
     for turn, (row, decision) in enumerate(decisions.items()):
         if isinstance(decision, Requests):
             # An order placed before a split is restated in the new shares, as a broker would do.
             ratio, splits = np.ones(symbols), (days.actions.row == row) & (days.actions.ratio > 0)
             ratio[days.actions.column[splits]] = days.actions.ratio[splits]
             amounts[turn, decision.column] = decision.quantity * ratio[decision.column]
-            limits[turn, decision.column] = decision.limit / ratio[decision.column]
+            limit_prices[turn, decision.column] = decision.limit / ratio[decision.column]
+            in_shares[turn] = True
         else:
             amounts[turn] = decision
-    return _Decisions(rows, in_shares, amounts, limits)
+    return _Decisions(rows, in_shares, amounts, limit_prices)
 
 
 def _as_record(balance: Balance) -> Any:
@@ -234,7 +256,7 @@ def _read_only(value: Any) -> Any:
     """numba compiles afresh for each mix of writable and read-only arrays, so give it one."""
     if isinstance(value, np.ndarray):
         value = np.ascontiguousarray(value).view()
-        value.flags.writeable = False
+        value.setflags(write=False)
     elif type(value) is tuple:
         value = tuple(map(_read_only, value))
     elif isinstance(value, tuple):

@@ -9,14 +9,26 @@ import numpy as np
 
 from tarebook.book import compilable
 from tarebook.book.ledger import Balance, Book
-from tarebook.book.orders import DUST, Log, Orders, Reason, closing_part, reduce_to, spend_at_most
+from tarebook.book.orders import (
+    DUST,
+    Log,
+    Orders,
+    Reason,
+    Scratch,
+    closing_part,
+    reduce_to,
+    spend_at_most,
+)
 from tarebook.book.terms import Bounds, Days, Terms, on_day
 
 
 @compilable
-def gate(orders: Orders, book: Book, days: Days, nav: float, terms: Terms, log: Log) -> None:
+def gate(
+    orders: Orders, book: Book, days: Days, nav: float, terms: Terms, log: Log, scratch: Scratch
+) -> None:
     """Shrink the orders to what may trade. `nav` is the book's at the day's fill prices."""
-    balance, limits, members = book.balance, terms.limits, on_day(days.members, orders.row)
+    balance, limits = book.balance, terms.limits
+    members = days.members[on_day(days.members, orders.row)]
     _, _, columns, quantity, held, price, _, _ = orders
     halt = Reason.DAILY_LOSS if balance.tripped == Reason.DAILY_LOSS.value else Reason.DRAWDOWN
     for at, column in enumerate(columns):
@@ -31,12 +43,18 @@ def gate(orders: Orders, book: Book, days: Days, nav: float, terms: Terms, log: 
             why = why if members[column] else Reason.NOT_MEMBER
             reduce_to(orders, at, closing_part(quantity[at], held[at]), why, log)
     if not balance.closed:
-        _apply_limits(orders, book, days.prices[orders.row], nav, terms, log)
+        _apply_limits(orders, book, days.prices[orders.row], nav, terms, log, scratch)
 
 
 @compilable
 def _apply_limits(
-    orders: Orders, book: Book, prices: np.ndarray, nav: float, terms: Terms, log: Log
+    orders: Orders,
+    book: Book,
+    prices: np.ndarray,
+    nav: float,
+    terms: Terms,
+    log: Log,
+    scratch: Scratch,
 ) -> None:
     """Order matters: limits that can trim a closing order go before those that use its room."""
     limits, cash, opening = terms.limits, book.balance.cash, not book.balance.has_traded
@@ -59,11 +77,10 @@ def _apply_limits(
             for at in range(len(quantity)):
                 _trim(orders, at, quantity[at] * factor, nav, Reason.TURNOVER, log)
     if limits.max_sector < np.inf:
-        _cap(orders, book.shares, prices, terms.sector, limits.max_sector, nav, Reason.SECTOR, log)
+        _cap(orders, book, prices, terms, limits.max_sector, nav, Reason.SECTOR, log, scratch)
     if limits.max_short > 0 or limits.max_gross != 1:
-        together = np.zeros(len(prices), np.int64)
-        _cap(orders, book.shares, prices, together, limits.max_short, nav, Reason.SHORT_LIMIT, log)
-        _cap(orders, book.shares, prices, together, limits.max_gross, nav, Reason.LEVERAGE, log)
+        _cap(orders, book, prices, terms, limits.max_short, nav, Reason.SHORT_LIMIT, log, scratch)
+        _cap(orders, book, prices, terms, limits.max_gross, nav, Reason.LEVERAGE, log, scratch)
     if limits.min_cash > -np.inf:
         spend_at_most(orders, cash - limits.min_cash * nav, nav, Reason.CASH_FLOOR, log)
     if limits.max_gross <= 1:
@@ -74,35 +91,37 @@ def _apply_limits(
 @compilable
 def _cap(
     orders: Orders,
-    shares: np.ndarray,
+    book: Book,
     prices: np.ndarray,
-    group: np.ndarray,
+    terms: Terms,
     limit: float,
     nav: float,
     reason: Reason,
     log: Log,
+    scratch: Scratch,
 ) -> None:
     """Hold each group's gross exposure to a limit, by shrinking all that adds to it alike.
 
-    The short limit counts the short side alone.
+    The groups are the sectors, or else there is one. The short limit counts the short side alone.
     """
     _, _, columns, quantity, held, price, _, _ = orders
-    both_sides = reason != Reason.SHORT_LIMIT
-    exposure, added = np.zeros(len(shares)), np.zeros(len(shares))
+    both_sides, by_sector = reason != Reason.SHORT_LIMIT, reason == Reason.SECTOR
+    shares, sector, exposure, added = book.shares, terms.sector, scratch.sums[0], scratch.sums[1]
+    exposure[:] = added[:] = 0
     for column in range(len(shares)):
         if both_sides or shares[column] < 0:
-            exposure[group[column]] += abs(shares[column]) * prices[column]
+            exposure[sector[column] if by_sector else 0] += abs(shares[column]) * prices[column]
     for at, column in enumerate(columns):
-        closing = closing_part(quantity[at], held[at])
+        group, closing = sector[column] if by_sector else 0, closing_part(quantity[at], held[at])
         if both_sides or held[at] < 0:
-            exposure[group[column]] -= abs(closing) * price[at]
+            exposure[group] -= abs(closing) * price[at]
         if both_sides or quantity[at] < 0:
-            added[group[column]] += abs(quantity[at] - closing) * price[at]
+            added[group] += abs(quantity[at] - closing) * price[at]
     for at, column in enumerate(columns):
-        room = max(limit * nav - exposure[group[column]], 0.0)
-        if added[group[column]] > room and (both_sides or quantity[at] < 0):
-            closing = closing_part(quantity[at], held[at])
-            allowed = closing + (quantity[at] - closing) * (room / added[group[column]])
+        group, closing = sector[column] if by_sector else 0, closing_part(quantity[at], held[at])
+        room = max(limit * nav - exposure[group], 0.0)
+        if added[group] > room and (both_sides or quantity[at] < 0):
+            allowed = closing + (quantity[at] - closing) * (room / added[group])
             _trim(orders, at, allowed, nav, reason, log)
 
 

@@ -69,12 +69,13 @@ class Daily(NamedTuple):
 
 
 @compilable
-def mark(book: Book, days: Days, first: int, end: int, terms: Terms, daily: Daily) -> None:
-    """Hold the book from row `first` up to `end`: interest, fees, actions and each day's NAV."""
+def mark(
+    book: Book, held: np.ndarray, days: Days, first: int, end: int, terms: Terms, daily: Daily
+) -> None:
+    """Keep the `held` columns from row `first` up to `end`: interest, fees, actions and NAV."""
     balance, shares, marks = book.balance, book.shares, days.marks
     action_row, action_column, ratio, per_share = days.actions
-    held, cash = shares.nonzero()[0], balance.cash
-    action = first_action(action_row, first)
+    cash, action = balance.cash, first_from(action_row, first)
     for row in range(first, end):
         rate = days.interest[row] if cash >= 0 else days.margin_interest[row]
         # A book that sold everything and still owes cash is bust, so its debt stops growing.
@@ -95,10 +96,8 @@ def mark(book: Book, days: Days, first: int, end: int, terms: Terms, daily: Dail
 
 
 @compilable
-def settle(
-    book: Book, fills: Fills, days: Days, row: int, nav: float, daily: Daily, log: Log
-) -> None:
-    """Book a day's fills, and mark that day again. `nav` is the book's before them."""
+def settle(book: Book, fills: Fills, dates: np.ndarray, row: int, nav: float, log: Log) -> None:
+    """Book a day's fills. `nav` is the book's before them."""
     balance, shares = book.balance, book.shares
     column, quantity, price, cost = fills
     paid = 0.0
@@ -107,15 +106,13 @@ def settle(
             before = shares[column[at]]
             shares[column[at]] = before + quantity[at]
             if before * shares[column[at]] <= 0:
-                book.entered[column[at]] = days.dates[row]
+                book.entered[column[at]] = dates[row]
             paid += quantity[at] * price[at] + cost[at]
             write(log, row, column[at], Reason.FILLED, quantity[at], price[at], cost[at])
             balance.has_traded = True
     cash = balance.cash - paid
     # Buys that were shrunk to the cash leave none, not a rounding error.
-    balance.cash = cash = 0.0 if abs(cash) <= DUST * nav else cash
-    value, balance.short_value = value_of(shares, shares.nonzero()[0], days.marks[row])
-    daily.cash[row], daily.nav[row] = cash, cash + value
+    balance.cash = 0.0 if abs(cash) <= DUST * nav else cash
 
 
 @compilable
@@ -131,10 +128,10 @@ def value_of(shares: np.ndarray, held: np.ndarray, prices: np.ndarray) -> tuple[
 
 
 @compilable
-def first_action(action_row: np.ndarray, row: int) -> int:
-    """A binary search: numpy's own takes numba a second to compile."""
-    low, high = 0, len(action_row)
+def first_from(rows: np.ndarray, row: int) -> int:
+    """Where sorted `rows` reach `row`. numpy's own search takes numba a second to compile."""
+    low, high = 0, len(rows)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if action_row[middle] < row else (low, middle)
+        low, high = (middle + 1, high) if rows[middle] < row else (low, middle)
     return low

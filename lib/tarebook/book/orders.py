@@ -167,16 +167,25 @@ class Log(NamedTuple):
     size: np.ndarray
 
 
-@compilable
-def with_room(log: Log, entries: int) -> Log:
-    used = log.size[0]
-    if used + entries <= len(log.table):
-        return log
-    table = np.empty((2 * used + entries, log.table.shape[1]))
-    for entry in range(used):
-        for field in range(table.shape[1]):
-            table[entry, field] = log.table[entry, field]
-    return Log(table, log.size)
+class Scratch(NamedTuple):
+    """Arrays with an entry a symbol, for the driver to work in.
+
+    `column` and the rows of `numbers` become a day's `Orders`. `zeros` is never written to.
+    """
+
+    held: np.ndarray
+    missed: np.ndarray
+    column: np.ndarray
+    numbers: np.ndarray
+    sums: np.ndarray
+    zeros: np.ndarray
+
+    @classmethod
+    def of(cls, symbols: int) -> "Scratch":
+        held, missed, column = np.empty((3, symbols), np.int64)
+        return cls(
+            held, missed, column, np.empty((5, symbols)), np.empty((2, symbols)), np.zeros(symbols)
+        )
 
 
 @compilable

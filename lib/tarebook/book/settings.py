@@ -131,7 +131,8 @@ class Settings:
         else:
             days = np.array([as_day(day) for day in every], "datetime64[D]")
         days = days[(days >= market.dates[0]) & (days <= market.dates[-1])]
-        return np.unique(market.dates.searchsorted(days))
+        rows = market.dates.searchsorted(days)
+        return np.flatnonzero(np.bincount(rows))
 
 
 def _is_between(value: Any, least: float, most: float) -> bool:

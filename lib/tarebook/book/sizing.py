@@ -4,7 +4,17 @@ import numpy as np
 
 from tarebook.book import compilable
 from tarebook.book.ledger import Book
-from tarebook.book.orders import DUST, Log, Orders, Reason, reduce_to, spend_at_most, whole, write
+from tarebook.book.orders import (
+    DUST,
+    Log,
+    Orders,
+    Reason,
+    Scratch,
+    reduce_to,
+    spend_at_most,
+    whole,
+    write,
+)
 from tarebook.book.terms import Days, Terms, on_day
 
 
@@ -12,23 +22,25 @@ from tarebook.book.terms import Days, Terms, on_day
 def size(
     book: Book,
     amounts: np.ndarray,
-    limits: np.ndarray,
+    limit_prices: np.ndarray,
     days: Days,
     row: int,
     nav: float,
     terms: Terms,
     log: Log,
+    scratch: Scratch,
 ) -> Orders:
     """The orders to put to the gate.
 
-    By symbol, `amounts` are shares to trade at `limits`, or target weights if `limits` is empty.
+    By symbol, `amounts` are shares to trade at `limit_prices`, or target weights if that is empty.
     """
-    orders = _wanted(book.shares, amounts, len(limits) > 0, days, row, nav, terms, log)
-    quotes, max_shares = days.quotes[row], on_day(days.max_shares, row)
+    in_shares = len(limit_prices) > 0
+    orders = _wanted(book.shares, amounts, in_shares, days, row, nav, terms, log, scratch)
+    quotes, max_shares = days.quotes[row], days.max_shares[on_day(days.max_shares, row)]
     _, _, columns, quantity, held, price, _, _ = orders
     for at, column in enumerate(columns):
-        if len(limits) and limits[column] > 0:
-            _rest_at_limit(orders, at, limits[column], days, log)
+        if in_shares and limit_prices[column] > 0:
+            _rest_at_limit(orders, at, limit_prices[column], days, log)
         # A holding may always be closed, however little is left of it.
         if abs(quantity[at] * price[at]) < terms.min_trade and quantity[at] != -held[at]:
             reduce_to(orders, at, 0.0, Reason.UNDER_MIN_TRADE, log)
@@ -52,9 +64,10 @@ def _wanted(
     nav: float,
     terms: Terms,
     log: Log,
+    scratch: Scratch,
 ) -> Orders:
-    prices, cost_rates = days.prices[row], on_day(days.cost_rate, row)
-    columns, numbers, count = np.empty(len(shares), np.int64), np.empty((5, len(shares))), 0
+    prices, cost_rates = days.prices[row], days.cost_rate[on_day(days.cost_rate, row)]
+    columns, numbers, count = scratch.column, scratch.numbers, 0
     quantity, held, price, cost_rate = numbers[0], numbers[1], numbers[2], numbers[3]
     for column in range(len(shares)):
         amount, have = amounts[column], shares[column]
@@ -93,7 +106,8 @@ def _rest_at_limit(orders: Orders, at: int, limit: float, days: Days, log: Log) 
     """A limit order fills only if traded through: at its limit, unless the day opened better."""
     side, row, column = 1.0 if orders.quantity[at] > 0 else -1.0, orders.row, orders.column[at]
     opens, highs, lows = days.bar
-    first, best = on_day(opens, row)[column], on_day(lows if side > 0 else highs, row)[column]
+    day = on_day(opens, row)
+    first, best = opens[day, column], (lows if side > 0 else highs)[day, column]
     first = orders.price[at] if np.isnan(first) else first
     best = orders.price[at] if np.isnan(best) else best
     orders.limit[at] = limit

@@ -116,5 +116,6 @@ class Days(NamedTuple):
 
 
 @compilable
-def on_day(table: np.ndarray, row: int) -> np.ndarray:
-    return table[min(row, len(table) - 1)]
+def on_day(table: np.ndarray, row: int) -> int:
+    """Which of a table's rows is a day's, as one may serve for all."""
+    return min(row, len(table) - 1)

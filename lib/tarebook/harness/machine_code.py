@@ -29,7 +29,7 @@ def compiled_driver(cells: int) -> Callable | None:
     if _cells_run <= CELLS_BEFORE_LOADING:
         return None
     loop, ready = _loop()
-    if loop.signatures or ready.exists():
+    if loop.overloads or ready.exists():
         return loop
     _compile_elsewhere()
     return None
@@ -66,17 +66,19 @@ def _loop() -> tuple[Any, Path]:
     import numba
     from numba.extending import register_jitable
 
-    options: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
     for function in COMPILABLE:
         register_jitable(**options)(function)
     files = {inspect.getfile(function) for function in (*COMPILABLE, compiled_driver)}
     sources = [Path(file).read_text("utf-8") for file in sorted(files)]
     version = sha256(repr((sources, numba.__version__, sys.version)).encode()).hexdigest()[:16]
 
-    def loop(book: Any, days: Any, decisions: Any, terms: Any, daily: Any, log: Any) -> Any:
+    def loop(
+        book: Any, days: Any, decided: Any, terms: Any, daily: Any, log: Any, scratch: Any, row: int
+    ) -> int:
         # numba's cache notices a change in what this closure holds, but not in other files.
         version  # noqa: B018
-        return driver.drive(book, days, decisions, terms, daily, log, None)
+        return driver.drive(book, days, decided, terms, daily, log, scratch, row, None)
 
     lazy = numba.njit(cache=True, **options)(loop)
     return lazy, Path(lazy.stats.cache_path) / f"driver-{version}.ready"

@@ -29,8 +29,11 @@ class Tape:
         flat = DEFAULT_COST_BPS if settings.cost_bps is None else settings.cost_bps
         self._cost_rate = cost_rates(flat, market.symbols)[None]
         year = market.days_per_year
-        rate = np.zeros(len(market.dates)) if market.cash_rate is None else market.cash_rate
-        self._interest = daily_rate(rate, year), daily_rate(rate + settings.margin_spread, year)
+        rate = np.zeros(1) if market.cash_rate is None else market.cash_rate
+        self._interest = [
+            np.full(len(market.dates), daily_rate(rate + spread, year))
+            for spread in (0.0, settings.margin_spread)
+        ]
         self.terms = Terms(
             settings.limits.bounds,
             _sectors(market, settings),

@@ -41,7 +41,7 @@ Severity = Literal["note", "warning", "corrected", "fault"]
 _INNER = {
     *("by_symbol", "carried", "cash_earns", "delisting_wait", "halted", "may_be_survivors"),
     *("noting", "own_scores", "rate_known", "rated", "require_sound", "return_factor"),
-    *("split_factor", "unpriced_members"),
+    *("columns", "split_factor", "unpriced_members"),
 }
 
 
@@ -178,6 +178,11 @@ class Market:
     def _symbols_priced(self) -> int:
         """How many symbols have any price. A universe may add columns that have none."""
         return int((~np.isnan(self.close).all(axis=0)).sum())
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """Each symbol's column in the arrays."""
+        return {symbol: column for column, symbol in enumerate(self.symbols)}
 
     @cached_property
     def index(self) -> pd.DatetimeIndex:

@@ -1,6 +1,7 @@
 """What a rule may know: the market through one close, and nothing later."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -9,43 +10,38 @@ from tarebook.errors import RuleError
 from tarebook.market.market import NEW, PRICE_FIELDS, Market
 from tarebook.text import nearest
 
-# Tuples, so that no score's name can collide with them.
-_RETURN_FACTOR = ("return factor",)
-_SPLIT_FACTOR = ("split factor",)
-_DATES = ("dates",)
-
 
 class _Seen:
-    """A view's data: the first `rows` days, with no path back to the market and its later days.
+    """How much of a market a view shows: its first `rows` days.
 
     `origin` is the first row with a price, and `hidden` marks today's non-members. `short` is
     whether more history was asked for today than there is, and `read` the fields ever asked for.
     """
 
-    __slots__ = (
-        "arrays",
-        "columns",
-        "hidden",
-        "origin",
-        "read",
-        "rows",
-        "short",
-        "symbols",
-        "wait",
-    )
-
-    def __init__(self, symbols: tuple[str, ...], arrays: dict, origin: int, wait: int) -> None:
-        self.symbols = symbols
-        self.columns = {symbol: column for column, symbol in enumerate(symbols)}
-        self.arrays = arrays
-        self.origin, self.wait = origin, wait
-        self.rows = 0
+    def __init__(self, market: Market) -> None:
+        self.market, self.fields = market, {**market.scores, **market.fields}
+        self.close, self.return_factor = market.close, market.return_factor
+        listed = (row for row, closes in enumerate(market.close) if not np.isnan(closes).all())
+        self.origin, self.rows, self.short = next(listed, len(market.dates)), 0, False
         self.hidden: np.ndarray | None = None
-        self.short = False
         self.read: set[str] = set()
+        self._copies: dict[str, tuple[np.ndarray, int]] = {}
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         return values if self.hidden is None else np.where(self.hidden, np.nan, values)
+
+    def so_far(self, field: str) -> np.ndarray:
+        """A copy of a field without its later days, as a slice can reach all of its array."""
+        source = self.fields[field]
+        # Zeros, as `empty` could hand back memory that still holds later prices.
+        copy, filled = self._copies.get(field) or (np.zeros(source.shape), 0)
+        copy[filled : self.rows] = source[filled : self.rows]
+        self._copies[field] = copy, self.rows
+        return copy
+
+
+# A view has no attributes, so no path leads from it to the market and its later days.
+_SEEN: "WeakKeyDictionary[MarketView, _Seen]" = WeakKeyDictionary()
 
 
 class MarketView:
@@ -57,83 +53,81 @@ class MarketView:
     ...     return tb.top(view.ret(252, skip=21), top)
     """
 
-    __slots__ = ("_seen",)
-
-    def __init__(self, seen: _Seen) -> None:
-        self._seen = seen
+    __slots__ = ("__weakref__",)
 
     @property
     def today(self) -> pd.Timestamp:
         """The last completed trading day."""
-        return pd.Timestamp(self._seen.arrays[_DATES][self._seen.rows - 1])
+        seen = _SEEN[self]
+        return pd.Timestamp(seen.market.dates[seen.rows - 1])
 
     @property
     def symbols(self) -> tuple[str, ...]:
         """The column order of every array."""
-        return self._seen.symbols
+        return _SEEN[self].market.symbols
 
     def close(self, symbol: str | None = None) -> np.ndarray | float:
         """Today's as-traded closes, or one of them."""
-        seen = self._seen
-        closes = seen.shown(seen.arrays["close"][seen.rows - 1])
+        seen = _SEEN[self]
+        closes, columns = seen.shown(seen.close[seen.rows - 1]), seen.market.columns
         if symbol is None:
             return closes.copy()
-        if symbol not in seen.columns:
+        if symbol not in columns:
             raise RuleError(
-                f"{symbol!r} is not one of the view's symbols{nearest(symbol, seen.symbols)}"
+                f"{symbol!r} is not one of the view's symbols{nearest(symbol, columns)}"
             )
-        return float(closes[seen.columns[symbol]])
+        return float(closes[columns[symbol]])
 
     def history(self, n: int, field: str = "close", *, frame: bool = False) -> Any:
         """The last n rows, or all if there are fewer, adjusted for the actions known today.
 
         With `frame` they come as a DataFrame, with dates and symbols.
         """
-        seen = self._seen
-        if isinstance(n, str) or (
-            isinstance(field, str) and field in seen.columns and field not in seen.arrays
-        ):
+        seen = _SEEN[self]
+        market = seen.market
+        if isinstance(n, str) or (field not in seen.fields and field in market.columns):
             raise RuleError(_how_to_call(n, field, seen))
         if n < 1:
             raise RuleError(f"history needs at least one row, not {n}")
-        if field not in seen.arrays:
-            known = ", ".join(name for name in seen.arrays if isinstance(name, str))
-            raise RuleError(f"the data has no {field!r} field (it has {known})")
+        if field not in seen.fields:
+            raise RuleError(f"the data has no {field!r} field (it has {', '.join(seen.fields)})")
         seen.read.add(field)
         first = seen.rows - n
         if first < seen.origin:
             seen.short = True
             first = min(seen.origin, seen.rows - 1)
         rows = slice(first, seen.rows)
-        values = seen.arrays[field][rows]
-        if field in PRICE_FIELDS and _RETURN_FACTOR in seen.arrays:
-            factor = seen.arrays[_RETURN_FACTOR][rows]
+        values = seen.fields[field][rows]
+        if field in PRICE_FIELDS and seen.return_factor is not None:
+            factor = seen.return_factor[rows]
             values = values * (factor / factor[-1])
-        elif field == "volume" and _SPLIT_FACTOR in seen.arrays:
-            factor = seen.arrays[_SPLIT_FACTOR][rows]
+        elif field == "volume" and market.split_factor is not None:
+            factor = market.split_factor[rows]
             values = values * (factor[-1] / factor)
-        elif values.shape[1] != len(seen.symbols):
-            values = np.broadcast_to(values, (len(values), len(seen.symbols)))
+        else:
+            values = values.copy() if field == "nav" else seen.so_far(field)[rows]
+        if field == "nav":
+            # Funds post a day's NAV after its close, so it arrives with the next day.
+            values[-1] = np.nan
+        if values.shape[1] != len(market.symbols):
+            values = np.broadcast_to(values, (len(values), len(market.symbols)))
         values = seen.shown(values)
         if frame:
-            dates = pd.DatetimeIndex(
-                seen.arrays[_DATES][rows].astype("datetime64[us]"), name="date"
-            )
-            return pd.DataFrame(values, dates, seen.symbols, copy=True)
+            dates = pd.DatetimeIndex(market.dates[rows].astype("datetime64[us]"), name="date")
+            return pd.DataFrame(values, dates, market.symbols, copy=True)
         values.flags.writeable = False
         return values
 
     def ret(self, n: int, skip: int = 0) -> np.ndarray:
         """Total return from n days ago to `skip` days ago."""
-        seen = self._seen
+        seen = _SEEN[self]
         if not 0 <= skip <= n:
             raise RuleError(f"ret({n}, skip={skip}) needs 0 <= skip <= n")
         first, last = seen.rows - 1 - n, seen.rows - 1 - skip
         if first < seen.origin:
             seen.short = True
-            return np.full(len(seen.symbols), np.nan)
-        close, factor = seen.arrays["close"], seen.arrays.get(_RETURN_FACTOR)
-        growth = close[last] / close[first]
+            return np.full(len(seen.market.symbols), np.nan)
+        growth, factor = seen.close[last] / seen.close[first], seen.return_factor
         if factor is not None:
             growth *= factor[last] / factor[first]
         growth -= 1.0
@@ -143,63 +137,35 @@ class MarketView:
 def _how_to_call(n: Any, field: Any, seen: _Seen) -> str:
     name, count = (n, field) if isinstance(n, str) else (field, n)
     count = count if isinstance(count, int) else "N"
-    if name in seen.arrays:
+    if name in seen.fields:
         return f"history takes the number of rows first: history({count}, {name!r})"
     return f"history takes a number of rows and a field. Use history({count}, frame=True)[{name!r}]"
 
 
 def delisting_wait(view: MarketView) -> int:
     """For the built-in rules: the rows without a price after which a name counts as gone."""
-    return view._seen.wait
+    return _SEEN[view].market.delisting_wait
 
 
 def new_scores(view: MarketView, n: int, name: str) -> np.ndarray:
     """For the built-in rules: a score's last n rows, with NaN where it was only carried forward."""
     rows = view.history(n, name)
-    return view.history(n, NEW.format(name)) if NEW.format(name) in view._seen.arrays else rows
+    return view.history(n, NEW.format(name)) if NEW.format(name) in _SEEN[view].fields else rows
 
 
 class Feed:
-    """Copies each day into the view's own buffers as it arrives, so no later day is there."""
+    """Moves one view forward through a market's days. `seen` says what the rule asked of it."""
 
     def __init__(self, market: Market) -> None:
-        sources: dict = {**market.scores, **market.fields, _RETURN_FACTOR: market.return_factor}
-        sources[_DATES] = market.dates
-        if "volume" in sources:
-            sources[_SPLIT_FACTOR] = market.split_factor
-        sources = {name: array for name, array in sources.items() if array is not None}
-        # Zeros, as `empty` could hand back memory that still holds later prices.
-        buffers = {name: np.zeros(array.shape, array.dtype) for name, array in sources.items()}
-        self._pairs = [(buffers[name], sources[name]) for name in sources if name != "nav"]
-        self._market = market
-        listed = (row for row, closes in enumerate(market.close) if not np.isnan(closes).all())
-        origin = next(listed, len(market.dates))
-        self._seen = _Seen(market.symbols, buffers, origin, market.delisting_wait)
-        self._view = MarketView(self._seen)
-
-    @property
-    def ran_short(self) -> bool:
-        """Whether today's view was asked for more history than there is."""
-        return self._seen.short
-
-    @property
-    def fields_read(self) -> set[str]:
-        return self._seen.read
+        self._view, self._members = MarketView(), market.members
+        self.seen = _SEEN[self._view] = _Seen(market)
 
     def view(self, row: int) -> MarketView:
-        """The view at the close of `row`. A feed only moves forward."""
-        seen, market = self._seen, self._market
-        first, end = seen.rows, row + 1
-        if end < first or end < 1:
+        """The view at the close of `row`."""
+        seen = self.seen
+        if row + 1 < seen.rows or row < 0:
             raise ValueError(f"A feed cannot go back to row {row}.")
-        for buffer, source in self._pairs:
-            buffer[first:end] = source[first:end]
-        if "nav" in seen.arrays:
-            # Funds post a day's NAV after its close, so it arrives with the next day.
-            first = max(first - 1, 0)
-            seen.arrays["nav"][first:row] = market.fields["nav"][first:row]
-            seen.arrays["nav"][row] = np.nan
-        if market.members is not None:
-            seen.hidden = ~market.members[row]
-        seen.rows, seen.short = end, row < seen.origin
+        if self._members is not None:
+            seen.hidden = ~self._members[row]
+        seen.rows, seen.short = row + 1, row < seen.origin
         return self._view

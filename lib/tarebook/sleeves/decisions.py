@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
+from functools import cache
 from math import isfinite, nan
 from typing import Any
 
@@ -60,7 +61,7 @@ def read_decision(answer: Any, columns: Mapping[str, int], limits: Bounds = LONG
     if answer.shape != (len(columns),):
         raise RuleError(f"returned weights of shape {answer.shape} for {len(columns)} symbols")
     # argmin finds NaN too. Nearly all answers pass this one quick test.
-    if answer[answer.argmin()] >= 0 and np.add.reduce(answer) <= 1 + DUST:
+    if answer.item(answer.argmin()) >= 0 and answer.dot(_ones(len(answer))) <= 1 + DUST:
         weights = answer.copy()
     else:
         weights = within_rounding(answer, list(columns), limits)
@@ -97,6 +98,12 @@ def within_rounding(weights: np.ndarray, symbols: Sequence[str], limits: Bounds)
             'above 1. Books are unlevered, unless limits={"max_gross": ...} allows more'
         )
     return weights.copy()
+
+
+@cache
+def _ones(count: int) -> np.ndarray:
+    """A dot product with these adds up a short array in half the time of `sum`."""
+    return np.ones(count)
 
 
 def _as_array(answer: Any, columns: Mapping[str, int]) -> tuple[np.ndarray, list[int]]:

@@ -143,7 +143,7 @@ class Strategy:
     def scores_read(self) -> set[str]:
         """The market's scores that a rule has read. A vectorized one may have read them all."""
         read = (
-            x.feed.fields_read if isinstance(x, _RuleAsker) else x.seen.scores for x in self.askers
+            x.feed.seen.read if isinstance(x, _RuleAsker) else x.seen.scores for x in self.askers
         )
         return set().union(*read) & set(self.market.scores)
 
@@ -179,9 +179,8 @@ class _Asker:
         if watch and any(self.sleeve.function is rule for rule in BUILT_IN.values()):
             names = [name for name in names if name not in watch]
         self.seen = market.select(names, trim=False)
-        self.columns = {symbol: column for column, symbol in enumerate(self.seen.symbols)}
-        everywhere = {symbol: column for column, symbol in enumerate(market.symbols)}
-        self.in_book = np.array([everywhere[symbol] for symbol in self.seen.symbols])
+        self.columns = self.seen.columns
+        self.in_book = np.array([market.columns[symbol] for symbol in self.seen.symbols])
         self.watched = [self.columns[symbol] for symbol in watch if symbol in self.columns]
         self.limits = strategy.settings.limits.bounds
 
@@ -236,7 +235,7 @@ class _RuleAsker(_Asker):
             raise self.error(row, str(fault)) from None
         if self.watched and decision is not None:
             self.require_unwatched(row, decision)
-        if self.feed.ran_short:
+        if self.feed.seen.short:
             wanted = decision.quantity if isinstance(decision, Requests) else decision
             if wanted is None or not wanted.any():
                 strategy.warming_up = True

@@ -1,6 +1,7 @@
 """Helpers with which a rule turns scores into weights."""
 
 from collections.abc import Sequence
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -36,17 +37,14 @@ def top(scores: ArrayLike, count: int) -> Any:
     count = int(count)
     # NaN sorts last, so the scores are negated and the best come first.
     ranked = -scores
-    if count < len(scores):
-        ranked.partition(count - 1)
-    if count >= len(scores) or ranked[count - 1] != ranked[count - 1]:
+    ranked.sort()
+    if count >= len(scores) or isnan(cutoff := -ranked.item(count - 1)):
         return equally(~np.isnan(scores))
-    cutoff = -ranked[count - 1]
-    picked = scores >= cutoff
-    weights = picked / float(count)
-    extra = np.count_nonzero(picked) - count
-    if extra:
+    weights = (scores >= cutoff).astype(float)
+    weights *= 1 / count
+    if -ranked.item(count) == cutoff:
         tied = scores == cutoff
-        weights[tied] *= 1 - extra / np.count_nonzero(tied)
+        weights[tied] *= 1 - (np.count_nonzero(weights) - count) / np.count_nonzero(tied)
     return weights
 
 
