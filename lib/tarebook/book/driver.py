@@ -65,17 +65,18 @@ def advance(
     book, count, symbols = book.copy(), len(days.dates), len(book.shares)
     daily = Daily(*map(np.empty, [count] * 4 + [len(days.actions.row)]))
     given = days, _packed(decisions, days), terms
-    record, run = _as_record(book.balance), partial(drive, broker=broker and partial(_sent, broker))
+    run = compiled or partial(drive, broker=broker and partial(_at_broker, broker))
     if compiled:
-        book, given, run = book._replace(balance=record), _read_only(given), compiled
+        book, given = book._replace(balance=_as_record(book.balance)), _read_only(given)
     table = np.empty(((_ENTRIES_A_SYMBOL + len(decisions)) * symbols, len(Entries._fields)))
     first, written = 0, [table[:0]]
     while first < count:
         log = Log(table, np.zeros(1, np.int64))
         first = run(book, *given, daily, log, Scratch.of(symbols), first)
         written.append(table[: log.size[0]].copy())
-    balance = Balance(*(record if compiled else _as_record(book.balance)).item())
-    return Progress(book._replace(balance=balance), daily, np.concatenate(written))
+    # By way of a record, so that the balance holds Python's own numbers whichever way it ran.
+    record: Any = book.balance if compiled else _as_record(book.balance)
+    return Progress(book._replace(balance=Balance(*record.item())), daily, np.concatenate(written))
 
 
 @compilable
@@ -175,7 +176,7 @@ def _in_full(orders: Orders, scratch: Scratch) -> Fills:
     return Fills(orders.column, orders.quantity, orders.price, cost)
 
 
-def _sent(broker: Execution, book: Book, orders: Orders, log: Log) -> Fills:
+def _at_broker(broker: Execution, book: Book, orders: Orders, log: Log) -> Fills:
     passed = orders.quantity != 0
     orders = Orders(orders.row, orders.whole_shares, *(values[passed] for values in orders[2:]))
     fills, failed = broker(book, orders)
