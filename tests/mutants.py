@@ -39,7 +39,7 @@ PARTS = {
     "recharge": ("harness/results/recharge", "harness/test_recharge.py"),
     "verdict": (
         "harness/judge verdict/weigh verdict/verdict verdict/bootstrap "
-        "verdict/alpha verdict/hindsight",
+        "verdict/alpha verdict/hindsight verdict/returns",
         "verdict/test_judge.py verdict/test_tares.py verdict/test_tables.py "
         "verdict/test_statistics.py",
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partialmethod
 from html import escape
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -57,25 +58,16 @@ class _ShowsFormatted:
 
     formats: Formats = None
 
-    def _same_kind(self, method: str, *args: Any, **options: Any) -> Any:
+    def _keeping_formats(self, method: str, *args: Any, **options: Any) -> Any:
         result = getattr(super(), method)(*args, **options)
         is_table = isinstance(result, pd.DataFrame | pd.Series)
         return formatted(result, self.formats) if is_table else result
 
-    def __getitem__(self, key: Any) -> Any:
-        return self._same_kind("__getitem__", key)
-
-    def head(self, n: int = 5) -> Any:
-        return self._same_kind("head", n)
-
-    def tail(self, n: int = 5) -> Any:
-        return self._same_kind("tail", n)
-
-    def sort_values(self, *args: Any, **options: Any) -> Any:
-        return self._same_kind("sort_values", *args, **options)
-
-    def transpose(self, *args: Any, **options: Any) -> Any:
-        return self._same_kind("transpose", *args, **options)
+    __getitem__ = partialmethod(_keeping_formats, "__getitem__")
+    head = partialmethod(_keeping_formats, "head")
+    tail = partialmethod(_keeping_formats, "tail")
+    sort_values = partialmethod(_keeping_formats, "sort_values")
+    transpose = partialmethod(_keeping_formats, "transpose")
 
     def _cells(self) -> pd.DataFrame:
         """With the index's name in the corner, where pandas would give it a row of its own."""

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+LINE: dict[str, Any] = {"linewidth": 1.4}
 BASELINE = {"color": "#444444", "linestyle": "--", "linewidth": 1.1}
 # Narrow for its type size, so that the labels can still be read on a phone.
 WIDTH_INCHES, DPI = 6.4, 115
@@ -128,8 +129,8 @@ def growth_figure(
     For example, `growth_figure(run.nav.index, {"mine": run.nav}, run.benchmark, "Growth")`.
     """
     figure, (top, bottom) = new_figure(title, height=5, nrows=2, sharex=True, height_ratios=[3, 1])
-    lines = [(name, np.asarray(nav), {"linewidth": 1.4}) for name, nav in navs.items()]
-    lines.append((baseline_name, np.asarray(baseline), BASELINE))  # type: ignore[arg-type]
+    lines = [(name, np.asarray(nav), LINE) for name, nav in navs.items()]
+    lines.append((baseline_name, np.asarray(baseline), BASELINE))
     for name, nav, style in lines:
         top.plot(dates, nav, label=literal(name), **style)
         bottom.plot(dates, nav / np.fmax.accumulate(nav) - 1, **style | {"linewidth": 0.8})
@@ -138,14 +139,13 @@ def growth_figure(
     span = np.nanmax(values) / np.nanmin(values[values > 0])
     if span > LOG_SCALE_RANGE:
         top.set(yscale="log", ylabel="NAV, dollars (log scale)")
-        top.yaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if span < ROUND_TICKS_RANGE else (1,))
-        )
+        multiples = (1, 2, 5) if span < ROUND_TICKS_RANGE else (1,)
+        top.yaxis.set_major_locator(LogLocator(subs=multiples))
         top.yaxis.set_minor_formatter(NullFormatter())
     top.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     # Above the panel, where no line can run through the names.
     top.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     bottom.set_ylabel("Drawdown")
-    bottom.yaxis.set_major_formatter(PercentFormatter(1))
+    tick_percents(bottom.yaxis)
     tick_dates(bottom, dates)
     return figure

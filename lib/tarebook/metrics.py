@@ -4,6 +4,9 @@ import numpy as np
 
 from tarebook.calendar import TRADING_DAYS_PER_YEAR
 
+# A risk this small is rounding.
+NO_RISK = 1e-12
+
 
 def daily_returns(nav: np.ndarray) -> np.ndarray:
     """A book that has lost everything, as one on margin can, loses 100% and then has no returns."""
@@ -21,26 +24,9 @@ def volatility(returns: np.ndarray, days_per_year: int = TRADING_DAYS_PER_YEAR) 
     return float(returns.std(ddof=1) * np.sqrt(days_per_year)) if len(returns) > 1 else np.nan
 
 
-def sharpe(
-    returns: np.ndarray,
-    annual_rate: float | np.ndarray = 0.0,
-    days_per_year: int = TRADING_DAYS_PER_YEAR,
-) -> float:
-    """Annualised, above a risk-free rate that compounds daily. NaN if the excess never varies."""
-    excess = returns - daily_rate(annual_rate, days_per_year)
-    risk = volatility(excess, days_per_year)
-    return float(excess.mean() * days_per_year / risk) if risk > 1e-12 else np.nan
-
-
-def sortino(
-    returns: np.ndarray,
-    annual_rate: float | np.ndarray = 0.0,
-    days_per_year: int = TRADING_DAYS_PER_YEAR,
-) -> float:
-    """As `sharpe`, but risk is the root mean square of each day's shortfall from that rate."""
-    excess = returns - daily_rate(annual_rate, days_per_year)
-    risk = np.sqrt(np.square(np.minimum(excess, 0)).mean() * days_per_year)
-    return float(excess.mean() * days_per_year / risk) if risk > 1e-12 else np.nan
+def sharpe(excess: np.ndarray, days_per_year: int) -> float:
+    """Annualised, from returns above cash. NaN if they never vary."""
+    return _for_risk(excess.mean() * days_per_year, volatility(excess, days_per_year))
 
 
 def daily_rate(annual_rate: float | np.ndarray, days_per_year: int) -> np.ndarray:
@@ -52,25 +38,21 @@ def drawdowns(nav: np.ndarray) -> np.ndarray:
     return nav / np.maximum.accumulate(nav) - 1
 
 
-def performance(
-    nav: np.ndarray,
-    annual_rate: float | np.ndarray = 0.0,
-    days_per_year: int = TRADING_DAYS_PER_YEAR,
-) -> dict[str, float]:
+def performance(nav: np.ndarray, cash: np.ndarray, days_per_year: int) -> dict[str, float]:
+    """`cash` is what cash earned each day. docs/results.md defines each figure."""
     returns, growth = daily_returns(nav), annual_growth(nav, days_per_year)
-    deepest = float(drawdowns(nav).min())
+    excess, deepest = returns - cash, float(drawdowns(nav).min())
+    shortfall = np.sqrt(np.square(np.minimum(excess, 0)).mean() * days_per_year)
     return {
         "total_return": float(nav[-1] / nav[0] - 1),
         "growth": growth,
         "volatility": volatility(returns, days_per_year),
-        "sharpe": sharpe(returns, annual_rate, days_per_year),
-        "sortino": sortino(returns, annual_rate, days_per_year),
-        "calmar": growth / -deepest if deepest < -1e-12 else np.nan,
+        "sharpe": sharpe(excess, days_per_year),
+        "sortino": _for_risk(excess.mean() * days_per_year, shortfall),
+        "calmar": _for_risk(growth, -deepest),
         "max_drawdown": deepest,
     }
 
 
-def lead(active: np.ndarray, days_per_year: int) -> dict[str, float]:
-    """The mean return above a benchmark, a year, and its ratio to its own volatility."""
-    ratio = sharpe(active, 0.0, days_per_year)
-    return {"active_return": float(active.mean() * days_per_year), "information_ratio": ratio}
+def _for_risk(reward: float, risk: float) -> float:
+    return float(reward / risk) if risk > NO_RISK else np.nan

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tarebook as tb
-from tarebook.harness.results import display
+from tarebook.harness.results import presentation
 from tarebook.harness.results.recharge import MAX_BREAK_EVEN_BPS
 from tests.markets import wide, without_interest
 from tests.rules import scripted
@@ -36,7 +36,7 @@ def test_the_break_even_cost_charges_equal_weight_alike():
     run = scripted(table, {"A": 1}, None, {"B": 1}, every=[table.index[3]])
     # By hand: 1.02 (1 - c)(1 - 2c) = (1 - c)(1.01 - 0.01 c), as equal weight trades 1% of its seed.
     assert run.break_even_bps == pytest.approx(1e4 * 0.01 / 2.03)
-    assert "gone at a cost of 49.3 bps" in display.break_even(run)
+    assert "gone at a cost of 49.3 bps" in presentation.break_even(run)
     level = run.recharge(run.break_even_bps).iloc[0]
     assert level.total_return == pytest.approx(level.benchmark_total_return)
 
@@ -52,7 +52,7 @@ def test_the_break_even_cost_charges_equal_weight_alike():
 def test_a_lead_may_be_absent_or_outlast_any_cost(weights, bps, words):
     run = scripted(wide(A=[10, 10, 12], B=[10] * 3), weights, every="month")
     assert run.break_even_bps == bps
-    assert words in display.break_even(run)
+    assert words in presentation.break_even(run)
 
 
 def test_a_lead_of_cents_breaks_even_under_one_basis_point():

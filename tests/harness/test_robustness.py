@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,14 +7,15 @@ from arch.covariance.kernel import Bartlett
 
 import tarebook as tb
 from tarebook.errors import DataError
-from tarebook.harness.results.attribution import MIN_FACTOR_PERIODS, attribution
+from tarebook.harness.results.attribution import MIN_FACTOR_PERIODS
 from tarebook.harness.study import robustness
 from tarebook.harness.study.robustness import (
     at_volatility_of,
-    held_in,
+    baselines,
     random_holdings,
     random_portfolios,
 )
+from tarebook.workspace.study_plan import StudyPlan
 from tests.markets import eventful, random_walks, wide
 
 PRICES = random_walks(700, 12)
@@ -25,6 +28,15 @@ def momentum(view):
 @pytest.fixture(scope="module")
 def run():
     return tb.backtest(momentum, tb.load(PRICES, cash_rate=0), cost_bps=10)
+
+
+def attribution(run, table):
+    return run.factors(table, of_lead=True)
+
+
+def held_in(run, market, weights):
+    (nav,) = baselines(run, StudyPlan(benchmark=weights), market).values()
+    return nav
 
 
 def alpha(run):
@@ -129,6 +141,23 @@ def test_a_second_benchmark_is_a_book_that_pays_costs():
     assert nav.tolist() == pytest.approx([100_000, 100_000 / 1.01, 140_000 / 1.01])
     with pytest.raises(DataError, match="benchmark's C lacks prices"):
         held_in(run, market, {"A": 0.6, "C": 0.4})
+
+
+def test_a_second_benchmark_holds_a_fund_that_is_no_member_of_the_universe():
+    market = tb.load(wide(A=[10, 10, 10], SPY=[10, 10, 12]), cash_rate=0)
+    market = replace(market, members=np.array([[True, False]] * 3))
+    run = tb.backtest(lambda view: {"A": 1}, market, cost_bps=0)
+    assert held_in(run, market, {"SPY": 1.0}).iloc[-1] == pytest.approx(120_000)
+    with pytest.raises(DataError, match="benchmark's SPY lacks prices"):
+        held_in(run, market.between(market.dates[1], None), {"SPY": 1.0})
+
+
+def test_a_second_benchmark_keeps_the_dates_of_a_table_of_weights():
+    market = tb.load(PRICES[:60], cash_rate=0)
+    table = pd.DataFrame({"S000": 1.0}, PRICES.index[[0, 7, 33]])
+    mix = {"S001": 0.6, "S002": 0.4}
+    run = tb.backtest(table, market, benchmark=mix)
+    assert held_in(run, market, mix).tolist() == run.benchmark.tolist()
 
 
 def test_a_matched_benchmark_has_the_runs_volatility_and_its_own_sharpe(run):

@@ -24,9 +24,11 @@ def test_a_year_is_252_trading_days():
 def test_sharpe_takes_a_daily_rate_and_a_sample_deviation():
     returns = np.array([0.01, -0.005, 0.007, -0.002, 0.004])
     assert metrics.volatility(returns) == pytest.approx(0.098754, abs=5e-7)
-    assert metrics.sharpe(returns, 0.05) == pytest.approx(6.650905, abs=5e-7)
-    assert metrics.sharpe(returns) == pytest.approx(7.145010, abs=5e-7)
-    assert np.isnan(metrics.sharpe(np.full(5, 0.01)))
+    assert metrics.sharpe(returns - metrics.daily_rate(0.05, 252), 252) == pytest.approx(
+        6.650905, abs=5e-7
+    )
+    assert metrics.sharpe(returns, 252) == pytest.approx(7.145010, abs=5e-7)
+    assert np.isnan(metrics.sharpe(np.full(5, 0.01), 252))
 
 
 def test_a_decision_before_a_closed_day_fills_after_it():

@@ -292,10 +292,13 @@ def test_a_study_that_cannot_be_run_says_why(write, more, old, options, message)
         study("mine", **options)
 
 
-def test_cash_earns_a_given_rate(write):
-    write()
+def test_cash_earns_a_given_rate_in_the_second_benchmark_too(write):
+    write("benchmark = { S000 = 1e-9 }")
     Path("rate.csv").write_text("observation_date,DTB3\n2000-12-29,4.0\n2005-01-03,4.0\n")
-    assert set(study("mine", cash_rate="rate.csv").run.market.cash_rate) == {0.04}
+    done = study("mine", cash_rate="rate.csv")
+    assert set(done.run.market.cash_rate) == {0.04}
+    (nav,) = done.baselines.values()
+    assert nav.iloc[252] / nav.iloc[0] == pytest.approx(1.04)
 
 
 def test_a_spec_off_the_grid_has_the_nearest_value_as_its_centre(write):

@@ -19,6 +19,13 @@ def test_it_is_spearman_over_the_symbols_known_in_both(pair):
     assert rank_ic(scores, returns).tolist() == pytest.approx(expected, nan_ok=True)
 
 
+@pytest.mark.parametrize("low", [-1.0, 0.0, 0.1, np.finfo(float).max / 1.5])
+def test_scores_that_differ_in_their_last_bit_alone_are_no_ties(low):
+    steps = np.array([[3, 0, 4, np.nan, 1, 2]])
+    scores = pd.DataFrame(low + steps * abs(np.spacing(low)))
+    assert rank_ic(scores, pd.DataFrame(np.nan_to_num(steps))).item() == 1
+
+
 def test_tables_are_matched_by_label_across_many_days():
     rng = np.random.default_rng(0)
     returns, noise = (pd.DataFrame(rng.normal(size=(CELLS_AT_ONCE // 20, 50))) for _ in range(2))

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import tarebook as tb
+from tarebook.book.settings import Settings
 from tarebook.harness.signals.measure import DECAY_MONTHS, REPEATS, measure_signals
 from tarebook.sleeves.signals import signal
 from tarebook.verdict.verdict import LEVEL
@@ -175,12 +176,14 @@ def test_quantile_returns_and_the_spread_after_costs_by_hand():
     month = (1 + rates) ** 21 - 1
     swapping = pd.DataFrame(np.outer((-1) ** (np.arange(303) // 20), rates), *prices.axes)
     signals = {"steady": lambda view: rates, "swapping": swapping}
-    study = measure_signals(tb.load(prices), signals, quantiles=2, cost_bps=10, workers=1)
+    options = {"quantiles": 2, "cost_bps": 10, "borrow_rate": 0.03, "workers": 1}
+    study = measure_signals(tb.load(prices), signals, **options)
     spread = 12 * (month[2:].mean() - month[:2].mean())
     assert study.quantile_returns.loc["steady"].tolist() == pytest.approx([-spread / 2, spread / 2])
     # Each side sells all that it holds and buys as much, 12.6 times a year, at 10 bps.
+    # The short side also pays the fee for its shares.
     costs = study.table.spread - study.table.net_spread
-    assert costs.tolist() == pytest.approx([0, 2 * 2 * 12.6 * 0.001])
+    assert costs.tolist() == pytest.approx([0.03, 0.03 + 2 * 2 * 12.6 * 0.001])
     assert study.runs.run("name=steady").weights.iloc[1].round(2).tolist() == [0, 0, 0.5, 0.5]
 
 
@@ -220,7 +223,8 @@ def test_it_agrees_with_alphalens_on_real_prices(shared_data, neutral):
     if not neutral:
         changed = (performance.quantile_turnover(theirs.factor_quantile, q, 21) for q in (1, 5))
         cost = sum(x.mean() for x in changed) * 2 * 12 * 0.001
-        assert (study.table.spread - study.table.net_spread).dips == pytest.approx(cost, rel=0.03)
+        trading = (study.table.spread - study.table.net_spread).dips - Settings().borrow_rate
+        assert trading == pytest.approx(cost, rel=0.03)
 
 
 def test_ones_own_table_of_scores_is_unchecked_and_a_function_of_the_view_is_not(prices):

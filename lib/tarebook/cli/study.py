@@ -26,13 +26,12 @@ def backtest(
     """Run a spec once, beside equal weight."""
     from tarebook.data.load import load
     from tarebook.data.specs import load_market, load_plan
-    from tarebook.harness.results import display
+    from tarebook.harness.results import presentation
 
     plan = load_plan(spec)
     dates = {name: day for name, day in (("start", start), ("end", end)) if day}
-    run = plan.backtest(
-        load_market(plan, data, offline=offline), open_holdout=open_holdout, **dates
-    )
+    market = load_market(plan, data, offline=offline)
+    run = plan.backtest(market, open_holdout=open_holdout, **dates)
     result = {
         "spec": plan.file.name,
         "data": repr(run.market),
@@ -48,11 +47,16 @@ def backtest(
         "unfilled": run.unfilled.groupby("reason").value.sum().to_dict(),
         "notes": run.notes,
     }
-    text = f"{display.text(run)}\n- {display.break_even(run)}"
+    text = f"{presentation.text(run)}\n- {presentation.break_even(run)}"
     if index:
         beside = run.against_index(load(index, calendar=plan.file.spec.calendar))
         result["index"] = beside["index"].to_dict()
-        text += f"\n\n{beside!r}\n\n{display.survivorship(beside)}"
+        gap = beside.equal_weight.growth - beside["index"].growth
+        text += (
+            f"\n\n{beside!r}\n\nEqual weight grew {gap * 100:+.2f} points a year against the "
+            "index. That gap is no rule's doing: it is the size of this universe's survivorship, "
+            "together with its weighting and any dividends that the index leaves out."
+        )
     show(result, text, as_json=as_json)
 
 

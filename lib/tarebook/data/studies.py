@@ -10,11 +10,13 @@ from tarebook.data.load import load
 from tarebook.data.sources import is_named_source
 from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
+from tarebook.harness.backtest import prepare
 from tarebook.harness.plan import Plan
 from tarebook.harness.study import run_study
-from tarebook.harness.study.reproduce import CANNOT_TRY, Reproduction, compare
+from tarebook.harness.study.reproduce import CANNOT_TRY, Reproduction, run_again
 from tarebook.harness.study.result import Question, Study
 from tarebook.market.market import Market
+from tarebook.sleeves.strategy import name_of
 from tarebook.text import jsonable
 from tarebook.workspace.files import validated
 from tarebook.workspace.folders import find_workspace, require_workspace
@@ -49,18 +51,18 @@ def study(
     >>> tb.study(rule, market, hypothesis="Winners keep winning.", grid={"top": [3, 5, 10]})
     """
     costs = {} if cost_bps is None else {"cost_bps": cost_bps}
-    benchmark = None
     if hypothesis is None and isinstance(spec, str | Path) and not keywords:
         plan = load_plan(spec)
         _require_own_ledger(plan)
         question, market = Question.of(plan, **costs), load_market(plan, data, offline=offline)
-        benchmark = _benchmark_prices(plan, market, data, offline)
         if factors is None:
             factors = [plan.file.locate(name) for name in question.terms.factor_files]
     elif isinstance(data, Market) and hypothesis is not None:
         terms = {name: keywords.pop(name) for name in TERMS if name in keywords}
         market, checked = data, validated(terms, StudyPlan, "The study")
-        question = Question.about(spec, market, hypothesis, checked, keywords | costs)
+        params, settings = keywords.pop("params", None) or {}, keywords | costs
+        sleeves, _ = prepare(spec, market, params, settings)
+        question = Question(name_of(sleeves), hypothesis, checked, sleeves, settings)
     else:
         raise TarebookError(
             'Study a rule as tb.study(rule, market, hypothesis="...", grid=...), with a market '
@@ -76,7 +78,7 @@ def study(
         question,
         market,
         {name: _portable(value) for name, value in given.items() if value is not None},
-        benchmark_prices=benchmark or market,
+        benchmark_prices=_benchmark_prices(question.plan, market, data, offline),
         factors=factors,
         open_holdout=open_holdout,
         workers=workers,
@@ -110,7 +112,7 @@ def reproduce(
         # Rates are extended and revised, so the study kept its own.
         rates = pd.Series(recorded["rates"], dtype=float).rename(index=pd.Timestamp)
         market = load(market, cash_rate=rates if len(rates) else 0)
-    return compare(ledger, recorded, plan, market, workers)
+    return run_again(ledger, recorded, plan, market, workers)
 
 
 def _portable(value: Any) -> Any:
@@ -124,8 +126,10 @@ def _portable(value: Any) -> Any:
     return jsonable(value.to_dict() if isinstance(value, pd.Series) else value)
 
 
-def _benchmark_prices(plan: Plan, market: Market, data: Any, offline: bool) -> Market:
+def _benchmark_prices(plan: Plan | None, market: Market, data: Any, offline: bool) -> Market:
     """Those of the second benchmark, which [study] names."""
+    if plan is None:
+        return market
     file, terms = plan.file, plan.file.spec.study
     wanted, named = tuple(terms.benchmark_weights), terms.benchmark_data
     if named:

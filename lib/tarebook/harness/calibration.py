@@ -18,7 +18,7 @@ from tarebook.verdict import hindsight
 from tarebook.verdict.bootstrap import rivals_of
 from tarebook.verdict.statistics import CONFIDENCE, NORMAL
 from tarebook.verdict.verdict import LEVEL
-from tarebook.verdict.weigh import Background, Variants, tares_pass
+from tarebook.verdict.weigh import Background, Variants, take_tares
 
 TAIL_DEGREES = 4
 # Log volatility wanders with this standard deviation, and keeps this much of itself each day.
@@ -26,8 +26,6 @@ VOLATILITY_SWING, VOLATILITY_MEMORY = 0.4, 0.98
 STYLES = 4
 # Fewer than a verdict takes, as their error averages out over the worlds.
 WORLD_DRAWS = 999
-# So that a false alarm counts even where it is steady enough to be `unchecked`.
-VOUCHED = Background(vouch="Simulated.")
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ def book_beats(returns: np.ndarray, weights: np.ndarray, size: np.ndarray | None
     variants = _variants(book, returns.mean(axis=1))
     fixed = hindsight.held_fixed(weights, returns, variants.cash)
     tilts = None if size is None else hindsight.tilts(variants.days, returns, size)
-    return tares_pass(variants, Background(fixed=fixed, tilts=tilts))
+    return _beats(variants, fixed=fixed, tilts=tilts, vouch="")
 
 
 def any_beats(leads: np.ndarray) -> bool:
@@ -120,13 +118,13 @@ def any_beats(leads: np.ndarray) -> bool:
     for column in np.flatnonzero(t > 1.5):
         own = slice(starts[column], None)
         variants = _variants(leads[own, [column]], zero[own], days[own])
-        if not tares_pass(variants, VOUCHED):
+        if not _beats(variants):
             continue
         earlier = (
             (days[first:], leads[first:, :column][:, starts[:column] == first], zero[first:])
             for first in np.unique(starts[:column])
         )
-        if tares_pass(variants, VOUCHED._replace(rivals=rivals_of(earlier, 0, variants.draws))):
+        if _beats(variants, rivals=rivals_of(earlier, 0, variants.draws)):
             return True
     return False
 
@@ -135,7 +133,13 @@ def _claims(worlds: Worlds, number: int) -> tuple[bool, bool]:
     variants = _variants(worlds.draw(number), np.zeros(worlds.days))
     on_target = variants.best == 0 or not worlds.information_ratio
     naive = variants.resampled.t.max() > NORMAL.inv_cdf(1 - LEVEL)
-    return on_target and tares_pass(variants, VOUCHED), bool(on_target and naive)
+    return on_target and _beats(variants), bool(on_target and naive)
+
+
+def _beats(variants: Variants, vouch: str = "Simulated.", **known: Any) -> bool:
+    """With a `vouch`, a false alarm counts even where it is steady enough to be `unchecked`."""
+    tares = take_tares(variants, Background(vouch=vouch, **known))
+    return all(tare.passed for tare in tares.values())
 
 
 def _variants(returns: np.ndarray, benchmark: np.ndarray, days: Any = None) -> Variants:

@@ -10,7 +10,6 @@ from typing import Any
 
 from tarebook.book.settings import Settings
 from tarebook.errors import TarebookError
-from tarebook.harness.engine import simulate
 from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.trials import shown
@@ -62,7 +61,7 @@ class Grid:
     def run(self, label: str, tape: Tape, first_row: int, *, audit: bool = False) -> Run:
         sleeves, audit = self.sleeves_of(label), audit or label in self.audited
         with naming(label):
-            return Run(sleeves, tape, simulate(sleeves, tape, first_row, audit=audit))
+            return Run.of(sleeves, tape, first_row, audit=audit)
 
 
 @contextmanager

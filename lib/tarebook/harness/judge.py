@@ -1,21 +1,20 @@
 """`tb.judge`: gather what the verdict needs from a run, a sweep or a table of returns."""
 
-from hashlib import sha1
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import Calendar
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness.results.run import Run
 from tarebook.harness.sweep import Sweep
 from tarebook.harness.trials import RECORDED, other_trials, periods_per_year
 from tarebook.market.market import Market
 from tarebook.sleeves.table import Vectorized, WeightsTable
-from tarebook.tables.dated import DATE_NAMES, key, read_dated, require_returns
+from tarebook.tables.dated import read_dated
 from tarebook.verdict import hindsight
 from tarebook.verdict.bootstrap import Rivals, rivals_of
+from tarebook.verdict.returns import lined_up, read_returns, require_whole
 from tarebook.verdict.verdict import Verdict
 from tarebook.verdict.weigh import DRAWS, Background, Variants, weigh
 from tarebook.workspace.trials import current_ledger
@@ -53,26 +52,27 @@ def judge(
     _check_call(result, benchmark, against, vouch, draws)
     source = result if isinstance(result, Run | Sweep) else None
     market = source.market if source else market
-    table, base, against = _returns_of(result, benchmark, against, market)
+    if isinstance(benchmark, Run):
+        against = against or benchmark.name
+    table, base = _returns_of(result, benchmark, market)
     if source is None and current_ledger() and (recorded := _recorded_result(table)):
         source, table = recorded
         market = source.market
     is_usual = source and base.equals(source.benchmark_returns.reindex(base.index))
     against = against or (source.benchmark_name if source and is_usual else "the benchmark")
+
     dated = isinstance(table.index, pd.DatetimeIndex)
     days = table.index.to_numpy("datetime64[D]") if dated else weekdays(len(table))
     # A table may have other days than the market behind it: month ends, say.
     same_days = market is not None and _has_days(market, days)
     per_year = market.days_per_year if market and same_days else periods_per_year(table.index)
     paid = 0.0 if fees is None else _fees_by_day(fees, days)
-    net = table.sub(paid, axis=0)
-    distinct, column_of = _distinct(net)
-    cash = _cash(market, days, per_year)
-    variants = Variants(days, distinct, base.to_numpy(), *cash, per_year, draws, seed)
+    net, cash = table.sub(paid, axis=0), _cash(market, days, per_year)
+    variants = Variants(days, net.to_numpy(), base.to_numpy(), *cash, per_year, draws, seed)
+    name = table.columns[variants.best_as_given]
 
     stamps = [] if market is None else [x for x in market.findings if x.kind in STAMPS]
-    notes = [stamp.message for stamp in stamps]
-    run_missing = False
+    notes, run_missing = [*dict.fromkeys(stamp.message for stamp in stamps)], False
     if rivals is None:
         index = pd.DatetimeIndex(days)
         others = other_trials(table.set_axis(index), base.set_axis(index), source, market)
@@ -80,6 +80,7 @@ def judge(
             rivals = rivals_of(others.groups(), others.missing, variants.draws)
             notes += ["This is an example, with a trial record of its own."] * others.private
             run_missing = source is None and others.from_a_run
+
     watched = source.tape.settings.watch if source else ()
     background = Background(
         rivals,
@@ -89,7 +90,6 @@ def judge(
         contaminated=any(stamp.kind == "contaminated" for stamp in stamps),
         run_missing=run_missing,
     )
-    name = table.columns[column_of.tolist().index(variants.best)]
     if source:
         run = source.run(name) if isinstance(source, Sweep) else source
         # Another benchmark's returns are net of whatever it cost.
@@ -97,17 +97,9 @@ def judge(
         costs = run.measures()["cost"] - saved + np.mean(paid) * per_year
         background = _with_holdings(background, run, variants)
         background = background._replace(costs=costs, causes=_later_knowledge(source, run))
-    return weigh(
-        variants,
-        background,
-        net,
-        base,
-        column_of,
-        rule=source.name if source else str(name),
-        against=against,
-        simulated=market is not None and market.simulated,
-        stamps=tuple(dict.fromkeys(notes)),
-    )
+    rule, simulated = source.name if source else str(name), market is not None and market.simulated
+    about = {"rule": rule, "against": against, "simulated": simulated, "stamps": tuple(notes)}
+    return weigh(variants, background, net, base, **about)
 
 
 def weekdays(count: int) -> np.ndarray:
@@ -133,27 +125,24 @@ def _check_call(result: Any, benchmark: Any, against: str | None, vouch: str, dr
 
 
 def _returns_of(
-    result: Any, benchmark: Any, against: str | None, market: Market | None
-) -> tuple[pd.DataFrame, pd.Series, str | None]:
-    """The returns to judge, the benchmark's on the same days, and its name if one was given."""
+    result: Any, benchmark: Any, market: Market | None
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The returns to judge, and the benchmark's on the same days."""
     if benchmark is None:
-        return pd.DataFrame(result.returns), result.benchmark_returns, None
+        return pd.DataFrame(result.returns), result.benchmark_returns
     calendar = None if market is None else market.calendar
     returns = result.returns if isinstance(result, Run | Sweep) else result
-    table = _read(returns, "The table of returns", calendar)
+    table = read_returns(returns, "The table of returns", calendar)
     if isinstance(benchmark, Run):
         # Rules warm up for different lengths of time, so two runs seldom start on one day.
-        against, benchmark = against or benchmark.name, benchmark.returns
         if isinstance(table.index, pd.DatetimeIndex):
-            table = table.loc[benchmark.index[0] : benchmark.index[-1]]
+            table = table.loc[benchmark.nav.index[1] : benchmark.nav.index[-1]]
         if table.empty:
-            raise DataError(f"The result and {against} have no day in common.")
-    base = _lined_up(table, _read(benchmark, "The benchmark", calendar))
-    per_year = periods_per_year(table.index)
-    for name, values in zip(table.columns, table.to_numpy().T, strict=True):
-        _require_whole(values, table.index, f"Column {name!r} of the returns", per_year)
-    _require_whole(base.to_numpy(), base.index, "The benchmark", per_year)
-    return table, base, against
+            raise DataError(f"The result and {benchmark.name} have no day in common.")
+        benchmark = benchmark.returns
+    base = lined_up(table, read_returns(benchmark, "The benchmark", calendar))
+    require_whole(table, base, periods_per_year(table.index))
+    return table, base
 
 
 def _recorded_result(table: pd.DataFrame) -> tuple[Run | Sweep, pd.DataFrame] | None:
@@ -165,70 +154,6 @@ def _recorded_result(table: pd.DataFrame) -> tuple[Run | Sweep, pd.DataFrame] | 
         if None not in found:
             return result, own[list(dict.fromkeys(found))]
     return None
-
-
-def _read(given: Any, what: str, calendar: Calendar | None) -> pd.DataFrame:
-    """Numbers, oldest first, without empty rows such as the one that `pct_change` leaves."""
-    if not isinstance(given, pd.DataFrame | pd.Series | np.ndarray) or given.ndim not in (1, 2):
-        raise DataError(f"{what} is a {type(given).__name__}. Pass a DataFrame or a Series.")
-    table = pd.DataFrame(given)
-    if not table.columns.is_unique:
-        twice = table.columns[table.columns.duplicated()][0]
-        raise DataError(f"{what} has duplicate columns named {twice!r}. Rename or drop one.")
-    has_dates = any(key(name) in DATE_NAMES for name in (table.index.name, *table.columns))
-    all_numbers = all(map(pd.api.types.is_numeric_dtype, (table.index, *table.dtypes)))
-    table = table.dropna(how="all")
-    if table.empty:
-        raise DataError(f"{what} is empty. Pass at least one column of returns.")
-    if has_dates or not all_numbers:
-        return read_dated(table, what, calendar).dropna(how="all")
-    return table.astype(float)
-
-
-def _lined_up(table: pd.DataFrame, base: pd.DataFrame) -> pd.Series:
-    """The benchmark on the table's dates, which it may outlast but not differ from."""
-    if base.shape[1] != 1:
-        raise DataError(f"The benchmark has {base.shape[1]} columns. Pass one Series of returns.")
-    if isinstance(table.index, pd.DatetimeIndex) != isinstance(base.index, pd.DatetimeIndex):
-        raise DataError("Only one of the returns and the benchmark has dates. Index both by date.")
-    if isinstance(table.index, pd.DatetimeIndex):
-        base = base.loc[table.index[0] : table.index[-1]]
-    for lacking, extra in (
-        ("benchmark has", table.index.difference(base.index)),
-        ("returns have", base.index.difference(table.index)),
-    ):
-        if len(extra):
-            raise DataError(
-                f"The dates do not line up: the {lacking} no value on {len(extra):,} of the "
-                f"other's dates, first on {_day(extra[0])}. Cut both to the same dates; where "
-                "days are missing in between, do that to the prices and then take returns."
-            )
-    return base.iloc[:, 0].reindex(table.index)
-
-
-def _require_whole(values: np.ndarray, index: pd.Index, what: str, per_year: int) -> None:
-    if (unknown := ~np.isfinite(values)).any():
-        raise DataError(
-            f"{what} is NaN or infinite on {unknown.sum():,} days, first on "
-            f"{_day(index[unknown][0])}. Cut the table to the dates that every column has, or "
-            "write 0 for a day spent in cash."
-        )
-    with np.errstate(over="ignore", invalid="ignore"):
-        require_returns(values, what, per_year)
-
-
-def _day(label: Any) -> str:
-    return f"{label:%Y-%m-%d}" if isinstance(label, pd.Timestamp) else f"row {label}"
-
-
-def _distinct(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The returns with each repeated column kept once, and where each of the table's went."""
-    rows = np.ascontiguousarray(table.to_numpy().T)
-    places: dict[bytes, int] = {}
-    column_of = np.array([places.setdefault(sha1(row.data).digest(), len(places)) for row in rows])
-    if len(places) < len(rows):
-        rows = rows[np.unique(column_of, return_index=True)[1]]
-    return rows.T, column_of
 
 
 def _fees_by_day(fees: Any, days: np.ndarray) -> np.ndarray:

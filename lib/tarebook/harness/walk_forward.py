@@ -22,7 +22,7 @@ from tarebook.workspace.study_plan import StudyPlan
 from tarebook.workspace.trials import current_ledger
 
 DEFAULTS = StudyPlan()
-LEADS = ["train_alpha", "train_active", "test_alpha", "test_active"]
+MEASURES = ["train_alpha", "train_active", "test_alpha", "test_active"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +83,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     returns, benchmark = runs.returns.to_numpy(), runs.benchmark_returns.to_numpy()
     cash, per_year = runs.market.cash_returns[offset:], runs.market.days_per_year
 
-    def leads(own: np.ndarray, other: np.ndarray, days: slice) -> tuple[float, float]:
+    def measured(own: np.ndarray, other: np.ndarray, days: slice) -> tuple[float, float]:
         """Alpha, and the plain return above the benchmark."""
         return alpha_beta(own, other, cash[days], per_year).alpha, (own - other).mean() * per_year
 
@@ -94,7 +94,7 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
         best = np.nan_to_num(ratios).argmax()
         span = dates[[days.start, days.stop - 1, start, end - 1]]
         periods.append((*span, runs.returns.columns[best]))
-        trained.append(leads(returns[days, best], benchmark[days], days))
+        trained.append(measured(returns[days, best], benchmark[days], days))
     columns = ["train_start", "train_end", "test_start", "test_end", "variant"]
     choices = formatted(pd.DataFrame(periods, columns=columns), "{:+.2%}")
 
@@ -108,6 +108,6 @@ def walk(runs: Sweep, train: int, test: int, gap: int, anchored: bool) -> WalkFo
     Recorder(current_ledger(), runs.grid.sleeves, runs.opened).add_run(run)
     pair = np.array([run.returns, run.benchmark_returns])
     parts = zip(np.split(pair, edges[1:-1] - edges[0], axis=1), pairwise(edges), strict=True)
-    tested = [leads(own, other, slice(*days)) for (own, other), days in parts]
-    choices[LEADS] = np.hstack([trained, tested])
+    tested = [measured(own, other, slice(*days)) for (own, other), days in parts]
+    choices[MEASURES] = np.hstack([trained, tested])
     return run

@@ -30,52 +30,52 @@ def alpha_beta(returns: np.ndarray, benchmark: np.ndarray, cash: Any, per_year: 
 
     Where there is no beta it is NaN, and alpha is the plain return above the benchmark.
     """
-    leads, beta = regress(returns.reshape(len(returns), -1), benchmark, cash)
-    ratio = np.where(leads.std(axis=0) > NEGLIGIBLE, signal_to_noise(leads), np.nan)
-    found = leads.mean(axis=0) * per_year, beta, ratio * per_year**0.5
+    alphas, beta = regress(returns.reshape(len(returns), -1), benchmark, cash)
+    ratio = np.where(alphas.std(axis=0) > NEGLIGIBLE, signal_to_noise(alphas), np.nan)
+    found = alphas.mean(axis=0) * per_year, beta, ratio * per_year**0.5
     return AlphaBeta(*(found if returns.ndim == 2 else (float(x[0]) for x in found)))
 
 
 def regress(
     returns: np.ndarray, benchmark: np.ndarray, cash: Any, controls: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A series for each column whose mean is its alpha, and each column's beta.
+    """Each column's daily alphas, a series whose mean is its alpha, and each column's beta.
 
-    The series is alpha plus each period's influence on the estimate. Resampling it therefore
+    A day's value is alpha plus that day's influence on the estimate. Resampling them therefore
     allows for the slopes being estimated too, with no need to fit them again in each draw.
     `controls` are further returns, such as long-short portfolios, to take out.
     """
     periods, excess = len(benchmark), benchmark - cash
-    leads, beta = returns - benchmark[:, None], np.full(returns.shape[1], np.nan)
+    alphas, beta = returns - benchmark[:, None], np.full(returns.shape[1], np.nan)
     if periods < MIN_BETA_PERIODS:
-        return leads, beta
+        return alphas, beta
     lags = range(-LAGS, LAGS + 1) if excess.std() > CASH_LIKE_DEVIATION else range(0)
     # Shifts wrap around, so that each has the benchmark's own mean.
     columns = [np.ones(periods), *(np.roll(excess, lag) for lag in lags)]
     design = np.column_stack(columns if controls is None else [*columns, controls])
     inverse = np.linalg.pinv(design.T @ design, 1e-12, hermitian=True) @ design.T
-    slopes = inverse @ leads
-    leads -= (slopes.T @ design.T).T
+    slopes = inverse @ alphas
+    alphas -= (slopes.T @ design.T).T
     # Residuals are a little smaller than the true noise, by one period for each slope.
-    leads *= inverse[0][:, None] * periods * (periods / (periods - design.shape[1])) ** 0.5
-    leads += slopes[0]
-    return leads, 1 + slopes[1 : 1 + len(lags)].sum(axis=0) if lags else beta
+    alphas *= inverse[0][:, None] * periods * (periods / (periods - design.shape[1])) ** 0.5
+    alphas += slopes[0]
+    return alphas, 1 + slopes[1 : 1 + len(lags)].sum(axis=0) if lags else beta
 
 
-def with_beta_floor(leads: np.ndarray, beta: np.ndarray, unrated: np.ndarray) -> np.ndarray:
-    """`leads` with beta taken as at least 1 where no cash rate is known, if that scores worse.
+def with_beta_floor(alphas: np.ndarray, beta: np.ndarray, unrated: np.ndarray) -> np.ndarray:
+    """`alphas` with beta taken as at least 1 where no cash rate is known, if that scores worse.
 
     `unrated` is the benchmark's return above cash in those periods, and 0 in the others. Without
     this, the interest that a bill fund earns would pass for alpha.
     """
     if not unrated.any():
-        return leads
-    floored = leads + np.outer(np.fmin(beta - 1, 0), unrated).T
-    return np.where(signal_to_noise(floored) < signal_to_noise(leads), floored, leads)
+        return alphas
+    floored = alphas + np.outer(np.fmin(beta - 1, 0), unrated).T
+    return np.where(signal_to_noise(floored) < signal_to_noise(alphas), floored, alphas)
 
 
-def signal_to_noise(leads: np.ndarray) -> np.ndarray:
+def signal_to_noise(alphas: np.ndarray) -> np.ndarray:
     """Each column's mean over its standard deviation."""
-    mean = leads.mean(axis=0)
-    variance = np.einsum("ij,ij->j", leads, leads) / len(leads) - mean**2
+    mean = alphas.mean(axis=0)
+    variance = np.einsum("ij,ij->j", alphas, alphas) / len(alphas) - mean**2
     return mean / np.sqrt(np.maximum(variance, NEGLIGIBLE**2))

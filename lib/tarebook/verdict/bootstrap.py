@@ -77,12 +77,12 @@ class Rivals(TypedDict):
     maxima: str
 
 
-def draws_for(days: np.ndarray, lead: np.ndarray, number: int, seed: int) -> Draws:
-    """Blocks average the cube root of the periods, or more if the lead is persistent.
+def draws_for(days: np.ndarray, alphas: np.ndarray, number: int, seed: int) -> Draws:
+    """Blocks average the cube root of the periods, or more if the daily alphas are persistent.
 
     The stretch is Politis and White's (2004) optimum for a first-order autoregression.
     """
-    rho = autocorrelation(lead[:, None])[0].clip(0, MAX_AUTOCORRELATION)
+    rho = persistence(alphas[:, None])[0]
     stretch = max((2 * rho / (1 - rho**2)) ** (2 / 3), 1)
     block = min(len(days) ** (1 / 3) * stretch, len(days) / 4)
     a_week = len(days) / (np.ptp(week_numbers(days)) + 1)
@@ -103,18 +103,18 @@ def week_counts(era: int, weeks: int, draws: int, seed: int) -> np.ndarray:
     return counts
 
 
-def resample(days: np.ndarray, leads: np.ndarray, active: np.ndarray, draws: Draws) -> Resampled:
+def resample(days: np.ndarray, alphas: np.ndarray, active: np.ndarray, draws: Draws) -> Resampled:
     """Scale each mean, real or drawn, by its own standard deviation, as fat tails require.
 
-    `active` marks the days on which each column's strategy acts.
+    `alphas` has a column of daily alphas for each strategy, and `active` the days on which it acts.
     """
-    periods, columns = leads.shape
-    mean, active_days = leads.mean(axis=0), active.sum(axis=0)
-    spread = np.maximum(leads.std(axis=0), NEGLIGIBLE)
+    periods, columns = alphas.shape
+    mean, active_days = alphas.mean(axis=0), active.sum(axis=0)
+    spread = np.maximum(alphas.std(axis=0), NEGLIGIBLE)
     scale = np.where(active_days >= MIN_ACTIVE_DAYS, 1 / spread, 0)
     values = np.ones((periods, 2 * columns + 1), np.float32, order="F")
-    no_edge = np.multiply(leads, scale, out=values[:, :columns])
-    rho = autocorrelation(no_edge).clip(0, MAX_AUTOCORRELATION)
+    no_edge = np.multiply(alphas, scale, out=values[:, :columns])
+    rho = persistence(no_edge)
     # The edge comes out of the active days. Taken from every day, a draw that missed a rare
     # trader's days would have a mean and no spread, and so set a bar that nothing could clear.
     no_edge -= active * (mean * scale * periods / np.maximum(active_days, 1)).astype(np.float32)
@@ -136,11 +136,12 @@ def active_days(returns: np.ndarray, benchmark: np.ndarray, cash: np.ndarray) ->
     return np.where(holds.sum(axis=0) < picks.sum(axis=0), holds, picks)
 
 
-def autocorrelation(columns: np.ndarray) -> np.ndarray:
-    """Each column's correlation with its own day before; 0 if it never varies."""
+def persistence(columns: np.ndarray) -> np.ndarray:
+    """Each column's correlation with its own day before, or 0 if that is not positive."""
     centred = columns - columns.mean(axis=0)
     spread = np.einsum("ij,ij->j", centred, centred)
-    return np.einsum("ij,ij->j", centred[1:], centred[:-1]) / (spread + NEGLIGIBLE**2)
+    rho = np.einsum("ij,ij->j", centred[1:], centred[:-1]) / (spread + NEGLIGIBLE**2)
+    return rho.clip(0, MAX_AUTOCORRELATION)
 
 
 def tail_share(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:
@@ -154,8 +155,8 @@ def rivals_of(groups: Iterable[tuple[np.ndarray, ...]], missing: int, draws: Dra
     for days, returns, benchmark in _joined(groups):
         # Cash moves a trial's alpha, but not its noise, and only the noise counts here.
         cash = np.zeros(len(days))
-        leads, active = regress(returns, benchmark, cash)[0], active_days(returns, benchmark, cash)
-        null_t = resample(days, leads, active, draws).null_t
+        alphas, active = regress(returns, benchmark, cash)[0], active_days(returns, benchmark, cash)
+        null_t = resample(days, alphas, active, draws).null_t
         null_t /= np.maximum(_root_mean_square(null_t), NEGLIGIBLE)
         count, maxima = count + returns.shape[1], np.maximum(maxima, null_t.max(axis=1))
     packed = b64encode(maxima.astype("<f2").tobytes()).decode() if count > missing else ""
@@ -225,13 +226,13 @@ def spa_p_value(variants: Resampled, periods: int) -> float:
     return float(tail_share(null.max(axis=1).clip(0), max(variants.t.max(), 0)))
 
 
-def confidence_p_values(days: np.ndarray, leads: np.ndarray, draws: Draws) -> np.ndarray:
+def confidence_p_values(days: np.ndarray, alphas: np.ndarray, draws: Draws) -> np.ndarray:
     """The model confidence set (Hansen, Lunde and Nason 2011), by the range statistic.
 
     A column is in the set, and cannot be told from the best, at any level below its p-value.
     """
-    mean = leads.mean(axis=0)
-    noise = draws.sums(days, leads - mean, SET_DRAWS).T.astype(float) / len(leads)
+    mean = alphas.mean(axis=0)
+    noise = draws.sums(days, alphas - mean, SET_DRAWS).T.astype(float) / len(alphas)
     products = noise @ noise.T / noise.shape[1]
     variance = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
     precision = 1 / np.sqrt(np.maximum(variance, NEGLIGIBLE**2))

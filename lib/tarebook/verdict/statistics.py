@@ -55,11 +55,11 @@ class Sharpe(NamedTuple):
         """The confidence that it is above the best that so many trials would give by luck."""
         return self.probabilistic(expected_maximum(trials, trial_variance))
 
-    def min_track_record(self, bar: float = 0.0, confidence: float = CONFIDENCE) -> float:
+    def min_track_record(self, bar: float = 0.0) -> float:
         """The periods needed to show that a ratio like this one is above `bar`."""
         if self.ratio <= bar:
             return inf
-        return 1 + self.variance * (NORMAL.inv_cdf(confidence) / (self.ratio - bar)) ** 2
+        return 1 + self.variance * (NORMAL.inv_cdf(CONFIDENCE) / (self.ratio - bar)) ** 2
 
 
 def expected_maximum(trials: int, variance: float = 1.0) -> float:
@@ -82,7 +82,7 @@ def sharpe_gap(
     sums = draws.sums(days, np.column_stack([pair, pair**2, np.ones(len(days))]))
     mean, square = np.split(sums[:, :-1] / np.maximum(sums[:, -1:], 1), 2, axis=1)
     ratios = mean / np.sqrt(np.maximum(square - mean**2, NEGLIGIBLE)) * per_year**0.5
-    gap = metrics.sharpe(own, 0.0, per_year) - metrics.sharpe(other, 0.0, per_year)
+    gap = metrics.sharpe(own, per_year) - metrics.sharpe(other, per_year)
     return gap, _middle(ratios[:, 0] - ratios[:, 1])
 
 
@@ -179,7 +179,7 @@ class Bets(NamedTuple):
     effective: float
 
 
-def independent_bets(returns: np.ndarray, same_bet: float = SAME_BET) -> Bets:
+def independent_bets(returns: np.ndarray) -> Bets:
     """Cluster the columns by average linkage (Sokal and Michener 1958)."""
     from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 
@@ -190,5 +190,5 @@ def independent_bets(returns: np.ndarray, same_bet: float = SAME_BET) -> Bets:
     if count == 1:
         return Bets(correlation, np.ones(1, int), np.zeros(1, int), 1.0)
     tree = linkage(1 - abs(correlation[np.triu_indices(count, 1)]), "average")
-    group = fcluster(tree, 1 - same_bet, "distance")
+    group = fcluster(tree, 1 - SAME_BET, "distance")
     return Bets(correlation, group, leaves_list(tree), float(count**2 / (correlation**2).sum()))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tarebook import metrics
 from tarebook.display import card, formatted
 from tarebook.text import counted, jsonable, labelled, with_notes
 from tarebook.verdict.bootstrap import MAX_SET_VARIANTS, MIN_ACTIVE_DAYS, Rivals
@@ -86,7 +85,7 @@ ENDINGS = {
 
 
 class Tare(NamedTuple):
-    """The annual lead that is left after a tare. One that is a test has a lead `needed` too."""
+    """The lead a year that is left after a tare. One that is a test has a lead `needed` too."""
 
     lead: float
     passed: bool = True
@@ -110,8 +109,14 @@ class Verdict:
     rule: str
     against: str
     p_value: float
-    duplicates: int
+    days: int
     days_per_year: int
+    variants: int
+    duplicates: int
+    other_trials: int | None
+    trials: int
+    growth: float
+    benchmark_growth: float
     alpha: float
     alpha_interval: tuple[float, float]
     beta: float
@@ -152,31 +157,6 @@ class Verdict:
         return formatted(table, {"lead": "{:+z.2%} a year", "needed": "{:.2%}"})
 
     @property
-    def days(self) -> int:
-        return len(self.returns)
-
-    @property
-    def variants(self) -> int:
-        return len(self.p_values)
-
-    @property
-    def other_trials(self) -> int | None:
-        """None if no record of trials was read."""
-        return None if self.rivals is None else self.rivals["count"]
-
-    @property
-    def trials(self) -> int:
-        return self.variants + (self.other_trials or 0)
-
-    @property
-    def growth(self) -> float:
-        return self._growth(self.returns)
-
-    @property
-    def benchmark_growth(self) -> float:
-        return self._growth(self.benchmark_returns)
-
-    @property
     def drawdown_gap(self) -> float:
         """Its worst drawdown less the benchmark's. Above zero, it fell less."""
         return self._drawdowns[0]
@@ -206,11 +186,9 @@ class Verdict:
             sentences.append(f"{its} alpha was {alpha}.")
             if self.label in (BEATS, UNCHECKED) and self.growth < self.benchmark_growth:
                 sentences.append("So it earned less, but more than its exposure explains.")
-            if self.label != WORSE and self.steps["market exposure"].note:
-                sentences.append(
-                    "Where no cash rate is known, beta is taken as 1, which leaves "
-                    f"{self.steps['market exposure'].lead:+z.2%}."
-                )
+            if self.label != WORSE and (exposure := self.steps["market exposure"]).note:
+                floored = "Where no cash rate is known, beta is taken as 1"
+                sentences.append(f"{floored}, which leaves {exposure.lead:+z.2%}.")
         ending = ENDINGS[self._outcome][0].format(
             luck=f"With {counted(self.trials, 'trial')} counted, luck alone would do as well "
             f"{self.p_value:.2%} of the time; {LEVEL:.0%} or less passes.",
@@ -271,8 +249,7 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, in which NaN and infinity are None."""
         names = ["label", *(entry.name for entry in fields(self) if entry.repr)]
-        names += ["growth", "benchmark_growth", "drawdown_gap", "drawdown_gap_interval", "days"]
-        names += ["variants", "other_trials", "trials", "paragraph", "next_step", "notes"]
+        names += ["drawdown_gap", "drawdown_gap_interval", "paragraph", "next_step", "notes"]
         tares = {name: tare._asdict() for name, tare in self.steps.items()}
         return jsonable({name: getattr(self, name) for name in names} | {"tares": tares})
 
@@ -332,9 +309,6 @@ class Verdict:
     @cached_property
     def _drawdowns(self) -> tuple[float, tuple[float, float]]:
         return drawdown_gap(self.returns.to_numpy(), self.benchmark_returns.to_numpy())
-
-    def _growth(self, returns: pd.Series) -> float:
-        return metrics.annual_growth(np.append(1, (1 + returns).cumprod()), self.days_per_year)
 
 
 def _show(value: float, form: str) -> str:

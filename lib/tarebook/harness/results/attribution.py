@@ -21,31 +21,31 @@ Factors: TypeAlias = pd.DataFrame | pd.Series | str | Path
 _FORMATS = {"loading": "{:+z.2f}", "t": "{:+z.1f}", "a_year": "{:+z.2%}"}
 
 
-def attribution(run: "Run", *tables: Factors, of_lead: bool = True) -> pd.DataFrame:
-    """Regress the lead over the benchmark, or else the return above cash, on factor returns.
+def factors(run: "Run", *tables: Factors, of_lead: bool = False) -> pd.DataFrame:
+    """Loadings on factor returns, from files or tables: `run.factors("ff5.csv", "mom.csv")`.
 
-    The row "alpha" is what they leave unexplained, and `a_year` is each row's share of the whole.
-    The `t` values use Newey-West errors.
+    They explain the return above cash, or with `of_lead` the lead over the benchmark. The row
+    "alpha" is what they leave, and `a_year` is each row's part. `t` has Newey-West errors.
     """
-    factors, year = _joined(tables, run)
+    known, year = _joined(tables, run)
     other = run.benchmark_returns if of_lead else run.cash_returns
     legs = pd.DataFrame({"own": run.returns, "other": other})
-    if isinstance(factors.index, pd.PeriodIndex):
+    if isinstance(known.index, pd.PeriodIndex):
         # The first and last months may be short.
         legs = ((1 + legs).groupby(legs.index.to_period("M")).prod() - 1).iloc[1:-1]
-    common = legs.index.intersection(factors.index)
+    common = legs.index.intersection(known.index)
     if len(common) < MIN_FACTOR_PERIODS:
         raise DataError(
             f"The factors share {len(common)} dates with the run from {run.nav.index[1]:%F}. "
             f"Give a file that shares at least {MIN_FACTOR_PERIODS}."
         )
-    legs, factors = legs.loc[common], factors.loc[common]
-    for name in [name for name in factors if key(name) == "rf"]:
+    legs, known = legs.loc[common], known.loc[common]
+    for name in [name for name in known if key(name) == "rf"]:
         # The market factor is measured above this rate, so the run must be too.
-        riskless = factors.pop(name)
+        riskless = known.pop(name)
         legs["other"] = legs.other if of_lead else riskless
     gap = (legs.own - legs.other).to_numpy()
-    design = np.column_stack([np.ones(len(common)), factors])
+    design = np.column_stack([np.ones(len(common)), known])
     inverse = np.linalg.pinv(design.T @ design / len(common))
     loading = inverse @ design.T @ gap / len(common)
     spread = long_run_covariance(design * (gap - design @ loading)[:, None])
@@ -55,7 +55,7 @@ def attribution(run: "Run", *tables: Factors, of_lead: bool = True) -> pd.DataFr
         "t": loading / np.where(error > 0, error, np.nan),
         "a_year": loading * design.mean(axis=0) * year,
     }
-    table = pd.DataFrame(columns, ["alpha", *factors.columns])
+    table = pd.DataFrame(columns, ["alpha", *known.columns])
     table.attrs["span"] = f"{str(common[0])[:10]} to {str(common[-1])[:10]}"
     return formatted(table, _FORMATS)
 

@@ -1,6 +1,6 @@
 """Looking closely at a run: its months, drawdowns, holdings and trades, and runs side by side.
 
-Each function but `compare` is a member of `Run`, where its columns are described.
+Each public function but `compare` and `span` is a member of `Run`.
 """
 
 from collections import Counter
@@ -13,7 +13,9 @@ import pandas as pd
 from tarebook import metrics
 from tarebook.calendar import DateLike
 from tarebook.display import formatted
-from tarebook.errors import TarebookError
+from tarebook.errors import DataError, TarebookError
+from tarebook.market.market import Market
+from tarebook.tables.dated import read_dated, require_levels
 
 if TYPE_CHECKING:
     from tarebook.harness.results.run import Run
@@ -24,6 +26,7 @@ DOLLARS, GAIN = "${:z,.0f}", "${:+z,.0f}"
 
 
 def monthly(run: "Run") -> pd.DataFrame:
+    """Returns, with a row a year and a column a month: `run.monthly.loc[2008, "Oct"]`."""
     days = run.returns.index
     months = (1 + run.returns).groupby([days.year.rename("year"), days.month]).prod() - 1
     table = months.unstack().reindex(columns=range(1, 13)).set_axis(MONTHS, axis=1)
@@ -31,9 +34,13 @@ def monthly(run: "Run") -> pd.DataFrame:
 
 
 def drawdowns(run: "Run") -> pd.DataFrame:
+    """Every fall from a peak, deepest first: `run.drawdowns.head()`.
+
+    `start` is the day of the peak, and `end` the day it was regained, or NaT if it never was.
+    """
     fall, days = metrics.drawdowns(run.nav.to_numpy()), run.nav.index
     # Rounding in a NAV that stands still is no drawdown.
-    edges = np.flatnonzero(np.diff(fall < -1e-12, append=False))
+    edges = np.flatnonzero(np.diff(fall < -metrics.NO_RISK, append=False))
     peak, end = edges[::2], edges[1::2] + 1
     trough = np.array([a + fall[a:b].argmin() for a, b in zip(peak, end, strict=True)], int)
     last = np.minimum(end, len(days) - 1)
@@ -50,6 +57,11 @@ def drawdowns(run: "Run") -> pd.DataFrame:
 
 
 def contribution(run: "Run") -> pd.Series:
+    """Dollars gained on each symbol, largest first: `run.contribution.head()`.
+
+    They include distributions, and are after costs and borrow fees. If cash earned or paid any, a
+    last row has the "interest", so that all add up to the change in NAV.
+    """
     gains = pd.Series(_gains(run).sum(axis=0), run.positions.columns)[run.positions.any()]
     gains = gains.sort_values(ascending=False)
     if interest := run.record.daily.interest.sum():
@@ -58,6 +70,11 @@ def contribution(run: "Run") -> pd.Series:
 
 
 def trades(run: "Run") -> pd.DataFrame:
+    """A row for each spell of holding a symbol: `run.trades.sort_values("gain")`.
+
+    `gain` is as in `contribution`, and `return` is its share of all the dollars `invested` to open
+    or add to the position. One that is still open has no `exit`.
+    """
     shares, gains, days = run.positions.to_numpy(), _gains(run), run.nav.index
     side, fills, values = np.sign(shares), run.record.fills, _values(run)
     opens = (side != 0) & (np.diff(side, axis=0, prepend=0) != 0)
@@ -98,7 +115,8 @@ def trades(run: "Run") -> pd.DataFrame:
     return formatted(table, {"gain": GAIN, "return": "{:+z.1%}", "invested": DOLLARS})
 
 
-def holdings(run: "Run", date: DateLike | None) -> pd.DataFrame:
+def holdings(run: "Run", date: DateLike | None = None) -> pd.DataFrame:
+    """What was held at a day's close, or at the end: `run.holdings("2008-10-10")`."""
     days = run.nav.index
     so_far = run.nav.loc[: None if date is None else str(date)]
     if so_far.empty or (date is not None and pd.Timestamp(str(date)) > days[-1]):
@@ -111,7 +129,8 @@ def holdings(run: "Run", date: DateLike | None) -> pd.DataFrame:
     return formatted(table, {"value": DOLLARS, "shares": "{:,.2f}", "price": "{:,.2f}"})
 
 
-def rolling(run: "Run", days: int) -> pd.DataFrame:
+def rolling(run: "Run", days: int = 252) -> pd.DataFrame:
+    """Measures over the last `days` trading days: `run.rolling(756).sharpe.plot()`."""
     own, other, year = run.returns, run.benchmark_returns, run.market.days_per_year
     if not isinstance(days, Integral) or not 2 <= days <= len(own):
         raise TarebookError(f"Give a number of days from 2 to {len(own):,}, not {days!r}.")
@@ -127,6 +146,23 @@ def rolling(run: "Run", days: int) -> pd.DataFrame:
         }
     )
     return formatted(table.iloc[days:])
+
+
+def against_index(run: "Run", index: pd.Series | Market) -> pd.DataFrame:
+    """The run and equal weight beside an index. Equal weight's lead is the list's survivorship.
+
+    >>> run.against_index(tb.load("sample_index"))
+    """
+    if isinstance(index, Market):
+        index = index.total_return().iloc[:, 0]
+    level = read_dated(index, "The index", run.market.calendar).iloc[:, 0].dropna()
+    require_levels(level.to_numpy(), "The index")
+    dates = run.nav.index
+    if level.empty or level.index[0] > dates[0] or level.index[-1] < dates[-1]:
+        raise DataError(f"The index must cover {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}.")
+    navs = {"strategy": run.nav, "equal_weight": run.equal_weight.nav, "index": level.asof(dates)}
+    measures = {name: run.performance_of(nav.to_numpy()) for name, nav in navs.items()}
+    return formatted(pd.DataFrame(measures))
 
 
 def compare(*runs: "Run", **named: "Run") -> pd.DataFrame:

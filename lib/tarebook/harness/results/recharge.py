@@ -5,42 +5,65 @@ day's return, and later returns compound on what is left. Held fixed in dollars 
 paid in a run's first year would vanish beside its last year's NAV.
 """
 
-import numpy as np
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
-from tarebook.book.costs import BPS_PER_UNIT
-from tarebook.harness.engine import RunRecord
+import numpy as np
+import pandas as pd
+
+from tarebook.book.costs import BPS_PER_UNIT, cost_rates
+from tarebook.display import formatted
+
+if TYPE_CHECKING:
+    from tarebook.harness.results.run import Run
 
 # Past this, a break-even cost says nothing about any market that exists.
 MAX_BREAK_EVEN_BPS = 1_000.0
 
 
-def recharged_nav(record: RunRecord, cost_rate: np.ndarray) -> np.ndarray:
-    """Daily NAV had each fill paid its symbol's `cost_rate`. A book that hits zero stays there."""
-    row, column, _, quantity, price, paid = record.fills
-    extra = abs(quantity * price) * cost_rate[column] - paid
-    by_day = np.bincount(row - record.first_row + 1, extra, len(record.nav))
-    return record.nav * np.cumprod(np.maximum(1 - by_day / record.nav, 0))
+def recharge(run: "Run", cost_bps: Any) -> pd.DataFrame:
+    """The same orders at other costs, flat or by symbol, with the benchmark charged alike.
+
+    >>> run.recharge([0, 10, 50])
+    """
+    is_one = isinstance(cost_bps, Mapping | pd.Series) or not isinstance(cost_bps, Iterable)
+    labels, rows = [], []
+    for cost in [cost_bps] if is_one else cost_bps:
+        rate = cost_rates(cost, run.market.symbols)
+        own, other = (run.performance_of(_nav_at(book, rate)) for book in (run, run.benchmark_run))
+        growths = {"growth": own["growth"], "benchmark_growth": other["growth"]}
+        rows.append(growths | own | {"benchmark_total_return": other["total_return"]})
+        labels.append(cost if np.isscalar(cost) else "per symbol")
+    return formatted(pd.DataFrame(rows, pd.Index(labels, name="cost_bps")))
 
 
-def break_even_bps(run: RunRecord, benchmark: RunRecord) -> float:
-    """The lowest flat cost at which the run no longer ends ahead of its benchmark, charged alike.
+def break_even_bps(run: "Run") -> float:
+    """The lowest flat cost at which it no longer ends ahead of its benchmark, charged alike.
 
-    0 if it is not ahead even at no cost; infinite if it still is at `MAX_BREAK_EVEN_BPS`.
+    0 if it is not ahead even at no cost; infinite if it still is at 1,000 bps.
     """
     from scipy.optimize import brentq
 
     # In a slice such as run["2008"], the two books start at different NAVs.
-    scale = run.seed / benchmark.seed
+    scale = run.record.seed / run.benchmark_run.record.seed
 
     def lead(bps: float) -> float:
-        rate = np.full(len(run.book.shares), bps / BPS_PER_UNIT)
-        return float(recharged_nav(run, rate)[-1] - scale * recharged_nav(benchmark, rate)[-1])
+        rate = np.full(len(run.market.symbols), bps / BPS_PER_UNIT)
+        return float(_nav_at(run, rate)[-1] - scale * _nav_at(run.benchmark_run, rate)[-1])
 
     if lead(0) <= 0:
         return 0.0
-    low = 0.0
-    for high in np.geomspace(1, MAX_BREAK_EVEN_BPS, 13):
+    for low, high in pairwise([0, *np.geomspace(1, MAX_BREAK_EVEN_BPS, 13)]):
         if lead(high) <= 0:
             return float(brentq(lead, low, high))
-        low = high
     return np.inf
+
+
+def _nav_at(run: "Run", cost_rate: np.ndarray) -> np.ndarray:
+    """Daily NAV had each fill paid its symbol's `cost_rate`. A book that hits zero stays there."""
+    record = run.record
+    row, column, _, quantity, price, paid = record.fills
+    extra = abs(quantity * price) * cost_rate[column] - paid
+    by_day = np.bincount(row - record.first_row + 1, extra, len(record.nav))
+    return record.nav * np.cumprod(np.maximum(1 - by_day / record.nav, 0))

@@ -1,40 +1,33 @@
 """A finished backtest, always beside its benchmark."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tarebook import metrics
-from tarebook.book.costs import CostBps, cost_rates
 from tarebook.book.driver import Progress
 from tarebook.book.ledger import Daily
 from tarebook.book.orders import WORDING, Entries
 from tarebook.book.settings import RETRY, Settings
 from tarebook.book.terms import Limits
-from tarebook.calendar import DateLike
 from tarebook.display import formatted
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness.engine import NothingFilled, RunRecord, simulate
-from tarebook.harness.results import details, display, recharge
-from tarebook.harness.results.attribution import Factors, attribution
+from tarebook.harness.results import attribution, details, presentation, recharge
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import fixed_mix
 from tarebook.sleeves.strategy import Sleeve, name_of
-from tarebook.tables.dated import read_dated, require_levels
 from tarebook.verdict.alpha import alpha_beta
 
-if TYPE_CHECKING:
-    from tarebook.figures import Picture
-
 # Members that other parts of tarebook use, which tab completion leaves out.
-_INNER = {"cash_returns", "measures", "performance_of", "record", "scores_read", "sleeves", "tape"}
+_INNER = {"cash_returns", "fixed_book", "measures", "of", "performance_of", "record"}
+_INNER |= {"scores_read", "sleeves", "tape"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +41,11 @@ class Run:
     sleeves: Sequence[Sleeve]
     tape: Tape
     record: RunRecord
+
+    @staticmethod
+    def of(sleeves: Sequence[Sleeve], tape: Tape, first_row: int, *, audit: bool = True) -> "Run":
+        """Run sleeves from a row of the tape. No trial is recorded."""
+        return Run(sleeves, tape, simulate(sleeves, tape, first_row, audit=audit))
 
     @property
     def market(self) -> Market:
@@ -67,25 +65,15 @@ class Run:
     @cached_property
     def equal_weight(self) -> "Run":
         """The same names in equal weight: the default benchmark, which is always shown."""
-        return self._beside([sleeve.benchmark() for sleeve in self.sleeves], self.market)
+        sleeves = [sleeve.benchmark() for sleeve in self.sleeves]
+        return self._beside(sleeves, self.market, self.settings)
 
     @cached_property
     def benchmark_run(self) -> "Run":
         """The run of the `benchmark` that was chosen, or else of equal weight."""
         if self.settings.benchmark is None:
             return self.equal_weight
-        market, weights = self.market, self.settings.benchmark_weights
-        closes = market.table()[list(weights)]
-        first, last = self.nav.index[[1, -1]]
-        lacking = closes[:first].isna().all() | closes[last:].isna().all()
-        if lacking.any():
-            raise DataError(
-                f"The benchmark's {lacking.idxmax()} lacks prices for part of {first:%Y-%m-%d} to "
-                f"{last:%Y-%m-%d}. Change the benchmark, or the run's start or end."
-            )
-        # An index fund is held whether or not it is a member of the universe.
-        market = market if market.members is None else replace(market, members=None)
-        return self._beside([Sleeve(fixed_mix, 1, {"weights": weights})], market)
+        return self.fixed_book(self.settings.benchmark_weights, self.market, self.settings)
 
     @property
     def benchmark_name(self) -> str:
@@ -204,120 +192,37 @@ class Run:
         tested = pd.DataFrame([alpha, beta], ["alpha", "beta"], table.columns)
         return formatted(pd.concat([table.loc[:"growth"], tested, table.loc["volatility":]]))
 
-    @property
-    def monthly(self) -> pd.DataFrame:
-        """Returns, with a row a year and a column a month: `run.monthly.loc[2008, "Oct"]`."""
-        return details.monthly(self)
-
-    @property
-    def drawdowns(self) -> pd.DataFrame:
-        """Every fall from a peak, deepest first: `run.drawdowns.head()`.
-
-        `start` is the day of the peak, and `end` the day it was regained, or NaT if it never was.
-        """
-        return details.drawdowns(self)
-
-    @property
-    def contribution(self) -> pd.Series:
-        """Dollars gained on each symbol, largest first: `run.contribution.head()`.
-
-        They include distributions, and are after costs and borrow fees. If cash earned or paid
-        any, a last row has the "interest", so that all add up to the change in NAV.
-        """
-        return details.contribution(self)
-
-    @property
-    def trades(self) -> pd.DataFrame:
-        """A row for each spell of holding a symbol: `run.trades.sort_values("gain")`.
-
-        `gain` is as in `contribution`, and `return` is its share of all the dollars `invested`
-        to open or add to the position. One that is still open has no `exit`.
-        """
-        return details.trades(self)
-
-    def holdings(self, date: DateLike | None = None) -> pd.DataFrame:
-        """What was held at a day's close, or at the end: `run.holdings("2008-10-10")`."""
-        return details.holdings(self, date)
-
-    def rolling(self, days: int = 252) -> pd.DataFrame:
-        """Measures over the last `days` trading days: `run.rolling(756).sharpe.plot()`."""
-        return details.rolling(self, days)
-
-    def factors(self, *tables: Factors, of_lead: bool = False) -> pd.DataFrame:
-        """Loadings on factor returns, from files or tables: `run.factors("ff5.csv", "mom.csv")`.
-
-        They explain the return above cash, or with `of_lead` the lead over the benchmark.
-        """
-        return attribution(self, *tables, of_lead=of_lead)
-
-    def report(self, path: str | Path, *, vouch: str = "") -> Path:
-        """Write the run and its verdict as one self-contained page: `run.report("page.html")`."""
-        return display.write_page(self, Path(path), vouch)
+    # The ways of looking at it. Each is a function of the run, in the module that is named.
+    monthly = property(details.monthly)
+    drawdowns = property(details.drawdowns)
+    contribution = property(details.contribution)
+    trades = property(details.trades)
+    holdings = details.holdings
+    rolling = details.rolling
+    against_index = details.against_index
+    factors = attribution.factors
+    break_even_bps = cached_property(recharge.break_even_bps)
+    recharge = recharge.recharge
+    notes = property(presentation.notes)
+    figure = presentation.figure
+    report = presentation.report
+    __repr__ = presentation.printed
+    _repr_html_ = presentation.html
 
     def __getitem__(self, days: Any) -> "Run":
         """The same book over some of its days: `run["2008":"2009"]`, or `run["2008"]`."""
-        return Part.of(self, days if isinstance(days, slice) else slice(days, days))
+        return Part.cut(self, days if isinstance(days, slice) else slice(days, days))
 
     # Or Python would take a run, with its __getitem__, for a sequence.
     __iter__ = None
 
-    @property
-    def notes(self) -> list[str]:
-        """What a reader must know before trusting the summary."""
-        return display.notes(self)
-
-    def recharge(self, cost_bps: CostBps | Iterable[CostBps]) -> pd.DataFrame:
-        """The same orders at other costs, flat or by symbol, with the benchmark charged alike.
-
-        >>> run.recharge([0, 10, 50])
-        """
-        one = isinstance(cost_bps, Mapping | pd.Series) or not isinstance(cost_bps, Iterable)
-        costs: Any = [cost_bps] if one else list(cast(Iterable, cost_bps))
-        rows = []
-        for cost in costs:
-            rate = cost_rates(cost, self.market.symbols)
-            own, equal = (
-                self.performance_of(recharge.recharged_nav(run.record, rate))
-                for run in (self, self.benchmark_run)
-            )
-            both = {"growth": own["growth"], "benchmark_growth": equal["growth"]}
-            rows.append(both | own | {"benchmark_total_return": equal["total_return"]})
-        labels = [cost if np.isscalar(cost) else "per symbol" for cost in costs]
-        return formatted(pd.DataFrame(rows, pd.Index(labels, name="cost_bps")))
-
-    @cached_property
-    def break_even_bps(self) -> float:
-        """The flat cost at which the lead over the benchmark is gone: 0 if none, inf if never."""
-        return recharge.break_even_bps(self.record, self.benchmark_run.record)
-
-    def against_index(self, index: "pd.Series | Market") -> pd.DataFrame:
-        """Both legs beside an index. Equal weight's lead is the size of the survivorship.
-
-        >>> run.against_index(tb.load("sample_index"))
-        """
-        if isinstance(index, Market):
-            index = index.total_return().iloc[:, 0]
-        level = read_dated(index, "The index", self.market.calendar).iloc[:, 0].dropna()
-        require_levels(level.to_numpy(), "The index")
-        dates = self.nav.index
-        if level.empty or level.index[0] > dates[0] or level.index[-1] < dates[-1]:
-            raise DataError(f"The index must cover {dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}.")
-        legs = {
-            "strategy": self.nav,
-            "equal_weight": self.equal_weight.nav,
-            "index": level.asof(dates),
-        }
-        measures = {name: self.performance_of(nav.to_numpy()) for name, nav in legs.items()}
-        return formatted(pd.DataFrame(measures))
-
     def performance_of(self, nav: np.ndarray) -> dict[str, float]:
         """The figures of merit of any NAV over this run's days."""
-        rate = self.market.cash_rate
-        annual = 0.0 if rate is None else rate[self.record.first_row :]
         with np.errstate(invalid="ignore", divide="ignore"):
-            return metrics.performance(nav, annual, self.market.days_per_year)
+            return metrics.performance(nav, self.cash_returns, self.market.days_per_year)
 
     def measures(self) -> dict[str, float]:
+        """Its column of `summary`, without alpha and beta, which need the benchmark."""
         record = self.record
         years = (len(record.nav) - 1) / self.market.days_per_year
         nav_then = abs(record.nav[record.fills.row - record.first_row + 1])
@@ -329,15 +234,19 @@ class Run:
             "final_nav": record.nav[-1],
         }
 
-    def figure(self) -> "Picture":
-        """Growth and drawdowns, as a matplotlib figure: `run.figure().savefig("growth.png")`."""
-        return display.figure(self)
-
-    def __repr__(self) -> str:
-        return f"{display.text(self)}\n\n{display.what_next(self)}"
-
-    def _repr_html_(self) -> str:
-        return display.html(self)
+    def fixed_book(self, weights: Mapping[str, float], market: Market, settings: Settings) -> "Run":
+        """A benchmark that holds these weights over this run's days."""
+        closes, (first, last) = market.table()[list(weights)], self.nav.index[[1, -1]]
+        lacking = closes[:first].isna().all() | closes[last:].isna().all()
+        if lacking.any() or market.index[0] >= first:
+            raise DataError(
+                f"The benchmark's {lacking.idxmax()} lacks prices for part of "
+                f"{details.span(self)}. Change the benchmark, or the run's start or end."
+            )
+        # An index fund is held whether or not it is a member of the universe.
+        market = market if market.members is None else replace(market, members=None)
+        sleeves = [Sleeve(fixed_mix, 1, {"weights": weights})]
+        return self._beside(sleeves, market.until(last), replace(settings, watch=()))
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in _INNER]
@@ -356,20 +265,17 @@ class Run:
             cuts.row, cuts.column, quantity=cuts.quantity, value=value, reason=reasons
         )
 
-    def _beside(self, sleeves: list[Sleeve], market: Market) -> "Run":
-        """A book with this run's start, schedule and costs, and no limits."""
-        settings = replace(self.settings, limits=Limits(), min_trade=0.0, benchmark=None)
-        if self.settings.every is None and all(sleeve.is_table for sleeve in self.sleeves):
-            settings = replace(settings, every=market.dates[self.record.scheduled])
-        if sleeves[0].rule is fixed_mix:
-            settings = replace(settings, watch=())
+    def _beside(self, sleeves: list[Sleeve], market: Market, settings: Settings) -> "Run":
+        """A book that starts when this one does, on the same schedule and with no limits."""
+        settings = replace(settings, limits=Limits(), min_trade=0.0, benchmark=None)
+        if settings.every is None and all(sleeve.is_table for sleeve in self.sleeves):
+            settings = replace(settings, every=self.market.dates[self.record.scheduled])
+        first_row = int(market.dates.searchsorted(self.market.dates[self.record.first_row]))
         try:
-            tape = Tape(market, settings)
-            return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
+            return Run.of(sleeves, Tape(market, settings), first_row)
         except NothingFilled:
             # Its rebalance found no prices. Retry the orders, or the benchmark would stay in cash.
-            tape = Tape(market, replace(settings, no_price=RETRY))
-            return Run(sleeves, tape, simulate(sleeves, tape, self.record.first_row))
+            return Run.of(sleeves, Tape(market, replace(settings, no_price=RETRY)), first_row)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -379,7 +285,7 @@ class Part(Run):
     whole: Run
 
     @classmethod
-    def of(cls, whole: Run, days: slice) -> "Part":
+    def cut(cls, whole: Run, days: slice) -> "Part":
         first, end = _rows(whole, days)
         tape, record = copy(whole.tape), whole.record
         met = tape.actions.row[tape.actions.row >= record.first_row]

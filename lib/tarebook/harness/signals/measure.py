@@ -166,11 +166,12 @@ class SignalStudy:
         return held / held.sum(axis=2, keepdims=True).clip(1)
 
     def _spread_cost(self, name: str) -> float:
-        """A year's cost of re-forming the best and the worst quantile each month."""
+        """A year's cost of re-forming the best and worst quantiles monthly, and of the short."""
         apart, books = max(round(MONTH / self.step), 1), self._quantile_books(name)[[0, -1]]
         traded = abs(books[:, apart:] - books[:, :-apart]).sum(axis=0)
         paid = pd.Series(np.vecdot(traded, self._cost_rates[apart:])).mean()
-        return paid * self.runs.market.days_per_year / (apart * self.step)
+        trading = paid * self.runs.market.days_per_year / (apart * self.step)
+        return trading + self.runs.tape.settings.borrow_rate
 
     @cached_property
     def _cost_rates(self) -> np.ndarray:

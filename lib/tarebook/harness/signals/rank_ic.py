@@ -11,7 +11,9 @@ from tarebook.market.market import Market
 
 # Two symbols are always ordered perfectly, one way or the other.
 MIN_SYMBOLS = 3
-CELLS_AT_ONCE = 50_000
+CELLS_AT_ONCE = 100_000
+# Sorts last. Infinity will not do, as any change to its bits makes it NaN.
+UNKNOWN = 2.0**1023
 
 
 def rank_ic(
@@ -33,18 +35,10 @@ def rank_ic(
     step = 1 + CELLS_AT_ONCE // returns.shape[1]
     for first in range(0, len(returns), step):
         rows = slice(first, first + step)
-        known = np.isfinite(returns[rows])
-        shared = centred_ranks(returns[rows], known)
+        known = np.isfinite(returns[rows], order="C")
+        ranked = centred_ranks(returns[rows], known)
         for column, table in enumerate(tables):
-            both, y = known & np.isfinite(table[rows]), shared
-            narrower = (both != known).any(axis=1)
-            if narrower.any():
-                y = shared.copy()
-                y[narrower] = centred_ranks(returns[rows][narrower], both[narrower])
-            x = centred_ranks(table[rows], both)
-            size = np.sqrt(np.vecdot(x, x) * np.vecdot(y, y))
-            enough = (size > 0) & (both.sum(axis=1) >= MIN_SYMBOLS)
-            np.divide(np.vecdot(x, y), size, out=ic[rows, column], where=enough)
+            ic[rows, column] = _spearman(np.ascontiguousarray(table[rows]), ranked, known)
     return pd.DataFrame(ic, forward_returns.index, list(scores))
 
 
@@ -61,7 +55,7 @@ def forward_returns(market: Market, days: int, after: int = 0) -> pd.DataFrame:
 def _aligned(name: Any, table: pd.DataFrame, like: pd.DataFrame) -> np.ndarray:
     if not (isinstance(table, pd.DataFrame) and table.index.is_unique and table.columns.is_unique):
         raise TarebookError(f"{name} must be a DataFrame with one row a date, one column a symbol.")
-    if table.index.intersection(like.index).empty or not table.columns.isin(like.columns).any():
+    if table.index.intersection(like.index).empty or table.columns.intersection(like.columns).empty:
         raise TarebookError(f"{name} shares no date, or no symbol, with forward_returns.")
     try:
         return table.reindex(index=like.index, columns=like.columns).to_numpy(float)
@@ -69,22 +63,56 @@ def _aligned(name: Any, table: pd.DataFrame, like: pd.DataFrame) -> np.ndarray:
         raise TarebookError(f"{name} must hold only numbers: {cause}.") from None
 
 
+def _spearman(scores: np.ndarray, ranked: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each row. `ranked` has the centred ranks of the returns that are `known`."""
+    both = known & np.isfinite(scores)
+    count = both.sum(axis=1)
+    enough = count >= MIN_SYMBOLS
+    if (narrower := enough & (both != known).any(axis=1)).any():
+        ranked = ranked.copy()
+        ranked[narrower] = centred_ranks(ranked[narrower], both[narrower])
+    order, ranks, ties = _in_order(scores, both)
+    size = np.sqrt((count**3 - count - ties) / 12 * np.vecdot(ranked, ranked))
+    return np.vecdot(ranks, ranked.take(order)) / np.where(enough & (size > 0), size, np.nan)
+
+
 def centred_ranks(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Ranks along each row, less their mean. Ties share a rank, and an unknown value gets 0."""
-    # Infinity sorts last as NaN does, but stays on numpy's vectorised sort.
-    values = np.ascontiguousarray(np.where(known, values, np.inf))
+    order, ranks, _ = _in_order(values, known)
+    centred = np.empty(values.shape)
+    centred.ravel()[order] = ranks - (known.sum(axis=1, keepdims=True) - 1) / 2
+    return np.multiply(centred, known, out=centred)
+
+
+def _in_order(values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Each row's flat positions from its lowest value up, with the unknown last, and their ranks.
+
+    The third is Spearman's correction: the sum of t ** 3 - t over a row's groups of t ties.
+    """
     count, width = values.shape
-    order = values.argsort(axis=1)
-    order += width * np.arange(count)[:, None]
-    ranked = values.take(order)
-    places = np.broadcast_to(np.arange(width, dtype=float), values.shape)
-    starts = np.ones(values.shape, bool)
-    starts[:, 1:] = (ranked[:, 1:] != ranked[:, :-1]) | (ranked[:, 1:] == np.inf)
-    if not starts.all():
-        first = np.flatnonzero(starts)
-        length = np.diff(first, append=starts.size)
-        places = np.repeat(first % width + (length - 1) / 2, length).reshape(values.shape)
-    ranks = np.empty(values.shape)
-    ranks.ravel()[order] = places - (known.sum(axis=1, keepdims=True) - 1) / 2
-    ranks *= known
-    return ranks
+    starts, low_bits = width * np.arange(count)[:, None], 2 ** width.bit_length() - 1
+    # Sorting is over twice as fast as argsort, so each value carries its column in its last bits.
+    keys = np.ascontiguousarray(values.clip(-UNKNOWN / 2, UNKNOWN / 2))
+    keys[~known] = UNKNOWN
+    bits = keys.view(np.int64)
+    bits &= ~low_bits
+    bits |= np.arange(width)
+    keys.sort()
+    order = bits & low_bits
+    bits ^= order
+    order += starts
+    lower, higher = keys.ravel()[:-1], keys.ravel()[1:]
+    if not (lower[lower == higher] < UNKNOWN).any():
+        return order, np.arange(width, dtype=float), 0
+    # Some values are equal, or differ only in the bits that were given up.
+    values = np.ascontiguousarray(np.where(known, values, np.nan))
+    ordered = values.take(order)
+    if (wrong := (ordered[:, 1:] < ordered[:, :-1]).any(axis=1)).any():
+        order[wrong] = values[wrong].argsort(axis=1) + starts[wrong]
+        ordered = values.take(order)
+    is_new = np.ones(values.shape, bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    first = np.flatnonzero(is_new)
+    tied = np.diff(first, append=is_new.size)
+    ranks = np.repeat(first % width + (tied - 1) / 2, tied).reshape(values.shape)
+    return order, ranks, np.bincount(first // width, tied**3 - tied)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from tarebook.errors import TarebookError
 from tarebook.harness import holdout
 from tarebook.harness.judge import judge
 from tarebook.harness.plan import Plan
-from tarebook.harness.results.attribution import attribution
 from tarebook.harness.results.run import Run
 from tarebook.harness.study.result import Question, Study
 from tarebook.harness.study.robustness import baselines
@@ -24,16 +23,14 @@ from tarebook.verdict.verdict import LEVEL
 from tarebook.workspace.code.version import described
 from tarebook.workspace.frozen import pins
 from tarebook.workspace.ledger.record import Entry, Names, key_of
-
-if TYPE_CHECKING:
-    from tarebook.workspace.ledger.trial_ledger import Ledger
+from tarebook.workspace.ledger.trial_ledger import Ledger
 
 # The first and last day of each opened holdout. None is the last day that the data has.
 Spans = dict[str, str | None]
 
 
 def run_study(
-    ledger: "Ledger | None",
+    ledger: Ledger | None,
     question: Question,
     market: Market,
     stand_ins: Mapping[str, Any],
@@ -78,7 +75,7 @@ def run_study(
 
 
 def conduct(
-    ledger: "Ledger | None",
+    ledger: Ledger | None,
     question: Question,
     market: Market,
     *,
@@ -93,17 +90,14 @@ def conduct(
     run, walked = question.backtest(market), None
     # What can fail on a user's file comes before the long work, and before the holdout is spent.
     navs = baselines(run, terms, benchmark_prices) if benchmark_prices else {}
-    explained = attribution(run, *factors) if factors else None
+    explained = run.factors(*factors, of_lead=True) if factors else None
     if terms.grid:
         keywords = {**question.keywords, "holdout": terms.holdout, "workers": workers}
         runs = sweep(question.sleeves, market, terms.grid, **keywords)
         walked = walk(runs, terms.train, terms.test, terms.gap, terms.anchored)
     names, opening = names_of(run.market, run.sleeves), str(day) if open_holdout else None
     spans = recorded["holdouts"] if recorded else _opened_spans(ledger, question, names, opening)
-    held_out = {
-        first: _run_holdout(ledger, question, market, names, first, spans[first], first == opening)
-        for first in spans
-    }
+    held_out = _holdout_runs(ledger, question, market, names, spans, opening)
     # Only now is every trial on record, so that the same study again gives the same verdict.
     rivals = recorded["rivals"] if recorded else {}
     books = {"as_written": run, "walk_forward": walked} | held_out
@@ -129,7 +123,7 @@ def conduct(
 
 
 def earned(
-    ledger: "Ledger", plan: Plan, market: Market | None = None, version: str | None = None
+    ledger: Ledger, plan: Plan, market: Market | None = None, version: str | None = None
 ) -> dict[str, Any] | None:
     """The newest study of the spec as it stands, on its own terms and data, as a dict.
 
@@ -140,15 +134,13 @@ def earned(
     for study in reversed(ledger.studies()):
         if (study.get("pins") or {}).get("digest") == pinned and _has_own_data(study, market):
             spans = _opened_spans(ledger, Question.of(plan), ledger.names()[study["names"]], None)
-            current = spans.keys() <= study["holdouts"].keys() and version in (
-                None,
-                study["version"],
-            )
-            return study["result"] if current else None
+            is_whole = spans.keys() <= study["holdouts"].keys()
+            return study["result"] if is_whole and version in (None, study["version"]) else None
     return None
 
 
 def _has_own_data(study: Entry, market: Market | None) -> bool:
+    """Whether it had the spec's own costs and rates, and `market` or else the spec's own data."""
     if study["stand_ins"].keys() - {"data"}:
         return False
     own, last = not study["stand_ins"], as_day(study["last_day"])
@@ -169,7 +161,8 @@ def study_pins(plan: Plan) -> dict[str, Any]:
     return {"digest": digest, "trading": trading.model_dump(mode="json"), "research": research}
 
 
-def _broken_promises(ledger: "Ledger", question: Question) -> list[str]:
+def _broken_promises(ledger: Ledger, question: Question) -> list[str]:
+    """A stamp for each part of the promise that an earlier study made differently."""
     earlier = [x["promise"] for x in ledger.entries("promise") if x["spec"] == question.key]
     promise = question.promise
     for mark in (each["pass mark"] for each in (promise, *earlier)):
@@ -179,7 +172,7 @@ def _broken_promises(ledger: "Ledger", question: Question) -> list[str]:
 
 
 def _opened_spans(
-    ledger: "Ledger | None", question: Question, names: Names, opening: str | None
+    ledger: Ledger | None, question: Question, names: Names, opening: str | None
 ) -> Spans:
     """Each holdout that was ever opened for these names or this spec, and the one `opening` now."""
     sealed, end = holdout.first_hidden_day(question.terms.holdout), question.keywords.get("end")
@@ -198,22 +191,26 @@ def _opened_spans(
     return spans if opening is None else {opening: end and str(as_day(end))} | spans
 
 
-def _run_holdout(
-    ledger: "Ledger | None",
+def _holdout_runs(
+    ledger: Ledger | None,
     question: Question,
     market: Market,
     names: Names,
-    first: str,
-    last: str | None,
-    opening: bool,
-) -> Run | None:
-    """A new book over those days, or None if the data does not reach them."""
-    if not market.dates[0] < as_day(first) <= market.dates[-1]:
-        return None
-    looks = ledger.openings(names) if ledger else []
-    seen = {x for look in looks if look["last_day"] >= first for x in look["names"].symbols}
-    # Scoring is a look at any symbol for which these days had not been opened.
-    if opening or not seen.issuperset(names.symbols):
-        rule, spec = name_of(question.sleeves), question.name if question.plan else None
-        holdout.record_opening(rule, names, first, market.between(None, last).dates[-1], spec)
-    return question.backtest(market, start=first, end=last, open_holdout=holdout.ON_RECORD)
+    spans: Spans,
+    opening: str | None,
+) -> dict[str, Run]:
+    """A new book over each span that the data reaches, by its first day."""
+    runs = {}
+    rule, spec = name_of(question.sleeves), question.name if question.plan else None
+    for first, last in spans.items():
+        if not market.dates[0] < as_day(first) <= market.dates[-1]:
+            continue
+        looks = ledger.openings(names) if ledger else []
+        seen = {x for look in looks if look["last_day"] >= first for x in look["names"].symbols}
+        # Scoring is a look at any symbol for which these days had not been opened.
+        if first == opening or not seen.issuperset(names.symbols):
+            holdout.record_opening(rule, names, first, market.between(None, last).dates[-1], spec)
+        runs[first] = question.backtest(
+            market, start=first, end=last, open_holdout=holdout.ON_RECORD
+        )
+    return runs

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import isclose
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tarebook.harness.plan import Plan
 from tarebook.harness.study import conduct, study_pins
@@ -13,9 +13,7 @@ from tarebook.text import counted, with_notes
 from tarebook.workspace.code.version import described
 from tarebook.workspace.frozen import Pins, changes
 from tarebook.workspace.ledger.record import Entry
-
-if TYPE_CHECKING:
-    from tarebook.workspace.ledger.trial_ledger import Ledger
+from tarebook.workspace.ledger.trial_ledger import Ledger
 
 SAME, DIFFERS, CANNOT_TRY = 0, 1, 2
 # Another machine's rounding may move an alpha this much, and a p-value by a draw or two.
@@ -40,8 +38,8 @@ class Reproduction:
         return with_notes(self.answer, notes=notes)
 
 
-def compare(
-    ledger: "Ledger", recorded: Entry, plan: Plan, market: Market, workers: Any
+def run_again(
+    ledger: Ledger, recorded: Entry, plan: Plan, market: Market, workers: Any
 ) -> Reproduction:
     costs = {key: x for key, x in recorded["stand_ins"].items() if key == "cost_bps"}
     study = conduct(ledger, Question.of(plan, **costs), market, workers=workers, recorded=recorded)
@@ -62,10 +60,8 @@ def compare(
             f"The record lacks {counted(-more, 'trial')} that the study counted. "
             "Ask its author to commit all of research/record."
         )
-    if recorded["version"] != described():
-        differences["version"] = (
-            f"The study ran on {recorded['version']}, and this is {described()}."
-        )
+    if (version := recorded["version"]) != described():
+        differences["version"] = f"The study ran on {version}, and this is {described()}."
 
     same = more >= 0 and _agree(then, now)
     heading = f"{'The same' if same else 'DIFFERS'}: the study of {recorded['at'][:10]}"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tarebook.calendar import as_day
 from tarebook.display import card, formatted
-from tarebook.harness.backtest import Rule, backtest, prepare
+from tarebook.harness.backtest import backtest
 from tarebook.harness.holdout import first_hidden_day
 from tarebook.harness.plan import Plan
 from tarebook.harness.results.run import Run
@@ -19,7 +19,7 @@ from tarebook.harness.study import robustness
 from tarebook.harness.sweep import Sweep
 from tarebook.harness.walk_forward import WalkForward
 from tarebook.market.market import Market
-from tarebook.sleeves.strategy import Sleeve, name_of
+from tarebook.sleeves.strategy import Sleeve
 from tarebook.text import counted, jsonable, with_notes
 from tarebook.verdict.verdict import BEATS, LEVEL, NO_EVIDENCE, UNCHECKED, Verdict
 from tarebook.workspace.spec import Spec
@@ -41,14 +41,6 @@ class Question:
     def of(cls, plan: Plan, **overrides: Any) -> "Question":
         name, spec = plan.file.name, plan.file.spec
         return cls(name, spec.hypothesis, spec.study, plan.sleeves, plan.keywords | overrides, plan)
-
-    @classmethod
-    def about(
-        cls, rule: Rule, market: Market, hypothesis: str, terms: StudyPlan, keywords: dict[str, Any]
-    ) -> "Question":
-        settings = {name: value for name, value in keywords.items() if name != "params"}
-        sleeves, _ = prepare(rule, market, keywords.get("params") or {}, settings)
-        return cls(name_of(sleeves), hypothesis, terms, sleeves, settings)
 
     @property
     def key(self) -> str:
@@ -138,17 +130,17 @@ class Study:
     @property
     def answer(self) -> str:
         own = self.verdict
-        leads = [
+        alphas = [
             f"{verdict.alpha:+.2%} {where} (p = {verdict.p_value:.3f})"
             for where, verdict in self._verdicts.items()
         ]
         if self.held_out:
-            leads.append(f"{self.held_out['alpha']:+.2%} in the holdout")
+            alphas.append(f"{self.held_out['alpha']:+.2%} in the holdout")
         sentences = [
             "SIMULATED data." * own.simulated,
             f"{self.label.capitalize()}: {self.name} {'meets' if self.passed else 'misses'} its "
             f"pass mark, with {counted(own.trials, 'trial')} counted.",
-            f"Its alpha a year against {own.against}, after costs, was {', '.join(leads)}.",
+            f"Its alpha a year against {own.against}, after costs, was {', '.join(alphas)}.",
             f"It grew {own.growth:.2%} a year, and {own.against} {own.benchmark_growth:.2%}.",
             f'The researcher vouches: "{own.vouch}"' * bool(own.vouch),
             "The report is stamped." * bool(self.stamps),
@@ -174,9 +166,8 @@ class Study:
     @cached_property
     def random_portfolios(self) -> pd.DataFrame:
         """The alpha and turnover of books that trade as it did, but in names drawn by lot."""
-        return robustness.random_portfolios(
-            self.run, self.question.terms.random_portfolios, self._workers
-        )
+        count = self.question.terms.random_portfolios
+        return robustness.random_portfolios(self.run, count, self._workers)
 
     def to_dict(self) -> dict[str, Any]:
         market = self.run.market
@@ -205,7 +196,7 @@ class Study:
 
     def _checks(self, passing: list[str]) -> pd.DataFrame:
         mark, rows = self.question.terms.pass_mark, {}
-        level = min(mark.p_value, LEVEL)
+        level, least_alpha = min(mark.p_value, LEVEL), mark.active_return
         for where, verdict in self._verdicts.items():
             met = verdict.label in passing and verdict.p_value <= level
             found = f"{verdict.label}, p = {verdict.p_value:.3f}"
@@ -213,8 +204,8 @@ class Study:
         held_out = {f"in the holdout from {day}": verdict for day, verdict in self.opened.items()}
         for where, scored in (self._verdicts | held_out).items():
             found = f"{scored.alpha:+.2%}" if scored else "not in this data"
-            met = scored is not None and scored.alpha > mark.active_return
-            rows[f"Alpha a year, {where}"] = (found, f"above {mark.active_return:.2%}", met)
+            met = scored is not None and scored.alpha > least_alpha
+            rows[f"Alpha a year, {where}"] = (found, f"above {least_alpha:.2%}", met)
         return formatted(pd.DataFrame(rows.values(), list(rows), ["found", "needed", "met"]))
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 These runs test one result and offer nothing to choose from, so they are not counted as trials.
 """
 
-from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +12,10 @@ import pandas as pd
 from tarebook import metrics
 from tarebook.book.settings import Settings
 from tarebook.book.terms import Limits
-from tarebook.errors import DataError
-from tarebook.harness.engine import simulate
 from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.workers import map_tasks
 from tarebook.market.market import Market
-from tarebook.sleeves.rules import fixed_mix
 from tarebook.sleeves.strategy import Sleeve
 from tarebook.sleeves.table import WeightsTable
 from tarebook.verdict.alpha import alpha_beta
@@ -46,7 +43,7 @@ def by_rebalance_day(run: Run, workers: object = None) -> pd.Series:
 
 def _alpha_on(run: Run, days: np.ndarray) -> float:
     tape = Tape(run.market, replace(run.settings, every=days))
-    moved = Run(run.sleeves, tape, simulate(run.sleeves, tape, run.record.first_row))
+    moved = Run.of(run.sleeves, tape, run.record.first_row)
     return _alpha(moved, moved.benchmark_returns)
 
 
@@ -60,11 +57,11 @@ def random_portfolios(run: Run, count: int, workers: object = None) -> pd.DataFr
     listed &= np.isin(market.symbols, list(named.difference(run.settings.watch)))
     held = run.weights.to_numpy()[rows - run.record.first_row + 1]
     # These weights have passed the run's limits. Keep only those that allow shorts and leverage.
-    limits = Limits(
-        max_short=run.settings.limits.max_short, max_gross=run.settings.limits.max_gross
-    )
+    own = run.settings.limits
+    limits = Limits(max_short=own.max_short, max_gross=own.max_gross)
     tape = Tape(market, replace(run.settings, every=None, limits=limits))
-    job = (tape, run.benchmark_returns, rows, held, listed)
+    table = WeightsTable(pd.DataFrame(held, market.index[rows - 1], list(market.symbols)), market)
+    job = (tape, run.benchmark_returns, table, listed)
     books = map_tasks(_random_book, job, range(count), workers=workers, label="Random portfolios")
     return pd.DataFrame(list(books), columns=["alpha", "turnover"], dtype=float)
 
@@ -76,7 +73,8 @@ def random_holdings(held: np.ndarray, listed: np.ndarray, rng: np.random.Generat
     """
     weights, substitute = np.zeros(held.shape), np.full(held.shape[1], -1)
     for row, wanted in enumerate(held != 0):
-        was_held = np.isin(np.arange(len(wanted)), substitute, kind="table")
+        was_held = np.zeros(len(wanted), bool)
+        was_held[substitute[substitute >= 0]] = True
         substitute[~(wanted & listed[row, substitute])] = -1
         free = listed[row].copy()
         free[substitute[substitute >= 0]] = False
@@ -89,12 +87,11 @@ def random_holdings(held: np.ndarray, listed: np.ndarray, rng: np.random.Generat
     return weights
 
 
-def _random_book(job: tuple, seed: int) -> tuple[float, float]:
-    tape, benchmark, rows, held, listed = job
-    market, weights = tape.market, random_holdings(held, listed, np.random.default_rng(seed))
-    table = pd.DataFrame(weights, market.index[rows - 1], list(market.symbols))
-    sleeves = [Sleeve(WeightsTable(table, market))]
-    book = Run(sleeves, tape, simulate(sleeves, tape, len(market.dates) - len(benchmark)))
+def _random_book(job: tuple[Tape, pd.Series, WeightsTable, np.ndarray], seed: int) -> tuple:
+    tape, benchmark, held, listed = job
+    table = copy(held)
+    table.weights = random_holdings(held.weights, listed, np.random.default_rng(seed))
+    book = Run.of([Sleeve(table)], tape, len(tape.market.dates) - len(benchmark))
     return _alpha(book, benchmark), book.measures()["turnover"]
 
 
@@ -107,32 +104,16 @@ def baselines(run: Run, terms: StudyPlan, prices: Market) -> dict[str, pd.Series
     """The NAV of each benchmark that [study] names for the reader. They decide nothing."""
     navs = {}
     if weights := terms.benchmark_weights:
-        name = Settings(benchmark=terms.benchmark).benchmark_name
-        navs[name] = held_in(run, prices, weights)
+        own = run.settings
+        # A table of costs need not have the benchmark's symbols.
+        flat_cost = own.cost_bps if np.isscalar(own.cost_bps) else None
+        settings = Settings(own.every, flat_cost, seed=own.seed, benchmark=terms.benchmark)
+        book = run.fixed_book(weights, prices.select(weights), settings)
+        navs[settings.benchmark_name] = book.nav.asof(run.nav.index)
     if terms.match_volatility:
         for name, nav in {run.benchmark_name: run.benchmark, **navs}.items():
             navs[f"{name} at the same volatility"] = at_volatility_of(run, nav)
     return navs
-
-
-def held_in(run: Run, market: Market, weights: Mapping[str, float]) -> pd.Series:
-    """The NAV of a second benchmark, such as 60/40, over a run's days and on its schedule."""
-    first, last = run.nav.index[[0, -1]]
-    market = market.select(weights)
-    late = market.table().loc[:first].isna().all() | market.table().loc[last:].isna().all()
-    if late.any():
-        raise DataError(
-            f"The benchmark's {late.idxmax()} lacks prices for part of {first:%Y-%m-%d} to "
-            f"{last:%Y-%m-%d}. Change the benchmark, or the spec's start or end."
-        )
-    settings = Settings(run.settings.every, start=run.nav.index[1], seed=run.settings.seed)
-    if np.isscalar(run.settings.cost_bps):
-        settings = replace(settings, cost_bps=run.settings.cost_bps)
-    sleeves, tape = (
-        [Sleeve(fixed_mix, params={"weights": weights})],
-        Tape(market.until(last), settings),
-    )
-    return Run(sleeves, tape, simulate(sleeves, tape)).nav.asof(run.nav.index)
 
 
 def at_volatility_of(run: Run, nav: pd.Series) -> pd.Series:

@@ -19,30 +19,10 @@ if TYPE_CHECKING:
     from tarebook.figures import Picture
     from tarebook.harness.results.run import Run
 
-_NEXT = (
-    "Next: tb.judge(run) says whether the lead is skill. Look closer with run.monthly, "
-    'run.drawdowns, run.contribution, run.trades or run["{year}"], and try other costs with '
-    "run.recharge([0, 10, 50])."
-)
-
-
-def heading(run: "Run") -> str:
-    settings = run.settings
-    every = f"every {settings.schedule}".replace("every never", "never rebalanced")
-    if not settings.schedule or (settings.every is None and run.sleeves[0].is_table):
-        every = "on set dates"
-    bps = settings.cost_bps
-    if bps is None and "volume" not in run.market.fields:
-        bps = DEFAULT_COST_BPS
-    cost = "costs by liquidity" if bps is None else "costs by symbol"
-    cost = f"{bps:g} bps a side" if isinstance(bps, Real) else cost
-    return f"{run.name}, {span(run)}, {every}, {cost}"
-
 
 def notes(run: "Run") -> list[str]:
-    market = run.market
-    lines = market.notes
-    lines.append(f"Cash earns {market.cash_earns}.")
+    """What a reader must know before trusting the summary."""
+    lines = [*run.market.notes, f"Cash earns {run.market.cash_earns}."]
     margin = run.settings.maintenance_margin
     if run.record.book.balance.closed:
         below = run.nav.index[run.nav < margin * run.weights.abs().sum(axis=1) * run.nav.abs()]
@@ -80,9 +60,8 @@ def notes(run: "Run") -> list[str]:
             f"on {counted(run.stale.date.nunique(), 'day')} while held; the last one was used."
         )
     for remark, rows in pd.DataFrame(run.record.remarks, columns=["row", "text"]).groupby("text"):
-        lines.append(
-            f"{remark}: {counted(len(rows), 'time')}, first on {market.dates[rows.row.min()]}."
-        )
+        first = run.market.dates[rows.row.min()]
+        lines.append(f"{remark}: {counted(len(rows), 'time')}, first on {first}.")
     return lines
 
 
@@ -95,16 +74,8 @@ def break_even(run: "Run") -> str:
     return f"Its lead over {other} is gone at a cost of {cost:.1f} bps a side."
 
 
-def survivorship(against_index: pd.DataFrame) -> str:
-    gap = against_index.equal_weight.growth - against_index["index"].growth
-    return (
-        f"Equal weight grew {gap * 100:+.2f} points a year against the index. That gap is no "
-        "rule's doing: it is the size of this universe's survivorship, together with its "
-        "weighting and any dividends that the index leaves out."
-    )
-
-
 def figure(run: "Run") -> "Picture":
+    """Growth and drawdowns, as a matplotlib figure: `run.figure().savefig("growth.png")`."""
     from tarebook.figures import growth_figure
 
     navs = {run.name: run.nav, "equal weight": run.equal_weight.nav}
@@ -115,31 +86,54 @@ def figure(run: "Run") -> "Picture":
     return growth_figure(run.nav.index, navs, benchmark, _title(run), run.benchmark_name)
 
 
-def what_next(run: "Run") -> str:
-    return _NEXT.format(year=run.nav.index[-1].year)
-
-
 def text(run: "Run") -> str:
-    return with_notes(heading(run), repr(_summary(run)), notes=run.notes)
+    return with_notes(_heading(run), repr(_summary(run)), notes=run.notes)
+
+
+def printed(run: "Run") -> str:
+    return f"{text(run)}\n\n{_what_next(run)}"
 
 
 def html(run: "Run") -> str:
-    body = card(heading(run), figure(run), _summary(run)._repr_html_(), run.notes)
-    return f'{body}<p class="jupyter-only"><i>{escape(what_next(run))}</i></p>'
+    body = card(_heading(run), figure(run), _summary(run)._repr_html_(), run.notes)
+    return f'{body}<p class="jupyter-only"><i>{escape(_what_next(run))}</i></p>'
 
 
-def write_page(run: "Run", path: Path, vouch: str) -> Path:
+def report(run: "Run", path: str | Path, *, vouch: str = "") -> Path:
+    """Write the run and its verdict as one self-contained page: `run.report("page.html")`."""
     from tarebook.harness.judge import judge
     from tarebook.workspace.code.version import described
     from tarebook.workspace.files import replacing
 
+    path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise TarebookError(f"A report is a web page, so end its name in .html: {path}.")
     verdict = judge(run, vouch=vouch)
-    values = {"verdict": verdict, "version": described()}
+    page = render("run.html", title=_title(run), run=run, verdict=verdict, version=described())
     with replacing(path) as scratch:
-        scratch.write_text(render("run.html", title=_title(run), run=run, **values), "utf-8")
+        scratch.write_text(page, "utf-8")
     return path
+
+
+def _heading(run: "Run") -> str:
+    settings = run.settings
+    every = f"every {settings.schedule}".replace("every never", "never rebalanced")
+    if not settings.schedule or (settings.every is None and run.sleeves[0].is_table):
+        every = "on set dates"
+    bps = settings.cost_bps
+    if bps is None and "volume" not in run.market.fields:
+        bps = DEFAULT_COST_BPS
+    cost = "costs by liquidity" if bps is None else "costs by symbol"
+    cost = f"{bps:g} bps a side" if isinstance(bps, Real) else cost
+    return f"{run.name}, {span(run)}, {every}, {cost}"
+
+
+def _what_next(run: "Run") -> str:
+    return (
+        "Next: tb.judge(run) says whether the lead is skill. Look closer with run.monthly, "
+        f'run.drawdowns, run.contribution, run.trades or run["{run.nav.index[-1].year}"], and try '
+        "other costs with run.recharge([0, 10, 50])."
+    )
 
 
 def _title(run: "Run") -> str:
