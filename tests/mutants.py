@@ -248,15 +248,17 @@ class Hunt:
 
         by_line = self.reached[mutant.module.file]
         reaching = {int(x) for line in mutant.lines for x in by_line.get(line, ()) if x}
-        outcome, number = forked(self.run, mutant, sorted(reaching, key=cost)) or ("died", None)
+        outcome, number = forked(self.run, mutant, sorted(reaching, key=cost)) or ("hung", None)
         if outcome == "died":
             self.kills.update([number, (number, mutant.function)])
+        elif outcome == "hung":
+            print(f"Hung or crashed, which counts as dying: {mutant.text}", flush=True)
         else:
             print(f"  {mutant.text}  [passed {number} of {len(reaching)} tests]", flush=True)
-        return outcome != "died"
+        return outcome == "survived"
 
     def run(self, mutant, numbers):
-        """Which test it died of, or how many it survived. To hang is to die."""
+        """Which test it died of, or how many it survived."""
         setattr(mutant.node, mutant.field, mutant.value)
         mutant.module.load()
         tests = [self.tests[number] for number in numbers]
