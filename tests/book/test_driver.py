@@ -41,6 +41,30 @@ def test_there_is_one_retry_and_none_for_orders_or_after_a_new_decision():
     assert trades(run.fills) == [("A", 20)]
 
 
+def test_a_retry_does_not_top_up_a_buy_that_lacked_cash_unless_a_sale_failed():
+    prices = wide(A=[10] * 4, B=[10] * 4, C=[0.5, 0.5, None, 0.5])
+    decisions = {"A": 0.5}, {"A": tb.KEEP, "B": 0.9, "C": 0.0001}
+    run = scripted(prices, *decisions, no_price="retry")
+    assert trades(run.fills) == [("A", 50), ("B", 50)]
+    assert trades(run.unfilled, "symbol", "reason")[2:] == [("C", "cash short")]
+
+
+def test_a_retry_that_fills_nothing_is_not_the_last():
+    prices = wide(A=[10] * 5, B=[250, None, 250, 250, 250], C=[10, None, None, 10, 10])
+    weights = {"A": 0.2, "B": 0.2, "C": 0.2}
+    run = scripted(prices, weights, no_price="retry", whole_shares=True)
+    assert trades(run.fills) == [("A", 20), ("C", 20)]
+
+
+def test_a_log_that_fills_up_loses_no_entry():
+    days, symbols = 200, 3
+    market = tb.load(wide(**{name: [10] * days for name in "ABC"}), cash_rate=0)
+    buy, sell = [tb.Order(name, 1) for name in "ABC"], [tb.Order(name, -2) for name in "ABC"]
+    run = scripted(market, *[buy, sell] * (days // 2 - 1))
+    # Each sale is cut from two shares to the one that is held, so it writes two entries.
+    assert (len(run.fills), len(run.refusals)) == ((days - 2) * symbols, (days // 2 - 1) * symbols)
+
+
 def test_a_broker_trades_between_propose_and_settle_and_what_it_fails_is_retried():
     market = tb.load(wide(A=[10] * 2, B=[10] * 2, C=[10] * 2), cash_rate=0)
     tape, asked = Tape(market, Settings(cost_bps=0, no_price="retry")), []

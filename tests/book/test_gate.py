@@ -266,3 +266,38 @@ def test_a_breaker_trips_on_a_quiet_day_stepped_alone_and_trims_by_fractions():
 def test_a_loss_spread_over_the_days_up_to_a_rebalance_is_not_one_days():
     assert with_breaker([100, 100, 100, 97, 94], [4], max_daily_loss=0.05) == []
     assert with_breaker([100, 100, 100, 110, 104], [4], max_daily_loss=0.05) == [(4, DAILY_LOSS)]
+
+
+def test_a_short_over_its_limit_may_not_grow_and_is_not_forced_back():
+    limits = LONG_SHORT | {"max_position": 0.3}
+    assert gate([-5, 0, 0], held=(-40, 0, 0), limits=limits) == (
+        [0, 0, 0],
+        {"position limit": [-5]},
+    )
+    assert gate([0.5, 0, 0], held=(-40, 0, 0), limits=limits) == ([0.5, 0, 0], {})
+
+
+def test_turnover_within_its_limit_is_left_alone():
+    assert gate([10, 0, 0], limits={"max_turnover": 0.5}) == ([10, 0, 0], {})
+
+
+@pytest.mark.parametrize(
+    ("quantity", "held", "limits", "passed"),
+    [
+        ([-60, 0, 0], (0, 0, 0), {"max_short": 0.5}, [-50, 0, 0]),
+        ([300, 0, 0], (0, 0, 0), {"max_gross": 2}, [200, 0, 0]),
+        ([-60, 0, 0], (0, 0.5, 0), {"max_short": 0.5}, [-50, 0, 0]),
+        ([-60, -0.5, 0], (0, 0.5, 0), {"max_short": 0.5}, [-50, -0.5, 0]),
+        ([-60, 0.5, 0], (0, 0, 0), {"max_short": 0.5}, [-50, 0.5, 0]),
+    ],
+)
+def test_each_exposure_limit_binds_alone_and_part_of_a_long_share_is_no_short(
+    quantity, held, limits, passed
+):
+    assert gate(quantity, held=held, limits=limits)[0] == passed
+
+
+def test_a_refusal_is_never_counted_as_unfilled():
+    log = Entries.of(np.array([[0, 0, reason, 1, 1, 0] for reason in Reason], float))
+    assert Reason.NOT_PAPER in log.refused.reason
+    assert sorted([*log.fills.reason, *log.unfilled.reason, *log.refused.reason]) == [*Reason]

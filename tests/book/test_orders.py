@@ -89,3 +89,17 @@ def test_only_an_order_that_rounds_to_nothing_is_reported():
 def test_orders_keep_their_limits_on_the_way_to_a_book_and_back():
     orders = [tb.Order("A", 5, limit=0.25), tb.Order("B", -2)]
     assert read_decision(orders, {"A": 0, "B": 1}).named(["A", "B"]) == orders
+
+
+def test_a_holding_under_the_minimum_trade_can_be_closed_but_not_doubled():
+    prices = wide(A=[100, 100, 10, 10])
+    run = scripted(prices, [tb.Order("A", 1)], [tb.Order("A", 1)], {}, min_trade=100)
+    assert trades(run.fills) == [("A", 1), ("A", -1)]
+    assert trades(run.unfilled, "reason") == [(WORDING[Reason.UNDER_MIN_TRADE],)]
+
+
+def test_a_holding_is_entered_when_it_is_opened_or_crosses_zero_and_not_when_it_grows():
+    prices, limits = wide(A=[10] * 4, B=[10] * 4), {"max_short": 1, "max_gross": 2}
+    decisions = {"A": 0.001, "B": 0.1}, {"A": 0.002, "B": -0.1}, {"A": 0.002, "B": -0.2}
+    entered = scripted(prices, *decisions, limits=limits).record.book.entered
+    assert entered.tolist() == [prices.index[1].date(), prices.index[2].date()]

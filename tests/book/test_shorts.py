@@ -149,3 +149,23 @@ def test_a_long_short_book_with_no_financing_agrees_with_vectorbt():
         init_cash=run.nav.iloc[0],
     )
     assert_allclose(run.nav, theirs.value(), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("weight", "limits", "prices"),
+    [(-1, {"max_short": 1}, [10, 10, 17, 17, 10]), (2, {"max_gross": 2}, [10, 10, 6, 6, 10])],
+)
+def test_a_margin_call_comes_between_decisions_with_either_limit_alone(weight, limits, prices):
+    run = scripted(wide(A=prices), {"A": weight}, limits=limits, **NO_FEES)
+    assert run.positions.A.tolist() == [0, 100 * weight, 100 * weight, 0, 0]
+
+
+def test_a_short_of_under_a_dollar_pays_its_fee_and_a_long_one_pays_none():
+    run = scripted(wide(A=[10] * 3, B=[10] * 3), {"A": -0.0005, "B": 0.0005}, **LONG_SHORT)
+    daily = (1 + Settings().borrow_rate) ** (1 / 252) - 1
+    assert run.record.daily.borrow_fee[-1] == pytest.approx(0.5 * daily)
+
+
+def test_cents_of_cash_earn_the_cash_rate_and_not_the_margin_rate():
+    run = scripted(tb.load(wide(A=[10] * 3), cash_rate=0.03), {}, seed=0.5, **LONG_SHORT)
+    assert run.nav.iloc[-1] == pytest.approx(0.5 * 1.03 ** (2 / 252), rel=1e-12)
