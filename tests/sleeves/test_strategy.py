@@ -4,6 +4,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.errors import RuleError
+from tarebook.sleeves.table import WeightsTable
 from tests.markets import random_walks, wide, without_interest
 from tests.rules import script, scripted, trades
 
@@ -170,3 +171,14 @@ def test_a_scheduled_table_gives_its_newest_row():
 def test_a_bad_table_is_named(table, message):
     with pytest.raises(tb.TarebookError, match=message):
         tb.backtest(table, without_interest(FLAT))
+
+
+@pytest.mark.parametrize("calendar", ["XNYS", "data"])
+def test_of_the_rows_seen_with_one_close_the_newest_counts_and_no_later_one(calendar):
+    # The prices end on Friday the 5th.
+    market = without_interest(wide(A=[10] * 5), calendar=calendar)
+    dated = pd.DataFrame({"A": [0.1, 0.2, 0.3, 0.4]}, [f"2021-03-0{day}" for day in "4568"])
+    table = WeightsTable(dated, market)
+    assert table.rows.tolist() == [3, 4]
+    assert table.weights[:, 0].tolist() == [0.1, 0.3 if calendar == "XNYS" else 0.2]
+    assert table.on_closed_days.tolist() == [4] * (calendar == "XNYS")

@@ -287,3 +287,55 @@ def test_top_takes_a_table_row_by_row():
     scores = pd.DataFrame([[3, 1, 2], [np.nan] * 3, [1, 1, np.nan], [5, 2, 2]], columns=list("ABC"))
     weights = [[0.5, 0, 0.5], [0, 0, 0], [0.5, 0.5, 0], [0.5, 0.25, 0.25]]
     assert tb.top(scores, 2).equals(pd.DataFrame(weights, columns=list("ABC")))
+
+
+def test_only_the_scores_that_a_vectorized_rule_reads_count_as_read():
+    prices = random_walks(120, 3)
+    market = tb.load(prices, scores={"mine": prices, "unread": -prices})
+    rules = {
+        lambda market: tb.top(market.table(), 1): set(),
+        lambda market: tb.top(market.table("mine"), 1): {"mine"},
+        lambda market: tb.top(
+            pd.DataFrame(market.scores["mine"], market.index, prices.columns), 1
+        ): {"mine"},
+    }
+    for rule, read in rules.items():
+        assert tb.backtest(tb.vectorized(rule), market).scores_read == read
+
+
+def test_a_row_that_is_there_only_with_later_days_is_a_look_ahead():
+    def on_days_before_a_rise(prices):
+        return held_if(prices > 0)[prices.S000.shift(-1) > prices.S000]
+
+    with pytest.raises(RuleError, match=r"is 0.1667, but none once the days after"):
+        run_of(on_days_before_a_rise)
+
+
+def test_the_audit_cuts_where_weights_change_and_where_a_holding_has_no_price():
+    prices = random_walks(3_000, 4)
+    prices.iloc[[1_234, 2_345], 1] = prices.iloc[777, 3] = np.nan
+    market, lengths = tb.load(prices, cash_rate=0), []
+    changes = np.arange(100, 3_000, 100)
+
+    def every_hundred_days(market):
+        lengths.append(len(market.dates))
+        turn = np.arange(len(market.dates)) // 100
+        held = {"S000": (turn % 2) * 0.5, "S001": (turn > 0) * 0.5}
+        return pd.DataFrame(held, market.index)
+
+    tb.backtest(tb.vectorized(every_hundred_days), market)
+    assert {length - 1 for length in lengths[1:]} == {*changes, 1_234, 2_345}
+
+
+def test_a_small_market_gets_the_most_cuts_evenly_spread_and_none_on_its_last_day():
+    lengths = []
+
+    def restless(market):
+        lengths.append(len(market.dates))
+        return pd.DataFrame({"S000": np.arange(1, len(market.dates) + 1) / 1_000}, market.index)
+
+    tb.backtest(tb.vectorized(restless), MARKET)
+    days, cuts = len(MARKET.dates), np.array(lengths[1:])
+    assert tables.MAX_CUTS <= len(cuts) <= tables.MAX_CUTS + tables.MIN_CUTS // 2
+    assert (cuts[0], cuts[-1]) == (1, days - 1)
+    assert np.diff(cuts).max() <= 1 + days // tables.MAX_CUTS

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -193,11 +194,8 @@ class Market:
 
         These prices drop at every split and dividend. For returns, use `total_return()`.
         """
-        known = {
-            **self.fields,
-            **self.scores,
-            "member": True if self.members is None else self.members,
-        }
+        member = {"member": True if self.members is None else self.members}
+        known = ChainMap[str, Any](member, self.scores, self.fields)  # type: ignore[arg-type]
         if name not in known:
             raise DataError(f"{self.source} has no {name!r}. It has {', '.join(known)}.")
         values = np.broadcast_to(known[name], self.close.shape)

@@ -1,7 +1,7 @@
 """Ask each sleeve's rule for its decision, and combine them by share."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from traceback import walk_tb
@@ -141,10 +141,8 @@ class Strategy:
 
     @property
     def scores_read(self) -> set[str]:
-        """The market's scores that a rule has read. A vectorized one may have read them all."""
-        read = (
-            x.feed.seen.read if isinstance(x, _RuleAsker) else x.seen.scores for x in self.askers
-        )
+        """The market's scores that a rule has read."""
+        read = (asker.fields_read for asker in self.askers)
         return set().union(*read) & set(self.market.scores)
 
     def switched_to(self, sleeves: Sequence[Sleeve]) -> "Strategy":
@@ -171,6 +169,7 @@ class _Asker:
     """One sleeve, with a market of the symbols that it may read."""
 
     extras: Sequence[str] = ()
+    fields_read: Set[str]
 
     def __init__(self, strategy: Strategy, number: int) -> None:
         self.strategy, self.number, self.sleeve = strategy, number, strategy.sleeves[number]
@@ -214,6 +213,7 @@ class _RuleAsker(_Asker):
     def __init__(self, strategy: Strategy, number: int) -> None:
         super().__init__(strategy, number)
         self.feed, declared = Feed(self.seen), inspect.signature(self.sleeve.rule).parameters
+        self.fields_read = self.feed.seen.read
         self.extras = [
             name for name in EXTRAS if name in declared and self._is_ours(declared[name])
         ]
@@ -287,6 +287,7 @@ class _TableAsker(_Asker):
             self.warm_up_rows = int(np.append(self.weights.any(axis=1), True).argmax())
             if strategy.audit and rule.audit:
                 self._audit()
+        self.fields_read = self.table.scores_read
         empty = self.seen.dates.searchsorted(self.table.odd_empty_days, "right") - 1
         strategy.remarks += [(row, EMPTY_ROW) for row in empty.tolist()]
         days = np.arange(len(self.seen.dates))

@@ -1,5 +1,6 @@
 """Tables of dated weights: those made elsewhere, and those that a vectorized rule makes."""
 
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, update_wrapper
@@ -29,6 +30,7 @@ class WeightsTable:
     """
 
     __name__ = "weights table"
+    scores_read: frozenset[str] = frozenset()
 
     def __init__(self, table: pd.DataFrame, market: Market) -> None:
         try:
@@ -44,8 +46,7 @@ class WeightsTable:
         if np.isnan(weights.sum()):
             kept = kept[table.notna().any(axis=1).to_numpy()]
         # A row dated on a weekend or holiday is seen with the close before it.
-        later = market.calendar.days[market.calendar.days.searchsorted(market.dates[-1], "right") :]
-        kept = kept[dated[kept] < (later[0] if len(later) else market.dates[-1] + 1)]
+        kept = kept[dated[kept] < _day_after(market)]
         rows = (market.dates.searchsorted(dated[kept], "right") - 1).clip(0)
         newest = np.diff(rows, append=len(market.dates)) > 0
         self.rows, self.weights = rows[newest], weights[kept[newest]]
@@ -84,6 +85,16 @@ def vectorized(function: Callable[..., pd.DataFrame] | None = None, *, audit: bo
     return partial(vectorized, audit=audit) if function is None else Vectorized(function, audit)
 
 
+class _Scores(UserDict):
+    """A market's scores, which note the names of those that are read."""
+
+    read: frozenset[str] = frozenset()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.read |= {name}
+        return super().__getitem__(name)
+
+
 def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]) -> WeightsTable:
     """A vectorized rule's weights, on the market as it stood at its last close."""
     if "nav" in market.fields:
@@ -91,7 +102,8 @@ def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]
         navs = market.fields["nav"].copy()
         navs[-1] = np.nan
         market = replace(market, fields={**market.fields, "nav": navs})
-    table = rule(market, **params)
+    scores = _Scores(market.scores)
+    table = rule(replace(market, scores=scores) if scores else market, **params)
     if isinstance(table, pd.Series) and len(market.symbols) == 1:
         table = table.to_frame(market.symbols[0])
     if not isinstance(table, pd.DataFrame):
@@ -99,7 +111,9 @@ def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]
             f"it returned a {type(table).__name__}, where a vectorized rule returns a DataFrame "
             "with a row a date and a column a symbol"
         )
-    return WeightsTable(table, market)
+    made = WeightsTable(table, market)
+    made.scores_read = scores.read
+    return made
 
 
 def table_so_far(remake: Callable[[Market], WeightsTable], market: Market) -> WeightsTable:
@@ -108,14 +122,12 @@ def table_so_far(remake: Callable[[Market], WeightsTable], market: Market) -> We
     The rule is shown one more day, on which nothing has moved. Without that, a rule that picks
     each month's last day would find one on every day that it runs forward.
     """
-    last, days = len(market.dates) - 1, market.calendar.days
+    last = len(market.dates) - 1
     again = np.append(range(last + 1), last)
     members, cash_rate = (x if x is None else x[again] for x in (market.members, market.cash_rate))
     one_day_on = replace(
         market,
-        dates=np.append(
-            market.dates, [*days[days > market.dates[-1]][:1], market.dates[-1] + 1][0]
-        ),
+        dates=np.append(market.dates, _day_after(market)),
         fields={name: values[again] for name, values in market.fields.items()},
         scores={name: values[again] for name, values in market.scores.items()},
         members=members,
@@ -138,9 +150,7 @@ def find_look_ahead(
             then = table_so_far(remake, known)
         rows = np.union1d(then.rows, table.rows[:count])
         before, after = (_on_rows(each, rows) for each in (then, table))
-        differs = ~(abs(before - after) <= SAME_WEIGHT)
-        if differs.any():
-            differs &= ~(np.isnan(before) & np.isnan(after))
+        differs = (abs(before - after) > SAME_WEIGHT) | (np.isnan(before) != np.isnan(after))
         if differs.any():
             at, column = np.argwhere(differs)[0]
             was, now = (
@@ -151,6 +161,12 @@ def find_look_ahead(
                 f"but {now} once the days after {market.dates[cut]} are gone"
             )
     return None
+
+
+def _day_after(market: Market) -> np.datetime64:
+    """The next trading day, or just the next day if the calendar knows of none."""
+    days, last = market.calendar.days, market.dates[-1]
+    return days[days.searchsorted(last, "right")] if days[-1] > last else last + 1
 
 
 def _on_rows(table: WeightsTable, rows: np.ndarray) -> np.ndarray:
