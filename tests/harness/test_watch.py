@@ -14,7 +14,7 @@ from tarebook.errors import RuleError
 from tarebook.harness import watch
 from tarebook.sleeves.rules import BUILT_IN
 from tarebook.sleeves.signals import SIGNALS
-from tarebook.workspace.code.reach import MAX_PARTS, MAX_SAVED, Reach, causes
+from tarebook.workspace.code.reach import MAX_ITEMS, MAX_OBJECTS, Reach, causes
 from tests.markets import random_walks
 
 PRICES = random_walks(700, 8)
@@ -28,7 +28,7 @@ def fit(view): return view.ret(60)
 
 
 def later_knowledge(rule, params, symbols):
-    return causes([Reach({"the rule": rule}), Reach(params)], symbols)
+    return causes([Reach({"the rule": rule}), Reach(params, rule)], tuple(symbols))
 
 
 def cell(source):
@@ -89,6 +89,11 @@ STATEFUL = {
         def rule(view, top=3):
             State.calls = getattr(State, "calls", 0) + 1
             return {NAMES[State.calls % 7]: 1}""",
+    "a list in a dict of settings": """
+        CONFIG = {"start": "2001-05-01", "calls": []}
+        def rule(view, top=3):
+            CONFIG["calls"].append(1)
+            return {NAMES[len(CONFIG["calls"]) % 7]: 1}""",
     "a set of what was once held": """
         SPENT = set()
         def rule(view, held, top=3):
@@ -190,6 +195,10 @@ def causes_of(source, **params):
         ("(prices.S000 > 100).tolist()", "the table X"),
         ("''.join('01'[x] for x in prices.S000 > 100)", "the table X"),
         ("prices.idxmax(axis=1).tolist()", "the table X"),
+        ("[None] * 252 + prices.idxmax(axis=1).tolist()", "the table X"),
+        ("[[] for _ in range(252)] + prices.to_numpy().tolist()", "the table X"),
+        ("list((prices.S000 > 100).to_numpy())", "the table X"),
+        ("range(2002, 2004)", "the year 2002, in X"),
         ("[NAMES[at % 2 :][:2] for at in range(8)]", "the table X"),
         ("'S000,S001;' * 6", "the table X"),
         ("type('Box', (), {'inner': [{'deep': prices}]})", "the table inner"),
@@ -308,10 +317,75 @@ def test_a_helper_in_another_module_is_followed(tmp_path, monkeypatch):
 
 def test_a_huge_container_is_only_sampled():
     nested = [[[list(range(60)) for _ in range(60)] for _ in range(60)]]
-    for value in (nested, np.zeros((5000, 500)), dict.fromkeys(range(2 * MAX_SAVED), 0.5)):
-        reach = Reach({"X": value})
-        assert len(reach.text) < 2 * MAX_PARTS
+    for value in (nested, np.zeros((5000, 500)), dict.fromkeys(range(2 * MAX_ITEMS), 0.5)):
+        (group,) = Reach({"X": value}).groups
+        assert len(group.values) <= (60 * MAX_OBJECTS if value is nested else 2 * MAX_ITEMS)
         assert later_knowledge(len, {"X": value}, NAMES) == ["the table X"]
+
+
+def test_what_is_too_large_to_look_through_is_not_taken_on_trust():
+    chain = PRICES
+    for _ in range(MAX_OBJECTS):
+        chain = [chain]
+    assert later_knowledge(len, {"X": chain}, NAMES) == ["the table X"]
+
+
+CONFIG = """{"start": "2001-05-01", "last_year": 2002, "data": "prices.csv", "top": 2}"""
+
+
+@pytest.mark.parametrize(
+    ("made", "read"),
+    [
+        (CONFIG, "X['top']"),
+        (CONFIG, "X.get('top', 3)"),
+        (CONFIG, "max(X['top'] for _ in 'ab')"),
+        (f"__import__('types').SimpleNamespace(**{CONFIG})", "X.top"),
+        (f"type('Config', (), {CONFIG})", "X.top"),
+        (f"type('Config', (), {{}})(); vars(X).update({CONFIG})", "X.top"),
+    ],
+)
+def test_a_setting_that_is_kept_beside_the_parameters_and_never_read_is_no_cause(made, read):
+    body = f"view.today.year and tb.top(view.ret(20), {read})"
+    for rule in (
+        f"lambda view: {body}",
+        f"(lambda X: lambda view: {body})(X)",
+        f"lambda view, X=X: {body}",
+        f"functools.partial(lambda view, X: {body}, X=X)",
+    ):
+        names = cell(f"X = {made}\nrule = {rule}")
+        assert later_knowledge(names["rule"], {}, NAMES) == [], rule
+    rule, config = eval(f"lambda view, X: {body}", names), names["X"]
+    assert tb.backtest(rule, MARKET, params={"X": config}).later_knowledge == ()
+    assert tb.sweep(rule, MARKET, {"X": [config]}).later_knowledge == ()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "X['start']",
+        "X['top'], X.get('start')",
+        "X['top'], [*X.values()]",
+        "X['top'], X[view.symbols[0]]",
+        "X['top'], X.get('st' + view.symbols[0])",
+        "X['top'], getattr(X, 'top')",
+        "X['top'], dict(**X)",
+        "X['top'], [X[key] for key in view.symbols]",
+        "X['top'], helper()",
+    ],
+)
+def test_a_date_that_the_rule_may_read_from_its_settings_is_one(read):
+    source = f"X = {CONFIG}\ndef helper(): return X['start']\ndef rule(view): return {read}"
+    assert causes_of(source) == ["the date 2001-05-01, in X"]
+
+
+def test_the_one_attribute_that_is_read_of_a_fitted_model_is_still_its():
+    source = """
+        class Line:
+            def fit(self): self.slope_ = 0.5
+        X = Line()
+        X.fit()
+        def rule(view): return X.slope_"""
+    assert causes_of(source) == ["the fitted model X"]
 
 
 def test_a_rule_that_looks_today_up_in_a_global_table_never_beats():

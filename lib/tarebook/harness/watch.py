@@ -17,20 +17,22 @@ DECISIONS_CHECKED = 8
 # enough for a stale model to show, and most often within the same year.
 DAYS_EARLIER = 63
 RULES_REMEMBERED = 16
-# What a rule reached before any run had filled its cache or its log, by the rule's id and the
-# state in which the last run left it.
-_unfilled: dict[tuple[int, str], Reach] = {}
+# What a rule reached before any run had filled its cache or its log, by the state that a run left.
+_unfilled: dict[int, Reach] = {}
 
 
 class Watch:
-    """Notes the state that sleeves reach, to compare after a run. Make it before they decide."""
+    """Notes the state that sleeves reach, to compare after a run. Make it before they decide.
+
+    `fresh` is that state as a new process would find it. `is_filled` says that an earlier run has
+    since changed it.
+    """
 
     def __init__(self, sleeves: Sequence[Sleeve]) -> None:
         self.sleeves = sleeves
         now = self._look()
-        keys = self._keys(now)
-        self.fresh = [*map(_unfilled.get, keys, now), *now[len(keys) :]]
-        self.is_filled = any(key in _unfilled for key in keys)
+        self.fresh = [_unfilled.get(reach.state, reach) for reach in now]
+        self.is_filled = self.fresh != now
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -47,33 +49,31 @@ class Watch:
 
         Rules that changed what they reach are refused, unless that changes no decision.
         """
-        fresh, used = self.fresh, self._look()
-        if [reach.digest for reach in fresh] != [reach.digest for reach in used]:
-            self._require_stateless(tape, asked, fresh, used)
-            _unfilled.update(zip(self._keys(used), fresh, strict=False))
-            for key in list(_unfilled)[:-RULES_REMEMBERED]:
-                del _unfilled[key]
-        chosen_days = ["your own list of dates"] * (tape.settings.schedule is None)
-        return (*causes(fresh, tape.market.symbols), *chosen_days)
+        used = self._look()
+        pairs = zip(self.fresh, used, strict=True)
+        if changed := {now.state: fresh for fresh, now in pairs if now.state != fresh.state}:
+            self._require_stateless(tape, asked, used)
+            _unfilled.update(changed)
+            for state in list(_unfilled)[:-RULES_REMEMBERED]:
+                del _unfilled[state]
+        chosen_days = ["your own list of dates"] if tape.settings.schedule is None else []
+        return (*causes(self.fresh, tape.market.symbols), *chosen_days)
 
     def added_by(self, grid: Mapping[str, Mapping[str, Any]], tape: Tape) -> list[str]:
         """The causes of later knowledge among a grid's values, which are by name and label."""
-        given = [Reach({name: x}) for name, values in grid.items() for x in values.values()]
-        own, every = (causes([*self.fresh, *more], tape.market.symbols) for more in ([], given))
-        return [cause for cause in every if cause not in own]
+        values = [{name: value} for name in grid for value in grid[name].values()]
+        given = [Reach(params, sleeve.function) for params in values for sleeve in self.sleeves]
+        own = causes(self.fresh, tape.market.symbols)
+        return [x for x in causes([*self.fresh, *given], tape.market.symbols) if x not in own]
 
     def _look(self) -> list[Reach]:
-        """What each rule reaches now, and then what each one's parameters do."""
         rules = [Reach({"the rule": sleeve.rule}) for sleeve in self.sleeves]
-        return rules + [Reach(sleeve.params) for sleeve in self.sleeves]
-
-    def _keys(self, reaches: list[Reach]) -> list[tuple[int, str]]:
-        return [(id(x.rule), reach.digest) for x, reach in zip(self.sleeves, reaches, strict=False)]
+        return rules + [Reach(sleeve.params, sleeve.function) for sleeve in self.sleeves]
 
     def _require_stateless(
-        self, tape: Tape, asked: Mapping[int, Book | None], fresh: list[Reach], used: list[Reach]
+        self, tape: Tape, asked: Mapping[int, Book | None], used: list[Reach]
     ) -> None:
-        """Ask for some decisions twice: as a new process would, and after other calls."""
+        """Ask for some decisions twice: after other calls, and as a new process would."""
         rows = np.array([*asked])
         for at in np.unique(np.linspace(0, len(rows) - 1, DECISIONS_CHECKED).astype(int)):
             row, earlier = rows[at], rows[rows <= rows[at] - DAYS_EARLIER][-1:]
@@ -81,10 +81,10 @@ class Watch:
             for other in (*earlier, *rows[:at][-1:]):
                 self._decide(tape, other, asked[other])
             swayed = self._decide(tape, row, asked[row])
-            _restore(fresh)
+            _restore(self.fresh)
             alone = self._decide(tape, row, asked[row])
             if not _same(alone, swayed):
-                _restore(fresh)
+                _restore(self.fresh)
                 raise RuleError(
                     f"The rule {name_of(self.sleeves)} keeps state in a global, closure or "
                     f"attribute: its decision on {tape.market.dates[row]} depends on the calls "

@@ -1,7 +1,7 @@
 """Frozen records: the terms on which a spec trades, pinned in research/frozen."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tarebook.book.settings import DEFAULT_SCHEDULE
 from tarebook.errors import TarebookError
 from tarebook.workspace import release_0_1
-from tarebook.workspace.code import identity
+from tarebook.workspace.code.identity import Walker, checksum, digest
 from tarebook.workspace.exit_criteria import ExitCriteria
 from tarebook.workspace.files import Strict, replacing, validated
 from tarebook.workspace.folders import Workspace, find_workspace, require_workspace
@@ -47,6 +47,11 @@ class Pins(Strict):
         if self.defaults is not None:
             content["spec"] = _terms(Spec.model_validate(self.spec), exclude_defaults=True)
         return _checksum(content)
+
+    def spec_with(self, keys: Mapping[str, Any], where: str) -> Spec:
+        """A spec of these keys, with the rest at the defaults that they had then."""
+        defaults = _pinned(release_0_1.defaults()) if self.defaults is None else self.defaults
+        return validated(_merged(defaults, keys), Spec, where)
 
 
 class Behaviour(Strict):
@@ -95,10 +100,10 @@ def pins(plan: Plan) -> Pins:
     spec = plan.file.spec
     return Pins(
         spec=_terms(spec),
-        defaults={key: value for key, value in _left_out(spec).items() if key not in NOT_PINNED},
-        rules={name: walk.digest for name, walk in walk_rules(plan.file, identity.Walker)},
+        defaults=_pinned(_left_out(spec)),
+        rules={name: walk.digest for name, walk in walk_rules(plan.file).items()},
         symbols=[list(sleeve.symbols) if sleeve.symbols else None for sleeve in plan.sleeves],
-        universe=identity.digest(dict(plan.universe)),
+        universe=digest(dict(plan.universe)),
         costs=plan.settings.cost_bps,
     )
 
@@ -106,45 +111,45 @@ def pins(plan: Plan) -> Pins:
 def pins_as_of_0_1(plan: Plan) -> Pins:
     """The pins as 0.1 would make them, to compare with the records and books that it wrote."""
     file, then = plan.file, release_0_1.released()
-    spec = _merged(then["spec"], _written(file.spec, mode="json", exclude={"shadow"}))
+    written = file.spec.model_dump(mode="json", exclude_unset=True, exclude={"shadow"})
+    spec = _merged(then["spec"], written)
     spec["sleeve"] = [then["sleeve"] | sleeve for sleeve in spec["sleeve"]]
-    names = (
-        f"signal {x.params.get('name')}" if x.rule == "signal" else x.rule for x in file.spec.sleeve
-    )
-    rules = {name: then["hashes"].get(name, "") for name in names}
-    rules |= {name: walk.digest for name, walk in walk_rules(file, release_0_1.ReleasedWalker)}
+    rules = {}
+    for sleeve in file.spec.sleeve:
+        name = f"signal {sleeve.params.get('name')}" if sleeve.rule == "signal" else sleeve.rule
+        rules[name] = then["hashes"].get(name, "")
+    rules |= {name: x.digest for name, x in walk_rules(file, release_0_1.ReleasedWalker).items()}
     costs = plan.settings.cost_bps if isinstance(spec["cost_bps"], str) else spec["cost_bps"]
     as_then = {"spec": spec, "defaults": None, "rules": rules, "costs": costs}
     return Pins(**dict(pins(plan)) | as_then)
 
 
-def walk_rules(file: SpecFile, walker: type[identity.Walker]) -> Iterator[tuple[str, Any]]:
+def walk_rules(file: SpecFile, walker: type[Walker] = Walker) -> dict[str, Walker]:
     """Each of the user's own rules is loaded anew, as one that has run may have filled a cache."""
-    for sleeve in file.spec.sleeve:
-        if file.rule_file(sleeve):
-            yield sleeve.rule, walker(portable=True).walk(file.rule(sleeve))
+    own = filter(file.rule_file, file.spec.sleeve)
+    return {sleeve.rule: walker(portable=True).walk(file.rule(sleeve)) for sleeve in own}
 
 
 def on_defaults_of(then: Pins, file: SpecFile) -> SpecFile:
     """The spec with each key that it leaves out at the default that it had `then`."""
-    spec = validated(_merged(_defaults(then), _written(file.spec)), Spec, str(file.path))
+    spec = then.spec_with(file.spec.model_dump(exclude_unset=True), str(file.path))
     if spec.model_dump() == file.spec.model_dump():
         return file
+    # The keys that were filled in must still count as left out.
     return SpecFile(file.path, Spec.model_construct(file.spec.model_fields_set, **dict(spec)))
 
 
 def changes(then: Pins, plan: Plan) -> list[str]:
     """How a plan differs from what was pinned, in words. A default that has moved is no change."""
-    pinned = {key: value for key, value in then.spec.items() if key not in NOT_PINNED}
     # Read as a spec, so that a key added by a later release takes its default.
-    was = _terms(validated(_merged(_defaults(then), pinned), Spec, "The frozen spec"))
+    was = _terms(then.spec_with(_pinned(then.spec), "The frozen spec"))
     spec = _terms(on_defaults_of(then, plan.file).spec)
     if not all(sleeve.is_table for sleeve in plan.sleeves):
         # Only a table has dates of its own. For other rules, `every = "month"` says nothing new.
         was["every"], spec["every"] = (x["every"] or DEFAULT_SCHEDULE for x in (was, spec))
     changed = [f"the spec's {key}" for key in spec if was[key] != spec[key]]
     now = pins_as_of_0_1(plan) if then.defaults is None else pins(plan)
-    changed += [f"the code of {x}" for x, was in then.rules.items() if now.rules.get(x, was) != was]
+    changed += [f"the code of {x}" for x, old in then.rules.items() if now.rules.get(x, old) != old]
     if (then.symbols, then.universe) != (now.symbols, now.universe):
         changed.append("its universe")
     if isinstance(spec["cost_bps"], str) and then.costs != now.costs:
@@ -175,7 +180,7 @@ def write_frozen(frozen: Frozen, path: Path) -> None:
     content = frozen.model_dump(mode="json")
     if path.exists():
         old = path.read_bytes()
-        with replacing(path.parent / "earlier" / f"{path.stem}-{_checksum(old)[:12]}.json") as kept:
+        with replacing(path.parent / "earlier" / f"{path.stem}-{checksum(old)[:12]}.json") as kept:
             kept.write_bytes(old)
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content | {"seal": _checksum(content)}, indent=2) + "\n")
@@ -199,21 +204,14 @@ def _terms(spec: Spec, **options: Any) -> dict[str, Any]:
     return spec.model_dump(mode="json", exclude=NOT_PINNED, **options)
 
 
-def _written(spec: Spec, **options: Any) -> dict[str, Any]:
-    return spec.model_dump(exclude_unset=True, **options)
+def _pinned(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key not in NOT_PINNED}
 
 
 def _left_out(table: BaseModel) -> dict[str, Any]:
     """The keys that a table, and each table within it, leaves at their defaults."""
     values = table.model_dump(mode="json", exclude=table.model_fields_set)
     return values | {key: _left_out(value) for key, value in table if isinstance(value, BaseModel)}
-
-
-def _defaults(then: Pins) -> dict[str, Any]:
-    if then.defaults is not None:
-        return then.defaults
-    defaults = release_0_1.released()["spec"] | release_0_1.DEFAULTS
-    return {key: value for key, value in defaults.items() if key not in NOT_PINNED}
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -228,5 +226,4 @@ def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
 
 
 def _checksum(content: Any) -> str:
-    text = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
-    return identity.checksum(text)
+    return checksum(json.dumps(content, sort_keys=True).encode())

@@ -10,12 +10,9 @@ import lzma
 from functools import cache
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, Self
 
 from tarebook.workspace.code import identity
-
-# The defaults of 0.1 that are now written another way. The rest are in the file.
-DEFAULTS: dict[str, Any] = {"cash_rate": 0}
 
 
 @cache
@@ -29,12 +26,17 @@ def released() -> dict[str, Any]:
     return json.loads(lzma.decompress(Path(__file__).with_suffix(".json.xz").read_bytes()))
 
 
+def defaults() -> dict[str, Any]:
+    """Those of a spec. Cash earned nothing then, which is now written as a rate of 0."""
+    return released()["spec"] | {"cash_rate": 0}
+
+
 def key_of(value: Any) -> str | None:
     """The name under which `objects` would have something that is loaded today."""
     if isinstance(value, ModuleType):
         return f"module {value.__name__}"
     if isinstance(value, type | FunctionType | BuiltinFunctionType) and value.__module__:
-        home = "tarebook" if identity.is_ours(value.__module__) else value.__module__
+        home = "tarebook" if value.__module__.startswith("tarebook.") else value.__module__
         return None if getattr(value, "__closure__", None) else f"{home} {value.__qualname__}"
     return identity.NAMED.get(id(value))
 
@@ -54,13 +56,13 @@ _released = cache(_Released)
 class ReleasedWalker(identity.Walker):
     """The walk as 0.1 made it, with that release's functions in place of today's."""
 
-    def walk(self, value: Any, depth: int = 0) -> identity.Walker:
+    def walk(self, value: Any, depth: int = 0) -> Self:
         if type(value) is _Text:
             self.text.append(value)
             return self
         return super().walk(_as_released(value), depth)
 
-    def code_parts(self, value: Any) -> Any:
+    def code_parts(self, value: Any) -> tuple:
         if isinstance(value, _Released):
             return _decoded(released()["objects"][value])
         return super().code_parts(value)
@@ -68,12 +70,13 @@ class ReleasedWalker(identity.Walker):
     def body(self, function: FunctionType) -> Any:
         return identity.syntax(function)
 
-    def members(self, module: Any, names: list[str]) -> list[tuple[str, Any]]:
+    @staticmethod
+    def members(module: Any, names: list[str]) -> identity.Named:
         module = _as_released(module)
         if isinstance(module, _Released):
             held = released()["members"].get(module, {})
             return [(name, _decoded(held[name])) for name in names if name in held]
-        return super().members(module, names)
+        return identity.module_members(module, names)
 
 
 def _as_released(value: Any) -> Any:

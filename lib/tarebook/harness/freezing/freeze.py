@@ -1,19 +1,13 @@
 """Freeze a spec, and hold it and its books to what was frozen."""
 
 import json
-import os
-import pickle
 import re
-import subprocess
-import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial, wraps
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from io import StringIO
 from typing import Any
 
 from tarebook import clock
@@ -31,7 +25,6 @@ from tarebook.harness.study import earned
 from tarebook.market.market import Market
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.workspace import frozen, release_0_1
-from tarebook.workspace.code import identity
 from tarebook.workspace.code.version import described, libraries_hash
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import require_workspace
@@ -69,7 +62,7 @@ def freeze(plan: Plan, market: Market, today: date | None = None, *, own: bool =
             fingerprint=market.fingerprint,
             snapshot=market.snapshot,
             pins=pins,
-            behaviour=_observed(plan, _like(market, plan)),
+            behaviour=_observe(plan, market),
             **verdict,
         )
     if record != old:
@@ -132,7 +125,10 @@ def resume(plan: Plan, code: str, terms: str | None) -> Plan:
 
 
 def _drift(plan: Plan, record: Frozen) -> str | None:
-    """How the spec now differs from its frozen behaviour, if at all. Tested once a version."""
+    """How the spec now differs from its frozen behaviour, if at all.
+
+    A private file notes the versions under which it last passed, so each is tested only once.
+    """
     path = require_workspace(plan.file.path.parent).home / "checked" / f"{record.digest}.json"
     version, checked = f"{described()}, libraries {libraries_hash()}", {}
     with suppress(FileNotFoundError, ValueError):
@@ -147,7 +143,7 @@ def _drift(plan: Plan, record: Frozen) -> str | None:
         else:
             # 0.1 recorded no behaviour. If tarebook still trades as 0.1 did, adopt today's.
             difference = _drift_from_0_1(plan)
-            then = plan.symbols and _observed(plan, _like(None, plan))
+            then = plan.symbols and _observe(plan)
     except TarebookError as error:
         difference = f"it now fails. {str(error).rstrip('.')}"
     if difference is None:
@@ -162,7 +158,7 @@ def _drift_from_0_1(plan: Plan) -> str | None:
     written = plan.file.spec.model_dump_json(
         exclude=frozen.NOT_PINNED, exclude_unset=True, exclude_none=True
     )
-    code = (text for _, walk in frozen.walk_rules(plan.file, identity.Walker) for text in walk.text)
+    code = (text for walk in frozen.walk_rules(plan.file).values() for text in walk.text)
     named, runs = set(re.findall(r"\w+", " ".join([written, *code]))), behaviour.reference_runs()
     if "SIGNALS" in named and named.isdisjoint(SIGNALS):
         named.update(SIGNALS)
@@ -170,107 +166,91 @@ def _drift_from_0_1(plan: Plan) -> str | None:
         if name in {"", *named}:
             (rule, keywords), market = runs[name], behaviour.reference_market(name)
             terms = {"cost_bps": release_0_1.released()["spec"]["cost_bps"], **keywords}
-            run = _short_run(rule, market, terms.pop("params", {}), terms)
-            if difference := first_difference(then, outline(run)):
+            now = _short_run(rule, market, terms)
+            if difference := first_difference(then, now):
                 return f"which tests {name or 'the view and the book'}, {difference}"
     return None
 
 
-def _like(market: Market | None, plan: Plan) -> Behaviour:
-    """The recipe for made-up prices with a market's symbols and dates, or the plan's symbols."""
-    spec, calendar = plan.file.spec, plan.file.spec.calendar
-    dated = market is not None and calendar != OWN_DATES
-    scores = market.scores if market else [*series_read(spec), *(spec.scores or ())]
-    return Behaviour(
-        symbols=list(market.symbols if market else plan.symbols or ()),
-        days=min(len(market.dates) + RUN_DAYS, MAX_DAYS) if market else MAX_DAYS,
-        last_day=market.dates[-1].item() if market and dated else behaviour.LAST_DAY,
-        calendar=calendar if dated else NYSE,
+def _observe(plan: Plan, like: Market | None = None) -> Behaviour:
+    """What a plan does on made-up prices, with the symbols and dates of `like` or else its own."""
+    spec = plan.file.spec
+    dated = like is not None and spec.calendar != OWN_DATES
+    scores = like.scores if like else [*series_read(spec), *(spec.scores or ())]
+    recipe = Behaviour(
+        symbols=list(like.symbols if like else plan.symbols or ()),
+        days=min(len(like.dates) + RUN_DAYS, MAX_DAYS) if like else MAX_DAYS,
+        last_day=like.dates[-1].item() if like and dated else behaviour.LAST_DAY,
+        calendar=spec.calendar if dated else NYSE,
         scores=[name for name in scores if not name.endswith(":new")],
-        sectors=dict(market.sectors if market else plan.universe.get("sectors", {})),
+        sectors=dict(like.sectors if like else plan.universe.get("sectors", {})),
     )
-
-
-def _observed(plan: Plan, prices: Behaviour) -> Behaviour:
     with suppress(TarebookError):
-        found = _outline(plan, prices)
+        found = _outline(plan, recipe)
         if any(day["weights"] for day in found.values()):
-            return prices.model_copy(update={"outline": found})
-    prices = prices.model_copy(update={"by_rules": False})
-    return prices.model_copy(update={"outline": _outline(plan, prices)})
+            return recipe.model_copy(update={"outline": found})
+    recipe = recipe.model_copy(update={"by_rules": False})
+    return recipe.model_copy(update={"outline": _outline(plan, recipe)})
 
 
-def _outline(plan: Plan, prices: Behaviour) -> dict[str, Any]:
+def _outline(plan: Plan, recipe: Behaviour) -> dict[str, Any]:
     rate = 0 if plan.file.spec.cash_rate == 0 else behaviour.CASH_RATE
-    made_from = prices.model_dump(exclude={"by_rules", "outline"})
+    made_from = recipe.model_dump(exclude={"by_rules", "outline"})
     market = behaviour.made_up_market(**made_from, cash_rate=rate)
     # Loaded anew, so that nothing of these prices stays in a cache of the plan's own rules.
-    sleeves = [x if prices.by_rules else x.benchmark() for x in plan_of(plan.file).sleeves]
-    return outline(_short_run(sleeves, market, {}, plan.keywords | {"end": None}))
+    sleeves = [x if recipe.by_rules else x.benchmark() for x in plan_of(plan.file).sleeves]
+    return _short_run(sleeves, market, plan.keywords | {"end": None})
 
 
-def _short_run(rule: Any, market: Market, params: Any, keywords: Any, start: Any = None) -> Run:
-    """A backtest that is no trial, by default of the last half year."""
-    start = market.dates[-RUN_DAYS] if start is None else start
-    sleeves, tape = prepare(rule, market, params, {**keywords, "start": start})
-    return Run(sleeves, tape, simulate(sleeves, tape, audit=False))
+def _short_run(rule: Any, market: Market, keywords: Any, start: Any = None) -> dict[str, Any]:
+    """The outline of a backtest that is no trial, by default of the last half year."""
+    settings = {**keywords, "start": market.dates[-RUN_DAYS] if start is None else start}
+    sleeves, tape = prepare(rule, market, settings.pop("params", {}), settings)
+    return outline(Run(sleeves, tape, simulate(sleeves, tape, audit=False)))
 
 
 def require_repeatable(plan: Plan, market: Market, code: dict[str, str]) -> None:
     """Make the last decisions again as a forward book would, each by a newly loaded rule."""
+    from joblib.externals.loky import ProcessPoolExecutor
+
     sleeves, tape = prepare(plan_of(plan.file).sleeves, market, {}, plan.keywords)
     whole = simulate(sleeves, tape)
     rows = [whole.first_row, *whole.scheduled[whole.scheduled > whole.first_row]]
     start = tape.market.dates[rows[-DECISIONS_COMPARED:][0]]
-    here = outline(_short_run(sleeves, tape.market, {}, plan.keywords, start))
-    job = pickle.dumps((replace(plan.file, path=plan.file.path.resolve()), tape.market, start))
-    with ThreadPoolExecutor() as pool:
-        answers = list(pool.map(partial(_in_fresh_process, job), HASH_SEEDS))
-    for their_code, theirs in answers:
-        difference = first_difference(here, theirs)
-        if difference or their_code != code:
-            what = "are built from values that differ in a fresh process"
-            if difference:
-                what = f"decided differently in a fresh process: {difference}"
-            raise RuleError(
-                f"{plan.file.name} was not frozen, as its rules {what}. Each forward day is a "
-                "fresh process, so a rule must not keep state outside `memory`, draw unseeded "
-                "random numbers, read the clock or depend on the order of a set."
-            )
-
-
-def _in_fresh_process(job: bytes, seed: str) -> tuple[dict[str, str], dict[str, Any]]:
-    with TemporaryDirectory() as folder:
-        reply = Path(folder) / "reply"
-        done = subprocess.run(
-            [sys.executable, "-m", __name__, reply],
-            input=job,
-            capture_output=True,
-            env=os.environ | {"PYTHONHASHSEED": seed},
-        )
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    here = _short_run(sleeves, tape.market, plan.keywords, start)
+    with ExitStack() as stack:
+        pools = (ProcessPoolExecutor(1, env={"PYTHONHASHSEED": seed}) for seed in HASH_SEEDS)
+        job = partial(_decide_afresh, plan.file, tape.market, start)
+        answers = [stack.enter_context(pool).submit(job) for pool in pools]
+    for answer in answers:
+        if cause := answer.exception():
             raise RuleError(f"Nothing was frozen, as the rules fail in a fresh process. {cause}")
-        return pickle.loads(reply.read_bytes())
+        their_code, theirs = answer.result()
+        if difference := first_difference(here, theirs):
+            what = f"decided differently in a fresh process: {difference}"
+        elif their_code != code:
+            what = "are built from values that differ in a fresh process"
+        else:
+            continue
+        raise RuleError(
+            f"{plan.file.name} was not frozen, as its rules {what}. Each forward day is a "
+            "fresh process, so a rule must not keep state outside `memory`, draw unseeded "
+            "random numbers, read the clock or depend on the order of a set."
+        )
 
 
-def _answer(file: SpecFile, market: Market, start: Any) -> tuple[dict[str, str], dict[str, Any]]:
-    plan = plan_of(file)
-    sleeves = [
-        sleeve if sleeve.is_table else replace(sleeve, rule=_reloading(partial(file.rule, spec)))
-        for sleeve, spec in zip(plan.sleeves, file.spec.sleeve, strict=True)
-    ]
-    return frozen.pins(plan).rules, outline(_short_run(sleeves, market, {}, plan.keywords, start))
+def _decide_afresh(file: SpecFile, market: Market, start: Any) -> tuple[dict, dict]:
+    """In a fresh process: the rules' hashes, and their outline. What they print is dropped."""
+    with redirect_stdout(StringIO()):
+        plan = plan_of(file)
+        sleeves = [
+            own if own.is_table else replace(own, rule=_reloading(partial(file.rule, written)))
+            for own, written in zip(plan.sleeves, file.spec.sleeve, strict=True)
+        ]
+        return frozen.pins(plan).rules, _short_run(sleeves, market, plan.keywords, start)
 
 
 def _reloading(load: Callable[[], Any]) -> Any:
     """The rule that `load` gives, loaded anew for each call. A built-in one is only ever itself."""
     rule = load()
     return rule if rule is load() else wraps(rule)(lambda view, **given: load()(view, **given))
-
-
-if __name__ == "__main__":
-    try:
-        Path(sys.argv[1]).write_bytes(pickle.dumps(_answer(*pickle.load(sys.stdin.buffer))))
-    except TarebookError as error:
-        sys.exit(str(error))

@@ -1,1 +1,1 @@
-"""Which code is running: what a rule reaches, its digest, and the version of tarebook."""
+"""Which code is running: a digest of a rule, what it reaches, and the version of tarebook."""

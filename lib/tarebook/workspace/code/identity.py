@@ -1,7 +1,7 @@
-"""A walk over everything that a rule reaches, and a digest of what it finds.
+"""A digest of a rule: its code, and the defaults, closure, helpers and constants that it names.
 
-The walk follows a function into its defaults, its closure, and the helpers and constants that it
-names. Only the user's code is opened: tarebook's and any library's is known by its name alone.
+Only the user's code is opened: tarebook's and any library's is known by its name alone. Frozen
+specs and trials are stored under these digests, so what `Walker` writes down must never change.
 """
 
 import ast
@@ -9,7 +9,7 @@ import dis
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
@@ -17,7 +17,7 @@ from functools import cached_property, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -29,11 +29,12 @@ from tarebook.sleeves.signals import SIGNALS
 
 # Deeper than this lies some library's plumbing, not a rule's data.
 MAX_DEPTH = 60
-PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 # Objects of ours that have no name of their own, by their ids.
 NAMED = {id(entry): f"signal {name}" for name, entry in SIGNALS.items()}
 NAMED |= {id(SIGNALS): "SIGNALS", id(BUILT_IN): "BUILT_IN"}
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 _NO_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
+Named = list[tuple[str, Any]]
 
 
 def digest(value: Any, *, portable: bool = False) -> str:
@@ -43,6 +44,10 @@ def digest(value: Any, *, portable: bool = False) -> str:
     reads the source instead, so it is the same on every Python version.
     """
     return Walker(portable).walk(value).digest
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def is_library(module_name: str | None) -> bool:
@@ -55,49 +60,113 @@ def is_library(module_name: str | None) -> bool:
     return package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
 
 
-def is_ours(module_name: str | None) -> bool:
-    return (module_name or "").partition(".")[0] == "tarebook"
-
-
 def is_users(module_name: str | None) -> bool:
-    return not (is_ours(module_name) or is_library(module_name))
+    return not ((module_name or "").partition(".")[0] == "tarebook" or is_library(module_name))
 
 
-class Used(NamedTuple):
-    """A value that a function reads from outside itself, and the name by which it does."""
+def module_members(module: Any, names: list[str]) -> Named:
+    """Those of `names` that a module of the user's has. Nothing, for any other value."""
+    if not (isinstance(module, ModuleType) and is_users(module.__name__)):
+        return []
+    return [(name, getattr(module, name)) for name in names if hasattr(module, name)]
 
-    name: str
-    value: Any
+
+def class_members(kind: type, portable: bool = False) -> Named:
+    """Those that its author wrote. What Python adds differs between versions."""
+
+    def is_written(name: str, member: Any) -> bool:
+        member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        if not isinstance(member, FunctionType):
+            return not (name.startswith("_") and name.endswith(("_", "_impl")))
+        own = not is_library(member.__globals__.get("__name__"))
+        return own and (not portable or Path(member.__code__.co_filename).is_file())
+
+    members = sorted(vars(kind).items())
+    return [x for x in members if not x[0].startswith("__annotate") and is_written(*x)]
+
+
+def function_attributes(function: FunctionType) -> dict[str, Any]:
+    return {name: value for name, value in vars(function).items() if name != "__signature__"}
+
+
+def used_by(function: FunctionType, members: Callable[..., Named] = module_members) -> Named:
+    """What a function reads from outside itself: globals, its closure, and modules' `members`."""
+    read, attributes, imported = mentions(function.__code__)
+    outside = {name: function.__globals__[name] for name in read if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            outside[name] = cell.cell_contents
+    for name in imported:
+        with suppress(ImportError, ValueError):
+            outside[f"import {name}"] = import_module(name)
+    used, opened = sorted(outside.items()), set()
+    for _, value in used:  # It grows, as a module's member may be another module.
+        if id(value) not in opened:
+            opened.add(id(value))
+            used.extend(members(value, attributes))
+    return used
+
+
+def callable_parts(value: Any) -> tuple:
+    """What a wrapper, or a function or class that is not the user's, is made of. Else nothing."""
+    if isinstance(value, partial):
+        return "partial", value.func, value.args, value.keywords
+    if isinstance(value, MethodType):
+        return "method", value.__func__, value.__self__
+    if isinstance(value, property | cached_property):
+        return "property", value.fget if isinstance(value, property) else value.func
+    wraps = inspect.getattr_static(value, "__wrapped__", None) is not None
+    if not (wraps or isinstance(value, type | np.ufunc) or inspect.isroutine(value)):
+        return ()
+    inner, owner = inspect.unwrap(value) if wraps else value, getattr(value, "__self__", None)
+    if inner is not value and not is_library(getattr(inner, "__module__", None)):
+        return "wrapped", inner
+    if inner is value and isinstance(value, FunctionType) and value.__closure__:
+        # Made by a library's factory or decorator, from what the user gave it.
+        owner = inspect.getclosurevars(value).nonlocals
+    name = getattr(value, "__name__", type(value).__name__)
+    return "library", name, None if isinstance(owner, ModuleType) else owner
+
+
+def object_parts(value: Any) -> tuple:
+    """An object is its class and the state that pickle would keep."""
+    state: Any = ()
+    # Some objects, such as open files and locks, have none, and each refuses in its own way.
+    with suppress(Exception):
+        state = value.__reduce_ex__(4)[1:]
+    if not state and isinstance(value, Mapping):
+        state = value.items()
+    return "object", type(value), *(tuple(x) if isinstance(x, Iterator) else x for x in state)
 
 
 class Walker:
-    """Writes a value down as `text`, part by part. `seen` has each object met, by its id."""
+    """Writes a value down as `text`, part by part."""
+
+    members = staticmethod(module_members)
 
     def __init__(self, portable: bool = False) -> None:
         self.portable = portable
         self.text: list[str] = []
-        # Holding each object keeps its id from being used again.
+        # Each object's number, by its id. Holding the object keeps that id from being used again.
         self.seen: dict[int, tuple[int, Any]] = {}
 
     @property
     def digest(self) -> str:
         return checksum("".join(self.text).encode())
 
-    def walk(self, value: Any, depth: int = 0) -> "Walker":
+    def walk(self, value: Any, depth: int = 0) -> Self:
         if isinstance(value, np.generic):
             value = value.item()
-        if type(value) in PLAIN:
+        if type(value) in _PLAIN:
             self.text.append(f"{value!a},")
         elif depth < MAX_DEPTH:
             self.text.append("(")
-            for part in self.parts(value):
+            for part in value if type(value) is tuple else self.parts(value):
                 self.walk(part, depth + 1)
             self.text.append(")")
         return self
 
-    def parts(self, value: Any) -> Any:
-        if type(value) in (tuple, Used):
-            return value
+    def parts(self, value: Any) -> tuple:
         if isinstance(value, date | timedelta):
             return "time", str(value)
         if isinstance(value, Path):
@@ -109,114 +178,38 @@ class Walker:
         if id(value) in self.seen:
             return "again", self.seen[id(value)][0]
         self.seen[id(value)] = (len(self.seen) + 1, value)
-        return self.data_parts(value) or self.code_parts(value) or object_parts(value)
+        return _data_parts(value) or self.code_parts(value) or object_parts(value)
 
-    def data_parts(self, value: Any) -> Any:
-        if type(value) in (list, dict):
-            return type(value).__name__, *(value.items() if type(value) is dict else value)
-        if isinstance(value, np.ndarray):
-            if value.dtype.kind in "OSUT":
-                return "array", value.shape, *value.ravel().tolist()
-            plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
-            return "array", value.shape, plain.dtype.name, checksum(plain.tobytes())
-        if isinstance(value, pd.DataFrame | pd.Series):
-            return "table", value.to_numpy(), *value.axes
-        if isinstance(value, pd.Index):
-            return "index", value.to_numpy()
-        if isinstance(value, Market):
-            return "market", value.fingerprint
-        if isinstance(value, Enum):
-            return "enum", value.name, value.value
-        return None
-
-    def code_parts(self, value: Any) -> Any:
+    def code_parts(self, value: Any) -> tuple:
         if isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
-            state = {name: item for name, item in vars(value).items() if name != "__signature__"}
-            defaults = value.__defaults__, value.__kwdefaults__
-            return "function", self.body(value), *defaults, state, *self.used(value)
+            own = value.__defaults__, value.__kwdefaults__, function_attributes(value)
+            return "function", self.body(value), *own, *used_by(value, self.members)
         if isinstance(value, type) and is_users(value.__module__):
-            members = (item for item in sorted(vars(value).items()) if self._is_written(*item))
-            return "class", value.__name__, value.__bases__, *members
-        if isinstance(value, partial):
-            return "partial", value.func, value.args, value.keywords
-        if isinstance(value, MethodType):
-            return "method", value.__func__, value.__self__
-        if isinstance(value, property | cached_property):
-            return "property", value.fget if isinstance(value, property) else value.func
+            return "class", value.__name__, value.__bases__, *class_members(value, self.portable)
         if isinstance(value, ModuleType):
             return "module", value.__name__
-        if isinstance(value, type | np.ufunc) or inspect.isroutine(value) or _wraps(value):
-            inner = inspect.unwrap(value) if _wraps(value) else value
-            if inner is not value and not is_library(getattr(inner, "__module__", None)):
-                return "wrapped", inner
-            owner = getattr(value, "__self__", None)
-            if inner is value and isinstance(value, FunctionType) and value.__closure__:
-                # Made by a library's factory or decorator, from what the user gave it.
-                owner = inspect.getclosurevars(value).nonlocals
-            name = getattr(value, "__name__", type(value).__name__)
-            return "library", name, None if isinstance(owner, ModuleType) else owner
-        return None
+        return callable_parts(value)
 
     def body(self, function: FunctionType) -> Any:
         """A function's own code. As text, it is taken whole however deeply it is nested."""
         return ascii(syntax(function)) if self.portable else _instructions(function.__code__)
 
-    def members(self, module: Any, names: list[str]) -> list[tuple[str, Any]]:
-        """Those of `names` that a module of the user's has."""
-        if not (isinstance(module, ModuleType) and is_users(module.__name__)):
-            return []
-        return [(name, getattr(module, name)) for name in names if hasattr(module, name)]
 
-    def used(self, function: FunctionType) -> Iterator[Used]:
-        """What a function reads from outside itself."""
-        read, attributes, imported = mentions(function.__code__)
-        used = {name: function.__globals__[name] for name in read if name in function.__globals__}
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        for name, cell in cells:
-            with suppress(ValueError):  # not yet assigned
-                used[name] = cell.cell_contents
-        for name in imported:
-            with suppress(ImportError, ValueError):
-                used[f"import {name}"] = import_module(name)
-        waiting, opened = sorted(used.items()), set()
-        while waiting:
-            name, value = waiting.pop(0)
-            yield Used(name, value)
-            if id(value) not in opened:
-                opened.add(id(value))
-                # Only the members that the function mentions can matter to it.
-                waiting += self.members(value, attributes)
-
-    def _is_written(self, name: str, member: Any) -> bool:
-        """Whether a class's member is its author's. What Python adds differs between versions."""
-        if name.startswith("__annotate"):
-            return False
-        if isinstance(member, FunctionType):
-            own = not is_library(member.__globals__.get("__name__"))
-            return own and (not self.portable or Path(member.__code__.co_filename).is_file())
-        if isinstance(member, staticmethod | classmethod):
-            return self._is_written(name, member.__func__)
-        return not (name.startswith("_") and name.endswith(("_", "_impl")))
-
-
-def object_parts(value: Any) -> Any:
-    """An object is its class and the state that pickle would keep."""
-    state: Any = ()
-    # Some objects, such as open files and locks, have none, and each refuses in its own way.
-    with suppress(Exception):
-        state = value.__reduce_ex__(4)[1:]
-    if not state and isinstance(value, Mapping):
-        state = value.items()
-    parts = (tuple(part) if isinstance(part, Iterator) else part for part in state)
-    return "object", type(value), *parts
-
-
-def _wraps(value: Any) -> bool:
-    return inspect.getattr_static(value, "__wrapped__", None) is not None
-
-
-def checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _data_parts(value: Any) -> tuple:
+    if type(value) in (list, dict):
+        return type(value).__name__, *(value.items() if type(value) is dict else value)
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "OSUT":
+            return "array", value.shape, *value.ravel().tolist()
+        plain = value.astype("datetime64[us]") if value.dtype.kind == "M" else value
+        return "array", value.shape, plain.dtype.name, checksum(plain.tobytes())
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return "table", value.to_numpy(), *value.axes
+    if isinstance(value, pd.Index):
+        return "index", value.to_numpy()
+    if isinstance(value, Market):
+        return "market", value.fingerprint
+    return ("enum", value.name, value.value) if isinstance(value, Enum) else ()
 
 
 @lru_cache(maxsize=4096)
