@@ -14,7 +14,7 @@ import tarebook as tb
 from tarebook.cli.main import app
 from tarebook.harness import trials as recording
 from tarebook.harness.grid import Grid
-from tarebook.harness.trials import TABLE, other_trials
+from tarebook.harness.trials import HIDDEN, TABLE, other_trials
 from tarebook.workspace import trials
 from tarebook.workspace.ledger import trial_store
 from tarebook.workspace.ledger.trial_store import LEAD_STEPS
@@ -87,6 +87,28 @@ def test_other_parameters_settings_code_or_scores_are_new_trials(workspace, mark
     assert len(listed()) == 8
     assert len({trial["code"] for trial in listed()}) == 3
     assert listed()[3]["settings"]["max_position"] == 0.2
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"key": "from-the-environment"},
+        {"api_key": "typed-in-a-cell"},
+        {"config": {"user": "me", "password": "typed-in-a-cell"}},
+        {"url": "https://example.com/rates?token=typed-in-a-cell"},
+        {"url": "postgresql://me:typed-in-a-cell@localhost/prices"},
+    ],
+)
+def test_a_secret_that_is_passed_as_a_parameter_is_recorded_nowhere(
+    workspace, market, monkeypatch, params
+):
+    monkeypatch.setenv("VENDOR_API_KEY", "from-the-environment")
+    plain = {"sort_key": "dollar_volume", "token": "BTC"}
+    tb.backtest(lambda view, **_: momentum(view), market, params=params | plain)
+    assert listed()[0]["params"] == dict.fromkeys(params, HIDDEN) | plain
+    written = b"".join(path.read_bytes() for path in workspace.root.rglob("*.*") if path.is_file())
+    assert b"dollar_volume" in written
+    assert b"from-the-environment" not in written and b"typed-in-a-cell" not in written
 
 
 def test_a_result_that_changes_behind_the_codes_back_is_a_new_trial(workspace, market):

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -44,9 +46,14 @@ PRINT_DECIMALS = 5
 MIN_PRINT_MOVES = 10
 _PRINT_MODULUS = 2**37 - 25
 _DAY_WEIGHTS = np.array([pow(48271, day, _PRINT_MODULUS) for day in range(32)])
+# The record is committed, so a parameter that holds a key or a password is kept out of it.
+HIDDEN, MIN_SECRET_CHARACTERS = "(hidden)", 8
+_SECRET_VARIABLE = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD)(_ID)?$", re.IGNORECASE)
+_SECRET_TEXT = re.compile(r"(api.?key|secret\w*|password|token)\W*[=:].{8}|://[^/]*@", re.I)
 # All that is kept of a variant: its daily returns, and a few measures that they do not tell.
 Outcome = tuple[np.ndarray, dict[str, float]]
 Result = TypeVar("Result")
+# The recorded runs and sweeps that are still in memory, by their ids.
 RECORDED: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -54,16 +61,12 @@ class Recorder:
     """Enters trials in `ledger`, if any. Make it first, as running can change the rules' hash."""
 
     def __init__(self, ledger: "Ledger | None", sleeves: Sequence[Sleeve], opened: bool) -> None:
-        self.ledger = ledger
+        self.ledger, self.opened = ledger, opened
         self.code = digest([sleeve.rule for sleeve in sleeves])[:KEY_CHARACTERS] if ledger else ""
-        self._defaults = [_defaults(sleeve) for sleeve in sleeves] if ledger else []
-        lineage = [*_rule_names(sleeves), self.code]
-        self._facts: Entry = {"code": self.code, "lineage": lineage, "opened": opened}
 
     def add_run(self, run: Run) -> None:
         if self.ledger:
-            self._describe(run)
-            self.ledger.record_trials(self._scope, [self._trial(run.sleeves, outcome_of(run))])
+            self._record(self.ledger, run, [(run.sleeves, outcome_of(run))])
             self.keep(run)
 
     def keep(self, result: Result) -> Result:
@@ -76,17 +79,13 @@ class Recorder:
     def sweep(self, grid: "Grid", first: Run) -> Iterator[Iterable[tuple[str, Outcome]]]:
         """Gives the `first` variant, and those that an interrupted sweep ran. Saves on any exit."""
         label, outcome = next(iter(grid.variants)), outcome_of(first)
-        self._grid, self._unsaved = grid, {label: outcome}
+        self._grid, self._first, self._unsaved = grid, first, {label: outcome}
         earlier, self._saved_at = {}, monotonic()
         if self.ledger:
-            self._describe(first)
             given = [replace(sleeve, rule=self.code) for sleeve in grid.sleeves]
             inputs = (source_hash(), given, grid.values, first.market, first.settings, outcome[0])
             self._unfinished = self.ledger.path.parent / "unfinished" / digest(inputs)
-            earlier = dict(_read_unfinished(self._unfinished))
-            # That digest misses any file that the rule reads, so spot-check the saved variants.
-            if first.later_knowledge:
-                earlier = {x: y for x, y in earlier.items() if _starts_alike(grid, x, y, first)}
+            earlier = dict(_read_unfinished(self._unfinished, grid, first))
         earlier[label] = outcome
         self._done = len(earlier)
         try:
@@ -96,9 +95,8 @@ class Recorder:
             if not isinstance(stop, KeyboardInterrupt):
                 raise
             kept = " They count as trials, and running it again resumes." if self.ledger else ""
-            total = len(grid.variants)
-            line = f"The sweep stopped after {self._done:,} of {total:,} variants.{kept}"
-            raise Interrupted(line) from None
+            done = f"{self._done:,} of {len(grid.variants):,} variants"
+            raise Interrupted(f"The sweep stopped after {done}.{kept}") from None
         self._save(finished=True)
 
     def add(self, label: str, outcome: Outcome) -> None:
@@ -112,36 +110,32 @@ class Recorder:
     def _save(self, *, finished: bool = False) -> None:
         if self.ledger is None:
             return
-        trials = (self._trial(self._grid.sleeves_of(x), self._unsaved[x]) for x in self._unsaved)
-        self.ledger.record_trials(self._scope, trials)
+        variants = [(self._grid.sleeves_of(label), x) for label, x in self._unsaved.items()]
+        self._record(self.ledger, self._first, variants)
         if finished:
             shutil.rmtree(self._unfinished, ignore_errors=True)
         elif self._unsaved:
-            _write_unfinished(self._unfinished / f"{uuid4().hex}.npz", self._unsaved)
+            _write_unfinished(self._unfinished, self._unsaved)
         self._unsaved, self._saved_at = {}, monotonic()
 
-    def _describe(self, run: Run) -> None:
-        """Take from one run what all its variants share."""
-        settings = run.settings
+    def _record(
+        self, ledger: "Ledger", run: Run, variants: Iterable[tuple[Sequence[Sleeve], Outcome]]
+    ) -> None:
+        """Enter variants that share the rule, days, settings and benchmark of `run`."""
+        scope, settings = _scope(run.benchmark_returns, run.market, run.sleeves), run.settings
         terms = {"every": settings.schedule, "cost_bps": settings.cost_bps, "fill": settings.fill}
         terms |= {"benchmark": run.benchmark_name} if settings.benchmark else {}
         terms |= {name: x for name, x in asdict(settings.limits).items() if x is not None}
-        self._facts |= {"rule": run.name, "settings": {name: shown(terms[name]) for name in terms}}
-        self._scope = _scope(run.benchmark_returns, run.market, run.sleeves)
-        self._per_year = run.market.days_per_year
-
-    def _trial(self, sleeves: Sequence[Sleeve], outcome: Outcome) -> Trial:
-        (returns, measures), params, chosen = outcome, {}, {}
-        for number, (sleeve, defaults) in enumerate(zip(sleeves, self._defaults, strict=True), 1):
-            for name, value in sleeve.params.items():
-                label = f"{number}.{name}" if len(sleeves) > 1 else name
-                params[label] = shown(value)
-                # Passing a default makes no new trial.
-                if (name, params[label]) not in defaults:
-                    chosen[label] = params[label]
-        lead = float((returns - self._scope.benchmark).mean() * self._per_year)
-        own = {"params": params, "measures": measures | {"active_return": lead}}
-        return Trial(self._facts | own, chosen, returns)
+        facts: Entry = {"rule": run.name, "code": self.code, "opened": self.opened}
+        facts["lineage"] = [*_rule_names(run.sleeves), self.code]
+        facts["settings"] = {name: shown(value) for name, value in terms.items()}
+        trials = []
+        for sleeves, (returns, measures) in variants:
+            params, chosen = _parameters(sleeves)
+            lead = float((returns - scope.benchmark).mean() * run.market.days_per_year)
+            own = {"params": params, "measures": measures | {"active_return": lead}}
+            trials.append(Trial(facts | own, chosen, returns))
+        ledger.record_trials(scope, trials)
 
 
 def other_trials(
@@ -232,32 +226,48 @@ def _rule_names(sleeves: Sequence[Sleeve]) -> list[str]:
     return [name for name in names if name != "<lambda>"]
 
 
-def _defaults(sleeve: Sleeve) -> set[tuple[str, Any]]:
-    known = inspect.signature(sleeve.rule).parameters
-    return {(name, shown(parameter.default)) for name, parameter in known.items()}
+def _parameters(sleeves: Sequence[Sleeve]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """All of them, as the record shows them. Then those that tell trials apart: no defaults."""
+    params, chosen = {}, {}
+    for number, sleeve in enumerate(sleeves, 1):
+        declared = inspect.signature(sleeve.rule).parameters
+        for name, given in sleeve.params.items():
+            label, value = f"{number}.{name}" if len(sleeves) > 1 else name, shown(given)
+            params[label] = HIDDEN if isinstance(value, str) and _is_secret(name, value) else value
+            if name not in declared or value != shown(declared[name].default):
+                chosen[label] = value
+    return params, chosen
 
 
-def _starts_alike(grid: "Grid", label: str, stored: Outcome, first: Run) -> bool:
-    row, market = first.record.first_row, first.market
-    short = Tape(market.until(market.dates[: row + PROBE_DAYS][-1]), first.settings)
-    with suppress(TarebookError):
-        returns, _ = outcome_of(grid.run(label, short, row))
-        return np.array_equal(returns, stored[0][: len(returns)])
-    return False
+def _is_secret(name: str, text: str) -> bool:
+    keys = (os.environ[variable] for variable in filter(_SECRET_VARIABLE.search, os.environ))
+    has_a_key = any(len(key) >= MIN_SECRET_CHARACTERS and key in text for key in keys)
+    return has_a_key or bool(_SECRET_TEXT.search(f"{name}={text}"))
 
 
-def _write_unfinished(path: Path, outcomes: dict[str, Outcome]) -> None:
+def _write_unfinished(folder: Path, outcomes: dict[str, Outcome]) -> None:
     """The ledger rounds returns, so a sweep keeps the exact ones until it finishes."""
     from tarebook.workspace.files import replacing
 
     measures = json.dumps({label: outcome[1] for label, outcome in outcomes.items()})
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(folder / f"{uuid4().hex}.npz") as scratch, scratch.open("wb") as file:
         np.savez(file, measures=measures, returns=[outcome[0] for outcome in outcomes.values()])
 
 
-def _read_unfinished(folder: Path) -> Iterator[tuple[str, Outcome]]:
+def _read_unfinished(folder: Path, grid: "Grid", first: Run) -> Iterator[tuple[str, Outcome]]:
     for path in folder.glob("*.npz"):
         with np.load(path) as saved:
             measures = json.loads(saved["measures"].item())
             for label, returns in zip(measures, saved["returns"], strict=True):
-                yield label, (returns, measures[label])
+                # The folder's digest misses any file that the rule reads.
+                if not first.later_knowledge or _starts_alike(grid, label, returns, first):
+                    yield label, (returns, measures[label])
+
+
+def _starts_alike(grid: "Grid", label: str, saved: np.ndarray, first: Run) -> bool:
+    row, market = first.record.first_row, first.market
+    short = Tape(market.until(market.dates[: row + PROBE_DAYS][-1]), first.settings)
+    with suppress(TarebookError):
+        returns, _ = outcome_of(grid.run(label, short, row))
+        return np.array_equal(returns, saved[: len(returns)])
+    return False

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tarebook.workspace.ledger.trial_ledger import Ledger
 
 LEDGER_FILE = "trials.db"
+# The folders of the private ledgers that are open, innermost last.
 _private: list[TemporaryDirectory] = []
 
 

@@ -35,10 +35,10 @@ class Names(NamedTuple):
     simulated: bool
     prints: Sequence[int] = ()
 
-    @property
-    def marks(self) -> set[str | int]:
-        """Two sets share a symbol if they share a name, however it is spelled, or a hash."""
-        return {*map(spelling, self.symbols), *self.prints}
+    def overlaps(self, other: "Names") -> bool:
+        """Whether they share a symbol, however spelled. Simulated data is kept apart from real."""
+        own, theirs = ({*map(spelling, names.symbols), *names.prints} for names in (self, other))
+        return self.simulated == other.simulated and not own.isdisjoint(theirs)
 
     def entry(self) -> Entry:
         return new_entry("names", self, **self._asdict())

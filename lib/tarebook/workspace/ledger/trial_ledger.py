@@ -1,15 +1,11 @@
 """The trial ledger: every variant tried, every opening of a holdout and every study."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from sqlite_utils import Database
 
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.ledger import trial_store
@@ -19,7 +15,7 @@ from tarebook.workspace.trials import LEDGER_FILE
 
 @dataclass(frozen=True)
 class OtherTrials:
-    """What else bears on a result. `missing` of the `count` have no returns at hand.
+    """What else bears on a result. `groups` gives the returns of all `count` but the `missing`.
 
     `from_a_run` is whether a judged table holds returns that a recorded run made.
     """
@@ -43,7 +39,7 @@ class Activity(NamedTuple):
 class _Indexed(NamedTuple):
     """A trial as a search needs it. `block` and `place` say where its returns are, if anywhere."""
 
-    scope: str
+    scope: Entry
     checksum: str
     lineage: list[str]
     opened: bool
@@ -64,14 +60,14 @@ class Ledger:
         return cls(workspace.home / LEDGER_FILE, workspace.record)
 
     def record_trials(self, scope: Scope, trials: Iterable[Trial]) -> None:
-        with self._open() as db:
+        with trial_store.synchronised(self.path, self.record) as db:
             trial_store.add_trials(db, scope, trials)
 
     def note(self, kind: str, identity: Any = None, /, **facts: Any) -> Entry:
         """Enter an event. A fact that is a `Names` is entered once, and given by its key."""
         names = {name: x.entry() for name, x in facts.items() if isinstance(x, Names)}
         entry = new_entry(kind, identity, **facts | {name: x["key"] for name, x in names.items()})
-        with self._open() as db:
+        with trial_store.synchronised(self.path, self.record) as db:
             trial_store.add(db, [*names.values(), entry])
         return entry
 
@@ -83,6 +79,11 @@ class Ledger:
     def studies(self) -> list[Entry]:
         """Those that finished, oldest first. Each has its `spec`, `result` and time `at`."""
         return self.entries("study")
+
+    def names(self) -> dict[str, Names]:
+        """Each set of symbols, by its key."""
+        entries = self.entries("names")
+        return {x["key"]: Names(x["symbols"], x["simulated"], x["prints"]) for x in entries}
 
     def count(self) -> int:
         return sum(n for (n,) in self._rows("SELECT count(*) FROM entries WHERE kind = 'trial'"))
@@ -103,39 +104,39 @@ class Ledger:
     def others(self, scope: Scope, judged: list[Trial]) -> OtherTrials:
         """Record what is `judged`, if it is new, and find the trials that share a symbol or rule.
 
-        Returns that are a recorded run's take on that run's symbols and rule.
+        Returns that are a recorded run's, its twin's, take on that run's symbols and rule.
         """
-        scopes, names, trials = self._scopes(), self.names(), self._indexed()
-        sums = [checksum(scope.days, trial.returns) for trial in judged]
-        benchmark, wanted = checksum(scope.days, scope.benchmark), set(sums)
-        same = [(x, names[scopes[x.scope]["names"]]) for x in trials if x.checksum in wanted]
-        if same and not scope.names.symbols:
-            scope = scope._replace(names=same[0][1])
-        same = [(x, theirs) for x, theirs in same if theirs.simulated == scope.names.simulated]
-
-        def is_judged(trial: _Indexed) -> bool:
-            return trial.checksum in wanted and scopes[trial.scope]["benchmark"] == benchmark
-
-        known = {trial.checksum for trial, _ in same if is_judged(trial)}
-        if new := [trial for trial, own in zip(judged, sums, strict=True) if own not in known]:
+        trials, names = self._indexed(), self.names()
+        checksums = [checksum(scope.days, trial.returns) for trial in judged]
+        wanted, benchmark = set(checksums), checksum(scope.days, scope.benchmark)
+        twins = [trial for trial in trials if trial.checksum in wanted]
+        if twins and not scope.names.symbols:
+            scope = scope._replace(names=names[twins[0].scope["names"]])
+        # Simulated data is kept apart from real.
+        alike = {key: x for key, x in names.items() if x.simulated == scope.names.simulated}
+        twins = [twin for twin in twins if twin.scope["names"] in alike]
+        known = {twin.checksum for twin in twins if twin.scope["benchmark"] == benchmark}
+        if new := [trial for trial, own in zip(judged, checksums, strict=True) if own not in known]:
             self.record_trials(scope, new)
 
-        lineage = {x for trial, _ in same for x in trial.lineage} | {*judged[0].facts["lineage"]}
-        alike = {key for key, x in names.items() if x.simulated == scope.names.simulated}
-        near = self._sharing(scope.names)
-        # A table from another tool could be of any symbols.
-        near |= {key for key in alike if not (names[key].symbols and scope.names.symbols)}
+        rule = set(judged[0].facts["lineage"])
+        lineage = rule.union(*(twin.lineage for twin in twins))
+        # A table from another tool has no symbols, and could be of any.
+        near = {
+            key
+            for key, theirs in alike.items()
+            if not (theirs.symbols and scope.names.symbols) or theirs.overlaps(scope.names)
+        }
         related = [
             trial
             for trial in trials
-            if (key := scopes[trial.scope]["names"]) in alike
-            and (key in near or lineage.intersection(trial.lineage))
-            and not is_judged(trial)
+            if trial.scope["names"] in (alike if lineage.intersection(trial.lineage) else near)
+            and not (trial.checksum in wanted and trial.scope["benchmark"] == benchmark)
         ]
         count = len(related) + len(self.untested_series(near))
-        places = [(x.scope, x.block, x.place) for x in related if x.block is not None]
+        places = [(x.scope["key"], x.block, x.place) for x in related if x.block is not None]
         groups = partial(trial_store.read_returns, self.path, places)
-        from_a_run = any({*trial.lineage} != {*judged[0].facts["lineage"]} for trial, _ in same)
+        from_a_run = any(set(twin.lineage) != rule for twin in twins)
         return OtherTrials(groups, count, count - len(places), self.private, from_a_run)
 
     def record_series(
@@ -147,12 +148,13 @@ class Ledger:
 
     def untested_series(self, near: Collection[str] | None = None) -> list[dict[str, str]]:
         """The prompts and models that no backtest stands for: all, or those on the names `near`."""
-        by_name = defaultdict(list)
+        by_name: dict[str, list[Entry]] = {}
         for entry in self.entries("series"):
             if near is None or entry["names"] in near:
-                by_name[entry["name"]].append(entry)
+                by_name.setdefault(entry["name"], []).append(entry)
         scopes = self._scopes() if by_name else {}
-        # The opening quote and the prompts' hash, which ends a name, make the match exact.
+        # A backtest has the series among its parameters. A name ends in its prompts' hash, so
+        # with the opening quote the match is exact.
         sql = "SELECT json_extract(body, '$.scope') FROM entries WHERE kind = 'trial' AND "
         sql += "instr(json_extract(body, '$.params'), '\"' || ?)"
         return [
@@ -168,19 +170,20 @@ class Ledger:
 
     def openings(self, names: Names, spec: str | None = None) -> list[Entry]:
         """The holdouts opened for any of these symbols, or by a study of `spec`, oldest first."""
-        known, marks = self.names(), names.marks
+        known = self.names()
+        looks = [entry | {"names": known[entry["names"]]} for entry in self.entries("opening")]
         return [
-            entry | {"names": theirs}
-            for entry in self.entries("opening")
-            if (theirs := known[entry["names"]]).simulated == names.simulated
-            and (marks & theirs.marks or (spec and entry["spec"] == spec))
+            look
+            for look in looks
+            if names.overlaps(look["names"])
+            or (spec and look["spec"] == spec and look["names"].simulated == names.simulated)
         ]
 
     def trials_that_saw(self, names: Names, day: str) -> int:
         """How many on these symbols ran on days from `day` on, without opening a holdout."""
-        near, scopes = self._sharing(names), self._scopes().items()
-        late = {key for key, scope in scopes if scope["names"] in near and scope["last_day"] >= day}
-        return sum(trial.scope in late and not trial.opened for trial in self._indexed())
+        near = {key for key, theirs in self.names().items() if theirs.overlaps(names)}
+        scopes = (trial.scope for trial in self._indexed() if not trial.opened)
+        return sum(scope["names"] in near and scope["last_day"] >= day for scope in scopes)
 
     def activity(self, first: str, last: str) -> Activity:
         """What was entered on the days from `first` to `last`."""
@@ -197,31 +200,18 @@ class Ledger:
             [(x["at"][:10], x["rule"]) for x in during("opening")],
         )
 
-    def _sharing(self, names: Names) -> set[str]:
-        """The keys of the sets of names that share a symbol. Simulated ones are kept apart."""
-        marks = names.marks
-        return {
-            key
-            for key, theirs in self.names().items()
-            if theirs.simulated == names.simulated and marks & theirs.marks
-        }
-
-    def names(self) -> dict[str, Names]:
-        return {x["key"]: Names(*map(x.__getitem__, Names._fields)) for x in self.entries("names")}
-
     def _scopes(self) -> dict[str, Entry]:
         return {entry["key"]: entry for entry in self.entries("scope")}
 
     def _indexed(self) -> list[_Indexed]:
+        """There may be a great many, so SQLite picks out the few facts that are needed."""
         facts = "json_extract(body, '$.scope', '$.checksum', '$.lineage', '$.opened')"
         rows = self._rows(f"SELECT {facts}, block, place FROM entries WHERE kind = 'trial'")
-        return [_Indexed._make([*json.loads(facts), *where]) for facts, *where in rows]
-
-    def _open(self) -> AbstractContextManager[Database]:
-        return trial_store.synchronised(self.path, self.record)
+        scopes, trials = self._scopes(), ([*json.loads(text), *where] for text, *where in rows)
+        return [_Indexed(scopes[scope], *rest) for scope, *rest in trials]
 
     def _rows(self, sql: str, *values: Any) -> list[tuple]:
         if not (self.path.exists() or self.record.exists()):
             return []
-        with self._open() as db:
+        with trial_store.synchronised(self.path, self.record) as db:
             return db.execute(sql, values).fetchall()

@@ -19,18 +19,11 @@ from sqlite_utils import Database, Migrations
 from sqlite_utils.db import NotFoundError
 
 from tarebook.workspace.ledger import record
-from tarebook.workspace.ledger.record import (
-    KEY_CHARACTERS,
-    Entry,
-    Names,
-    Scope,
-    Trial,
-    checksum,
-    new_entry,
-)
+from tarebook.workspace.ledger.record import Entry, Names, Scope, Trial, checksum, new_entry
 from tarebook.workspace.store import StoreLost, open_store, put_aside, transaction
 
 migrations = Migrations("trial ledger")
+# Returns are stored in blocks of up to this many trials.
 BLOCK_TRIALS = 500
 # To save space, a trial's daily leads are rounded to steps of its largest lead / LEAD_STEPS.
 LEAD_STEPS = 1023
@@ -122,9 +115,7 @@ def _unpack(packed: bytes, days: int) -> np.ndarray:
 
 
 def _pack(leads: np.ndarray) -> bytes:
-    """A row a trial, at about ten bits a day.
-
-    Rounding the running total keeps sums exact, and zeros zero."""
+    """A row a trial, at about ten bits a day. Rounding the running total keeps sums exact."""
     leads = np.nan_to_num(leads)
     steps = np.maximum(abs(leads).max(axis=1) / LEAD_STEPS, np.finfo(float).eps)
     totals = np.rint(leads.cumsum(axis=1) / steps[:, None])
@@ -171,14 +162,9 @@ def _write_record(db: Database, folder: Path) -> None:
         db.execute("INSERT OR REPLACE INTO files VALUES (?,?)", [name, size])
 
 
-@migrations()
-def m001_tables(db: Database) -> None:
-    """Empty, but stores from 0.1 list it as applied. m003 converts the tables that they have."""
-
-
-@migrations()
-def m002_series(db: Database) -> None:
-    """Empty, and kept for the same reason as m001."""
+# Stores from 0.1 list these as applied. m003 converts the tables that they made.
+migrations(name="m001_tables")(lambda db: None)
+migrations(name="m002_series")(lambda db: None)
 
 
 @migrations()
@@ -193,15 +179,15 @@ def m003_index_of_the_record(db: Database) -> None:
     ):
         db.execute(f"CREATE {statement}")
     if "grounds" in db.table_names():
-        _migrate_trials(db)
-        add(db, _migrated_events(db))
+        _add_trials_of_0_1(db)
+        add(db, _events_of_0_1(db))
         for table in ("trials", "grounds", "unfinished", "openings", "studies", "series"):
             db.execute(f"DROP TABLE IF EXISTS {table}")
 
 
-def _migrate_trials(db: Database) -> None:
+def _add_trials_of_0_1(db: Database) -> None:
     def trial(old: dict[str, Any]) -> Trial:
-        code, params = old["code"][:KEY_CHARACTERS], json.loads(old["params"])
+        code, params = old["code"][: record.KEY_CHARACTERS], json.loads(old["params"])
         rules = old["rule"].replace(" (walk-forward)", "").split(" + ")
         facts = {"at": old["recorded_at"], "rule": old["rule"], "code": code, "params": params}
         facts |= {"lineage": [*rules, code], "settings": json.loads(old["settings"])}
@@ -216,7 +202,7 @@ def _migrate_trials(db: Database) -> None:
         add_trials(db, scope, map(trial, trials))
 
 
-def _migrated_events(db: Database) -> list[Entry]:
+def _events_of_0_1(db: Database) -> list[Entry]:
     entries, opened = [], []
     for old in db["studies"].rows:
         promise, result = json.loads(old["promise"]), json.loads(old["result"] or "null")
