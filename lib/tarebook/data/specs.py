@@ -48,6 +48,7 @@ def plan_of(file: SpecFile) -> Plan:
     symbols = None
     if all(sleeve.symbols for sleeve in sleeves):
         symbols = tuple(dict.fromkeys([*every, *settings.watch, *settings.benchmark_weights]))
+    # A universe's names may have no prices. Those that the spec lists must have them.
     required = {symbol for named in _naming(spec) for symbol in named.symbols or ()}
     optional = tuple(symbol for symbol in every if symbol not in required)
     return Plan(file, sleeves, settings, symbols, _merged(universes, optional, file))
@@ -75,14 +76,10 @@ def _merged(universes: list[Universe], optional: tuple[str, ...], file: SpecFile
                     f"{file.path} gives {symbol} a different membership in two sleeves. "
                     "One book has one membership: use one universe for both."
                 )
-    merged = {
-        "symbols": optional,
-        "sectors": {name: it for part in universes for name, it in part.sectors.items()},
-        "nav_tickers": {name: it for part in universes for name, it in part.nav_tickers.items()},
-        "renamed": {name: it for part in universes for name, it in part.renamed.items()},
-        # Members that no sleeve names are kept, as reports count those with no prices.
-        "spells": {name: it for part in universes for name, it in part.spells.items()},
-    }
+    merged: dict[str, Any] = {"symbols": optional}
+    # Members that no sleeve names keep their spells, as reports count those with no prices.
+    for field in ("sectors", "nav_tickers", "renamed", "spells"):
+        merged[field] = dict(item for part in universes for item in getattr(part, field).items())
     return {name: value for name, value in merged.items() if value}
 
 

@@ -1,8 +1,9 @@
 """Copy a workspace's private state into one zip file, and put it back."""
 
 import filecmp
+import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +11,6 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from zlib import error as ZlibError
 
 from filelock import FileLock
-from sqlite_utils import Database
 
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import replacing
@@ -39,7 +39,7 @@ def backup(workspace: Workspace, file: Path) -> list[str]:
     if file.exists():
         _open(file, "It was left untouched.").close()
     for path in begun_stores(workspace):
-        is_begun(workspace, path)
+        is_begun(workspace, path)  # raises if it is lost
     with replacing(file) as scratch, ZipFile(scratch, "w", ZIP_DEFLATED) as archive:
         archive.comment = LABEL
         for name, path in _private_files(workspace.home):
@@ -98,22 +98,14 @@ def _private_files(home: Path) -> Iterator[tuple[str, Path]]:
 
 def _add_store(archive: ZipFile, name: str, path: Path) -> None:
     """SQLite's own backup sees whole transactions only, whoever is writing."""
-    with TemporaryDirectory() as folder, connect(path) as db:
-        _require_sound(db, path)
-        copy = Database(Path(folder) / "copy", execute_plugins=False)
-        db.conn.backup(copy.conn)
-        copy.close()
-        archive.write(Path(folder) / "copy", name)
-
-
-def _require_sound(db: Database, path: Path) -> None:
-    if db.execute("PRAGMA quick_check").fetchone() != ("ok",):
-        raise StoreLost.at(path, "damaged")
+    with TemporaryDirectory() as folder, connect(path, check=True) as db:
+        with closing(sqlite3.connect(f"{folder}/copy")) as copy:
+            db.conn.backup(copy)
+        archive.write(f"{folder}/copy", name)
 
 
 def _is_sound(path: Path) -> bool:
-    with suppress(StoreLost), connect(path) as db:
-        _require_sound(db, path)
+    with suppress(StoreLost), connect(path, check=True):
         return True
     return False
 

@@ -48,26 +48,22 @@ def validated(content: Any, model: type[Model], where: str) -> Model:
     try:
         return model.model_validate(content)
     except ValidationError as invalid:
-        lines = []
-        for fault in invalid.errors()[:FAULTS_SHOWN]:
-            key = ".".join(
-                str(part + 1 if isinstance(part, int) else part) for part in fault["loc"]
-            )
-            why = _advice(fault, model)
-            lines.append(f"  {key[:100]}: {why}" if key else f"  {why}")
+        lines = [_described(fault, model) for fault in invalid.errors()[:FAULTS_SHOWN]]
         if (more := invalid.error_count() - FAULTS_SHOWN) > 0:
-            lines.append(f"  and {more:,} more")
-        raise TarebookError("\n".join([f"{where} is not valid:", *lines])) from None
+            lines.append(f"and {more:,} more")
+        raise TarebookError("\n  ".join([f"{where} is not valid:", *lines])) from None
 
 
-def _advice(fault: ErrorDetails, model: type[BaseModel]) -> str:
+def _described(fault: ErrorDetails, model: type[BaseModel]) -> str:
+    place, why = fault["loc"], fault["msg"].removeprefix("Value error, ")
     if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        if fault["loc"][-1] in model.model_fields:
-            return "unknown key in this table; move it above the first [table]"
-        return "unknown key; check its spelling and table"
-    if fault["type"] == "list_type" and isinstance(fault["input"], dict):
-        return f"should be a list; head each of its tables [[{fault['loc'][-1]}]]"
-    return fault["msg"].removeprefix("Value error, ")
+        why = "unknown key; check its spelling and table"
+        if place[-1] in model.model_fields:
+            why = "unknown key in this table; move it above the first [table]"
+    elif fault["type"] == "list_type" and isinstance(fault["input"], dict):
+        why = f"should be a list; head each of its tables [[{place[-1]}]]"
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in place)
+    return f"{key[:100]}: {why}" if key else why
 
 
 @contextmanager
@@ -90,8 +86,7 @@ def content_hash(path: Path) -> str:
     if path.suffix == ".ipynb":
         # One that cannot be read is taken as it is, and so as edited.
         with suppress(ValueError, LookupError, TypeError):
-            cells = [
-                (x["cell_type"], "".join(x["source"]).strip()) for x in json.loads(content)["cells"]
-            ]
-            content = json.dumps([cell for cell in cells if cell[1]]).encode()
+            cells = json.loads(content)["cells"]
+            sources = [(cell["cell_type"], "".join(cell["source"]).strip()) for cell in cells]
+            content = json.dumps([(kind, text) for kind, text in sources if text]).encode()
     return hashlib.sha256(content).hexdigest()[:16]

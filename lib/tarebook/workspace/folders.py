@@ -44,20 +44,18 @@ class Workspace:
 
 def find_workspace(start: Path | None = None) -> Workspace | None:
     """The nearest workspace at or above `start`, or else at or above the current folder."""
-    for place in ([start.resolve()] if start else []) + [Path.cwd().resolve()]:
+    for place in [start.resolve(), Path.cwd()] if start else [Path.cwd()]:
         for folder in (place, *place.parents):
-            if _is_workspace(folder):
-                return Workspace(folder)
+            # Every backtest asks, and this first test is the quickest way to say no.
+            if os.access(f"{folder}/research", os.F_OK) and _is_workspace(folder):
+                return Workspace(folder.resolve())
     return None
 
 
 def _is_workspace(folder: Path) -> bool:
     """git keeps no empty folder, so a clone may have only research/ and what is in it."""
-    research = folder / "research"
-    return research.is_dir() and (
-        all((folder / name).is_dir() for name in FOLDERS)
-        or any(any(research.glob(pattern)) for pattern in OWN_FILES)
-    )
+    own_files = (path for pattern in OWN_FILES for path in (folder / "research").glob(pattern))
+    return all((folder / name).is_dir() for name in FOLDERS) or any(own_files)
 
 
 def here(start: Path | None = None) -> Workspace:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from types import ModuleType
+from runpy import run_path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictFloat, TypeAdapter, create_model, model_validator
@@ -116,7 +116,7 @@ class SpecFile:
         if file is None:
             return built_in(sleeve.rule)
         name = sleeve.rule.rpartition(":")[2]
-        rule = getattr(_run_file(file), name, None)
+        rule = _run_file(file).get(name)
         if not callable(rule):
             raise RuleError(f"{self.path} names the rule {name}, but {file} has no such function.")
         return rule
@@ -128,26 +128,19 @@ def read_spec(name: str | Path) -> SpecFile:
     if not path.is_file() and workspace is not None:
         folder = workspace.research / "specs"
         places = (folder / f"{name}.toml", folder / name, workspace.root / name)
-        found = [place for place in places if place.is_file()]
-        if not found:
+        if not (found := [place for place in places if place.is_file()]):
             known = ", ".join(spec.stem for spec in workspace.spec_paths) or "none"
             raise TarebookError(f"There is no spec {name}. {folder} has: {known}.")
         path = found[0]
     return SpecFile(path, read_toml(path, Spec))
 
 
-def _run_file(file: Path) -> ModuleType:
-    """Run from source each time: cached bytecode can outlive an edit made in the same second."""
-    module = ModuleType(f"tarebook_rules_{file.stem}")
-    module.__file__ = str(file)
-    # Registered only while it runs, so that workers are sent its functions by value.
-    sys.modules[module.__name__] = module
+def _run_file(file: Path) -> dict[str, Any]:
+    """Not imported: cached bytecode can outlive an edit, and workers could not import it too."""
     sys.path.insert(0, str(file.parent))
     try:
-        exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
+        return run_path(str(file), run_name=f"tarebook_rules_{file.stem}")
     except Exception as cause:
         raise RuleError(f"{file} failed to load: {type(cause).__name__}: {cause}.") from cause
     finally:
         sys.path.remove(str(file.parent))
-        del sys.modules[module.__name__]
-    return module

@@ -94,6 +94,7 @@ def _manifest(workspace: Workspace) -> dict[str, str]:
 
 
 def _as_copied(workspace: Workspace) -> dict[str, str]:
+    """0.1 kept no manifest, so a file that is not in it is taken for that release's."""
     from tarebook.workspace.release_0_1 import released
 
     return released()["starter"] | _manifest(workspace)

@@ -56,12 +56,13 @@ def open_store(
     version, is refused untouched. Give the `workspace` of a store that cannot be rebuilt.
     Without `create`, a store that was never begun reads as an empty one and leaves no file.
     """
-    if not (create or is_begun(workspace, path)):
+    begun = is_begun(workspace, path)
+    if not (begun or create):
         with closing(Database(memory=True, execute_plugins=False)) as db:
             migrations.apply(db)
             yield db
         return
-    if not (is_begun(workspace, path) or read_only):
+    if not (begun or read_only):
         _create(path, migrations)
         _mark(workspace, path)
     with connect(path, migrations.name) as db:
@@ -74,14 +75,16 @@ def open_store(
 
 
 @contextmanager
-def connect(path: Path, kind: str = "store") -> Iterator[Database]:
-    """A connection to a store that exists, whatever its kind and version."""
+def connect(path: Path, kind: str = "store", *, check: bool = False) -> Iterator[Database]:
+    """A connection to a store of any kind and version. `check` reads all of it for damage."""
     address = f"{path.resolve().as_uri()}?mode=rw"
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=BUSY_TIMEOUT_SECONDS)) as link:
             db = Database(link, execute_plugins=False)
             if not db.table_names():
                 raise StoreLost.at(path, "empty")
+            if check and db.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise StoreLost.at(path, "damaged")
             yield db
     except sqlite3.DatabaseError as cause:
         # A corrupt file raises DatabaseError itself. Other faults raise its subclasses.
@@ -94,12 +97,8 @@ def connect(path: Path, kind: str = "store") -> Iterator[Database]:
 def transaction(db: Database) -> Iterator[None]:
     """Take the write lock before reading, and commit whole or not at all."""
     db.execute("BEGIN IMMEDIATE")
-    try:
+    with db.conn:
         yield
-        db.conn.commit()
-    except BaseException:
-        db.conn.rollback()
-        raise
 
 
 def is_begun(workspace: Workspace | None, path: Path) -> bool:
@@ -107,7 +106,7 @@ def is_begun(workspace: Workspace | None, path: Path) -> bool:
     # The mark is written after the store, so it must be looked for first.
     marked = (mark := _mark_of(workspace, path)) is not None and mark.exists()
     if path.exists():
-        if workspace and mark and not marked:
+        if workspace and mark and not marked:  # It dates from 0.1, and so may the others.
             _mark(workspace, path)
             begun_stores(workspace)
         return True
@@ -152,10 +151,8 @@ def _create(path: Path, migrations: Migrations) -> None:
     with TemporaryDirectory(".tmp", ".", path.parent) as folder:
         scratch = Path(folder) / "new"
         try:
-            with closing(sqlite3.connect(scratch)) as link:
-                db = Database(link, execute_plugins=False)
-                with transaction(db):
-                    migrations.apply(db)
+            with closing(Database(scratch, execute_plugins=False)) as db, transaction(db):
+                migrations.apply(db)
         except sqlite3.DatabaseError as cause:
             raise StoreError(f"Cannot make the {migrations.name} {path}: {cause}.") from cause
         # Unlike a rename, a link does not replace a store that another process has just made.
@@ -165,10 +162,9 @@ def _create(path: Path, migrations: Migrations) -> None:
 
 def _mark_of(workspace: Workspace | None, path: Path) -> Path | None:
     """None for a file that is not among a workspace's private state."""
-    if workspace is None or not path.resolve().is_relative_to(workspace.home.resolve()):
-        return None
-    name = path.resolve().relative_to(workspace.home.resolve())
-    return workspace.research / MARKS / f"{name}{MARK_SUFFIX}"
+    if workspace and (path := path.resolve()).is_relative_to(home := workspace.home.resolve()):
+        return workspace.research / MARKS / f"{path.relative_to(home)}{MARK_SUFFIX}"
+    return None
 
 
 def _mark(workspace: Workspace | None, path: Path) -> None:
