@@ -1,14 +1,18 @@
+import asyncio
 import logging
 import socket
+import time
 from contextlib import closing
 
 import pytest
+import requests
 
 from tarebook.data.costs import alpaca as shared
-from tarebook.paper import broker, follow, ibkr
+from tarebook.paper import broker, day, follow, ibkr
 from tarebook.paper.alpaca import Alpaca
 from tests.paper.world import World
 from tests.stand_ins.alpaca_broker import PaperAccount
+from tests.stand_ins.brokerage import SILENCE
 from tests.stand_ins.ibkr_gateway import Gateway
 
 PRICES = {"A": 20, "B": 50}
@@ -27,7 +31,7 @@ def no_real_gateway(isolated, monkeypatch):
 def waits(monkeypatch):
     """The seconds that would have been slept."""
     slept = []
-    for module in (broker, follow):
+    for module in (broker, day, follow):
         monkeypatch.setattr(module, "sleep", slept.append)
     return slept
 
@@ -36,6 +40,36 @@ def waits(monkeypatch):
 def short_timeout(monkeypatch):
     monkeypatch.setattr(shared, "TIMEOUT_SECONDS", 0.3)
     monkeypatch.setattr(ibkr, "TIMEOUT_SECONDS", 0.3)
+
+
+@pytest.fixture
+def instant_timeouts(account, monkeypatch):
+    """A request times out as soon as the stand-in falls silent, and not because it is slow."""
+    from ib_async.wrapper import Wrapper
+
+    skipped, send, error = 0.0, requests.adapters.HTTPAdapter.send, Wrapper.error
+
+    def now(*_):
+        return time.monotonic() + skipped
+
+    def send_or_time_out(*arguments, **options):
+        if (reply := send(*arguments, **options)).status_code == SILENCE:
+            reply.close()
+            raise requests.ReadTimeout
+        return reply
+
+    def skip_ahead(wrapper, request, code, *rest):
+        nonlocal skipped
+        if code == SILENCE:
+            skipped += ibkr.TIMEOUT_SECONDS
+        else:
+            error(wrapper, request, code, *rest)
+
+    account.announces_silence = True
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send_or_time_out)
+    monkeypatch.setattr(Wrapper, "error", skip_ahead)
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", now)
+    monkeypatch.setattr(ibkr, "monotonic", now)
 
 
 @pytest.fixture

@@ -140,6 +140,17 @@ def test_the_broker_is_chosen_by_a_flag_or_by_the_workspace(world):
     assert world.account.orders["tarebook-1"]["status"] == "pending_cancel"
 
 
+@on_ibkr
+def test_with_no_setting_a_halt_reaches_the_broker_that_the_book_trades_at(world, alpaca):
+    world.promote({"A": 0.5})
+    world.run(0)
+    world.account.plan = lambda order: []
+    ours = {"client_order_id": "tarebook-1", "client": CLIENT_ID, "order_id": 99}
+    world.account.place(ORDER | ours)
+    command("halt")
+    assert (world.account.orders["tarebook-1"]["status"], alpaca.requests) == ("pending_cancel", [])
+
+
 def test_halt_cancels_our_orders_and_others_only_when_asked(workspace, account):
     account.plan = lambda order: []
     for name in ("tarebook-1", "theirs"):

@@ -1,3 +1,4 @@
+from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from tarebook.paper.day import run_paper
 from tarebook.paper.journal import OrderJournal, journal_path
 from tarebook.paper.order_states import State
 from tarebook.paper.rebalance import COLLAR
-from tarebook.shadow import alerts
+from tarebook.shadow import alerts, store
 from tarebook.shadow.replay import replay
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.status import read_status
@@ -423,6 +424,68 @@ def test_a_day_cut_short_is_finished_after_the_gateway_has_forgotten_it(
     assert fills == [[DAYS[0], 2500, pytest.approx(20.045)]]
     assert (world.book.positions, len(world.account.orders)) == ({"A": 2500 * split}, 1)
     assert world.book.cash == pytest.approx(float(world.account.cash))
+
+
+@pytest.fixture
+def forgotten(world, monkeypatch):
+    """Sells 500 A, quoted at 20, for 20.08 in a run that is killed. The book keeps 1,000 B."""
+
+    def sell(day, dividend_on=None):
+        paid = [0.5 * (each == dividend_on) for each in range(len(DAYS))]
+        closes = [50 - sum(paid[: each + 1]) for each in range(len(DAYS))]
+        world.account.cash = Decimal(1_000_000)
+        world.serve(B={"close": closes, "dividend": paid})
+        world.promote([["A", 500], ["B", 1000]], [["A", -500]], every=[DAYS[day]])
+        world.run(0)
+        world.account.plan = lambda order: [(1, 20.08)]
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(follow, "apply_update", kill)
+            world.run(day)
+        world.account.tick()
+
+    return sell
+
+
+def booked(world):
+    """The price of the last fill, and the cash that was booked with no trade."""
+    tables = store.read_book(world.path).tables
+    cash = {row["reason"]: row["cash"] for row in tables["actions"] if row["cash"]}
+    return cash | {"price": tables["fills"][-1]["price"]}
+
+
+@on_ibkr
+@pytest.mark.parametrize("dividend_on", [1, 3])
+@pytest.mark.parametrize("paid", [500, 0])
+def test_a_dividend_is_told_from_the_price_of_a_forgotten_fill(world, forgotten, dividend_on, paid):
+    forgotten(MONTH_END, dividend_on)
+    world.account.post("DIV", paid, "B")
+    world.run(3)
+    # By hand: 20.08, less a commission of half a cent a share.
+    assert booked(world) == pytest.approx({"price": 20.075} | ({"dividend": paid} if paid else {}))
+    assert world.book.cash == pytest.approx(float(world.account.cash) - 900_000)
+
+
+@on_ibkr
+@pytest.mark.parametrize(("kind", "cash", "day"), [("CSD", 250, 3), ("INT", 150, 5)])
+def test_cash_that_cannot_be_told_from_a_forgotten_fill_halts(world, forgotten, kind, cash, day):
+    forgotten(MONTH_END)
+    world.account.post(kind, cash)
+    with pytest.raises(TarebookError, match=r"HALTED.*in cash, not"):
+        world.run(day)
+    world.rearm()
+    world.run()
+    assert booked(world) == {"price": 20}
+
+
+def test_a_book_that_began_in_cash_outlives_a_day_on_which_nothing_filled(world):
+    world.promote({}, {"A": 0.5})
+    world.run(0)
+    world.account.refuse = {"A"}
+    with pytest.raises(TarebookError, match="No order filled"):
+        world.run(MONTH_END)
+    world.account.refuse = set()
+    world.run(3)
+    assert world.book.positions == world.account.held == {"A": 2500}
 
 
 def test_a_broker_with_only_the_seven_required_methods_trades(world):

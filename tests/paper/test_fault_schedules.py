@@ -11,17 +11,18 @@ from decimal import Decimal
 
 import pytest
 
-from tarebook.data.costs import alpaca as shared
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
-from tarebook.paper import alpaca, follow, ibkr
+from tarebook.paper import alpaca, follow
 from tarebook.paper.broker import ID_PREFIX, BrokerError
 from tarebook.paper.journal import OrderJournal, read_journal
 from tarebook.shadow import store
+from tarebook.shadow.day import DIVIDEND, FEE, INTEREST
+from tarebook.shadow.live import LEAST_USUAL_MOVE
 from tarebook.shadow.replay import replay
 from tarebook.shadow.runner import Runner
 from tarebook.workspace import modes
-from tests.paper.world import DAYS, either, write_spec
+from tests.paper.world import DAYS, HISTORY, either, write_spec
 from tests.stand_ins import alpaca_broker, ibkr_gateway
 from tests.stand_ins.brokerage import ENDED, exact
 
@@ -46,6 +47,21 @@ KILLED = -signal.SIGKILL
 
 class Killed(BaseException):
     pass
+
+
+def random_prices(rng, dividend_on=None, split_on=None, ratio=1):
+    """A random walk that starts between $20 and $400, and moves 1% to 2% on a usual day."""
+    price, deviation = rng.uniform(20, 400), rng.uniform(0.01, 0.02)
+    # A larger move that is then undone would be set aside as a wrong close.
+    largest = 0.9 * (LEAST_USUAL_MOVE - 1)
+    closes, dividends, splits = [], [], []
+    for day in range(-HISTORY, len(DAYS)):
+        dividends.append(round(0.005 * price, 2) if day == dividend_on else 0)
+        splits.append(ratio if day == split_on else 1)
+        move = min(max(rng.gauss(0, deviation), -largest), largest)
+        closes.append(price := round((price - dividends[-1]) / splits[-1] * (1 + move), 2))
+    actions = {"dividend": dividends[HISTORY:], "split": splits[HISTORY:]}
+    return {"history": closes[:HISTORY], "close": closes[HISTORY:], **actions}
 
 
 def run_until(world, steps, die):
@@ -109,20 +125,15 @@ def attempt(world, steps=0, with_sigkill=False):
 @either
 @pytest.mark.parametrize("seed", SCHEDULES)
 def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
-    seed, world, monkeypatch, request
+    seed, world, instant_timeouts, monkeypatch, request
 ):
     rng, seen, account = random.Random(seed), Counter(), world.account
     at_ibkr = isinstance(account, ibkr_gateway.Gateway)
-    # After a flat history, a close more than 5% from its neighbours would be set aside as wrong.
-    columns = {x: {"close": [round(rng.uniform(49, 51), 2) for _ in DAYS]} for x in SYMBOLS}
     # B pays a dividend and C splits, on the second day or the third. The broker may ignore either.
     ex_day, split_day, ratio = rng.randint(1, 2), rng.randint(1, 2), rng.choice([1, 2, 4])
     pays, splits, shorts = (rng.random() < 0.6 for _ in range(3))
-    columns["B"]["dividend"] = [0.2 * (day == ex_day) for day in range(len(DAYS))]
-    columns["C"]["split"] = [ratio if day == split_day else 1 for day in range(len(DAYS))]
-    columns["C"]["close"][split_day:] = [
-        round(x / ratio, 2) for x in columns["C"]["close"][split_day:]
-    ]
+    actions = {"B": {"dividend_on": ex_day}, "C": {"split_on": split_day, "ratio": ratio}}
+    columns = {x: random_prices(rng, **actions.get(x, {})) for x in SYMBOLS}
 
     def weights():
         sizes = {x: rng.uniform(0.1, 1) for x in rng.sample(SYMBOLS, rng.randint(2, 4))}
@@ -144,10 +155,6 @@ def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
         kind = rng.choice(kinds) if rng.random() < (0.3 if writes else 0.02) else None
         seen["faults"] += bool(kind)
         return kind
-
-    def set_timeouts(seconds):
-        for module in (shared, ibkr):
-            monkeypatch.setattr(module, "TIMEOUT_SECONDS", seconds)
 
     world.serve(**columns)
     planned = {date: weights() for date in ("default", *DAYS)}
@@ -174,16 +181,15 @@ def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
     for day in range(3):
         world.open(day)
         if day == ex_day and pays and account.positions["B"]:
-            account.post("DIV", round(account.positions["B"] * exact(0.2), 2), "B")
+            each = exact(columns["B"]["dividend"][day])
+            account.post("DIV", round(account.positions["B"] * each, 2), "B")
         if day == split_day and splits:
             account.positions["C"] *= ratio
         if day == 2:
             account.fault, account.stale, account.plan = lambda *_: None, 0, lambda order: [1]
-            set_timeouts(20)
             assert attempt(world) == 0
             break
         account.fault = fault
-        set_timeouts(0.2)
         for _ in range(rng.randint(1, 2)):
             steps = rng.randint(1, STEPS_IN_A_RUN)
             seen["kills"] += attempt(world, steps, with_sigkill=seed % 4 == 0) == KILLED
@@ -217,9 +223,18 @@ def test_no_schedule_duplicates_an_order_loses_a_fill_or_parts_book_and_account(
         assert shorts or account.lowest_cash >= OUTSIDE_CASH - 10
     expected["C"] -= check.unapplied.get("C", 0)
     assert {x: n for x, n in expected.items() if abs(n) > 1e-7} == pytest.approx(account.held)
-    # At IB, a dividend and a fee on one night show only as their sum.
     cash = float(account.cash) - OUTSIDE_CASH + check.unapplied_cash
-    assert stored.state.cash == pytest.approx(cash, abs=3 if at_ibkr else 0.02)
+    assert stored.state.cash == pytest.approx(cash, abs=0.03)
+    booked = Counter()
+    for x in stored.tables["actions"]:
+        booked[x["reason"]] += x["cash"]
+    posted = sum(float(x.get("net_amount", 0)) for x in account.activities)
+    assert booked[INTEREST] == 0
+    # At IB, a night's dividend and fee show only as their sum, and a forgotten fill joins that sum.
+    if not any(x["reason"] == "estimated" for x in orders):
+        unreported = sum(float(x.get("commission", 0)) for x in account.orders.values())
+        unreported -= sum(x["commission"] for x in orders)
+        assert booked[DIVIDEND] + booked[FEE] == pytest.approx(posted - unreported, abs=0.03)
     assert replay(world.path).exit_code == 0
     flips = sum(name.endswith("-2") for name in account.orders)
     request.node.user_properties += [*seen.items(), ("orders", len(done)), ("flips", flips)]

@@ -1,17 +1,21 @@
-from datetime import UTC, datetime
-
 import pytest
 
-from tarebook.paper.broker import BrokerError
+from tarebook.data.specs import load_plan
+from tarebook.paper.broker import BrokerError, BrokerView
 from tarebook.paper.follow import FILL_POLLS, IN_FLIGHT_SECONDS, POLL_SECONDS, Follower
 from tarebook.paper.journal import OrderJournal, migrations
 from tarebook.paper.order_states import BrokerOrder, State
+from tarebook.paper.proposal import Proposal
+from tarebook.paper.reconcile import Check
+from tarebook.shadow import live, store
+from tarebook.shadow.runner import Runner
+from tarebook.workspace.events import Events
 from tarebook.workspace.store import open_store
-from tests.paper.world import either, on_ibkr
+from tests.paper.world import DAYS, either, on_ibkr
 from tests.stand_ins import ibkr_gateway
 from tests.stand_ins.alpaca_broker import FAULTS
 
-DAY = "2025-03-03"
+DAY = DAYS[0]
 
 
 @pytest.fixture
@@ -21,12 +25,18 @@ def journal(tmp_path):
 
 
 @pytest.fixture
-def work(account, journal):
-    def run(quantity=100, stop=lambda: ""):
-        journal.intend(DAY, [BrokerOrder("id", "A", quantity, 20)])
-        with account.connect() as broker:
-            since, in_account = datetime(2000, 1, 1, tzinfo=UTC), lambda _: account.held.get("A", 0)
-            (order,) = Follower(broker, journal, since, stop, in_account).work(journal.orders(DAY))
+def work(world, journal):
+    """Follows one order of a new book, from an account that has nothing but cash."""
+    world.promote({"A": 0.5})
+    runner = Runner(world.path, load_plan("plan"), store.PAPER, world.workspace)
+    proposal = Proposal.for_day(runner, live.open_live(runner, DAY), DAY)
+    check = Check(account=world.account.number, outside_cash=0, activities_from=DAY)
+
+    def run(quantity=100, is_active=lambda: True):
+        with world.account.connect() as broker:
+            view = BrokerView(broker, Events(), ["A"])
+            follower = Follower(proposal, check, view, journal, is_active, open_history=None)
+            (order,) = follower.send([BrokerOrder("id", "A", quantity, 20)])
         assert journal.orders(DAY) == [order]
         return order
 
@@ -124,7 +134,7 @@ def test_a_slow_order_is_cancelled_after_its_time(account, work, waits):
 )
 def test_a_fill_that_beats_the_cancel_is_booked(account, work, race, ending):
     account.plan, account.on_cancel = lambda order: [0.25], lambda order: race
-    assert work(stop=lambda: "halted" * bool(account.orders))[5:7] == ending
+    assert work(is_active=lambda: not account.orders)[5:7] == ending
     assert [method for method, *_ in account.writes] == ["POST", "DELETE"]
 
 
@@ -138,14 +148,14 @@ def test_an_order_that_will_not_end_is_an_error_and_stays_open(account, journal,
 
 @either
 def test_a_stopped_order_is_not_sent(account, work, waits):
-    order = work(stop=lambda: "halted")
+    order = work(is_active=lambda: False)
     assert (order.state, order.reason, account.writes, sum(waits)) == ("dropped", "halted", [], 0)
 
 
 @pytest.mark.parametrize(("fault", "state"), [("late", "filled"), ("timeout", "dropped")])
 def test_an_order_still_on_its_way_is_waited_for(account, work, waits, short_timeout, fault, state):
     account.fault = on_posts(fault)
-    assert work(stop=lambda: "halted" * bool(account.writes)).state == state
+    assert work(is_active=lambda: not account.writes).state == state
     assert IN_FLIGHT_SECONDS in waits and len(account.writes) == 1
 
 

@@ -8,7 +8,13 @@ from filelock import FileLock
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import Account, AccountActivity
 from tarebook.paper.journal import journal_path
-from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check, Holdings, Reconciliation
+from tarebook.paper.reconcile import (
+    CASH_TOLERANCE_USD,
+    POSTING_DELAY,
+    Check,
+    Holdings,
+    Reconciliation,
+)
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tarebook.workspace import modes
@@ -18,7 +24,10 @@ from tests.paper.world import DAYS, either, on_ibkr
 
 TODAY = date(2025, 3, 3)
 BOOK = Holdings(cash=100, positions={"A": 10}, nav=200, marks={"A": 20, "B": 50})
-LAST = Check(account="PA1", outside_cash=50, foreign={"A": 2}, activities_from=TODAY)
+FRIDAY = date(2025, 2, 28)
+LAST = Check(
+    account="PA1", outside_cash=50, foreign={"A": 2}, activities_from=FRIDAY - POSTING_DELAY
+)
 FOUR_FOR_ONE = {"close": [20, 5, 5, 5, 5, 5], "split": [1, 4, 1, 1, 1, 1]}
 SPLIT = {"close": [20, 60, 60, 60, 60, 60], "split": [1, 1 / 3, 1, 1, 1, 1]}
 
@@ -101,8 +110,60 @@ def test_with_no_list_of_activities_only_plausible_sums_are_explained(moved, boo
     last = LAST.model_copy(update={"outside_cash": 454_500, "unpaid": 500})
     book = BOOK._replace(cash=50_000, nav=60_000)
     found = reconcile(504_500 + moved, activities=None, last=last, book=book)
-    assert {change.kind: change.cash for change in found.changes} == pytest.approx(booked or {})
+    assert {change.code: change.cash for change in found.changes} == pytest.approx(booked or {})
     assert bool(found.check.differences) == (booked is None)
+
+
+def inferred(moved, read_on, today, positions=(), **last):
+    """A book with a tenth of the account's $500,000, at a broker that lists no activities."""
+    last = Check(
+        account="DU1", outside_cash=450_000, activities_from=read_on - POSTING_DELAY, **last
+    )
+    account = Account("DU1", 500_000 + moved, {"A": 10, **dict(positions)})
+    return Reconciliation(last, BOOK._replace(cash=50_000, nav=60_000), account, None, today)
+
+
+@pytest.mark.parametrize(
+    ("read_on", "today", "explained"),
+    [
+        ("2025-03-04", "2025-03-05", True),
+        ("2025-03-05", "2025-03-05", False),  # It moved during a run.
+        ("2025-03-18", "2025-03-19", False),
+        ("2025-03-28", "2025-04-01", False),
+        ("2025-03-18", "2025-04-22", True),  # The account was halted meanwhile.
+    ],
+)
+def test_a_months_interest_is_inferred_only_when_it_can_have_been_posted(read_on, today, explained):
+    found = inferred(2_000, date.fromisoformat(read_on), date.fromisoformat(today))
+    assert [change.cash for change in found.changes] == pytest.approx([200] * explained)
+    assert found.check.differences == ({} if explained else {"": 2_000})
+    assert any("+2,000.00 dollars with no trade" in line for line in found.warnings) == explained
+
+
+@pytest.mark.parametrize(("moved", "shares"), [(400, 3), (-40, 6)])
+def test_cash_from_a_trade_made_by_hand_is_no_dividend_interest_or_fee(moved, shares):
+    found = inferred(moved, FRIDAY, TODAY, {"TSLA": shares}, foreign={"TSLA": 5}, unpaid=100)
+    assert (found.changes, found.check.differences) == ([], {"": moved})
+
+
+def test_cash_that_comes_during_a_run_is_no_dividend():
+    assert inferred(100, TODAY, TODAY, unpaid=100).check.differences == {"": 100}
+
+
+def test_a_gain_that_halted_trading_does_not_later_pass_for_interest():
+    found = inferred(2_000, FRIDAY, TODAY, differences={"": 2_000})
+    found.accept_if_rearmed()
+    assert (found.changes, found.check.outside_cash, found.check.differences) == ([], 452_000, {})
+
+
+def test_an_unlisted_fee_within_the_rounding_allowed_is_still_the_books():
+    (fee,) = inferred(-0.35, FRIDAY, TODAY).changes
+    assert (fee.code, fee.cash) == ("fee", pytest.approx(-0.35))
+
+
+def test_a_fraction_that_a_split_left_does_not_keep_interest_from_the_book():
+    found = inferred(2_000, FRIDAY, TODAY, {"A": 9.5}, unapplied={"A": 0.5})
+    assert [change.cash for change in found.changes] == [pytest.approx(200, abs=2.1)]
 
 
 def test_positions_and_cash_that_are_not_ours_are_reported_and_left_alone(world):

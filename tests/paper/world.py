@@ -50,14 +50,13 @@ def write_spec(workspace, weights, symbols=("A", "B"), verdict="beats", name="pl
 
 
 def table(**symbols):
-    """Each symbol's columns on DAYS, after a history at its first close."""
+    """Each symbol's columns on DAYS, after its `history` of closes, which is flat by default."""
     start = markets.get_calendar().between("2025-01-01", DAYS[0])[-HISTORY - 1]
-    blank = {"close": None, "dividend": 0, "split": 1}
     full = {
         name: {
-            key: [fill if key != "close" else given[key][0]] * HISTORY
-            + list(given.get(key, [fill] * len(DAYS)))
-            for key, fill in blank.items()
+            "close": given.get("history", given["close"][:1] * HISTORY) + given["close"],
+            "dividend": [0] * HISTORY + given.get("dividend", [0] * len(DAYS)),
+            "split": [1] * HISTORY + given.get("split", [1] * len(DAYS)),
         }
         for name, given in symbols.items()
     }

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.stand_ins.brokerage import ENDED, Brokerage, exact
+from tests.stand_ins.brokerage import ENDED, SILENCE, Brokerage, exact
 
 KEY, SECRET = "PKSTANDINKEY7Q2", "standInSecret91xZ"
 # Those marked "after" take effect before the reply is spoilt. "late" takes effect afterwards.
@@ -220,6 +220,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(int(kind), f"<html>Error for {keys}</html>")
         if kind in ("html", "wrong shape"):
             return self.reply(200, "<html>Sign in</html>" if kind == "html" else '{"ok": true}')
+        if kind != "reset" and account.announces_silence:
+            return self.reply(SILENCE, "")
         self.close_connection = True
         if kind != "reset":
             # Say nothing until the client gives up.

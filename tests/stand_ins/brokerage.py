@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 ENDED = ("filled", "canceled", "expired", "rejected", "replaced")
+SILENCE = 599
 
 
 def exact(number):
@@ -21,6 +22,7 @@ class Brokerage:
 
     A step is a share of the order to have filled, (share, price), or a status. `on_cancel(order)`
     gives its future once a cancel is asked for. Orders are dicts with Alpaca's keys and statuses.
+    If it `announces_silence`, it sends the code SILENCE where it would leave a client waiting.
     """
 
     def __init__(self, cash=100_000, prices=None, now=lambda: datetime.now(UTC)):
@@ -30,7 +32,7 @@ class Brokerage:
         self.whole_only, self.unknown, self.refuse, self.hard_to_borrow = set(), set(), set(), set()
         self.plan = lambda order: [1]
         self.on_cancel = lambda order: ["canceled"]
-        self.lock = threading.RLock()
+        self.lock, self.announces_silence = threading.RLock(), False
         self._future, self._past, self._value, self._late = {}, {}, Counter(), []
 
     @property

@@ -14,7 +14,7 @@ from zlib import crc32
 from zoneinfo import ZoneInfo
 
 from tarebook.paper.ibkr import ADDRESS_VARIABLE
-from tests.stand_ins.brokerage import ENDED, Brokerage, exact
+from tests.stand_ins.brokerage import ENDED, SILENCE, Brokerage, exact
 
 ZONE = "America/New_York"
 REQUESTS = {
@@ -101,7 +101,9 @@ class Gateway(Brokerage):
 
     def _start(self, link, fields):
         link.client = int(fields[2])
-        if (holder := self.clients.get(link.client)) and holder.is_alive():
+        # Whether a client that has left is seen to have left depends on the machine's speed.
+        holder = None if self.announces_silence else self.clients.get(link.client)
+        if holder and holder.is_alive():
             link.client = None
             yield _error(-1, 326, "Unable to connect as the client id is already in use.")
             return
@@ -280,11 +282,17 @@ class _Connection(StreamRequestHandler):
             replies = list(getattr(gateway, f"_{request}")(self, fields)) if acts else []
             if not fault:
                 self.send([*gateway.noise, *replies] if request != "start" else replies)
+        ends, drops = [], fault.startswith(("drop", "late"))
         if fault.startswith("1100"):
             # The socket stays up, and lists come back empty.
             ends = [reply for reply in replies if reply[0] in (53, 54, 55, 62, 102)]
             self.send([_error(-1, 1100, "Connectivity between IB and TWS has been lost."), *ends])
-        return self.client is not None and not fault.startswith(("drop", "late"))
+        # Only at the start does a client go on waiting after its socket has dropped.
+        if gateway.announces_silence and fault and not ends and (request == "start" or not drops):
+            self.send([_error(-1, SILENCE, "")])
+            self.rfile.read()
+            return False
+        return self.client is not None and not drops
 
     def read(self):
         return self.rfile.read(*struct.unpack(">I", self.rfile.read(4)))

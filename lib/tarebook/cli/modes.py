@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from tarebook.workspace.modes import Mode
 
 BrokerOption = Annotated[
-    Literal["alpaca", "ibkr"] | None,
-    typer.Option(help="By default, the one in research/paper.toml, or else alpaca."),
+    str | None,
+    typer.Option(help="alpaca or ibkr. By default research/paper.toml's, the book's, or alpaca."),
 ]
 
 

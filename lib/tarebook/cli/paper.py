@@ -28,7 +28,7 @@ def paper(
     as_json: JsonOption = False,
 ) -> None:
     """Trade the promoted spec on a paper account."""
-    from tarebook.paper import preview
+    from tarebook.paper.day import preview
     from tarebook.paper.settings import QUICK_RETRY_SECONDS, open_broker
     from tarebook.workspace.modes import Mode, current_mode
 
@@ -47,7 +47,7 @@ def paper(
                 raise TarebookError(
                     "No spec is promoted. Name one: `tarebook paper SPEC --dry-run`."
                 )
-            outcome = preview.dry_run(require_workspace(), opened, name)
+            outcome = preview(require_workspace(), opened, name)
     elif spec and Path(spec).stem != mode.spec:
         raise TarebookError(f"{spec} is not promoted. Run `tarebook promote`, or a --dry-run.")
     else:
@@ -81,10 +81,8 @@ def _check(broker: "Broker", as_json: bool) -> None:
     account, open_orders = broker.account(), len(broker.orders())
     held = ", ".join(f"{shares:g} {name}" for name, shares in account.positions.items())
     name = f"{account.number} (blocked)" if account.blocked else account.number
-    text = (
-        f"Paper account {name}: ${account.cash:,.2f} in "
-        f"cash, {held or 'no positions'}; open orders: {open_orders}."
-    )
+    text = f"Paper account {name}: ${account.cash:,.2f} in cash, {held or 'no positions'}; "
+    text += f"open orders: {open_orders}."
     show(account._asdict() | {"open_orders": open_orders}, text, as_json=as_json)
 
 

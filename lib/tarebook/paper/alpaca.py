@@ -46,7 +46,7 @@ ENDINGS = {
 }
 # By how an activity's type begins. Cash in lieu of a fraction of a share (CIL) stays outside the
 # book, which keeps the fraction.
-ACTIVITY_KINDS = {
+KINDS = {
     ("FEE", "CFEE", "PTC", "PTR"): FEE,
     ("INT",): INTEREST,
     ("DIV", "CGD"): DIVIDEND,
@@ -85,7 +85,7 @@ class Alpaca(Broker):
             from alpaca.common.rest import RESTClient
         except ImportError:
             raise TarebookError(needs_extra("Paper trading", "paper")) from None
-        self._waits = tuple(waits)
+        self._waits, self._may_short = tuple(waits), False
         # Turn off the SDK's retries, which would resend an order after a 504. No status is ever 0.
         self._client: Any = RESTClient(self._url, *self._keys, retry_exception_codes=[0])
         with_timeout(self._client)
@@ -164,10 +164,9 @@ class Alpaca(Broker):
             "side": "buy" if order.quantity > 0 else "sell",
             "time_in_force": "day",
             "client_order_id": order.client_id,
-            **(
-                {"type": "limit", "limit_price": order.limit} if order.limit else {"type": "market"}
-            ),
+            "type": "limit" if order.limit else "market",
         }
+        body |= {"limit_price": order.limit} if order.limit else {}
         return self._once(lambda: _update(self._client.post("/orders", body)))
 
     def cancel(self, order: Update) -> None:
@@ -177,10 +176,12 @@ class Alpaca(Broker):
     def _account(self) -> Account:
         """The account without its positions."""
 
-        def read(reply: Any) -> tuple[Account, bool]:
+        def read(reply: Any) -> Account:
             row = {name.lower(): value for name, value in reply.items()}
+            enough = _number(row.get("equity") or 0) >= MIN_EQUITY_TO_SHORT
+            self._may_short = enough and row.get("shorting_enabled") is True
             blocks = ("trading_blocked", "account_blocked", "trade_suspended_by_user")
-            account = Account(
+            return Account(
                 str(row["account_number"]),
                 _number(row["cash"]),
                 {},
@@ -188,11 +189,9 @@ class Alpaca(Broker):
                 short_proceeds=abs(_number(row.get("short_market_value") or 0)),
                 buying_power=_number(row["buying_power"]) if "buying_power" in row else None,
             )
-            enough = _number(row.get("equity") or 0) >= MIN_EQUITY_TO_SHORT
-            return account, enough and row.get("shorting_enabled") is True
 
         try:
-            account, self._may_short = self._get("/account", read)
+            account = self._get("/account", read)
         except Refused as refusal:
             raise TarebookError(f"{refusal} Check the keys. {HOW_TO_SET_KEYS}") from None
         if not account.number.startswith("PA"):
@@ -231,7 +230,7 @@ class Alpaca(Broker):
             status, said = error.status_code, str(error)
             for key in self._keys or ():
                 said = said.replace(key, "[key]")
-            # A refused id means that the order is there, even if a look-up does not show it yet.
+            # If the id is taken, the order is there, even if a look-up does not show it yet.
             certain = status in REFUSALS and "client_order_id must be unique" not in said
             kind = NotFound if status == 404 else Refused if certain else BrokerError
             failure = kind(f"Alpaca answered {status}: {' '.join(said.split())[:200]}.")
@@ -260,7 +259,7 @@ def _update(row: dict[str, Any]) -> Update:
 
 def _activity(row: dict[str, Any]) -> AccountActivity:
     """Its kind is empty for a fill, for what was cancelled, and for what tarebook does not know."""
-    kinds = [x for begins, x in ACTIVITY_KINDS.items() if row["activity_type"].startswith(begins)]
+    kinds = [x for begins, x in KINDS.items() if row["activity_type"].startswith(begins)]
     if not kinds or row.get("status") == "canceled":
         return AccountActivity(row["id"], "", "", 0.0)
     cash = _number(row["net_amount"])

@@ -1,19 +1,26 @@
 """All that paper trading asks of a broker."""
 
 from collections.abc import Callable, Iterable
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from time import sleep
 from typing import NamedTuple, Protocol, TypeVar
 
+from tarebook.book.terms import PAPER_PREFIXES
 from tarebook.data.costs.quotes import QuoteSource
 from tarebook.errors import TarebookError
+from tarebook.market.symbols import spelling
 from tarebook.paper.order_states import BrokerOrder, Update
+from tarebook.shadow.day import DIVIDEND, FEE, INTEREST
+from tarebook.workspace.events import Events
 
 # What tells our orders from others in the same account.
 ID_PREFIX = "tarebook-"
 # The waits between tries. Together they outlast the minute over which a rate limit is counted.
 RETRY_SECONDS = (1, 2, 4, 8, 16, 32)
-FEE, INTEREST, DIVIDEND, TRANSFER = "fee", "interest", "dividend", "transfer"
+TRANSFER = "transfer"
+ACTIVITY_KINDS = (FEE, INTEREST, DIVIDEND, TRANSFER)
+# What follows a ticker that the broker still uses after a rename.
+OLD_TICKER = " (old ticker)"
 
 Answer = TypeVar("Answer")
 
@@ -41,7 +48,7 @@ class Account(NamedTuple):
 
 
 class AccountActivity(NamedTuple):
-    """Cash that moved without a trade. `kind` is FEE, INTEREST, DIVIDEND or TRANSFER."""
+    """Cash that moved without a trade. `kind` is one of ACTIVITY_KINDS."""
 
     id: str
     date: str
@@ -119,15 +126,48 @@ class Broker(Protocol):
         return
 
 
-class _Completed(Broker):
-    def __init__(self, broker: Broker) -> None:
-        names = (name for name in vars(Broker) if not name.startswith("_"))
-        vars(self).update({name: getattr(broker, name) for name in names if hasattr(broker, name)})
+class BrokerView:
+    """A broker, read in the book's own names. A renamed symbol keeps its old name in the book."""
+
+    def __init__(self, broker: Broker, events: Events, symbols: list[str]) -> None:
+        self.broker, self.tickers = broker, {name: events.ticker(name) for name in symbols}
+        self._names = {spelling(ticker): name for name, ticker in self.tickers.items()}
+
+    def name(self, ticker: str) -> str:
+        """The book's name for one of the broker's tickers."""
+        unknown = ticker + OLD_TICKER if ticker in self.tickers else ticker
+        return self._names.get(spelling(ticker), unknown)
+
+    def account(self) -> Account:
+        account = self.broker.account([*self.tickers, *self.tickers.values()])
+        if not account.number.startswith(PAPER_PREFIXES):
+            raise TarebookError(f"{account.number} is not a paper account. No order was sent.")
+        return account._replace(positions={self.name(x): n for x, n in account.positions.items()})
+
+    def activities(self, since: date) -> list[AccountActivity] | None:
+        found = self.broker.activities(since)
+        return found and [x._replace(symbol=self.name(x.symbol)) for x in found]
+
+    def our_orders(self, since: str) -> dict[str, list[Update]]:
+        """The orders that have our ids, by the date in the id."""
+        found: dict[str, list[Update]] = {}
+        for update in self.broker.orders(midnight(since)):
+            if update.client_id.startswith(ID_PREFIX):
+                day = update.client_id.removeprefix(ID_PREFIX)[:10]
+                found.setdefault(day, []).append(update._replace(symbol=self.name(update.symbol)))
+        return found
 
 
 def with_defaults(broker: Broker) -> Broker:
     """The broker, with the default for each method that it lacks. It need not be a subclass."""
-    return _Completed(broker)  # type: ignore[abstract]
+    names = [name for name in vars(Broker) if not name.startswith("_") and hasattr(broker, name)]
+    completed = type("Completed", (Broker,), {})()
+    vars(completed).update({name: getattr(broker, name) for name in names})
+    return completed
+
+
+def midnight(day: str) -> datetime:
+    return datetime.fromisoformat(day).replace(tzinfo=UTC)
 
 
 def retrying(request: Callable[[], Answer], waits: Iterable[float]) -> Answer:

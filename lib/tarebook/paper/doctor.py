@@ -21,7 +21,7 @@ from tarebook.harness.plan import Plan
 from tarebook.paper.broker import Broker
 from tarebook.paper.ibkr import ADDRESS_VARIABLE
 from tarebook.paper.journal import read_journal
-from tarebook.paper.settings import QUICK_RETRY_SECONDS, open_broker
+from tarebook.paper.settings import QUICK_RETRY_SECONDS, SETTINGS_FILE, open_broker
 from tarebook.shadow import alerts, schedule, store
 from tarebook.shadow.forward import enrolled
 from tarebook.text import counted, listed
@@ -80,9 +80,7 @@ class Doctor:
         shell_only = [x for x in JOB_VARIABLES if os.environ.get(x) and x not in saved]
         os.environ.update(saved)
         if shell_only:
-            text = (
-                f"Scheduled jobs will not see {', '.join(shell_only)}, which only this shell has."
-            )
+            text = f"Scheduled jobs will not see {', '.join(shell_only)}, set only in this shell."
             yield PROBLEM, text, f"Add each to {schedule.KEYS_FILE}, as NAME=value."
         if saved and path.stat().st_mode & 0o077:
             yield WARNING, "Other users may read the keys file.", f"Run `chmod 600 {path}`."
@@ -122,7 +120,8 @@ class Doctor:
 
     def _yahoo(self) -> Findings:
         (replies, failures), tickers = self._replies, self._tickers(self.plans).values()
-        days = self._calendar.between(f"{clock.now() - timedelta(30):%F}", self._last_close)
+        last_close = self._calendar.last_closed_day(clock.now())
+        days = self._calendar.between(last_close - 30, last_close)
         last = {name: reply.bars["close"].dropna().index[-1] for name, reply in replies.items()}
         behind = [name for name, day in last.items() if day < days[-MAX_DAYS_BEHIND - 1]]
         gone = [name for name, reason in failures.items() if reason in yahoo.GONE] + behind
@@ -154,7 +153,7 @@ class Doctor:
 
     def _broker(self) -> Findings:
         mode = current_mode(self.workspace)
-        chosen = self.broker_name or (self.workspace.research / "paper.toml").exists()
+        chosen = self.broker_name or (self.workspace.research / SETTINGS_FILE).exists()
         if not (mode.spec or chosen or alpaca.keys()):
             yield OK, "No spec is promoted, so none is needed yet."
             return
@@ -173,23 +172,17 @@ class Doctor:
             else:
                 yield OK, f"Paper account {account.number} has ${account.cash:,.2f} in cash."
             if mode.mode == ACTIVE:
-                yield from self._tradable(
-                    broker, [x for x in self.plans if x.file.name == mode.spec]
-                )
+                yield from self._tradable(broker, mode.spec)
 
-    def _tradable(self, broker: Broker, plans: list[Plan]) -> Findings:
+    def _tradable(self, broker: Broker, spec: str) -> Findings:
+        plans = [plan for plan in self.plans if plan.file.name == spec]
         tickers = self._tickers(plans).values()
         if unlisted := [name for name in tickers if not broker.share_step(name)]:
             yield WARNING, f"The broker does not trade {listed(unlisted)}, so none will be bought."
-        if any(plan.settings.limits.max_short for plan in plans) and not any(
-            map(broker.can_short, tickers)
-        ):
+        sells_short = any(plan.settings.limits.max_short for plan in plans)
+        if sells_short and not any(map(broker.can_short, tickers)):
             fix = "Allow short sales in the account's settings. They need $2,000 of equity."
-            yield (
-                PROBLEM,
-                "The spec sells short, and the account can borrow none of its names.",
-                fix,
-            )
+            yield PROBLEM, "The account can borrow none of the names that the spec may short.", fix
 
     def _schedule(self) -> Findings:
         yield from ((PROBLEM, text) for text in schedule.folder_warnings(self.workspace))
@@ -234,14 +227,7 @@ class Doctor:
             text = f"The clock is {age.total_seconds():+,.0f} seconds from Yahoo's newest trade."
             yield PROBLEM, text, SET_THE_CLOCK
         else:
-            yield (
-                OK,
-                "The clock fits Yahoo's newest trade. Out of market hours, that proves little.",
-            )
-
-    @property
-    def _last_close(self) -> str:
-        return str(self._calendar.last_closed_day(clock.now()))
+            yield OK, "The clock fits Yahoo's newest trade. Out of hours, that proves little."
 
     @property
     def _in_hours(self) -> bool:

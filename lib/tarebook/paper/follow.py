@@ -1,14 +1,28 @@
-"""Take stored orders to a final state, from wherever an earlier process left them."""
+"""Take a day's orders to their end, from wherever an earlier process left them."""
 
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from time import sleep
 
-from tarebook.paper.broker import RETRY_SECONDS, Broker, BrokerError, Refused
+from tarebook import clock
+from tarebook.market.market import Market
+from tarebook.paper.broker import RETRY_SECONDS, BrokerError, BrokerView, Refused, midnight
 from tarebook.paper.journal import OrderJournal
-from tarebook.paper.order_states import FINAL, BrokerOrder, State, Update, apply_update, move
+from tarebook.paper.order_states import (
+    FINAL,
+    BrokerOrder,
+    State,
+    Update,
+    apply_update,
+    move,
+    same_shares,
+)
+from tarebook.paper.proposal import Proposal
+from tarebook.paper.reconcile import Check, interest_postings
 
 POLL_SECONDS = 2
 # Five minutes to fill, then one for a cancel to be confirmed.
@@ -17,98 +31,139 @@ FILL_POLLS, CANCEL_POLLS = 150, 30
 FORGOTTEN_POLLS = 5
 # How long a request that timed out may still be on its way to the broker.
 IN_FLIGHT_SECONDS = 30
+# A DAY order that arrives after the close would trade at the next open.
+LAST_ORDER_BEFORE_CLOSE = timedelta(minutes=1)
+# How far from their quotes forgotten fills may be priced, to account for the cash.
+MAX_ESTIMATE_ERROR = 0.02
 
 
 @dataclass(frozen=True)
 class Follower:
-    """`stop` gives the reason why nothing more may trade, if there is one.
+    """The journal's orders for a proposal. `check` is how the account stood before them.
 
-    `filled_in_account` gives what the account's shares say that an order has filled.
+    `open_history` gives the finished days, and the (ratio, cash) of today's actions by symbol.
     """
 
-    broker: Broker
+    proposal: Proposal
+    check: Check
+    view: BrokerView
     journal: OrderJournal
-    since: datetime
-    stop: Callable[[], str]
-    filled_in_account: Callable[[BrokerOrder], float]
-    tickers: Mapping[str, str] = field(default_factory=dict)
+    is_active: Callable[[], bool]
+    open_history: Callable[[], tuple[Market, Mapping[str, tuple[float, float]]]]
 
-    def work(self, orders: list[BrokerOrder]) -> list[BrokerOrder]:
-        unsure = (State.INTENDED, State.SENT)
-        orders = [self._send(one) if one.state in unsure else one for one in orders]
-        cancelled: set[str] = set()
-        unaccounted: Counter[str] = Counter()
+    @property
+    def orders(self) -> list[BrokerOrder]:
+        return self.journal.orders(self.proposal.day)
+
+    def send(self, new: list[BrokerOrder]) -> list[BrokerOrder]:
+        self.journal.intend(self.proposal.day, new)
+        print(f"Orders to follow: {len(new)}.", file=sys.stderr)
+        return self.follow()
+
+    def follow(self) -> list[BrokerOrder]:
+        """All of the day's orders so far, once each has ended. It is safe to repeat."""
+        broker, cancelled, unaccounted = self.view.broker, set(), Counter[str]()
+        for order in self.orders:
+            if order.state in (State.INTENDED, State.SENT):
+                self._submit(order)
         for poll in range(FILL_POLLS + CANCEL_POLLS):
-            if all(order.state in FINAL for order in orders):
+            if not self._unended:
                 break
             sleep(POLL_SECONDS if poll else 0)
-            listed, give_up = self._listed(), poll >= FILL_POLLS or self.stop()
-            for at, order in enumerate(orders):
-                if order.state in FINAL:
-                    continue
-                update = listed.get(order.client_id) or self.broker.find(order.client_id)
-                orders[at] = order = self._apply(order, update) if update else order
+            updates, give_up = self._updates(), poll >= FILL_POLLS or self._reason_to_stop()
+            for order in self._unended:
+                update = updates.get(order.client_id) or broker.find(order.client_id)
+                order = self._apply(order, update) if update else order
                 if update and update.state == State.OPEN:
                     if give_up and order.client_id not in cancelled:
-                        self.broker.cancel(update)
+                        broker.cancel(update)
                         cancelled.add(order.client_id)
-                elif order.state not in FINAL and self.broker.forgets_orders():
+                elif order.state not in FINAL and broker.forgets_orders():
                     unaccounted[order.client_id] += 1
                     if unaccounted[order.client_id] >= FORGOTTEN_POLLS:
-                        filled = update.filled if update else self.filled_in_account(order)
-                        orders[at] = self._estimate(order, filled)
-        if still_open := [one.client_id for one in orders if one.state not in FINAL]:
+                        self._estimate(order, update.filled if update else self._in_account(order))
+        if still_open := [order.client_id for order in self._unended]:
             raise BrokerError(f"The broker has not ended {', '.join(still_open)}.")
-        return orders
+        return self.orders
 
-    def revise(self, orders: list[BrokerOrder]) -> list[BrokerOrder]:
-        """Take in any correction to the price or commission of orders that have filled."""
-        listed = self._listed()
-        return [
-            self._apply(one, listed[one.client_id])
-            if one.filled and one.client_id in listed
-            else one
-            for one in orders
-        ]
+    def at_final_prices(self) -> list[BrokerOrder]:
+        """The ended orders, after any correction to a price or a commission."""
+        updates = self._updates()
+        for order in self.orders:
+            if order.filled and order.client_id in updates:
+                self._apply(order, updates[order.client_id])
+        if estimated := [order for order in self.orders if order.reason == "estimated"]:
+            self._price_from_cash(estimated)
+        return self.orders
 
-    def _send(self, order: BrokerOrder) -> BrokerOrder:
+    @property
+    def _unended(self) -> list[BrokerOrder]:
+        return [order for order in self.orders if order.state not in FINAL]
+
+    def _reason_to_stop(self) -> str:
+        late = clock.now() >= self.proposal.closes_at - LAST_ORDER_BEFORE_CLOSE
+        return "halted" if not self.is_active() else "too_late" if late else ""
+
+    def _updates(self) -> dict[str, Update]:
+        return {x.client_id: x for x in self.view.broker.orders(midnight(self.proposal.day))}
+
+    def _apply(self, order: BrokerOrder, update: Update) -> BrokerOrder:
+        return self.journal.record(order, apply_update(order, update))
+
+    def _look_up(self, order: BrokerOrder) -> BrokerOrder | None:
+        update = self.view.broker.find(order.client_id)
+        return update and self._apply(order, update)
+
+    def _submit(self, order: BrokerOrder) -> BrokerOrder:
         """An order that may have arrived is looked for first, and only ever goes under its id."""
         for wait in (*RETRY_SECONDS, 0):
             in_doubt = order.state == State.SENT
             if in_doubt and (found := self._look_up(order) or self._look_in_account(order)):
                 return found
-            if reason := self.stop():
-                return self._end(order, State.DROPPED, in_doubt, reason=reason)
+            if reason := self._reason_to_stop():
+                return self._give_up(order, in_doubt, move(order, State.DROPPED, reason))
             if order.reason == "simulated":
                 return self.journal.record(order, order.filled_at_quote())
             if not in_doubt:
                 order = self.journal.record(order, move(order, State.SENT))
             try:
-                ticker = self.tickers.get(order.symbol, order.symbol)
-                return self._apply(order, self.broker.submit(order._replace(symbol=ticker)))
+                under_ticker = order._replace(symbol=self.view.tickers[order.symbol])
+                return self._apply(order, self.view.broker.submit(under_ticker))
             except Refused as refusal:
-                return self._end(order, State.REJECTED, in_doubt, note=str(refusal))
+                rejected = move(order, State.REJECTED)._replace(note=str(refusal))
+                return self._give_up(order, in_doubt, rejected)
             except BrokerError:
                 sleep(wait)
         raise BrokerError(f"The broker never answered for order {order.client_id}.")
 
-    def _end(self, order: BrokerOrder, state: State, in_doubt: bool, **why: str) -> BrokerOrder:
-        """Give an order up, unless an earlier copy of it turns out to have arrived."""
+    def _give_up(self, order: BrokerOrder, in_doubt: bool, ended: BrokerOrder) -> BrokerOrder:
+        """Record an order as `ended`, unless an earlier copy of it turns out to have arrived."""
         sleep(IN_FLIGHT_SECONDS if in_doubt else 0)
         found = self._look_up(order) if order.state == State.SENT else None
-        return found or self.journal.record(order, move(order, state)._replace(**why))  # type: ignore[arg-type]
+        return found or self.journal.record(order, ended)
 
-    def _look_up(self, order: BrokerOrder) -> BrokerOrder | None:
-        update = self.broker.find(order.client_id)
-        return update and self._apply(order, update)
+    # The rest is for a broker that forgets orders, whose account is then the only evidence.
 
     def _look_in_account(self, order: BrokerOrder) -> BrokerOrder | None:
         """Where "not found" proves nothing, only unchanged shares show that an order never came."""
-        if not self.broker.forgets_orders():
+        if not self.view.broker.forgets_orders():
             return None
         sleep(IN_FLIGHT_SECONDS)
-        filled = self.filled_in_account(order)
+        filled = self._in_account(order)
         return self._look_up(order) or (self._estimate(order, filled) if filled else None)
+
+    def _in_account(self, order: BrokerOrder) -> float:
+        """What the account's shares say that an order has filled."""
+        others = [other for other in self.orders if other.client_id != order.client_id]
+        held = self.proposal.holdings(others).positions.get(order.symbol, 0.0)
+        without = self.check.after_trades(others).in_account(order.symbol, held)
+        now = self.view.account().positions.get(order.symbol, 0.0)
+        # The broker may have applied a split since, or ignored it. Take the likelier reading.
+        split, _ = self._actions_since[order.symbol]
+        readings = [round(now / ratio - without, 6) for ratio in (split, 1)]
+        all_or_none = [x for x in readings if not x or same_shares(x, order.quantity)]
+        in_part = [x for x in readings if 0 < x / order.quantity < 1]
+        return (all_or_none or in_part or readings)[0]
 
     def _estimate(self, order: BrokerOrder, filled: float) -> BrokerOrder:
         """End a forgotten order. Shares whose price is not known are put down at the quote."""
@@ -120,8 +175,38 @@ class Follower:
             ended = ended._replace(filled=filled, value=value, reason="estimated")
         return self.journal.record(order, ended)
 
-    def _apply(self, order: BrokerOrder, update: Update) -> BrokerOrder:
-        return self.journal.record(order, apply_update(order, update))
+    def _price_from_cash(self, estimated: list[BrokerOrder]) -> None:
+        """Share out among forgotten fills the cash that their quotes leave unexplained.
 
-    def _listed(self) -> dict[str, Update]:
-        return {update.client_id: update for update in self.broker.orders(self.since)}
+        If it could be something else, they stay at their quotes and reconciliation will show it.
+        """
+        book, check = self.proposal.holdings(self.orders), self.check.after_trades(self.orders)
+        gained = self.view.account().cash - check.cash_in_account(book.cash)
+        if self.proposal.is_past:
+            # The dividends that are due may have been paid since. Take the likelier reading.
+            since = sum(n * self._actions_since[name][1] for name, n in book.positions.items())
+            gained = min(gained, gained - since, gained - since - check.unpaid, key=abs)
+        if gained > 0 and interest_postings(check.read_on, clock.now().date()):
+            return
+        size = sum(abs(order.value) for order in estimated)
+        fees = sum(self.view.broker.max_commission(order.filled) for order in estimated)
+        if abs(gained) <= MAX_ESTIMATE_ERROR * size + fees:
+            for order in estimated:
+                value = order.value - gained * abs(order.value) / size
+                self.journal.record(order, order._replace(value=value))
+
+    @cached_property
+    def _actions_since(self) -> dict[str, tuple[float, float]]:
+        """By symbol, the shares and dollars that one share held on the day has since become."""
+        since: dict[str, tuple[float, float]] = defaultdict(lambda: (1.0, 0.0))
+        if self.proposal.is_past:
+            history, today = self.open_history()
+            later = [
+                (history.symbols[column], (float(ratio), float(cash)))
+                for row, column, ratio, cash in zip(*history.actions, strict=True)
+                if ratio and str(history.dates[row]) > self.proposal.day
+            ]
+            for symbol, (ratio, cash) in [*later, *today.items()]:
+                shares, paid = since[symbol]
+                since[symbol] = shares * ratio, paid + shares * cash
+        return since

@@ -31,6 +31,7 @@ from tarebook.text import needs_extra
 
 ADDRESS_VARIABLE = "TAREBOOK_IBKR_ADDRESS"
 DEFAULT_ADDRESS = "127.0.0.1:4002"
+PAPER_PREFIX = "DU"
 # Only the client that sent an order may cancel it, so this never changes. 0 adopts manual orders.
 CLIENT_ID = 71
 TIMEOUT_SECONDS, QUOTE_WAIT_SECONDS = 20.0, 4.0
@@ -99,14 +100,13 @@ class InteractiveBrokers(Broker):
                 raise BrokerError("IB's servers are resetting, so its figures are not ready.")
             rows = {x.contract.conId: x for x in ib.reqPositions() if x.account == self._number}
             held = {_name(x.contract): x.position for x in rows.values() if x.position}
+            shorts = [x for x in rows.values() if x.position < 0]
             power = values.get(("BuyingPower", "USD"))
             return Account(
                 self._number,
                 float(values.get(("CashBalance", "USD"), 0)),
                 {names.get(name, name): shares for name, shares in held.items()},
-                short_proceeds=sum(
-                    -x.position * x.avgCost for x in rows.values() if x.position < 0
-                ),
+                short_proceeds=sum(-x.position * x.avgCost for x in shorts),
                 buying_power=power and float(power),
             )
 
@@ -203,7 +203,7 @@ class InteractiveBrokers(Broker):
             nobody = f"No IB gateway answered at {self._address}. {HOW_TO_START}"
             raise BrokerError(self._fault or nobody) from None
         accounts = ib.managedAccounts()
-        if not all(name.startswith("DU") for name in accounts):
+        if not all(name.startswith(PAPER_PREFIX) for name in accounts):
             raise TarebookError(
                 "This IB login manages an account that is not a paper one, whose id starts with "
                 f"DU, and tarebook never trades real money. Nothing was sent. {HOW_TO_START}"
@@ -259,15 +259,14 @@ class InteractiveBrokers(Broker):
 
     def _contract_details(self, symbol: str) -> Any:
         def read() -> Any:
+            stock = self._sdk.Stock(_spelled(symbol), "SMART", "USD")
             try:
-                found = self._ib.reqContractDetails(
-                    self._sdk.Stock(_spelled(symbol), "SMART", "USD")
-                )
+                found = self._ib.reqContractDetails(stock)
             except self._sdk.RequestError as error:
                 if error.code == NO_SUCH_CONTRACT:
                     return None
                 raise
-            # Two listings under one name are not chosen between.
+            # If two listings share the name, neither is traded.
             return found[0] if len(found) == 1 else None
 
         if symbol not in self._details:
@@ -301,11 +300,8 @@ class InteractiveBrokers(Broker):
             tif="DAY",
             account=self._number,
             orderRef=order.client_id,
-            **(
-                {"orderType": "LMT", "lmtPrice": order.limit}
-                if order.limit
-                else {"orderType": "MKT"}
-            ),
+            orderType="LMT" if order.limit else "MKT",
+            lmtPrice=order.limit or self._sdk.util.UNSET_DOUBLE,
         )
         trade = self._ib.placeOrder(contract, request)
         said = self._messages[request.orderId]
@@ -326,7 +322,7 @@ class InteractiveBrokers(Broker):
     def _list(self) -> list[Update]:
         """Read in this order, so that an order which ends meanwhile is in one list or the other."""
         ib = self._ib
-        # An order that has traded and is then in neither list has ended with no word of it.
+        # An order that has executions, and is in neither list, has ended without a status.
         found = {
             _label(x.execution): Update(_label(x.execution), _name(x.contract), State.EXPIRED, 0, 0)
             for x in ib.reqExecutions()
@@ -351,6 +347,7 @@ class InteractiveBrokers(Broker):
         # Only a completed order has this quantity, and only an open one has its number.
         known = order.filledQuantity != self._sdk.util.UNSET_DOUBLE
         filled = order.filledQuantity if known else order.totalQuantity * (state == State.FILLED)
+        # While IB lists an order as open, "Cancelled" is only the client's word.
         if order.orderId and state == State.CANCELLED:
             state = State.OPEN
         broker_id = "" if state != State.OPEN else f"{order.clientId}:{order.orderId}"

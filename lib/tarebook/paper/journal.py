@@ -76,11 +76,9 @@ class OrderJournal:
 
     def intend(self, date: str, orders: Iterable[BrokerOrder]) -> None:
         """Store orders before any is sent. One that is there already stays as it is."""
-        values = ", ".join("?" * (len(BrokerOrder._fields) + 1))
-        names = ", ".join(f'"{name}"' for name in BrokerOrder._fields)
-        query = f"insert or ignore into orders (date, {names}) values ({values})"
         with transaction(self.db):
-            self.db.conn.executemany(query, [(date, *order) for order in orders])
+            rows = [{"date": date, **order._asdict()} for order in orders]
+            self.db.table("orders").insert_all(rows, ignore=True)
 
     def orders(self, date: str) -> list[BrokerOrder]:
         rows = self.db.query("select * from orders where date = ? order by rowid", [date])

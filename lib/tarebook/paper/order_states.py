@@ -1,5 +1,6 @@
 """An order's life at a broker: which state may follow which, and what each update adds."""
 
+from collections import defaultdict
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -107,21 +108,32 @@ def same_shares(shares: float, others: float) -> bool:
     return abs(shares - others) <= SHARE_TOLERANCE
 
 
-def move(order: BrokerOrder, state: State) -> BrokerOrder:
+def shares_traded(orders: list[BrokerOrder]) -> defaultdict[str, float]:
+    traded = defaultdict[str, float](float)
+    for order in orders:
+        traded[order.symbol] += order.filled
+    return traded
+
+
+def cash_traded(orders: list[BrokerOrder]) -> float:
+    return -sum(order.value + order.commission for order in orders)
+
+
+def move(order: BrokerOrder, state: State, reason: str = "") -> BrokerOrder:
     if state not in NEXT.get(order.state, ()):
         raise IllegalTransition(f"Order {order.client_id} cannot go from {order.state} to {state}.")
-    return order._replace(state=state)
+    return order._replace(state=state, reason=reason or order.reason)
 
 
 def apply_update(order: BrokerOrder, update: Update) -> BrokerOrder:
     """The order after an update. One that is repeated, or older than the last, changes nothing."""
+    # Each is a fraction of the order.
     share, booked = update.filled / order.quantity, order.filled / order.quantity
-    complete = same_shares(update.filled, order.quantity)
-    if update.state == State.OPEN and (
-        share < booked or (share == booked and order.state in _ENDINGS)
-    ):
+    nothing_new = share == booked and order.state in _ENDINGS
+    if update.state == State.OPEN and (share < booked or nothing_new):
         return order
-    if not (share >= booked and (complete or (share < 1 and update.state != State.FILLED))):
+    complete = same_shares(update.filled, order.quantity)
+    if share < booked or not (complete or (share < 1 and update.state != State.FILLED)):
         raise IllegalTransition(
             f"Order {order.client_id} for {order.quantity:g} had filled {order.filled:g}, "
             f"and cannot now be {update.state} with {update.filled:g}."
@@ -130,7 +142,7 @@ def apply_update(order: BrokerOrder, update: Update) -> BrokerOrder:
         # The price can come after the quantity, and a fill is never booked as free.
         return order
     # An order that has ended may still have its price or commission corrected.
-    if not (order.state in _ENDINGS and share == booked):
+    if not nothing_new:
         order = move(order, State.FILLED if complete and update.state in FINAL else update.state)
     value = update.filled * update.average_price
     return order._replace(filled=update.filled, value=value, commission=update.commission)

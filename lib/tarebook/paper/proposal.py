@@ -2,56 +2,20 @@
 
 import json
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
-from math import isfinite
 from typing import Any
 
+from tarebook import clock
 from tarebook.book.orders import WORDING, Reason
-from tarebook.book.terms import PAPER_PREFIXES
 from tarebook.errors import TarebookError
-from tarebook.market.symbols import spelling
-from tarebook.paper.broker import Account, Broker
-from tarebook.paper.order_states import BrokerOrder, same_shares
-from tarebook.paper.rebalance import Rebalance, Trade, cash_traded, shares_traded, unfilled
-from tarebook.paper.reconcile import OLD_TICKER, POSTING_DELAY, Check, Holdings, Reconciliation
+from tarebook.paper.broker import Account, BrokerView, midnight
+from tarebook.paper.order_states import BrokerOrder, cash_traded, same_shares, shares_traded
+from tarebook.paper.reconcile import POSTING_DELAY, Check, Holdings, Reconciliation
 from tarebook.shadow import formats
-from tarebook.shadow.day import (
-    DELISTING,
-    Adjustment,
-    BookState,
-    Fill,
-    Inputs,
-    Note,
-    Result,
-    propose,
-)
+from tarebook.shadow.day import DELISTING, BookState, Fill, Inputs, Note, Result, propose
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
-from tarebook.workspace.events import Events
-
-
-class BrokerView:
-    """A broker, read in the book's own names. A renamed symbol keeps its old name in the book."""
-
-    def __init__(self, broker: Broker, events: Events, symbols: list[str]) -> None:
-        self.broker, self.tickers = broker, {name: events.ticker(name) for name in symbols}
-        self._names = {spelling(ticker): name for name, ticker in self.tickers.items()}
-
-    def name(self, ticker: str) -> str:
-        """The book's name for one of the broker's tickers."""
-        unknown = OLD_TICKER.format(ticker) if ticker in self.tickers else ticker
-        return self._names.get(spelling(ticker), unknown)
-
-    def account(self) -> Account:
-        account = self.broker.account([*self.tickers, *self.tickers.values()])
-        if not account.number.startswith(PAPER_PREFIXES):
-            raise TarebookError(f"{account.number} is not a paper account. No order was sent.")
-        return account._replace(positions={self.name(x): n for x, n in account.positions.items()})
-
-    def activities(self, since: date) -> list | None:
-        found = self.broker.activities(since)
-        return found and [x._replace(symbol=self.name(x.symbol)) for x in found]
 
 
 @dataclass(frozen=True)
@@ -63,12 +27,24 @@ class Proposal:
     closes_at: datetime
 
     @classmethod
-    def served(cls, runner: Runner, source: Source, day: str, trade: bool = True) -> "Proposal":
-        before = source.state
-        inputs = runner.serve(source, before, day, trade)
-        # A tripped breaker halts the workspace, so a run that may trade comes after a rearm.
-        inputs.rearm = bool(trade and before and before.tripped)
-        return cls(before, inputs, source.history.calendar.close_time(day))
+    def for_day(cls, runner: Runner, source: Source, day: str, trade: bool = True) -> "Proposal":
+        inputs = runner.serve(source, source.state, day, trade)
+        # A tripped breaker halts the workspace, so if this run may trade, the user has rearmed.
+        inputs.rearm = bool(trade and source.state and source.state.tripped)
+        return cls(source.state, inputs, source.history.calendar.close_time(day))
+
+    @classmethod
+    def opening(cls, runner: Runner, source: Source, day: str, account: Account) -> "Proposal":
+        """A new book's first day. Its seed is no more than the account is free to spend."""
+        wanted, cash = runner.seed, account.cash - account.short_proceeds
+        if cash <= 0:
+            raise TarebookError(f"Account {account.number} has no cash in US dollars for a seed.")
+        runner.seed = min(wanted, cash)
+        proposal = cls.for_day(runner, source, day)
+        if cash < wanted:
+            text = f"The seed is ${cash:,.2f}, all of the account's cash, and not ${wanted:,.2f}."
+            proposal.inputs.notes.append(Note("seed", "", {"text": text}))
+        return proposal
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "Proposal":
@@ -87,6 +63,11 @@ class Proposal:
     def day(self) -> str:
         return self.inputs.day
 
+    @property
+    def is_past(self) -> bool:
+        """Whether the night has begun, in which a broker posts fees, dividends and splits."""
+        return clock.now() >= midnight(self.day) + timedelta(days=1)
+
     @cached_property
     def result(self) -> Result:
         """The book after the day's splits and before its trades, and what passed the gate."""
@@ -94,7 +75,7 @@ class Proposal:
 
     @property
     def cuts(self) -> list[str]:
-        """What sizing and the gate held back, but for the routine room made for costs."""
+        """What sizing and the gate held back, apart from the routine room made for costs."""
         return [
             f"{symbol}: {shares:+,.4f} shares cut, {WORDING[reason]}."
             for symbol, shares, reason in self.result.cuts
@@ -106,32 +87,39 @@ class Proposal:
 
     def holdings(self, orders: list[BrokerOrder]) -> Holdings:
         """The book once `orders` have filled."""
-        state, traded = self.result.state, shares_traded(orders)
-        held = state.positions
-        held |= {symbol: held.get(symbol, 0.0) + shares for symbol, shares in traded.items()}
-        held = {symbol: shares for symbol, shares in held.items() if not same_shares(shares, 0)}
+        state, held = self.result.state, shares_traded(orders)
+        for symbol, shares in state.positions.items():
+            held[symbol] += shares
+        positions = {symbol: n for symbol, n in held.items() if not same_shares(n, 0)}
         marks = dict(zip(state.symbols, state.marks.tolist(), strict=True))
-        return Holdings(state.cash + cash_traded(orders), held, state.nav, marks, state.suspects)
+        cash = state.cash + cash_traded(orders)
+        return Holdings(cash, positions, state.nav, marks, state.suspects)
 
     def carry(self, last: Check) -> Check:
         """The last check, after the splits, delistings and dividends that this day brings."""
-        result, then = self.result, self.before.positions if self.before else {}
-        now = result.state.positions
-        return last.after_actions(
-            {x: now[x] / shares for x, shares in then.items() if now.get(x, shares) != shares},
-            {x.symbol: x.cash for x in result.entries if x.code == DELISTING and x.cash},
-            unpaid=result.dividends,
-            borrow_fees=result.borrow_fee,
-        )
+        check, result = last.model_copy(deep=True), self.result
+        check.unpaid += result.dividends
+        check.borrow_fees += result.borrow_fee
+        check.payouts |= {
+            x.symbol: x.cash for x in result.entries if x.code == DELISTING and x.cash
+        }
+        then, now = self.before.positions if self.before else {}, result.state.positions
+        for symbol in then.keys() & now.keys():
+            if (ratio := now[symbol] / then[symbol]) != 1:
+                check.splits[symbol] = check.splits.get(symbol, 1.0) * ratio
+                for shares in (check.foreign, check.unapplied):
+                    if symbol in shares:
+                        shares[symbol] *= ratio
+        return check
 
     def reconcile(
-        self, view: BrokerView, account: Account, last: Check | None, orders: list[BrokerOrder]
+        self, view: BrokerView, last: Check | None, orders: list[BrokerOrder]
     ) -> Reconciliation:
         """Set the book, with `orders` filled, against the account. `last` is already carried."""
-        today, book = date.fromisoformat(self.day), self.holdings(orders)
+        today, book, account = date.fromisoformat(self.day), self.holdings(orders), view.account()
         since = last.activities_from if last else today - POSTING_DELAY
         activities = view.activities(since)
-        # With no earlier check, all that is known is that the account has the book's cash.
+        # With no earlier check, all that is known is that the account should have the book's cash.
         last = last or Check(
             account=account.number,
             outside_cash=max(account.cash - book.cash, 0),
@@ -143,40 +131,18 @@ class Proposal:
 
     def with_findings(self, found: Reconciliation) -> "Proposal":
         """The day with the entries and warnings of its reconciliation."""
-        entries, (_, columns, ratios, _) = list(self.inputs.entries), self.inputs.days.actions
-        for symbol, shares, cash, code in found.changes:
-            # Entries are booked before the day's splits.
-            split = ratios[columns == self.inputs.symbols.index(symbol)].prod() if shares else 1
-            entries.append(Adjustment(symbol, float(shares / split), cash, code))
+        entries, actions = list(self.inputs.entries), self.inputs.days.actions
+        for change in found.changes:
+            if change.shares:
+                # The book takes entries in before the day's splits.
+                own = actions.column == self.inputs.symbols.index(change.symbol)
+                change = change._replace(shares=float(change.shares / actions.ratio[own].prod()))
+            entries.append(change)
         notes = [*self.inputs.notes, *(Note("account", "", {"text": x}) for x in found.warnings)]
         return replace(self, inputs=replace(self.inputs, entries=entries, notes=notes))
 
-    def rebalance(self, view: BrokerView, check: Check) -> Rebalance:
-        state, orders, trades = self.result.state, self.result.orders, []
-        left = state.cash
-        for column, quantity, held, price, rate, limit in zip(
-            *(values.tolist() for values in (orders[2:] if orders else ())), strict=True
-        ):
-            symbol, left = state.symbols[column], left - (quantity + abs(quantity) * rate) * price
-            prices = self.quote(symbol), self.quote(symbol) * (1 + rate)
-            limit = limit if isfinite(limit) else None
-            trades.append(Trade(symbol, view.tickers[symbol], quantity, held, *prices, limit))
-        terms = self.inputs.terms
-        return Rebalance(
-            self.day,
-            trades,
-            cash=state.cash,
-            nav=state.nav,
-            min_cash=max(terms.limits.min_cash, 0),
-            planned_cash=left,
-            whole_shares=terms.whole_shares,
-            broker=view.broker,
-            check=check,
-            read_account=view.account,
-        )
-
-    def filled(self, orders: list[BrokerOrder], notes: list[Note]) -> Inputs:
-        """The inputs with the broker's answer in them, ready to book and to replay."""
+    def fills(self, orders: list[BrokerOrder]) -> list[Fill]:
+        """One for each symbol that traded."""
         held, fills = self.result.state.positions, []
         for symbol, shares in shares_traded(orders).items():
             if shares:
@@ -185,20 +151,4 @@ class Proposal:
                 # An exit leaves nothing behind, whatever the ninth decimal says.
                 shares = -held[symbol] if same_shares(-shares, held.get(symbol, 0)) else shares
                 fills.append(Fill(symbol, shares, price, sum(order.commission for order in own)))
-        notes = [*self.inputs.notes, *notes]
-        return replace(self.inputs, fills=fills, unfilled=unfilled(orders), notes=notes)
-
-
-def propose_today(runner: Runner, source: Source, day: str, account: Account) -> Proposal:
-    """Today's proposal. A new book is seeded from the cash that the account is free to spend."""
-    if source.state:
-        return Proposal.served(runner, source, day)
-    wanted, cash = runner.seed, account.cash - account.short_proceeds
-    if cash <= 0:
-        raise TarebookError(f"Account {account.number} has no cash in US dollars to seed a book.")
-    runner.seed = min(wanted, cash)
-    proposal = Proposal.served(runner, source, day)
-    if cash < wanted:
-        text = f"The seed is ${cash:,.2f}, all of the account's cash, and not ${wanted:,.2f}."
-        proposal.inputs.notes.append(Note("seed", "", {"text": text}))
-    return proposal
+        return fills

@@ -4,15 +4,15 @@ Holdings are reduced first, then shorts are opened, then buys are made. So an or
 zero goes in two parts, and each stage adds only as much as the earlier ones made room for.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from math import ceil, copysign, floor, inf
+from math import ceil, copysign, floor, inf, isfinite
 from typing import NamedTuple
 
 from tarebook.book.orders import SHARE_ROUNDING, closing_part
-from tarebook.paper.broker import ID_PREFIX, Account, Broker
-from tarebook.paper.order_states import BrokerOrder, State, same_shares
+from tarebook.paper.broker import ID_PREFIX, BrokerView
+from tarebook.paper.order_states import BrokerOrder, State, cash_traded, same_shares, shares_traded
+from tarebook.paper.proposal import Proposal
 from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check
 
 # A buy's limit is this far above the ask, so that its greatest cost is known before it is sent.
@@ -26,7 +26,6 @@ class Trade(NamedTuple):
     """What the gate passed for one symbol, of which the book has `held`. `limit` is the rule's."""
 
     symbol: str
-    ticker: str
     quantity: float
     held: float
     quote: float
@@ -42,46 +41,56 @@ class Trade(NamedTuple):
         return self.quantity - self.closing
 
 
-Stage = Callable[[list[BrokerOrder]], list[BrokerOrder]]
-
-
-@dataclass(frozen=True)
 class Rebalance:
-    """`cash` and `nav` are the book's before any trade, and `min_cash` is a fraction of NAV.
+    """`check` is how the account stood to the book before any trade.
 
-    `planned_cash` is what the trades would leave if all filled. On margin it is negative.
+    In a `dry_run` the account sets no bound, as it does not show what the sells would free.
     """
 
-    date: str
-    trades: list[Trade]
-    cash: float
-    nav: float
-    min_cash: float
-    planned_cash: float
-    whole_shares: bool
-    broker: Broker
-    check: Check
-    read_account: Callable[[], Account]
+    def __init__(
+        self, proposal: Proposal, check: Check, view: BrokerView, dry_run: bool = False
+    ) -> None:
+        self.proposal, self.check, self.view, self.dry_run = proposal, check, view, dry_run
+        self.book, self.broker = proposal.result.state, view.broker
+        # The cash that would be left if all filled. On margin it is negative.
+        self.trades, self.planned_cash = list[Trade](), self.book.cash
+        passed = proposal.result.orders
+        for column, quantity, held, price, rate, limit in zip(
+            *(values.tolist() for values in (passed[2:] if passed else ())), strict=True
+        ):
+            symbol, limit = self.book.symbols[column], limit if isfinite(limit) else None
+            quote = proposal.quote(symbol)
+            self.trades.append(Trade(symbol, quantity, held, quote, quote * (1 + rate), limit))
+            self.planned_cash -= (quantity + abs(quantity) * rate) * price
 
-    def stages(self) -> Iterator[Stage]:
-        """Each takes the day's orders so far and gives more, always under the same ids."""
+    def carry_out(
+        self, done: list[BrokerOrder], send: Callable[[list[BrokerOrder]], list[BrokerOrder]]
+    ) -> list[BrokerOrder]:
+        """`send` takes new orders, and gives all of the day's once they have ended.
+
+        A stage always makes the same ids, so an order that is in `done` is never made again.
+        """
         for stage in (self._reduce, partial(self._add, SELL), partial(self._add, BUY)):
-            yield from (stage, self._in_parts)
+            for make in (stage, self._in_parts):
+                made = {order.client_id for order in done}
+                if new := [order for order in make(done) if order.client_id not in made]:
+                    done = send(new)
+        return done
 
     def _reduce(self, _done: list[BrokerOrder]) -> list[BrokerOrder]:
         trades, orders = [trade for trade in self.trades if trade.closing], []
-        positions = self.read_account().positions if trades else {}
+        positions = self.view.account().positions if trades else {}
         for trade in trades:
             shares, there = trade.closing, positions.get(trade.symbol, 0.0)
             lacking = self.check.unapplied.get(trade.symbol, 0.0)
             if lacking * trade.held > 0:
-                # The shares that the account really has go first.
+                # Shares that the account has go first. Any more are closed in the book alone.
                 real = trade.held - lacking if abs(lacking) < abs(trade.held) else 0.0
                 shares = closing_part(shares, real)
                 reached = trade.closing * ((trade.limit or trade.quote) - trade.quote) >= 0
                 if reached and not same_shares(shares, trade.closing):
                     rest = (trade.symbol, trade.closing - shares, trade.quote)
-                    orders.append(BrokerOrder(self._id(trade, "book"), *rest, reason="simulated"))
+                    orders.append(BrokerOrder(f"{self._id(trade)}-book", *rest, reason="simulated"))
             if not same_shares(shares, 0) or not lacking:
                 # The broker rounds a split in its own way, and a hair more would cross zero.
                 shares = -there if there and same_shares(shares, -there) else shares
@@ -92,50 +101,52 @@ class Rebalance:
         trades = [trade for trade in self.trades if trade.opening * side > 0]
         if not trades:
             return []
-        traded, failed = shares_traded(done), unfilled(done)
+        traded, failed, account = shares_traded(done), unfilled(done), self.view.account()
+        if self.dry_run:
+            account = account._replace(cash=inf, buying_power=None)
         # What should have been closed on this side, and still takes up room.
         stuck = sum(
-            max(abs(x.closing) - abs(traded.get(x.symbol, 0.0)), 0) * x.quote
+            max(abs(x.closing) - abs(traded[x.symbol]), 0) * x.quote
             for x in self.trades
             if x.symbol in failed and x.closing * side < 0
         )
         limits = [self._limit(x, self._most(x) if side == BUY else x.limit) for x in trades]
         prices = limits if side == BUY else [x.quote * (1 + SHORT_RESERVE) for x in trades]
         outlay = sum(abs(x.opening) * (at or 0) for x, at in zip(trades, prices, strict=True))
-        account = self.read_account()
+        # `room`, `paid_for` and `share` are fractions of the trades.
         room = min(
             1 - stuck / sum(abs(x.opening) * x.quote for x in trades),
             inf if account.buying_power is None else account.buying_power / outlay,
         )
         paid_for, lacking = 1.0, 0.0
         if side == BUY:
-            cash = self.cash + cash_traded(done)
+            cash = self.book.cash + cash_traded(done)
             lacking = max(cash - account.cash - self.check.after_trades(done).unapplied_cash, 0)
-            nav = self.nav + cash_traded(done) + sum(order.filled * order.quote for order in done)
-            kept = self.min_cash * nav or min(self.planned_cash, 0)
+            nav = self.book.nav + cash_traded(done) + sum(x.filled * x.quote for x in done)
+            floor_usd = max(self.proposal.inputs.terms.limits.min_cash, 0) * nav
+            kept = floor_usd or min(self.planned_cash, 0)
             fees = sum(self.broker.max_commission(x.opening) for x in trades)
             # A cent short, as the broker's own figure is rounded.
             paid_for = (cash - lacking - kept - fees - 0.01) / outlay
         share = max(min(1, room, paid_for), 0)
         # Making room for the collar and the fees is routine, and is no reason for a catch-up.
         cut = room < min(1, paid_for) or (share < 1 and (failed or lacking > CASH_TOLERANCE_USD))
-        return [
-            self._opening(trade, trade.opening * share, limit, traded, "cut" if cut else "")
-            for trade, limit in zip(trades, limits, strict=True)
-        ]
+        orders = []
+        for trade, limit in zip(trades, limits, strict=True):
+            order = self._order(trade, trade.opening * share, limit, "cut" if cut else "", True)
+            if order.state != State.DROPPED and (why := self._barred(trade, traded[trade.symbol])):
+                order = order._replace(state=State.DROPPED, reason=why)
+            orders.append(order)
+        return orders
 
-    def _opening(
-        self, trade: Trade, shares: float, limit: float | None, traded: Mapping, reason: str
-    ) -> BrokerOrder:
-        order = self._order(trade, shares, limit, "2" if trade.closing else "", reason, adds=True)
-        there = self.check.in_account(trade.symbol, trade.held + traded.get(trade.symbol, 0.0))
-        if order.state == State.DROPPED:
-            return order
-        if there * shares < 0 and not same_shares(there, 0):
-            return order._replace(state=State.DROPPED, reason="other_side")
-        if shares < 0 and not self.broker.can_short(trade.ticker):
-            return order._replace(state=State.DROPPED, reason="no_borrow")
-        return order
+    def _barred(self, trade: Trade, traded: float) -> str:
+        """The reason why the opening part of a trade may not be sent, if there is one."""
+        there = self.check.in_account(trade.symbol, trade.held + traded)
+        if there * trade.opening < 0 and not same_shares(there, 0):
+            return "other_side"
+        if trade.opening < 0 and not self.broker.can_short(self.view.tickers[trade.symbol]):
+            return "no_borrow"
+        return ""
 
     def _in_parts(self, done: list[BrokerOrder]) -> list[BrokerOrder]:
         """A broker may refuse a limit on a fraction of a share, and still take it at the market."""
@@ -150,31 +161,29 @@ class Rebalance:
         return orders
 
     def _order(
-        self,
-        trade: Trade,
-        shares: float,
-        limit: float | None,
-        suffix: str = "",
-        reason: str = "",
-        adds: bool = False,
+        self, trade: Trade, shares: float, limit: float | None, reason: str = "", adds: bool = False
     ) -> BrokerOrder:
-        order = BrokerOrder(self._id(trade, suffix), trade.symbol, shares, trade.quote, limit)
-        step = self.broker.share_step(trade.ticker)
+        """An order in a size that the broker takes, or else one that is dropped."""
+        client_id = self._id(trade) + ("-2" if adds and trade.closing else "")
+        order = BrokerOrder(client_id, trade.symbol, shares, trade.quote, limit)
+        step = self.broker.share_step(self.view.tickers[trade.symbol])
         if not step:
             return order._replace(state=State.DROPPED, reason="not_listed")
         exits = not adds and same_shares(trade.closing, -trade.held)
         short = shares < 0 if adds else trade.held < 0
-        step = 1.0 if (self.whole_shares or short) and not exits else step
+        if (self.proposal.inputs.terms.whole_shares or short) and not exits:
+            step = 1.0
         size = round(floor((abs(shares) + SHARE_ROUNDING / 2) / step) * step, 9)
         order = order._replace(quantity=copysign(size, shares), reason=reason)
         if not size or (round(size * trade.quote, 6) < self.broker.min_order_usd() and not exits):
             return order._replace(state=State.DROPPED, reason=reason or "too_small")
         return order
 
-    def _id(self, trade: Trade, suffix: str) -> str:
-        return "-".join(filter(None, [f"{ID_PREFIX}{self.date}", trade.symbol, suffix]))
+    def _id(self, trade: Trade) -> str:
+        return f"{ID_PREFIX}{self.proposal.day}-{trade.symbol}"
 
     def _most(self, trade: Trade) -> float:
+        """The most that a buy may pay for a share."""
         return min(trade.limit or inf, trade.ask + trade.quote * COLLAR)
 
     def _limit(self, trade: Trade, price: float | None) -> float | None:
@@ -198,14 +207,3 @@ def unfilled(orders: list[BrokerOrder]) -> list[str]:
         return order.reason == "too_small" or is_refused_fraction(order)
 
     return sorted({order.symbol for order in orders if not as_asked(order)})
-
-
-def shares_traded(orders: list[BrokerOrder]) -> dict[str, float]:
-    traded: dict[str, float] = {}
-    for order in orders:
-        traded[order.symbol] = traded.get(order.symbol, 0.0) + order.filled
-    return traded
-
-
-def cash_traded(orders: list[BrokerOrder]) -> float:
-    return -sum(order.value + order.commission for order in orders)

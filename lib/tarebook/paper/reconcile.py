@@ -9,22 +9,25 @@ from pydantic import BaseModel
 
 from tarebook.book.orders import closing_part
 from tarebook.market.actions import size, split_ratio
-from tarebook.paper.broker import DIVIDEND, FEE, INTEREST, TRANSFER, Account, AccountActivity
+from tarebook.paper.broker import OLD_TICKER, Account, AccountActivity
 from tarebook.paper.order_states import BrokerOrder, same_shares
+from tarebook.shadow.day import ACCEPTED, DIVIDEND, FEE, INTEREST, Adjustment
 
 # The broker rounds each fill to a cent.
 CASH_TOLERANCE_USD = 1.0
 # An activity can be posted this long after its date.
 POSTING_DELAY = timedelta(days=10)
-# Where a broker lists no activities, cash may move by this much unasked: a month's interest or
-# borrowing costs as a share of the sum that they are on, and fees as a share of the book's NAV.
+# Where a broker lists no activities, cash may move by this much unasked: interest or borrowing
+# costs, as a share a month of the sum that they are on, and fees, as a share of the book's NAV.
 MAX_INTEREST, MAX_FEES = 0.01, 0.001
+# The days of a month on which the last month's interest may show.
+INTEREST_DAYS = range(3, 11)
+# An inferred sum needs attention if it is over this share of the book's NAV.
+NOTABLE = 0.0001
 # Unexplained changes are taken for one rebalance if they net to within this share of their value.
 MAX_REBALANCE_GAP = 0.1
-ACCEPTED = "accepted"
 # The key for cash, among differences by symbol.
 CASH = ""
-OLD_TICKER = "{} (old ticker)"
 
 
 class Check(BaseModel):
@@ -36,6 +39,7 @@ class Check(BaseModel):
 
     `unpaid` is the dividends so far that the book earned, or owed if negative, and that did not
     move the account. `borrow_fees` is what its shorts would have been charged.
+    `estimated` says that a fill since the account was read has a price that is only estimated.
     `differences` is what could not be explained, and `mismatches` says the same in words.
     """
 
@@ -50,8 +54,14 @@ class Check(BaseModel):
     borrow_fees: float = 0.0
     activities_from: date
     activities_seen: list[str] = []
+    estimated: bool = False
     differences: dict[str, float] = {}
     mismatches: list[str] = []
+
+    @property
+    def read_on(self) -> date:
+        """The day on which the account was last reconciled."""
+        return self.activities_from + POSTING_DELAY
 
     def in_account(self, symbol: str, held: float) -> float:
         """The shares that the account should have when the book has `held`."""
@@ -60,22 +70,11 @@ class Check(BaseModel):
     def cash_in_account(self, cash: float) -> float:
         return cash + self.outside_cash - self.unapplied_cash
 
-    def after_actions(
-        self, splits: Mapping[str, float], payouts: Mapping[str, float], **due: float
-    ) -> "Check":
-        """After the book's splits and delistings. `due` is added to `unpaid` and `borrow_fees`."""
-        check = self.model_copy(deep=True, update={x: getattr(self, x) + due[x] for x in due})
-        check.payouts |= payouts
-        for symbol, ratio in splits.items():
-            check.splits[symbol] = check.splits.get(symbol, 1.0) * ratio
-            for shares in (check.foreign, check.unapplied):
-                shares |= {symbol: shares[symbol] * ratio} if symbol in shares else {}
-        return check
-
     def after_trades(self, orders: list[BrokerOrder]) -> "Check":
         """After `orders`. A simulated fill turns `unapplied` shares into `unapplied_cash`."""
         check = self.model_copy(deep=True)
         for order in orders:
+            check.estimated |= order.reason == "estimated"
             if order.reason == "simulated":
                 check.unapplied[order.symbol] += order.filled
                 check.unapplied_cash -= order.value
@@ -95,15 +94,6 @@ class Holdings(NamedTuple):
     suspects: Collection[str] = ()
 
 
-class Change(NamedTuple):
-    """An entry for the book: an activity's kind, or ACCEPTED."""
-
-    symbol: str
-    shares: float
-    cash: float
-    kind: str
-
-
 class Reconciliation:
     """`check` is how things stand once the book has taken in `changes`.
 
@@ -121,16 +111,21 @@ class Reconciliation:
         traded: Collection[str] = (),
     ) -> None:
         self.last, self.book, self.account = last, book, account
-        self.changes: list[Change] = []
+        self.changes: list[Adjustment] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
         # The symbols that look renamed or split. No rearm may write those off.
         self._renamed: set[str] = set()
         self._split: set[str] = set()
-        fresh: dict = {"splits": {}, "payouts": {}, "differences": {}, "mismatches": []}
-        self.check = last.model_copy(deep=True, update=fresh)
+        # A trade in foreign shares moves cash too, which must not pass for interest or a fee.
+        self._traded_by_hand = False
+        spent = {"splits", "payouts", "estimated", "differences", "mismatches"}
+        self.check = Check(**last.model_dump(exclude=spent))
         for symbol in sorted({*book.positions, *account.positions, *last.foreign, *traded}):
-            self._compare_shares(symbol, ours_to_explain=symbol in {*book.positions, *traded})
+            if symbol in book.positions or symbol in traded:
+                self._compare_shares(symbol)
+            else:
+                self._note_foreign(symbol)
         for symbol, cash in last.payouts.items():
             if symbol in account.positions:
                 self.check.unapplied_cash += cash
@@ -140,13 +135,11 @@ class Reconciliation:
         self._read(activities or [], today)
         if self.check.unapplied_cash and abs(self._surplus - self.check.unapplied_cash) < 0.01:
             self.check.unapplied_cash = 0.0
-        if activities is None and not self.check.differences:
-            self._infer_activities()
+        if activities is None and not (self.check.differences or self._traded_by_hand):
+            self._infer_activities(today)
         if abs(surplus := self._surplus) > CASH_TOLERANCE_USD:
-            said = (
-                f"The broker has ${account.cash:,.2f} in cash, not ${account.cash - surplus:,.2f}."
-            )
-            self._differ(CASH, surplus, said)
+            found, expected = f"${account.cash:,.2f}", f"${account.cash - surplus:,.2f}"
+            self._differ(CASH, surplus, f"The broker has {found} in cash, not {expected}.")
         else:
             self.check.outside_cash += surplus
 
@@ -215,8 +208,8 @@ class Reconciliation:
                     moved[symbol] = moved.get(symbol, 0.0) + shares
                     check.foreign[symbol] -= shares
         taken = surplus if exchanged else max(min(outside, 0), -max(cash, 0))
-        self.changes += [Change(symbol, shares, 0.0, ACCEPTED) for symbol, shares in moved.items()]
-        self.changes += [Change(CASH, 0.0, taken, ACCEPTED)] if taken else []
+        self.changes += [Adjustment(symbol, n, 0.0, ACCEPTED) for symbol, n in moved.items()]
+        self.changes += [Adjustment(CASH, 0.0, taken, ACCEPTED)] if taken else []
         self.warnings += [f"Accepted by rearm: {line}" for line in check.mismatches]
         check.foreign = {symbol: shares for symbol, shares in check.foreign.items() if shares}
         check.outside_cash, check.differences, check.mismatches = outside - taken, {}, []
@@ -232,16 +225,21 @@ class Reconciliation:
     def _surplus(self) -> float:
         return self.account.cash - self.check.cash_in_account(self._book_cash)
 
-    def _compare_shares(self, symbol: str, ours_to_explain: bool) -> None:
+    def _note_foreign(self, symbol: str) -> None:
+        check, theirs = self.check, self.account.positions.get(symbol, 0.0)
+        left_behind = symbol in self.last.payouts or symbol.endswith(OLD_TICKER)
+        if not (left_behind or same_shares(theirs, check.in_account(symbol, 0))):
+            self._traded_by_hand = True
+        check.unapplied.pop(symbol, None)
+        check.foreign.pop(symbol, None)
+        check.foreign |= {symbol: theirs} if theirs else {}
+
+    def _compare_shares(self, symbol: str) -> None:
         check, positions = self.check, self.account.positions
         ours, theirs = self.book.positions.get(symbol, 0.0), positions.get(symbol, 0.0)
         expected, ratio = check.in_account(symbol, ours), self.last.splits.get(symbol, 1.0)
         in_full = ours + check.foreign.get(symbol, 0.0)
-        if not ours_to_explain:
-            check.unapplied.pop(symbol, None)
-            check.foreign.pop(symbol, None)
-            check.foreign |= {symbol: theirs} if theirs else {}
-        elif same_shares(theirs, in_full):
+        if same_shares(theirs, in_full):
             check.unapplied.pop(symbol, None)
             if ratio != 1:
                 self.notes.append(f"{symbol} split {ratio:g}-for-1, in the book and at the broker.")
@@ -274,7 +272,7 @@ class Reconciliation:
             return f"has not applied the {ratio:g}-for-1 split"
         if 0 < ratio != 1 and theirs == int(expected):
             return "has paid cash for the fraction of a share that a split left"
-        old = self.account.positions.get(OLD_TICKER.format(symbol), 0.0)
+        old = self.account.positions.get(symbol + OLD_TICKER, 0.0)
         return "has not applied the rename" if not theirs and same_shares(old, expected) else ""
 
     def _read(self, activities: list[AccountActivity], today: date) -> None:
@@ -283,39 +281,53 @@ class Reconciliation:
         check.activities_seen = [x.id for x in activities if x.date >= str(check.activities_from)]
         for name, day, kind, cash, symbol in activities:
             if name not in last.activities_seen and day >= str(last.activities_from):
-                self._book(kind, cash, symbol)
+                self._take_in(kind, cash, self._share(kind, symbol), symbol)
 
-    def _infer_activities(self) -> None:
-        """Put unexplained cash down to dividends that are due, and then to interest or fees."""
-        surplus = self._surplus
-        if abs(surplus) <= CASH_TOLERANCE_USD:
-            return
-        dividends = closing_part(surplus, -self.check.unpaid)
-        rest, cash = surplus - dividends, self.account.cash
+    def _infer_activities(self, today: date) -> None:
+        """Put unexplained cash down to dividends that are due, and then to interest or fees.
+
+        Each is bounded by what the time since the last check could have brought.
+        """
+        last, cash, days = self.last, self.account.cash, (today - self.last.read_on).days
+        dividends = closing_part(self._surplus, -last.unpaid) if days > 0 else 0.0
+        # The book keeps a fraction that a split left, so cash paid for it, at up to twice today's
+        # price, is not the book's.
+        fractions = sum(self._worth(x, n) for x, n in self.check.unapplied.items() if 0 < n < 1)
+        in_lieu = closing_part(self._surplus - dividends, -2 * fractions)
+        rest = self._surplus - dividends - in_lieu
+        rate = MAX_INTEREST * max(interest_postings(last.read_on, today), days / 30)
         borrowed = max(-cash, 0) + self.account.short_proceeds
-        if (
-            -MAX_INTEREST * borrowed - MAX_FEES * self.book.nav
-            <= rest
-            <= MAX_INTEREST * max(cash, 0)
-        ):
-            self._book(DIVIDEND, dividends, share=1.0)
-            # The book keeps a fraction that a split left, so cash paid for it is not the book's.
-            in_lieu = rest > 0 and any(abs(x) < 1 for x in self.check.unapplied.values())
-            self._book(TRANSFER if in_lieu else INTEREST if rest > 0 else FEE, rest)
+        # Interest is shared with the outside cash, so it must not pass for a fill's real price, or
+        # for a difference that a person was asked about.
+        most = 0 if last.estimated or CASH in last.differences else rate * cash
+        if not -rate * borrowed - MAX_FEES * self.book.nav <= rest <= max(most, CASH_TOLERANCE_USD):
+            return
+        self.check.outside_cash += in_lieu
+        if round(dividends, 2):
+            self._take_in(DIVIDEND, dividends, share=1.0)
+        if rest <= -0.01 or rest > CASH_TOLERANCE_USD:
+            kind = INTEREST if rest > 0 else FEE
+            self._take_in(kind, rest, self._share(kind, ""))
+            (self.warnings if abs(rest) > NOTABLE * self.book.nav else self.notes).append(
+                f"The account's cash moved by {rest:+,.2f} dollars with no trade, which was "
+                f"booked as {kind}. Only the broker's statement can confirm that."
+            )
 
-    def _book(self, kind: str, cash: float, symbol: str = "", share: float | None = None) -> None:
-        """Give the book its share of an activity. The rest belongs to the outside cash."""
-        share = self._share(kind, symbol) if share is None else share
+    def _take_in(self, kind: str, cash: float, share: float, symbol: str = "") -> None:
+        """Give the book its `share` of an activity. The rest belongs to the outside cash."""
         outside = self.check.outside_cash + cash * (1 - share)
         # A withdrawal that reaches the book's own cash is for a person to decide on.
         if share or cash > 0 or outside >= -CASH_TOLERANCE_USD:
             self.check.outside_cash = outside
         if ours := cash * share:
             self.check.unpaid -= ours if kind == DIVIDEND else 0
-            self.changes.append(Change(symbol if symbol in self.book.marks else "", 0, ours, kind))
+            self.changes.append(
+                Adjustment(symbol if symbol in self.book.marks else "", 0, ours, kind)
+            )
             self.notes.append(f"Booked {kind} of {ours:+,.2f} dollars. {symbol}".strip())
 
     def _share(self, kind: str, symbol: str) -> float:
+        """The fraction of an activity that is the book's."""
         ours, foreign = self.book.positions.get(symbol, 0.0), self.last.foreign.get(symbol, 0.0)
         if kind == INTEREST:
             ours = self._book_cash - self.check.unapplied_cash
@@ -331,6 +343,12 @@ class Reconciliation:
     def _differ(self, key: str, amount: float, said: str) -> None:
         self.check.differences[key] = amount
         self.check.mismatches.append(said)
+
+
+def interest_postings(after: date, until: date) -> int:
+    """How many times a month's interest may have shown since the day `after`."""
+    days = (until - timedelta(back) for back in range((until - after).days))
+    return len({(day.year, day.month) for day in days if day.day in INTEREST_DAYS})
 
 
 def _is_split(shares: float, before: float) -> bool:
