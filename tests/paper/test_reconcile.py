@@ -430,6 +430,19 @@ def test_a_book_restored_without_its_journal_takes_in_the_activities_since(world
     assert (world.book.cash, world.mode.mode) == (50_500, modes.ACTIVE)
 
 
+def test_a_book_restored_on_the_day_that_it_sold_an_ignored_split_books_it_once(world, tmp_path):
+    world.serve(A=FOUR_FOR_ONE)
+    world.promote({"A": 0.2}, {"B": 0.5})
+    world.run(0)
+    world.run(1)
+    backup(world.workspace, tmp_path / "backup.zip")
+    world.run(2)
+    restore(world.workspace, tmp_path / "backup.zip", world.path)
+    world.run()
+    world.run(3)
+    assert (world.book.positions, world.book.nav) == ({"B": 1000}, 100_000)
+
+
 def test_a_restore_waits_for_a_run_in_flight(world, tmp_path):
     world.promote({"B": 0.5})
     world.run(0)

@@ -289,9 +289,10 @@ class _Connection(StreamRequestHandler):
             self.send([_error(-1, 1100, "Connectivity between IB and TWS has been lost."), *ends])
         # Only at the start does a client go on waiting after its socket has dropped.
         if gateway.announces_silence and fault and not ends and (request == "start" or not drops):
-            self.send([_error(-1, SILENCE, "")])
-            self.rfile.read()
-            return False
+            # Nothing more is answered. The read fails once the client has left.
+            while True:
+                self.send([_error(-1, SILENCE, "")])
+                self.read()
         return self.client is not None and not drops
 
     def read(self):

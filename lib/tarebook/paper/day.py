@@ -206,7 +206,9 @@ class _PaperRun:
         self._adopt(proposal, sent)
         expected = proposal.carry(last) if last else None
         orders = self._follower(proposal, expected).follow() if expected else []
-        found = _reconcile_settled(proposal, view, expected, orders)
+        # A simulated fill does not move the account, and the check takes it in when the day ends.
+        real = [order for order in orders if order.reason != "simulated"]
+        found = _reconcile_settled(proposal, view, expected, real)
         found.accept_if_rearmed()
         found.report_foreign()
         self._require_match(today, "before", found, last or found.last)

@@ -114,13 +114,12 @@ class Reconciliation:
         self.changes: list[Adjustment] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        # The symbols that look renamed or split. No rearm may write those off.
-        self._renamed: set[str] = set()
-        self._split: set[str] = set()
+        # No rearm may write off a holding that looks renamed or split.
+        self._looks_renamed = self._looks_split = False
         # A trade in foreign shares moves cash too, which must not pass for interest or a fee.
         self._traded_by_hand = False
-        spent = {"splits", "payouts", "estimated", "differences", "mismatches"}
-        self.check = Check(**last.model_dump(exclude=spent))
+        starts_afresh = {"splits", "payouts", "estimated", "differences", "mismatches"}
+        self.check = Check(**last.model_dump(exclude=starts_afresh))
         for symbol in sorted({*book.positions, *account.positions, *last.foreign, *traded}):
             if symbol in book.positions or symbol in traded:
                 self._compare_shares(symbol)
@@ -129,10 +128,9 @@ class Reconciliation:
         for symbol, cash in last.payouts.items():
             if symbol in account.positions:
                 self.check.unapplied_cash += cash
-                self.warnings.append(
-                    f"The account still holds {symbol}, and has not been paid for it."
-                )
+                self.warnings.append(f"The account still holds {symbol}, and was not paid for it.")
         self._read(activities or [], today)
+        # The broker has at last paid what it had ignored.
         if self.check.unapplied_cash and abs(self._surplus - self.check.unapplied_cash) < 0.01:
             self.check.unapplied_cash = 0.0
         if activities is None and not (self.check.differences or self._traded_by_hand):
@@ -147,10 +145,8 @@ class Reconciliation:
         """Say what else the account holds. Only what is new needs attention."""
         for symbol, shares in self.check.foreign.items():
             lines = self.notes if symbol in self.last.foreign else self.warnings
-            lines.append(
-                f"The account holds {shares:g} {symbol} that this book did not open, and will not "
-                "sell."
-            )
+            holds = f"The account holds {shares:g} {symbol}"
+            lines.append(f"{holds} that this book did not open, and will not sell.")
 
     def accept_if_rearmed(self) -> None:
         """Take the broker's word on the very differences that halted trading, and on no others."""
@@ -181,7 +177,7 @@ class Reconciliation:
     @property
     def _awaits_an_action(self) -> bool:
         """Whether a difference looks like a rename or a split. A trade would move cash too."""
-        return bool(self._renamed or (self._split and CASH not in self.check.differences))
+        return self._looks_renamed or (self._looks_split and CASH not in self.check.differences)
 
     def _accept(self) -> None:
         """The book gives up what is gone, and takes what came in exchange for it.
@@ -257,10 +253,10 @@ class Reconciliation:
             )
         else:
             said = f"The broker holds {theirs:,.12g} {symbol}, not {expected:,.12g}."
-            self._split |= {symbol} if _is_split(theirs, expected) else set()
+            self._looks_split |= _is_split(theirs, expected)
             for other in positions.keys() - {*self.last.foreign, *self.book.marks}:
                 if not theirs and same_shares(positions[other], expected):
-                    self._renamed.add(symbol)
+                    self._looks_renamed = True
                     said += f' If it is now {other}, add renamed."{symbol}" = "{other}" to '
                     said += "research/events.toml."
             self._differ(symbol, theirs - expected, said)
@@ -321,9 +317,8 @@ class Reconciliation:
             self.check.outside_cash = outside
         if ours := cash * share:
             self.check.unpaid -= ours if kind == DIVIDEND else 0
-            self.changes.append(
-                Adjustment(symbol if symbol in self.book.marks else "", 0, ours, kind)
-            )
+            in_book = symbol if symbol in self.book.marks else CASH
+            self.changes.append(Adjustment(in_book, 0, ours, kind))
             self.notes.append(f"Booked {kind} of {ours:+,.2f} dollars. {symbol}".strip())
 
     def _share(self, kind: str, symbol: str) -> float:

@@ -118,6 +118,7 @@ def require_reason(reason: str, option: str = "--reason") -> str:
 
 
 def _change(workspace: Workspace, change: Callable[[Mode], Mode]) -> Mode:
+    # This refuses a log that was lost, which opening it would start afresh.
     _is_begun(workspace)
     with (
         store.open_store(log_path(workspace), migrations, workspace=workspace) as db,
