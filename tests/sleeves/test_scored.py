@@ -63,6 +63,35 @@ def test_a_veto_takes_any_rule_that_returns_weights():
         score_veto(view, "s", lambda view: [tb.Order("A", 1)])
 
 
+def test_a_veto_drops_a_short_that_the_score_is_against_and_leaves_limits_to_the_book():
+    def long_short(view):
+        return {"A": -0.5, "B": -0.25, "C": -0.25, "D": 1.0}
+
+    def vetoed(view):
+        return score_veto(view, "s", long_short)
+
+    row = [-0.3, 0.3, NAN, 0.3]
+    picks = vetoed(view_of(row))
+    assert picks.tolist() == [-0.5, 0, -0.25, 1]
+    assert picks.remarks == ["C was picked with no fresh score"]
+    assert score_veto(view_of(row), "s", long_short, below=0.4).tolist() == [0, 0, -0.25, 0]
+    market = tb.load(wide(**{name: [10] * 4 for name in "ABCD"}))
+    market = replace(market, scores={"s": np.array([row] * 4)})
+    run = tb.backtest(vetoed, market, every="day", limits={"max_short": 1, "max_gross": 2})
+    assert np.sign(run.positions.iloc[-1]).tolist() == [-1, 0, -1, 1]
+    with pytest.raises(RuleError, match="long only, unless limits allow shorts"):
+        tb.backtest(vetoed, market, every="day")
+
+
+def test_a_veto_puts_a_long_books_rounding_right_and_refuses_a_nan():
+    view = view_of([1, 1, 1, 1])
+    assert score_veto(view, "s", lambda view: [0.5001, 0.5001, -1e-9, 0]).tolist() == pytest.approx(
+        [0.5, 0.5, 0, 0], abs=1e-15
+    )
+    with pytest.raises(RuleError, match="NaN weight for B"):
+        score_veto(view, "s", lambda view: [-0.5, NAN, 0, 0])
+
+
 @pytest.mark.parametrize("wrong", [{"max_age": -1}, {"top": 0}])
 def test_senseless_parameters_are_refused(wrong):
     with pytest.raises(RuleError, match=next(iter(wrong))):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tarebook.book.terms import Bounds
 from tarebook.errors import RuleError
 from tarebook.market.view import MarketView, new_scores
 from tarebook.sleeves import weights, windows
@@ -37,6 +38,7 @@ def score_veto(
 ) -> np.ndarray | None:
     """Follow another rule, but leave in cash each pick whose score is under `below`.
 
+    A short needs the opposite opinion, so it is left out if its score is over `-below`.
     A pick with no fresh score stands, and is flagged. With none at all there is no decision.
     """
     from tarebook.sleeves.rules import built_in  # Not above, as that module lists this rule.
@@ -49,15 +51,20 @@ def score_veto(
         )
     fresh, _ = _fresh(view, scores, max_age)
     answer = (built_in(rule) if isinstance(rule, str) else rule)(view, **params or {})
-    picks = read_decision(answer, {symbol: column for column, symbol in enumerate(view.symbols)})
+    columns = {symbol: column for column, symbol in enumerate(view.symbols)}
+    try:
+        picks = read_decision(answer, columns)
+    except RuleError:
+        # Whether shorts and leverage are allowed is for the book's own limits to say.
+        picks = read_decision(answer, columns, Bounds(max_short=np.inf, max_gross=np.inf))
     if picks is None or np.isnan(fresh).all():
         return None
     if not isinstance(picks, np.ndarray) or np.isnan(picks).any():
         raise RuleError("a veto needs a rule that returns weights, not orders or tb.KEEP")
-    unscored = np.flatnonzero((picks > 0) & np.isnan(fresh))
+    unscored = np.flatnonzero((picks != 0) & np.isnan(fresh))
     remarks = [f"{view.symbols[column]} was picked with no fresh score" for column in unscored]
     remarks += getattr(answer, "remarks", ())
-    return weights.flag(np.where(fresh < below, 0.0, picks), remarks)
+    return weights.flag(np.where(np.sign(picks) * fresh < below, 0.0, picks), remarks)
 
 
 def _fresh(view: MarketView, scores: str, max_age: int) -> tuple[np.ndarray, np.ndarray]:
