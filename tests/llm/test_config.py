@@ -1,5 +1,6 @@
 import re
 import tomllib
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -12,9 +13,9 @@ from hypothesis import strategies as st
 
 from tarebook import llm
 from tarebook.errors import TarebookError
-from tarebook.llm.config import OPENROUTER_URL, Config, load_config
-from tarebook.llm.messages import Tokens
-from tarebook.llm.prices import NoPrice, cost_usd
+from tarebook.llm.config import OPENROUTER_URL, Config, Link, load_config
+from tarebook.llm.messages import NotSent, Tokens
+from tarebook.llm.prices import cost_usd
 from tarebook.workspace.files import validated
 from tarebook.workspace.folders import Workspace
 from tests.stand_ins.llm import LOCAL, PAID, Scripted, configure
@@ -88,7 +89,7 @@ def test_any_link_name_is_read_whole_or_refused(model, prefix):
 def test_the_users_price_beats_the_list_and_covers_the_cache():
     def cost(rates):
         text = f'[prices."anthropic:claude-haiku-4-5"]\ninput = 2\noutput = 10\n{rates}'
-        link = Config(**tomllib.loads(text)).link("anthropic:claude-haiku-4-5")
+        link = Link("anthropic:claude-haiku-4-5", Config(**tomllib.loads(text)))
         return 1e6 * cost_usd(
             link, Tokens(input=111, output=1, cache_read=100, cache_write=10), NOW
         )
@@ -108,10 +109,10 @@ def test_the_users_price_beats_the_list_and_covers_the_cache():
 def test_a_local_link_is_free_only_on_a_private_network(monkeypatch, host, free):
     # Only the configuration is read: nothing is sent.
     monkeypatch.setenv("OPENAI_BASE_URL", f"http://{host}/v1")
-    link = Config().link(LOCAL)
+    link = Link(LOCAL, Config())
     assert link.free is free
     if not free:
-        with pytest.raises(NoPrice, match="not on a private network"):
+        with pytest.raises(NotSent, match="not on a private network"):
             cost_usd(link, Tokens(input=1), NOW)
 
 
@@ -121,18 +122,65 @@ def test_a_local_link_with_a_price_is_paid(workspace, provider):
     assert llm.ask("Hello").cost_usd == pytest.approx(120e-6)
 
 
+@pytest.mark.parametrize(
+    ("model", "free"),
+    [
+        *((x, False) for x in ("gpt-5-mini", "openai/o3", "us.anthropic.claude-x", "Gemini-9")),
+        *((x, True) for x in ("gpt-oss:20b", "gpt4all", "gemma-4", "olmo2", "qwen-claude-tuned")),
+    ],
+)
+def test_a_hosted_model_on_this_machine_is_behind_a_proxy_and_is_not_free(
+    workspace, provider, model, free
+):
+    configure(workspace, [f"local:{model}"], cap=1)
+    with nullcontext() if free else pytest.raises(llm.NoReply, match=r"add \[prices"):
+        llm.ask("Hello")
+    assert len(provider.requests) == free
+
+
+@pytest.mark.parametrize(
+    ("model", "used", "headers", "spent"),
+    [
+        ("gpt-5-mini-2025-08-07", {}, {}, 0),
+        ("scripted", {"cost": 0.02}, {}, 0.02),
+        ("scripted", {}, {"x-litellm-response-cost": "0.02"}, 0.02),
+    ],
+)
+def test_a_proxy_that_hides_a_paid_model_is_asked_once_until_it_has_a_price(
+    workspace, provider, model, used, headers, spent
+):
+    choice = {"message": {"content": "Hi"}, "finish_reason": "stop"}
+    used = {"prompt_tokens": 100, "completion_tokens": 10, **used}
+    body = {"model": model, "choices": [choice], "usage": used}
+    provider.answer = lambda request: Scripted(body=body, headers=headers)
+    configure(workspace, [LOCAL])
+    assert llm.ask("One").cost_usd == llm.spending().month.spent_usd == spent
+    with pytest.raises(llm.NoReply, match=r"a paid service.*Add \[prices"):
+        llm.ask("Two")
+    assert len(provider.requests) == 1
+    configure(workspace, [LOCAL], cap=1, extra=f'[prices."{LOCAL}"]\ninput = 1\noutput = 2')
+    assert llm.ask("Two").cost_usd == pytest.approx(120e-6)
+
+
+@pytest.mark.parametrize("cost", ["0.0", "None"])
+def test_a_proxy_to_a_model_at_home_stays_free(workspace, provider, cost):
+    provider.answer = lambda request: Scripted(headers={"x-litellm-response-cost": cost})
+    configure(workspace, [LOCAL])
+    assert [llm.ask(prompt).cost_usd for prompt in ("One", "Two")] == [0, 0]
+
+
 def test_a_key_goes_only_to_its_own_server(monkeypatch):
-    assert "OPENAI_BASE_URL" in Config().link(LOCAL).missing
+    assert "OPENAI_BASE_URL" in Link(LOCAL, Config()).missing
     monkeypatch.setenv("OPENAI_API_KEY", "for-another-server")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:1/v1")
-    link = Config(chains={"other": [LOCAL]}).link("openrouter:a:free")
+    link = Link("openrouter:a:free", Config(chains={"other": [LOCAL]}))
     assert (link.url, link.key) == (OPENROUTER_URL, "")
     # Only the configuration is read: nothing is sent.
     monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost.example.com/v1")
-    link = Config().link("openrouter:a:free")
+    link = Link("openrouter:a:free", Config())
     assert (link.url, link.key) == (OPENROUTER_URL, "")
     monkeypatch.setenv("OPENAI_BASE_URL", OPENROUTER_URL)
-    assert Config().link("openrouter:a:free").key == "for-another-server"
+    assert Link("openrouter:a:free", Config()).key == "for-another-server"
 
 
 @pytest.mark.parametrize(
@@ -140,7 +188,7 @@ def test_a_key_goes_only_to_its_own_server(monkeypatch):
 )
 def test_a_pasted_key_is_trimmed_or_refused(monkeypatch, key, usable):
     monkeypatch.setenv("ANTHROPIC_API_KEY", key)
-    assert (Config(monthly_cap_usd=1).link(PAID).missing == "") is usable
+    assert (Link(PAID, Config(monthly_cap_usd=1)).missing == "") is usable
 
 
 @pytest.mark.parametrize("url", ["http://[::1/v1", "http://127.0.0.1:port/v1"])

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from tarebook import llm
 from tarebook.llm import guard, usage
 from tarebook.llm.client import Client
-from tarebook.llm.config import FREE_REQUESTS_PER_MINUTE, Config
+from tarebook.llm.config import FREE_REQUESTS_PER_MINUTE, Config, Link
 from tarebook.llm.messages import Request
 from tarebook.llm.prices import FRAMING_TOKENS, most_input_tokens, worst_usd
 from tarebook.workspace.store import StoreLost, begun_stores, start_again
@@ -137,6 +137,13 @@ def test_a_model_that_ignores_max_tokens_is_not_asked_again_without_a_known_boun
     assert provider.bill_usd == pytest.approx(0.90 + 1e-6 + first * 5e-6)
 
 
+def test_a_model_known_to_ignore_max_tokens_cannot_pass_the_cap_even_once(workspace, provider):
+    configure(workspace, [PAID], cap=0.25, extra=f'[longest_reply]\n"{PAID}" = 60_000')
+    # By hand: 60,000 tokens at $5 a million.
+    assert "could cost $0.30" in refusal("Hello", max_tokens=10)
+    assert not provider.requests
+
+
 def test_a_listed_model_that_ignores_max_tokens_reserves_its_whole_context(
     workspace, provider, rows
 ):
@@ -217,7 +224,7 @@ def test_openrouter_costs_what_it_reports_or_else_its_list_price(workspace, prov
 
 
 def test_the_worst_case_takes_the_long_prompt_tier_and_a_cache_write(clock):
-    haiku = Config().link("anthropic:claude-haiku-5-5")
+    haiku = Link("anthropic:claude-haiku-5-5", Config())
 
     def worst(tokens):
         prompt = "x" * (tokens - FRAMING_TOKENS["anthropic"])
@@ -246,7 +253,7 @@ def test_the_token_bound_counts_bytes_expansions_and_the_schema():
 
     def bound(prompt, schema=None):
         request = Request(prompt, "default", 1, schema)
-        return most_input_tokens(Config().link(PAID), request) - FRAMING_TOKENS["anthropic"]
+        return most_input_tokens(Link(PAID, Config()), request) - FRAMING_TOKENS["anthropic"]
 
     # An emoji is 4 bytes; U+FDFA is 3, and 33 once normalised; a wide A is 3, and then 1.
     assert [bound(text) for text in ("a", "\U0001f600", "\ufdfa", "\uff21")] == [1, 4, 33, 3]

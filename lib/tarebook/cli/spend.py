@@ -44,9 +44,7 @@ def spend(
         request = Request(CHECK_PROMPT, "check", read_settings(workspace).max_tokens, Judgement)
         for one in Client(workspace).check(request):
             works = one.outcome == "ok"
-            checks.append(
-                {"link": one.link, "works": works, "outcome": one.outcome, "why": one.why}
-            )
+            checks += [{"link": one.link, "works": works, "outcome": one.outcome, "why": one.why}]
             state = f"works, as {one.model}" if works else f"{one.outcome}: {one.why}"
             typer.echo(f"{one.link}: {state}", err=as_json)
     month, usage, _ = spending(workspace)

@@ -14,7 +14,7 @@ from tarebook.errors import TarebookError
 from tarebook.llm import prices, usage
 from tarebook.llm.config import FILE, Config, Link, load_config
 from tarebook.llm.guard import Guard
-from tarebook.llm.messages import DEFAULT_MAX_TOKENS, Attempt, NoReply, Reply, Request
+from tarebook.llm.messages import DEFAULT_MAX_TOKENS, Attempt, NoReply, NotSent, Reply, Request
 from tarebook.workspace.folders import Workspace, require_workspace
 
 
@@ -46,7 +46,7 @@ class Client:
         last_resort = next((one for one in reversed(chain) if not one.missing), None)
         attempts: list[Attempt] = []
         with usage.open_usage(self.workspace, create=bool(last_resort) and not offline) as db:
-            if reply := _reply(request, usage.recorded(db, request, names, bool(link)), []):
+            if reply := usage.recorded(db, request, names, bool(link)):
                 return reply
             if offline:
                 why = "no reply to this prompt is on record, and the run is offline"
@@ -55,8 +55,10 @@ class Client:
             for one in chain if link else guard.with_cheapest(chain):
                 attempts += guard.attempts(one, last_resort=one == last_resort)
                 # Read back, so that two callers who raced get the reply that every rerun will get.
-                found = usage.recorded(db, request, [*names, one.name], bool(link))
-                if attempts[-1].outcome == "ok" and (reply := _reply(request, found, attempts)):
+                reply = usage.recorded(db, request, [*names, one.name], bool(link))
+                if reply and attempts[-1].outcome == "ok":
+                    reply.recorded, reply.failures = False, attempts[:-1]
+                    reply.cost_usd = sum(attempt.cost_usd or 0.0 for attempt in attempts)
                     return reply
         raise NoReply(request.task, attempts)
 
@@ -67,11 +69,11 @@ class Client:
         chain, at = self._chain(task, link), clock.now()
         names, likely, worst, days = [one.name for one in chain], {}, 0.0, 1
         with usage.open_usage(self.workspace) as db:
-            new = [one for one in requests if not any(usage.recorded(db, one, names, bool(link)))]
+            new = [one for one in requests if not usage.recorded(db, one, names, bool(link))]
             for one in chain:
                 # A pinned link is priced before its key or cap is set, as that is when people ask.
                 if link or not one.missing:
-                    with suppress(prices.NoPrice, ImportError):
+                    with suppress(NotSent, ImportError):
                         worst += scale * fsum(prices.worst_usd(one, each, at) for each in new)
                         likely[one] = scale * fsum(prices.likely_usd(one, each, at) for each in new)
             first, cost = next(iter(likely.items()), (None, 0.0))
@@ -94,20 +96,6 @@ class Client:
             f"{FILE} has no chain for the task {task!r}. "
             'Under [chains], add default = ["PROVIDER:MODEL"].'
         )
-
-
-def _reply(request: Request, recorded: Iterable[Attempt], made: list[Attempt]) -> Reply | None:
-    """The earliest recorded answer that the request accepts. `made` are this call's attempts."""
-    for found in recorded:
-        with suppress(ValueError):
-            reply = Reply(found.text)
-            reply.parsed = request.read(found.text)
-            reply.link, reply.model, reply.tokens = found.link, found.model, found.tokens
-            reply.recorded, reply.failures = not made, made[:-1]
-            reply.cost_usd = sum((one.cost_usd or 0.0 for one in made), 0.0)
-            reply.first_cost_usd = found.cost_usd or 0.0
-            return reply
-    return None
 
 
 def ask(

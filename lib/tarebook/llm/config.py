@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from ipaddress import ip_address
 from typing import Annotated, Literal, Self
@@ -39,6 +39,8 @@ EFFORTS = {
     r"gemini-3\S*-flash-lite": "minimal",
     r"gemini-|claude-[a-z]+-[5-9]|gpt-(oss|[5-9])|\bo[1-9]\b|deepseek-r|thinking": "low",
 }
+# No one can run these at home, so a local server that offers one is a proxy to a paid service.
+HOSTED_ONLY = re.compile(r"(^|[/.])(claude-|gemini-|grok-|(chat)?gpt-[4-9]|o[1-9](-|$))", re.I)
 # Local servers take placeholders such as "none", which are words and no secret.
 SHORTEST_SECRET = 8
 
@@ -74,93 +76,29 @@ class Price(Strict):
         return self
 
 
-@dataclass(frozen=True)
-class Link:
-    """One model at one provider, named PROVIDER:MODEL."""
-
-    name: str
-    provider: str
-    model: str
-    free: bool
-    missing: str  # why it cannot be asked, if so
-    price: Price | None
-    longest_reply: int | None
-    effort: str  # "" sends none
-    per_minute: int | None
-    per_day: int | None
-    url: str | None = field(repr=False)
-    key: str = field(repr=False)
-
-    @property
-    def quota_group(self) -> str:
-        """A pattern for the links that share its quota: OpenRouter's free models have one."""
-        return "openrouter:*:free" if self.free and self.provider == "openrouter" else self.name
-
-    def quota_day(self, at: datetime) -> tuple[datetime, datetime]:
-        """The start and end of the provider's day, which for Google is California's."""
-        zone = ZoneInfo("America/Los_Angeles") if self.provider == "google" else UTC
-        start = datetime.combine(at.astimezone(zone), time(), zone)
-        return start.astimezone(UTC), (start + timedelta(days=1)).astimezone(UTC)
-
-
 class Config(Strict):
     monthly_cap_usd: Dollars | None = None
     google_free_tier: StrictBool = False
     timeout_seconds: float = Field(default=120.0, gt=0, le=1800)
     chains: dict[str, Chain] = Field(default_factory=dict)
     prices: dict[LinkName, Price] = Field(default_factory=dict)
-    cutoffs: dict[LinkName | FunctionName, date] = Field(
-        default_factory=dict
-    )  # read by data/scores.py
+    cutoffs: dict[LinkName | FunctionName, date] = Field(default_factory=dict)
     effort: dict[LinkName, Effort] = Field(default_factory=dict)
     longest_reply: dict[LinkName, PositiveInt] = Field(default_factory=dict)
     requests_per_minute: dict[Provider, PositiveInt] = Field(default_factory=dict)
     requests_per_day: dict[Provider, PositiveInt] = Field(default_factory=dict)
 
-    def chain(self, task: str, pinned: str | None = None) -> list[Link]:
+    def chain(self, task: str, pinned: str | None = None) -> list["Link"]:
         names = [pinned] if pinned else self.chains.get(task, self.chains.get("default", []))
-        return [self.link(name) for name in names]
+        return [Link(name, self) for name in names]
 
-    def every_link(self) -> list[Link]:
-        return [self.link(name) for name in self._chained()]
+    def every_link(self) -> list["Link"]:
+        return [Link(name, self) for name in self._chained()]
 
     def _chained(self) -> list[str]:
         return list(dict.fromkeys(name for chain in self.chains.values() for name in chain))
 
-    def link(self, name: str) -> Link:
-        provider, _, model = _link_name(name).partition(":")
-        url, key = self._endpoint(provider)
-        free = {
-            "google": self.google_free_tier,
-            "openrouter": model.endswith(":free"),
-            "anthropic": False,
-            # The same protocol reaches paid services, which must not pass as free.
-            "local": name not in self.prices and _is_private(url),
-        }[provider]
-        missing = ""
-        if provider == "local" and not url:
-            missing = "set OPENAI_BASE_URL to the server's address, ending in /v1"
-        elif not re.fullmatch(r"[!-~]+", key):
-            missing = f"set {' or '.join(KEY_VARIABLES[provider])} to your key"
-        elif not free and self.monthly_cap_usd is None:
-            missing = f"it is a paid model, and {FILE} sets no monthly_cap_usd"
-            if provider == "google":
-                missing += " (if your key is on the free tier, set google_free_tier = true)"
-        usual = next((level for kind, level in EFFORTS.items() if re.search(kind, model)), "")
-        per_minute = (FREE_REQUESTS_PER_MINUTE if free else {}) | self.requests_per_minute
-        per_day = FREE_REQUESTS_PER_DAY | self.requests_per_day if free else {}
-        return Link(
-            *(name, provider, model, free, missing),
-            price=self.prices.get(name),
-            longest_reply=self.longest_reply.get(name),
-            effort=self.effort.get(name, usual).removeprefix("default"),
-            per_minute=per_minute.get(provider),
-            per_day=per_day.get(provider),
-            url=url,
-            key=key,
-        )
-
-    def _endpoint(self, provider: str) -> tuple[str | None, str]:
+    def endpoint(self, provider: str) -> tuple[str | None, str]:
         """A base URL and the key that belongs to it. A key never goes to another's remote URL."""
         url, names = os.environ.get(URL_VARIABLES[provider]), KEY_VARIABLES[provider]
         if provider == "openrouter" and not url:
@@ -173,6 +111,49 @@ class Config(Strict):
         keys = (os.environ.get(name, "").strip() for name in names)
         # OpenAI's SDK wants a key even for a server that has none.
         return url or None, next(filter(None, keys), "none" if provider == "local" else "")
+
+
+@dataclass(unsafe_hash=True)
+class Link:
+    """One model at one provider, named PROVIDER:MODEL. `missing` says why it cannot be asked."""
+
+    name: str
+    config: InitVar[Config]
+
+    def __post_init__(self, config: Config) -> None:
+        provider, _, model = _link_name(name := self.name).partition(":")
+        self.provider, self.model = provider, model
+        self.url, self.key = config.endpoint(provider)
+        self.price, self.longest_reply = config.prices.get(name), config.longest_reply.get(name)
+        self.free = free = {
+            "google": config.google_free_tier,
+            "openrouter": model.endswith(":free"),
+            "anthropic": False,
+            # The same protocol reaches paid services, which must not pass as free.
+            "local": _is_private(self.url) and not (self.price or HOSTED_ONLY.search(model)),
+        }[provider]
+        self.missing = ""
+        if provider == "local" and not self.url:
+            self.missing = "set OPENAI_BASE_URL to the server's address, ending in /v1"
+        elif not re.fullmatch(r"[!-~]+", self.key):
+            self.missing = f"set {' or '.join(KEY_VARIABLES[provider])} to your key"
+        elif not free and config.monthly_cap_usd is None:
+            self.missing = f"it is a paid model, and {FILE} sets no monthly_cap_usd"
+            if provider == "google":
+                self.missing += " (if your key is on the free tier, set google_free_tier = true)"
+        usual = next((level for kind, level in EFFORTS.items() if re.search(kind, model)), "")
+        self.effort = config.effort.get(name, usual).removeprefix("default")  # "" sends none
+        per_minute = (FREE_REQUESTS_PER_MINUTE if free else {}) | config.requests_per_minute
+        per_day = FREE_REQUESTS_PER_DAY | config.requests_per_day if free else {}
+        self.per_minute, self.per_day = per_minute.get(provider), per_day.get(provider)
+        # A pattern for the links that share its quota: OpenRouter's free models have one.
+        self.quota_group = "openrouter:*:free" if free and provider == "openrouter" else name
+
+    def quota_day(self, at: datetime) -> tuple[datetime, datetime]:
+        """The start and end of the provider's day, which for Google is California's."""
+        zone = ZoneInfo("America/Los_Angeles") if self.provider == "google" else UTC
+        start = datetime.combine(at.astimezone(zone), time(), zone)
+        return start.astimezone(UTC), (start + timedelta(days=1)).astimezone(UTC)
 
 
 def load_config(workspace: Workspace) -> Config:

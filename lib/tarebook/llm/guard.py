@@ -11,8 +11,8 @@ from sqlite_utils import Database
 
 from tarebook import clock
 from tarebook.llm import prices, usage
-from tarebook.llm.config import FILE, Config, Link, without_keys
-from tarebook.llm.messages import NO_ANSWER, Attempt, Request, Tokens, encodable
+from tarebook.llm.config import FILE, HOSTED_ONLY, Config, Link, without_keys
+from tarebook.llm.messages import NO_ANSWER, Attempt, NotSent, Request, Tokens, encodable
 from tarebook.llm.usage import dollars
 from tarebook.text import needs_extra
 from tarebook.workspace.store import transaction
@@ -25,13 +25,6 @@ RETRY_SECONDS = (2, 4, 8, 16)
 # A link that asks for a longer wait than this is out of quota, and is refused until then.
 LONGEST_WAIT = timedelta(minutes=2)
 MAX_WHY_CHARACTERS = 500
-
-
-class NotSent(Exception):
-    """Why a request is refused and, if the cause is a quota, when that ends."""
-
-    def __init__(self, why: str, retry_at: datetime | None = None) -> None:
-        self.attempt = Attempt("refused", why, cost_usd=0.0, retry_at=retry_at)
 
 
 @dataclass(frozen=True)
@@ -59,10 +52,10 @@ class Guard:
             send = self._sender(link)
             row = self._reserve(link)
         except NotSent as refusal:
-            return replace(refusal.attempt, link=link.name)
-        except (prices.NoPrice, ImportError) as cause:
-            why = needs_extra("it", "llm") if isinstance(cause, ImportError) else str(cause)
-            return Attempt("refused", why, cost_usd=0.0, link=link.name)
+            why, retry_at = without_keys(str(refusal)), refusal.retry_at
+            return Attempt("refused", why, cost_usd=0.0, link=link.name, retry_at=retry_at)
+        except ImportError:
+            return Attempt("refused", needs_extra("it", "llm"), cost_usd=0.0, link=link.name)
         began = perf_counter()
         answer = send()
         latency = perf_counter() - began
@@ -91,7 +84,7 @@ class Guard:
         quotes = {}
         for link in self.config.every_link():
             if not link.free and not link.missing:
-                with suppress(prices.NoPrice):
+                with suppress(NotSent):
                     quotes[link] = prices.worst_usd(link, self.request, at)
         return min(quotes, key=quotes.__getitem__, default=None)
 
@@ -106,15 +99,14 @@ class Guard:
         except ImportError:
             raise
         except Exception as cause:
-            why = f"its client cannot start; check its URL: {cause}"
-            raise NotSent(without_keys(why)) from None
+            raise NotSent(f"its client cannot start; check its URL: {cause}") from None
 
     def _reserve(self, link: Link) -> int:
         """Check and write under one lock, so that no two requests are promised the same money."""
         while True:
             with transaction(self.db):
                 at = clock.now()
-                worst = 0.0 if link.free else self._worst_usd(link, at)
+                worst = self._worst_usd(link, at)
                 wait = self._wait_for_quota(link, at) or (worst and self._wait_for_run(worst, at))
                 if not wait:
                     return self._insert(link, worst, at)
@@ -122,9 +114,32 @@ class Guard:
 
     def _worst_usd(self, link: Link, at: datetime) -> float:
         """A link that has once passed `max_tokens` is taken to do so always."""
-        overrun, end = usage.dearest_overrun(self.db, link), at + BILLING_WINDOW
-        reply = 0 if overrun is None else prices.longest_reply(link)
-        return max(prices.worst_usd(link, self.request, at, end, reply=reply), overrun or 0.0)
+        if link.free:
+            if link.provider == "local":
+                self._require_no_paid_proxy(link)
+            return 0.0
+        # A bill for a request that was taken to be free says nothing about max_tokens.
+        (overrun,) = self.db.execute(
+            f"SELECT max(cost_usd) FROM usage WHERE link = ? AND {usage.OVERRAN} "
+            "AND (worst_usd > 0 OR output_tokens > reply_limit)",
+            [link.name],
+        ).fetchone()
+        reply = link.longest_reply or (0 if overrun is None else prices.context_window(link))
+        worst = prices.worst_usd(link, self.request, at, at + BILLING_WINDOW, reply=reply)
+        return max(worst, overrun or 0.0)
+
+    def _require_no_paid_proxy(self, link: Link) -> None:
+        """A proxy may give a paid model any name, but its replies tell the real one, or a cost."""
+        model, billed = self.db.execute(
+            "SELECT model, cost_usd > worst_usd FROM usage "
+            "WHERE link = ? AND (reply != '' OR input_tokens) ORDER BY id DESC LIMIT 1",
+            [link.name],
+        ).fetchone() or ("", False)
+        if billed or HOSTED_ONLY.search(model):
+            raise NotSent(
+                f"its last reply came from a paid service, as {model}. "
+                f'Add [prices."{link.name}"] to {FILE}, so that the cap holds'
+            )
 
     def _wait_for_quota(self, link: Link, at: datetime) -> float:
         """Seconds until the link may be asked. Every process of the workspace is counted."""
@@ -164,16 +179,17 @@ class Guard:
         return 0.05 if still_open and not (fits and billed) else 0.0
 
     def _insert(self, link: Link, worst_usd: float, at: datetime) -> int:
-        tier = None if link.free else self._admit(link, worst_usd, at)
-        request, times = self.request, map(clock.stamp, (at, at + BILLING_WINDOW))
+        tier, request = None if link.free else self._admit(link, worst_usd, at), self.request
         prompt = [request.hash, without_keys(request.text)]
         self.db.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?)", prompt)
-        asked = [request.task, request.hash, request.max_tokens, link.name, self.run, tier]
-        return self.db.execute(
+        times = clock.stamp(at), clock.stamp(at + BILLING_WINDOW)
+        asked = request.task, request.hash, request.max_tokens, link.name, self.run, tier
+        inserted = self.db.execute(
             "INSERT INTO usage (started, ended, task, hash, reply_limit, link, run, tier, "
             "cost_usd, worst_usd, outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending')",
             [*times, *asked, worst_usd, worst_usd],
-        ).lastrowid or 0  # fmt: skip
+        )
+        return inserted.lastrowid or 0
 
     def _admit(self, link: Link, worst_usd: float, at: datetime) -> str:
         """The month's tier, if the monthly cap allows this paid request."""

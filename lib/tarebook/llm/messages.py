@@ -117,14 +117,22 @@ class Reply(str):
     link: str
     model: str  # as the server names it
     tokens: Tokens | None
-    recorded: bool
-    cost_usd: float  # of this call, failed attempts included
     first_cost_usd: float  # of the request that made this text
+    recorded = True
+    cost_usd = 0.0  # of this call, failed attempts included
     failures: Sequence[Attempt]
 
     @property
     def text(self) -> str:
         return str(self)
+
+
+class NotSent(Exception):
+    """Why a request is refused and, if the cause is a quota, when that ends."""
+
+    def __init__(self, why: str, retry_at: datetime | None = None) -> None:
+        super().__init__(why)
+        self.retry_at = retry_at
 
 
 class NoReply(TarebookError):

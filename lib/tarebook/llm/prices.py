@@ -8,17 +8,13 @@ from typing import Any
 from unicodedata import normalize
 
 from tarebook.llm.config import FILE, Link
-from tarebook.llm.messages import Request, Tokens
+from tarebook.llm.messages import NotSent, Request, Tokens
 
 # What a provider wraps around a prompt. OpenRouter's hosts may add a system prompt of their own.
 FRAMING_TOKENS = {"anthropic": 32, "google": 32, "openrouter": 1024, "local": 1024}
 # Anthropic's premium for writing its cache, assumed where the user's price names none.
 CACHE_WRITE_PREMIUM = 1.25
 LIKELY_BYTES_PER_TOKEN = 3
-
-
-class NoPrice(LookupError):
-    """A paid model whose bill cannot be bounded."""
 
 
 def cost_usd(link: Link, tokens: Tokens, at: datetime) -> float:
@@ -43,20 +39,21 @@ def cost_usd(link: Link, tokens: Tokens, at: datetime) -> float:
     # The list also holds models with no rates, which it would price at zero.
     if listed and listed.model_price.input_mtok and listed.model_price.output_mtok:
         return float(listed.total_price)
-    where = "its server is not on a private network" if link.provider == "local" else "it is paid"
-    raise NoPrice(
-        f'{where}, and its price is unknown. Check its id, or add [prices."{link.name}"] to {FILE}'
+    why = "it is paid"
+    if link.provider == "local":
+        why = "it has a paid model's name or its server is not on a private network"
+    raise NotSent(
+        f'{why}, and its price is unknown. Check its id, or add [prices."{link.name}"] to {FILE}'
     )
 
 
-def longest_reply(link: Link) -> int:
+def context_window(link: Link) -> int:
     """The most tokens that a model can write if `max_tokens` does not stop it."""
     from genai_prices import Usage
 
-    listed = _listed(link, Usage(input_tokens=1), None)
-    if longest := link.longest_reply or (listed and listed.model.context_window):
-        return longest
-    raise NoPrice(
+    if (listed := _listed(link, Usage(input_tokens=1), None)) and listed.model.context_window:
+        return listed.model.context_window
+    raise NotSent(
         "it has billed for more than max_tokens, so the cap cannot hold against it. To ask it "
         f'again, give its most output tokens in {FILE}: [longest_reply] "{link.name}" = NUMBER'
     )

@@ -39,7 +39,7 @@ LEAST_THINKING_TOKENS = 128
 
 def sender(link: Link, request: Request, timeout: float) -> Callable[[], Attempt]:
     """A function that sends the request, and gives up after `timeout` seconds in all."""
-    sdk, answer = _sdk(link, timeout), Future[Attempt]()
+    sdk, answer = _sdk(link.provider, link.url, link.key, timeout), Future[Attempt]()
     ask = {"anthropic": _anthropic, "google": _google}.get(link.provider, _openai)
 
     def work() -> None:
@@ -60,23 +60,21 @@ def sender(link: Link, request: Request, timeout: float) -> Callable[[], Attempt
 
 
 @cache
-def _sdk(link: Link, timeout: float) -> Any:
-    if link.provider == "google":
+def _sdk(provider: str, url: str | None, key: str, timeout: float) -> Any:
+    if provider == "google":
         from google.genai import Client, types
 
         once = types.HttpRetryOptions(attempts=1)
-        http = types.HttpOptions(
-            base_url=link.url, timeout=round(timeout * 1e3), retry_options=once
-        )
+        http = types.HttpOptions(base_url=url, timeout=round(timeout * 1e3), retry_options=once)
         # The environment can switch the SDK to Vertex AI, which has no free tier.
-        return Client(vertexai=False, api_key=link.key, http_options=http)
-    if link.provider == "anthropic":
+        return Client(vertexai=False, api_key=key, http_options=http)
+    if provider == "anthropic":
         from anthropic import Anthropic
 
-        return Anthropic(api_key=link.key, base_url=link.url, timeout=timeout, max_retries=0)
+        return Anthropic(api_key=key, base_url=url, timeout=timeout, max_retries=0)
     from openai import OpenAI
 
-    return OpenAI(api_key=link.key, base_url=link.url, timeout=timeout, max_retries=0)
+    return OpenAI(api_key=key, base_url=url, timeout=timeout, max_retries=0)
 
 
 def _anthropic(sdk: Any, link: Link, request: Request) -> Attempt:
@@ -99,9 +97,8 @@ def _anthropic(sdk: Any, link: Link, request: Request) -> Attempt:
             cache_write=written,
         )
     text = "".join(block.text for block in message.content or () if block.type == "text")
-    return Attempt(
-        *_ending(message.stop_reason, request, tokens), text, tokens, None, message.model
-    )
+    outcome, why = _ending(message.stop_reason, request, tokens)
+    return Attempt(outcome, why, text, tokens, None, message.model)
 
 
 def _google(sdk: Any, link: Link, request: Request) -> Attempt:
@@ -139,19 +136,20 @@ def _openai(sdk: Any, link: Link, request: Request) -> Attempt:
     if request.schema:
         form = {"name": "reply", "schema": request.json_schema}
         extra["response_format"] = {"type": "json_schema", "json_schema": form}
-    if effort := link.effort:
-        extra |= (
-            {"reasoning": {"effort": effort}} if is_openrouter else {"reasoning_effort": effort}
-        )
+    if link.effort and is_openrouter:
+        extra["reasoning"] = {"effort": link.effort}
+    elif link.effort:
+        extra["reasoning_effort"] = link.effort
     if is_openrouter and not link.free:
         # One model has many hosts at many prices. Allow only those that the reservation covers.
         extra["provider"] = {"max_price": prices.rates_per_million(link, request, clock.now())}
-    body: dict[str, Any] = sdk.chat.completions.create(
+    response = sdk.chat.completions.with_raw_response.create(
         model=link.model,
         max_tokens=request.max_tokens,
         messages=[{"role": "user", "content": request.text}],
         extra_body=extra,
-    ).to_dict(warnings=False)
+    )
+    body: dict[str, Any] = response.parse().to_dict(warnings=False)
     used, choice = body.get("usage") or {}, (body.get("choices") or [{}])[0]
     cached, message = used.get("prompt_tokens_details") or {}, choice.get("message") or {}
     tokens = _tokens(
@@ -169,7 +167,10 @@ def _openai(sdk: Any, link: Link, request: Request) -> Attempt:
     elif message.get("refusal"):
         outcome, why = "blocked", f"the model refused: {message['refusal']}"
     text = message["content"] if isinstance(message.get("content"), str) else ""
-    cost = _reported_cost(used) if is_openrouter else None
+    if link.free:  # If it is not, then LiteLLM, the commonest proxy, says so in a header.
+        with suppress(KeyError, ValueError):
+            used.setdefault("cost", float(response.headers["x-litellm-response-cost"]))
+    cost = _reported_cost(used) if is_openrouter or link.free else None
     return Attempt(outcome, why, text, tokens, cost, body.get("model") or "")
 
 

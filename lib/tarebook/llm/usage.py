@@ -1,9 +1,8 @@
 """The store of every request: a row is first its reservation, then its bill and its reply."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlite_utils import Database, Migrations
@@ -11,7 +10,7 @@ from sqlite_utils import Database, Migrations
 from tarebook import clock
 from tarebook.clock import stamp
 from tarebook.llm import config
-from tarebook.llm.messages import Attempt, Request, Tokens
+from tarebook.llm.messages import Reply, Request, Tokens
 from tarebook.workspace.folders import Workspace, require_workspace
 from tarebook.workspace.store import open_store
 
@@ -116,12 +115,6 @@ def budget(db: Database, cap_usd: float | None, at: datetime) -> Budget:
     return Budget(f"{at:%Y-%m}", cap_usd, spent, projected)
 
 
-def dearest_overrun(db: Database, link: config.Link) -> float | None:
-    """The link's highest bill for a request that passed its limit, if one ever has."""
-    query = f"SELECT max(cost_usd) FROM usage WHERE link = ? AND {OVERRAN}"
-    return db.execute(query, [link.name]).fetchone()[0]
-
-
 def asked_to_wait_until(db: Database, link: config.Link, at: datetime) -> datetime:
     """The latest time that the provider has named for a retry, or else `at`."""
     query = "SELECT max(retry_at) FROM usage WHERE retry_at > ? AND link GLOB ?"
@@ -140,17 +133,21 @@ def requests_left_today(db: Database, link: config.Link, at: datetime) -> int:
     return 0 if asked_to_wait_until(db, link, at) >= end else max((link.per_day or 0) - made, 0)
 
 
-def recorded(db: Database, request: Request, links: list[str], pinned: bool) -> Iterator[Attempt]:
-    """This request's good replies from these links, or the cheapest one that replaced them."""
+def recorded(db: Database, request: Request, links: list[str], pinned: bool) -> Reply | None:
+    """The earliest usable reply from these links, or from the cheapest one that replaced them."""
     query = "SELECT * FROM usage WHERE hash = ? AND outcome = 'ok' ORDER BY ended, id"
     for row in list(db.query(query, [request.hash])):
         replaced = not pinned and (row["task"], row["tier"]) == (request.task, CHEAPEST_ONLY)
         if row["link"] in links or replaced:
+            reply = Reply(row["reply"])
             counts = {kind: row[f"{kind}_tokens"] for kind in Tokens.model_fields}
-            tokens = None if counts["input"] is None else Tokens(**counts)
-            yield Attempt(
-                "ok", "", row["reply"], tokens, row["cost_usd"], row["model"], row["link"]
-            )
+            reply.tokens = None if counts["input"] is None else Tokens(**counts)
+            reply.link, reply.model = row["link"], row["model"]
+            reply.first_cost_usd, reply.failures = row["cost_usd"], []
+            with suppress(ValueError):
+                reply.parsed = request.read(row["reply"])
+                return reply
+    return None
 
 
 class Spending(NamedTuple):
@@ -162,7 +159,7 @@ class Spending(NamedTuple):
 
 
 def spending(
-    workspace: Workspace | None = None, first: date | None = None, last: date | None = None
+    workspace: Workspace | None = None, first: date | str = "", last: date | str = ""
 ) -> Spending:
     """This month's budget, and the usage of this month or of the UTC days `first` to `last`.
 
@@ -170,14 +167,11 @@ def spending(
     """
     workspace, at = workspace or require_workspace(), clock.now()
     cap = config.load_config(workspace).monthly_cap_usd
-    start, end = month_of(at)
-    start = datetime.combine(first, time(), UTC) if first else start
-    end = datetime.combine(last, time(), UTC) + timedelta(days=1) if last else end
+    days = [str(day)[:10] for day in (first or f"{at:%Y-%m}-01", last or f"{at:%Y-%m}-31")]
     tokens = (f"coalesce(sum({kind}_tokens), 0) AS {kind}_tokens" for kind in Tokens.model_fields)
     query = f"""SELECT task, link AS model, count(*) AS requests, sum(outcome != 'ok') AS failed,
         {", ".join(tokens)}, total(cost_usd) AS cost_usd,
-        total(cost_usd * NOT settled) AS reserved_usd
-        FROM usage WHERE ended >= ? AND started < ? GROUP BY task, link ORDER BY task, link"""
+        total(cost_usd * NOT settled) AS reserved_usd FROM usage
+        WHERE ended >= ? AND substr(started, 1, 10) <= ? GROUP BY task, link ORDER BY task, link"""
     with open_usage(workspace) as db:
-        rows = list(db.query(query, [stamp(start), stamp(end)]))
-        return Spending(budget(db, cap, at), rows, db.table("usage").count > 0)
+        return Spending(budget(db, cap, at), list(db.query(query, days)), db["usage"].count > 0)
