@@ -130,6 +130,21 @@ def test_a_function_that_stands_for_a_model_is_held_to_the_schema_and_a_cutoff(a
     assert not analyse("sentiment", model=mine).opinion.contaminated
 
 
+def test_an_edited_function_is_another_series_and_is_asked_afresh(analyse):
+    def mine(prompt):
+        return reply("buy", 0.5, cites=data_of(prompt)["evidence"][0]["id"])
+
+    first, same = (analyse("fusion", model=mine) for _ in range(2))
+
+    def mine(prompt):
+        return reply("sell", -0.5, cites=data_of(prompt)["evidence"][0]["id"])
+
+    edited = analyse("fusion", model=mine)
+    assert first.name == same.name != edited.name
+    scores = edited.table[edited.table.series.str.contains("@")].score.dropna()
+    assert scores.tolist() == [-0.5] * 4
+
+
 def test_prompts_and_series_names_are_those_of_the_first_release(analyse, provider):
     """Recorded replies are found by their prompt, and frozen specs name their series."""
     provider.answer = lambda request: reply(

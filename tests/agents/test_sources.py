@@ -110,6 +110,48 @@ def test_a_news_error_is_not_no_news_and_no_score_is_made_without_it(
     assert statuses(DAY) == ["scored", "abstained", "scored"]
 
 
+def statuses_of(symbol, day, **options):
+    table = tb.analyze(tb.load(prices([symbol], "2021-06-04")), on=day, quiet=True, **options)
+    return table.set_index("series").status
+
+
+def test_offline_stores_no_score_that_a_news_feed_could_still_change(
+    workspace, settings, sources, set_clock
+):
+    settings(f'feeds = ["{sources.url}/feed/{{symbol}}"]')
+    sources.pages["/feed/A"] = feed(("A great win", "Tue, 01 Jun 2021 09:00:00 GMT"))
+    set_clock("2021-06-01 17:00")
+    roles = ["technical", "sentiment", "fusion"]
+    assert statuses_of("A", DAY, offline=True)[roles].tolist() == ["scored", "waiting", "waiting"]
+    assert sources.requests == []
+    assert statuses_of("A", DAY).sentiment == "scored"
+    assert tb.opinions("A").set_index("series").reason.fusion == "from technical, sentiment"
+    assert statuses_of("A", DAY, offline=True, tag="again")["fusion.again"] == "scored"
+
+
+@pytest.mark.parametrize("offline", [True, False])
+def test_a_workspace_that_uses_a_service_scores_no_day_that_it_has_not_fetched(
+    workspace, sources, set_clock, monkeypatch, offline
+):
+    def waiting(symbol, day):
+        statuses = statuses_of(symbol, day, offline=offline)
+        return list(statuses.index[statuses == "waiting"])
+
+    sources.company("A", 1)
+    set_clock("2021-06-02 17:00")
+    gather(workspace, ["A", "FUND"], "2021-05-03", "2021-06-02")
+    set_clock("2021-06-04 17:00")
+    sources.requests.clear()
+    for name in "EDGAR_IDENTITY", "FRED_API_KEY":
+        monkeypatch.delenv(name)
+    assert waiting("A", DAY) == waiting("FUND", DAY) == []
+    assert waiting("A", "2021-04-01") == ["smart_money", "fusion"]
+    assert waiting("A", "2021-06-03") == ["fundamental", "smart_money", "macro", "fusion"]
+    monkeypatch.setenv("EDGAR_IDENTITY", "")
+    assert waiting("A", "2021-06-03") == ["macro", "fusion"]
+    assert sources.requests == []
+
+
 def feed(*items):
     body = "".join(f"<item><title>{t}</title><pubDate>{d}</pubDate></item>" for t, d in items)
     return f'<rss version="2.0"><channel>{body}</channel></rss>'

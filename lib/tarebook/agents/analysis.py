@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 from itertools import islice
@@ -13,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
 from tarebook.agents.analysts import Views, keyless_views
 from tarebook.agents.evidence.archive import AsOf, close_of
+from tarebook.agents.evidence.filings import sec_ticker
 from tarebook.agents.evidence.gather import Gatherer
 from tarebook.agents.masking import Mask, listed_names
 from tarebook.agents.opinions import COLUMNS, FAILED, SCORED, WAITING, Opinion, as_table
-from tarebook.agents.roles import Ask, Prompter, with_inputs
+from tarebook.agents.roles import TASK, Ask, Prompter, with_inputs
 from tarebook.data import scores
 from tarebook.data.scores import ScoreSeries
 from tarebook.llm.client import Client
@@ -31,7 +32,6 @@ from tarebook.progress import progress
 from tarebook.text import counted
 from tarebook.workspace.ledger.trial_ledger import Ledger
 
-TASK = "agents"
 WORKERS = 4
 # Symbols times days between two saves.
 KEYLESS_BATCH, MODEL_BATCH = 1000, 40
@@ -44,11 +44,18 @@ SAME_SCORE = 0.01
 # Stands for a reply that has not been made yet, at about a real one's length.
 _FILLER = {
     "claims": [{"text": "word " * 30, "evidence": ["T1"]}] * 3,
-    **{"action": "hold", "score": 0.0, "confidence": 0.0, "risk": "low"},
-    **{"company": "", "ticker": ""},
+    "action": "hold",
+    "score": 0.0,
+    "confidence": 0.0,
+    "risk": "low",
+    "company": "",
+    "ticker": "",
 }
+KEY = ("day", "symbol", "series")
 
-# A symbol, a day, and the keyless opinions on that symbol at that close.
+# Opinions by their KEY.
+Opinions = dict[tuple[str, str, str], Opinion]
+# A day, a symbol, and the keyless opinions on that symbol at that close.
 Subject = tuple[str, str, Views]
 
 
@@ -68,43 +75,42 @@ class Cost(NamedTuple):
         return f"About {self.calls:,} new model calls: {usd}.{quota if self.days > 1 else ''}"
 
 
+@dataclass
 class Analysis:
     """Answers `series`, in their order, for each symbol on each of `days`.
 
-    With `catch_up`, it goes on to what earlier runs left waiting. With a `function`, that answers
-    the prompts in place of a provider.
+    With a `function`, that answers the prompts in place of a provider. With `catch_up`, it goes on
+    to what earlier runs left waiting.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        market: Market,
-        series: Sequence[ScoreSeries],
-        days: Sequence[date],
-        *,
-        catch_up: bool = False,
-        offline: bool = False,
-        function: Callable[[str], str] | None = None,
-    ) -> None:
-        market.until(days[-1]).require_sound()
-        self.client, self.workspace, self.market = client, client.workspace, market
-        self.offline, self.function, self.asked = offline, function, set(map(str, days))
-        self.series = {one.name: one for one in series}
-        self.has_models = any(one.model for one in series)
-        recent = self._stored(market.symbols, str(days[-1] - CATCH_UP), str(days[-1]))
-        left = recent[(recent.status == WAITING) & ~recent.day.isin(self.asked) & catch_up]
-        self.backlog = set(zip(left.symbol, left.day, strict=True))
-        self.days = sorted({*days, *map(date.fromisoformat, left.day)})
-        done = recent[(recent.status == SCORED) & (recent.series == series[-1].name)]
+    client: Client
+    market: Market
+    series: Sequence[ScoreSeries]
+    days: Sequence[date]
+    function: Callable[[str], str] | None
+    catch_up: bool
+    offline: bool
+
+    def __post_init__(self) -> None:
+        market, last, self.workspace = self.market, self.days[-1], self.client.workspace
+        market.until(last).require_sound()
+        self._named = {one.name: one for one in self.series}
+        self.has_models = any(one.model for one in self.series)
+        self._asked = set(map(str, self.days))
+        recent = self._stored(market.symbols, str(last - CATCH_UP), str(last))
+        left = recent[(recent.status == WAITING) & ~recent.day.isin(self._asked) & self.catch_up]
+        self.backlog = set(zip(left.day, left.symbol, strict=True))
+        self._all_days = sorted({*self.days, *map(date.fromisoformat, left.day)})
+        done = recent[(recent.status == SCORED) & (recent.series == self.series[-1].name)]
         self._last_scored = done.groupby("symbol").day.max().to_dict()
-        close = close_of(market.calendar, days[-1])
-        self.gatherer = Gatherer(self.workspace, market.symbols, self.days[0], days[-1], close)
-        if not offline:
-            self.gatherer.refresh()
+        close = close_of(market.calendar, last)
+        self.gatherer = Gatherer(self.workspace, market.symbols, self._all_days[0], last, close)
+        if not (self.offline and market.simulated):  # No service knows of a made-up company.
+            self.gatherer.refresh(offline=self.offline)
         self.archive = self.gatherer.archive()
         self._masks = {name: self._mask(name) for name in market.symbols if self.has_models}
-        self.bills: list[float] = []
-        self.stopped: dict[str, Attempt] = {}
+        self._bills: list[float] = []
+        self._stopped: dict[str, Attempt] = {}
         self._outdated: Counter[str] = Counter()
         self._turns: dict[tuple[str, str], Lock] = {}
         self._charged: set[tuple[str, str]] = set()
@@ -113,18 +119,17 @@ class Analysis:
         """What the calls that are not on record would cost, scaled up from a few of the days."""
         new: dict[str, dict[str, Request]] = defaultdict(dict)
 
-        def pretend(model: str, prompt: str, schema: type[BaseModel], check: Any) -> Any:
-            request = Request(prompt, TASK, self.gatherer.settings.max_tokens, schema, check)
+        def pretend(model: str, request: Request) -> tuple[Any, float]:
             try:
                 return self.client.ask(request, model, offline=True).parsed, 0.0
             except NoReply:
                 new[model][request.hash] = request
-                return schema.model_validate(_FILLER), 0.0
+                return request.schema and request.schema.model_validate(_FILLER), 0.0
 
         # Counted from the end, since new dates are usually added there.
-        sample = self.days[:: -max(len(self.days) // DAYS_TO_PRICE, 1)][::-1]
+        sample = self._all_days[:: -max(len(self._all_days) // DAYS_TO_PRICE, 1)][::-1]
         list(self._answers(sample, pretend))
-        scale = len(self.days) / len(sample)
+        scale = len(self._all_days) / len(sample)
         quotes = [self.client.estimate([*of.values()], TASK, x, scale) for x, of in new.items()]
         return Cost(
             sum(quote.calls for quote in quotes),
@@ -135,30 +140,43 @@ class Analysis:
 
     def run(self) -> pd.DataFrame:
         """Every opinion of the job. Each is saved as it comes, and a stored score is kept."""
-        columns, parts = ["day", "symbol", "series", *COLUMNS], []
-        for answers in self._answers(self.days, self._ask):
+        columns, parts = [*KEY, *COLUMNS], []
+        for found, stored in self._answers(self._all_days, self._ask):
             rows, new = [], []
-            for where, opinion, old in answers:
-                rows.append([*where, *map(vars(old or opinion).get, COLUMNS)])
-                if old is None:
-                    new.append(dict(zip(columns, where, strict=False)) | opinion.as_row())
+            for key, opinion in found.items():
+                kept = stored.get(key)
+                rows.append([*key, *map(vars(kept or opinion).get, COLUMNS)])
+                if kept is None:
+                    new.append(dict(zip(KEY, key, strict=True)) | opinion.as_row())
                 elif opinion.score is not None:
-                    self._outdated[where[2]] += abs(opinion.score - (old.score or 0)) > SAME_SCORE
+                    self._outdated[key[2]] += abs(opinion.score - (kept.score or 0)) > SAME_SCORE
             parts.append(pd.DataFrame(rows, columns=columns))
             self._enter_trials(parts[-1])
-            scores.save_opinions(self.workspace, self.series.values(), new)
-        return as_table(self.workspace, pd.concat(parts or [pd.DataFrame(columns=columns)]))
+            scores.save_opinions(self.workspace, self.series, new)
+        table = as_table(self.workspace, pd.concat(parts or [pd.DataFrame(columns=columns)]))
+        quotas = [one.retry_at for one in self._stopped.values() if one.retry_at and not one.busy]
+        table.attrs = {
+            "data": repr(self.market),
+            "first": self.days[0],
+            "last": self.days[-1],
+            "days": len(self.days),
+            "notes": list(self._notes(table)),
+            "spent_usd": sum(self._bills),
+            "resume_at": max(quotas, default=None),
+        }
+        return table
 
-    def notes(self, table: pd.DataFrame) -> list[str]:
+    def _notes(self, table: pd.DataFrame) -> Iterator[str]:
         """What a reader of the run's table must know."""
-        notes = sorted(self.gatherer.notes)
+        yield from sorted(self.gatherer.notes)
         for name, rows in table.groupby("series", sort=False):
-            notes += self._notes_on(self.series[str(name)], rows)
+            yield from self._notes_on(self._named[str(name)], rows)
         if unlisted := sorted({*self.market.symbols} - {*table.symbol.unique()}):
-            notes.append(f"Not listed on these dates, so not analysed: {', '.join(unlisted)}.")
-        for model, last in self.stopped.items():
-            notes.append(f"Stopped asking {model}: {last.why}. The same command goes on from here.")
-        return notes + [f"This run spent ${sum(self.bills):.4f} on models."] * bool(self.bills)
+            yield f"Not listed on these dates, so not analysed: {', '.join(unlisted)}."
+        for model, last in self._stopped.items():
+            yield f"Stopped asking {model}: {last.why}. The same command goes on from here."
+        if self._bills:
+            yield f"This run spent ${sum(self._bills):.4f} on models."
 
     def _notes_on(self, series: ScoreSeries, rows: pd.DataFrame) -> Iterator[str]:
         answers, name = rows.action[rows.status == SCORED], series.name
@@ -193,17 +211,15 @@ class Analysis:
             as_of = AsOf(view, self.archive, self.market.calendar)
             found = dict(keyless_views(as_of, self.gatherer.missing))
             for symbol in sorted(found, key=lambda name: self._last_scored.get(name, "")):
-                if str(day) in self.asked or (symbol, str(day)) in self.backlog:
-                    yield symbol, str(day), found[symbol]
+                if str(day) in self._asked or (str(day), symbol) in self.backlog:
+                    yield str(day), symbol, found[symbol]
 
-    def _answers(self, days: Sequence[date], ask: Ask) -> Iterator[list[tuple]]:
-        """Batches of: a day, symbol and series; the opinion now; and the stored score, if any."""
-        subjects = self._subjects(days)
+    def _answers(self, days: Sequence[date], ask: Ask) -> Iterator[tuple[Opinions, Opinions]]:
+        """In batches: the opinions as they come out now, and the scores already stored."""
+        subjects, size = self._subjects(days), MODEL_BATCH if self.has_models else KEYLESS_BATCH
         with ThreadPoolExecutor(WORKERS) as pool:
-            while batch := list(
-                islice(subjects, MODEL_BATCH if self.has_models else KEYLESS_BATCH)
-            ):
-                symbols, dates, _ = zip(*batch, strict=True)
+            while batch := list(islice(subjects, size)):
+                dates, symbols, _ = zip(*batch, strict=True)
                 rows = self._stored(symbols, min(dates), max(dates), details=self.has_models)
                 stored = {
                     (row["day"], row["symbol"], row["series"]): Opinion.from_row(row)
@@ -211,23 +227,22 @@ class Analysis:
                 }
                 answer = partial(self._answer, stored=stored, ask=ask)
                 found = pool.map(answer, batch) if self.has_models else map(answer, batch)
-                yield [(at, one, stored.get(at)) for each in found for at, one in each.items()]
+                yield {key: one for each in found for key, one in each.items()}, stored
 
-    def _answer(self, subject: Subject, stored: dict, ask: Ask) -> dict[tuple, Opinion]:
-        symbol, day, keyless = subject
-        found: dict[tuple, Opinion] = {}
-        for name, one in self.series.items():
+    def _answer(self, subject: Subject, stored: Opinions, ask: Ask) -> Opinions:
+        day, symbol, keyless = subject
+        found: Opinions = {}
+        for name, one in self._named.items():
             opinion = stored.get((day, symbol, name)) if one.model else keyless[one.role]
             if opinion is None:
                 inputs = {x.role: found[day, symbol, x.name] for x in with_inputs(one)[:-1]}
-                prompter = Prompter(one, symbol, day, self._masks[symbol], ask)
-                opinion = prompter.opinion(keyless, inputs)
+                mask, max_tokens = self._masks[symbol], self.gatherer.settings.max_tokens
+                opinion = Prompter(one, symbol, day, mask, ask, max_tokens).opinion(keyless, inputs)
             found[day, symbol, name] = opinion
         return found
 
-    def _ask(self, model: str, prompt: str, schema: type[BaseModel], check: Any) -> Any:
+    def _ask(self, model: str, request: Request) -> tuple[Any, float]:
         """The parsed reply and its cost. A model that is refused, or stays busy, is left alone."""
-        request = Request(prompt, TASK, self.gatherer.settings.max_tokens, schema, check)
         if self.function:
             answer = request.judge(Attempt("ok", text=str(self.function(request.text))))
             if answer.outcome != "ok":
@@ -235,32 +250,33 @@ class Analysis:
             return request.read(answer.text), 0.0
         # Symbols that share a prompt wait for the first, and then read its reply for nothing.
         with self._turns.setdefault(key := (model, request.hash), Lock()):
-            if model in self.stopped:
-                raise NoReply(TASK, [Attempt("refused", self.stopped[model].why)])
+            if model in self._stopped:
+                raise NoReply(TASK, [Attempt("refused", self._stopped[model].why)])
             try:
                 reply = self.client.ask(request, model, offline=self.offline)
             except NoReply as failure:
-                self.bills.append(failure.cost_usd)
+                self._bills.append(failure.cost_usd)
                 if (last := failure.failures[-1]).busy or last.outcome == "refused":
-                    self.stopped.setdefault(model, last)
+                    self._stopped.setdefault(model, last)
                 raise
-            self.bills.append(reply.cost_usd)
+            self._bills.append(reply.cost_usd)
             cost = 0.0 if key in self._charged else max(reply.cost_usd, reply.first_cost_usd)
             self._charged.add(key)
         return reply.parsed, cost
 
     def _stored(self, symbols: Sequence[str], *span: str, details: bool = False) -> pd.DataFrame:
         rows = scores.read_opinions(self.workspace, symbols, *span, details=details)
-        return rows[rows.series.isin(self.series)]
+        return rows[rows.series.isin(self._named)]
 
     def _enter_trials(self, rows: pd.DataFrame) -> None:
-        """Whoever can read a prompt's scores can choose by them, so it counts from its first."""
+        """Anyone who can read a prompt's scores can choose by them, so one score makes a trial."""
         ledger, market = Ledger.of(self.workspace), self.market
         for name, days in rows[rows.status == SCORED].groupby("series").day:
-            if self.series[name].model and self.series[name].role != "probe":
+            if self._named[name].model and self._named[name].role != "probe":
                 ledger.record_series(name, market.symbols, market.simulated, min(days), max(days))
 
     def _mask(self, symbol: str) -> Mask:
-        names = [record.item for record in self.archive.known("name", symbol, "9")]
+        names = [record.item for record in self.archive.known("name", symbol, by="9999")]
         names += self.gatherer.settings.names.get(symbol, ())
-        return Mask(symbol, names if self.market.simulated else [*names, *listed_names(symbol)])
+        listed = "" if self.market.simulated else listed_names().get(sec_ticker(symbol), "")
+        return Mask(symbol, [*names, listed])

@@ -61,7 +61,9 @@ def keyless_views(
         for role in ANALYSTS:
             # A score is stored for good, so none is made of evidence that has a gap.
             if fetch := missing(role, symbol, as_of.close):
-                views[role] = Opinion(WAITING, reason=f"{fetch} could not be fetched")
+                views[role] = Opinion(
+                    WAITING, reason=f"it waits for an online run to fetch {fetch}"
+                )
         news = views["sentiment"]
         finance = sentiment(as_of, symbol, finance_tone) if news.evidence else news
         yield symbol, views | {"fusion": fuse(views), FINANCE_SENTIMENT: finance}
@@ -111,9 +113,8 @@ def technical(as_of: AsOf) -> Iterator[Opinion]:
             for value, text, size in inputs
             if isfinite(value)
         )
-        yield vote(
-            "T", readings, 2, f"it needs {AVERAGE_DAYS} days of moving prices, to this close"
-        )
+        why = f"it needs {AVERAGE_DAYS} days of moving prices, to this close"
+        yield vote("T", readings, 2, why)
 
 
 def sentiment(as_of: AsOf, symbol: str, tone: Callable[[str], float]) -> Opinion:

@@ -92,13 +92,9 @@ def evaluate_agents(
             # Scores from before the finance baseline was shipped have only VADER's beside them.
             baseline = baseline if baseline in stored else ScoreSeries(one.role, one.tag).name
             cutoff = max(scores.training_cutoff(workspace, x) for x in (one, stored[baseline]))
-            gain = _ic_gain(market, table(one.name), table(baseline), cutoff, horizon)
-            rows[name] = {
-                "baseline": baseline,
-                **gain,
-                "more_usd": gain["more_dates"] * bills.mean(),
-            }
-            rows[name]["baseline_return"] = (1 + run(baseline, name).returns).prod() - 1
+            row = rows[name] = _ic_gain(market, table(one.name), table(baseline), cutoff, horizon)
+            row["baseline"], row["more_usd"] = baseline, row["more_dates"] * bills.mean()
+            row["baseline_return"] = (1 + run(baseline, name).returns).prod() - 1
     # Every run is on record before any is judged, so that each verdict counts them all.
     for name, (own, bills) in runs.items():
         usd = bills.reindex(own.nav.index[:-1], fill_value=0).to_numpy()
@@ -144,18 +140,15 @@ def _ic_gain(
     reach, spread = np.nan, sqrt(2 * overlap / (max(both.sum(axis=1).max(), MIN_SYMBOLS) - 1))
     if (periods := len(gain) // overlap) >= MIN_PERIODS:
         error = mean_error(gain, 2 * (overlap - 1))
-        reach, spread = (
-            stats.t.ppf((1 + CONFIDENCE) / 2, periods - 1) * error,
-            error * sqrt(len(gain)),
-        )
+        reach = stats.t.ppf((1 + CONFIDENCE) / 2, periods - 1) * error
+        spread = error * sqrt(len(gain))
     needed = (stats.norm.ppf([(1 + CONFIDENCE) / 2, POWER]).sum() * spread / EDGE) ** 2
     more, mean = max(ceil(needed) - len(gain), 0), gain.mean()
     return {
-        **{
-            "clean_dates": len(gain),
-            "ic_gain": mean,
-            "ic_low": mean - reach,
-            "ic_high": mean + reach,
-        },
-        **{"more_dates": more, "more_years": more * spacing / market.days_per_year},
+        "clean_dates": len(gain),
+        "ic_gain": mean,
+        "ic_low": mean - reach,
+        "ic_high": mean + reach,
+        "more_dates": more,
+        "more_years": more * spacing / market.days_per_year,
     }

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
-from functools import partial
 from itertools import groupby
 from math import isfinite, log10, tanh
-from operator import attrgetter, ne
+from operator import attrgetter
 from statistics import fmean
 
 import numpy as np
@@ -47,16 +46,17 @@ def fundamental(as_of: AsOf, symbol: str) -> Opinion:
 
 def _ratios(as_of: AsOf, facts: Facts) -> Iterator[Observation]:
     newest = {name: _newest(as_of, facts, name) for name in ("revenue", "assets")}
-    if (pair := _with_year_before(facts, newest["revenue"])) and pair[1] > 0:
-        growth = pair[0] / pair[1] - 1
+    now, before, filed = _with_year_before(facts, newest["revenue"])
+    if filed and before > 0:
+        growth = now / before - 1
         text = f"Revenue against a year before: {growth:+.1%}"
-        yield _reading(as_of, pair[2], text, (growth - 0.05) / 0.2)
-    earnings = _newest(as_of, facts, "earnings per share")
-    if (pair := _with_year_before(facts, earnings)) and (pair[0] or pair[1]):
+        yield _reading(as_of, filed, text, (growth - 0.05) / 0.2)
+    now, before, filed = _with_year_before(facts, _newest(as_of, facts, "earnings per share"))
+    if filed and (now or before):
         # Against the larger of the two, as a percentage of a loss or of nothing has no meaning.
-        change = (pair[0] - pair[1]) / max(abs(pair[0]), abs(pair[1]))
+        change = (now - before) / max(abs(now), abs(before))
         text = f"Change in earnings per share over a year, against the larger: {change:+.1%}"
-        yield _reading(as_of, pair[2], text, change / 0.5)
+        yield _reading(as_of, filed, text, change / 0.5)
     for top, bottom, neutral, scale in RATIOS:
         if (base := newest[bottom]) is None or not base.value or base.value < 0:
             continue
@@ -78,8 +78,9 @@ def _newest(as_of: AsOf, facts: Facts, figure: str) -> Record | None:
     return max(recent, key=lambda f: (f.period, _span(f), -concepts.index(f.item)), default=None)
 
 
-def _with_year_before(facts: Facts, now: Record | None) -> tuple[float, float, Record] | None:
-    for fact in facts.values() if now else ():
+def _with_year_before(facts: Facts, now: Record | None) -> tuple[float, float, Record | None]:
+    """A figure, the same one a year before, and whichever was filed last, if there are both."""
+    for fact in facts.values():
         if (
             now
             and (fact.item, fact.unit) == (now.item, now.unit)
@@ -87,7 +88,7 @@ def _with_year_before(facts: Facts, now: Record | None) -> tuple[float, float, R
             and abs(_span(fact) - _span(now)) <= SLACK_DAYS
         ):
             return now.value or 0, fact.value or 0, max(now, fact)
-    return None
+    return 0, 0, None
 
 
 def _reading(as_of: AsOf, fact: Record, text: str, strength: float) -> Observation:
@@ -140,8 +141,8 @@ def _as_amended(as_of: AsOf, lines: list[Record]) -> list[Record]:
         new = list(filed)
         for line in new:
             own = (old for old in standing if old.item == line.item)
-            closest = min(own, key=partial(_differences, line), default=None)
-            if closest and _differences(line, closest) <= 1:
+            closest = min(own, key=lambda old: len(_terms(line) - _terms(old)), default=None)
+            if closest and len(_terms(line) - _terms(closest)) <= 1:
                 standing.remove(closest)
         standing += new
     return [line for line in standing if line.unit != OFF_MARKET]
@@ -151,14 +152,10 @@ def _filing(line: Record) -> tuple[str, str]:
     return line.public_at, line.source.partition(":")[0]
 
 
-def _differences(one: Record, other: Record) -> int:
-    """In how many of date, kind, size and price two lines differ."""
-
-    def terms(line: Record) -> tuple[object, ...]:
-        shares = line.value or 0
-        return line.period, line.unit or shares > 0, abs(shares), line.price
-
-    return sum(map(ne, terms(one), terms(other)))
+def _terms(line: Record) -> set[tuple[int, object]]:
+    """A line's date, kind, size and price, numbered so that only like can equal like."""
+    shares = line.value or 0
+    return set(enumerate((line.period, line.unit or shares > 0, abs(shares), line.price)))
 
 
 def _quarters(as_of: AsOf) -> Iterator[tuple[list[Record], list[Record]]]:
@@ -174,10 +171,9 @@ def _quarters(as_of: AsOf) -> Iterator[tuple[list[Record], list[Record]]]:
     for quarters in managers.values():
         *earlier, last = sorted(quarters) or [""]
         # Old quarters can be restated years later, which is no news of a trade.
-        if earlier and as_of.days_since(last) <= HOLDING_WINDOW_DAYS:
-            gap = as_of.days_since(earlier[-1]) - as_of.days_since(last)
-            if gap <= QUARTER_DAYS:
-                yield quarters[earlier[-1]], quarters[last]
+        recent = earlier and as_of.days_since(last) <= HOLDING_WINDOW_DAYS
+        if recent and _days(earlier[-1], last) <= QUARTER_DAYS:
+            yield quarters[earlier[-1]], quarters[last]
 
 
 def _managers(as_of: AsOf, symbol: str) -> Iterator[Observation]:

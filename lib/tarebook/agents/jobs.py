@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from tarebook import clock
-from tarebook.agents.analysis import TASK, Analysis
+from tarebook.agents.analysis import Analysis
 from tarebook.agents.analysts import KEYLESS
 from tarebook.agents.evidence.archive import close_of, moment
-from tarebook.agents.roles import model_series, with_inputs
+from tarebook.agents.roles import TASK, model_series, with_inputs
 from tarebook.calendar import DateLike, as_day
 from tarebook.data.load import load
 from tarebook.data.scores import CLEAN, ScoreSeries, find_series, save_opinions, series_read
@@ -80,9 +80,7 @@ def analyze(
         raise TarebookError("Name the symbols to analyse, or give --universe, --spec or --data.")
     series = [replace(one, tag=SIMULATED) for one in series] if market.simulated else series
     days, function = _decision_days(market, on, through, every), model if callable(model) else None
-    job = Analysis(
-        client, market, series, days, catch_up=not on, offline=offline, function=function
-    )
+    job = Analysis(client, market, series, days, function, catch_up=not on, offline=offline)
     if estimate:
         return job.cost()
     if job.has_models and not offline and not function:
@@ -91,10 +89,6 @@ def analyze(
         if cost.likely_usd > max_cost and not job.backlog:
             raise TarebookError(f"That is over --max-cost {max_cost:g}. No model was asked.")
     table = job.run()
-    quotas = [one.retry_at for one in job.stopped.values() if one.retry_at and not one.busy]
-    resume_at = max(quotas, default=None)
-    table.attrs = {"data": repr(market), "first": days[0], "last": days[-1], "days": len(days)}
-    table.attrs |= {"notes": job.notes(table), "spent_usd": sum(job.bills), "resume_at": resume_at}
     for note in () if quiet else table.attrs["notes"]:
         print(note, file=sys.stderr)
     return table
@@ -150,14 +144,12 @@ def _chosen(
     if not re.fullmatch(r"[\w.-]*", tag):
         raise TarebookError(f"The tag {tag!r} may have only letters, digits, dots and dashes.")
     series, roles = [ScoreSeries(role, tag) for role in KEYLESS], roles or ["fusion"] * bool(model)
-    if callable(model):
-        model = f"python:{getattr(model, '__name__', type(model).__name__)}"
-    elif roles and model in (None, "default"):
+    if roles and model in (None, "default"):
         # One link for the whole run: falling back would mix two models in one series.
         priced = client.estimate([Request("Which link can be asked?", TASK, 1)], TASK, None)
         model = priced.link or client.config.chain(TASK)[0].name
     for role in roles:
-        series += with_inputs(model_series(client.workspace, role, str(model), tag, mask))
+        series += with_inputs(model_series(client.workspace, role, model or "", tag, mask))
     return series
 
 

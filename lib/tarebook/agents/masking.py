@@ -42,14 +42,9 @@ class Mask:
         return self._company.search(text) is not None
 
 
-def listed_names(symbol: str) -> list[str]:
-    """The company's name in the list that edgartools ships, which needs no network."""
-    name = _shipped_names().get(sec_ticker(symbol))
-    return [name] if name else []
-
-
 @cache
-def _shipped_names() -> dict[str, str]:
+def listed_names() -> dict[str, str]:
+    """Companies' names by `sec_ticker`, from the list that edgartools ships for offline use."""
     try:
         from edgar.reference.data.common import read_parquet_from_package
     except ImportError:

@@ -1,9 +1,12 @@
 """A model's turn at each role: what it is shown, what it may reply, and the order of a debate."""
 
+import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
+from hashlib import sha256
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -13,9 +16,10 @@ from tarebook.agents.masking import COMPANY, Mask
 from tarebook.agents.opinions import FAILED, SCORED, WAITING, Evidence, Opinion
 from tarebook.data.scores import ScoreSeries
 from tarebook.errors import TarebookError
-from tarebook.llm.messages import NO_ANSWER, NoReply
+from tarebook.llm.messages import NO_ANSWER, NoReply, Request
 from tarebook.workspace.folders import Workspace
 
+TASK = "agents"
 MAX_CLAIMS = 5
 DEBATE = ("brief", "bull", "bear", "bull_rebuttal", "bear_rebuttal", "risk", "judge")
 # The prompt files on which each role's scores depend, besides shared.md.
@@ -27,8 +31,8 @@ PROMPTS = {
 
 Action = Annotated[Literal["buy", "hold", "sell"], BeforeValidator(lambda text: str(text).lower())]
 Said = TypeVar("Said", bound=BaseModel)
-# From a model, a prompt, a schema and a check to the parsed reply and its cost in dollars.
-Ask = Callable[[str, str, type[BaseModel], Callable[[Any], None]], tuple[Any, float]]
+# From a model and a request to the parsed reply and its cost in dollars.
+Ask = Callable[[str, Request], tuple[Any, float]]
 
 
 # The names and fields of these five classes are part of every prompt, and so of the key under
@@ -64,7 +68,7 @@ class Guess(BaseModel):
 
 
 def model_series(
-    workspace: Workspace, role: str, model: str, tag: str, masked: bool
+    workspace: Workspace, role: str, model: str | Callable, tag: str, masked: bool
 ) -> ScoreSeries:
     if role not in PROMPTS:
         raise TarebookError(f"There is no role {role!r}. Choose from {', '.join(PROMPTS)}.")
@@ -77,16 +81,20 @@ def model_series(
             raise TarebookError(
                 f"Cannot read the prompt {path} as UTF-8 text. `tarebook init DIR` makes a set."
             ) from None
+    if callable(model):
+        # Its source counts as a prompt, so that an edited function starts another series.
+        with suppress(OSError, TypeError):
+            prompts["function"] = sha256(inspect.getsource(model).encode()).hexdigest()
+        model = f"python:{getattr(model, '__name__', type(model).__name__)}"
     return ScoreSeries(role, tag, model, prompts, masked or role == "probe")
 
 
 def with_inputs(series: ScoreSeries) -> list[ScoreSeries]:
     """A model's fusion comes after that model's five analysts, with the prompts that it pins."""
     roles = ANALYSTS if series.role == "fusion" and series.model else ()
-    return [
-        replace(series, role=role, prompts={key: series.prompts[key] for key in ("shared", role)})
-        for role in roles
-    ] + [series]
+    common = {key: text for key, text in series.prompts.items() if key not in PROMPTS["fusion"]}
+    own = (replace(series, role=x, prompts=common | {x: series.prompts[x]}) for x in roles)
+    return [*own, series]
 
 
 @dataclass
@@ -98,6 +106,7 @@ class Prompter:
     day: str
     mask: Mask
     ask_model: Ask
+    max_tokens: int
     evidence: tuple[Evidence, ...] = ()
     said: dict[str, Any] = field(default_factory=dict)
     cost_usd: float = 0.0
@@ -147,7 +156,8 @@ class Prompter:
         data |= {"evidence": list(map(self._shown, self.evidence)), **earlier}
         quoted = json.dumps(data, default=BaseModel.model_dump)
         prompt = f"{prompts['shared']}\n\n{prompts[name]}\n\nDATA:\n{quoted}"
-        reply, cost_usd = self.ask_model(self.series.model, prompt, schema, self._check_citations)
+        request = Request(prompt, TASK, self.max_tokens, schema, self._check_citations)
+        reply, cost_usd = self.ask_model(self.series.model, request)
         self.said[name] = reply.model_dump()
         self.cost_usd += cost_usd
         return reply

@@ -14,13 +14,12 @@ MAX_SYMBOLS_SHOWN = 10
 
 @app.command()
 def analyze(
+    context: typer.Context,
     symbols: Annotated[list[str] | None, typer.Argument(help="By default, all in --data.")] = None,
     universe: Annotated[str | None, typer.Option(help="A name in research/universes.")] = None,
     spec: Annotated[str | None, typer.Option(help="Collect what this spec reads.")] = None,
     data: DataOption = None,
-    on: Annotated[
-        str | None, typer.Option(help="The close to analyse; by default the last.")
-    ] = None,
+    on: Annotated[str | None, typer.Option(help="A close to analyse; by default the last.")] = None,
     through: Annotated[str | None, typer.Option(help="The last date of a range.")] = None,
     every: Annotated[str, typer.Option(help="Over a range: day, week or month.")] = "day",
     model: Annotated[
@@ -45,11 +44,8 @@ def analyze(
     from tarebook.agents.jobs import analyze
     from tarebook.agents.opinions import FAILED, SCORED, WAITING, opinions
 
-    job: dict[str, Any] = {"data": data, "universe": universe, "spec": spec, "offline": offline}
-    job |= {"on": on, "through": through, "every": every, "model": model, "role": role or ()}
-    table = analyze(
-        symbols, **job, mask=mask, tag=tag, max_cost=max_cost, estimate=estimate, quiet=True
-    )
+    options = {name: value for name, value in context.params.items() if name != "as_json"}
+    table = analyze(**options, quiet=True)
     if estimate:
         return show(table._asdict(), str(table), as_json=as_json)
     about, table.attrs = table.attrs, {}

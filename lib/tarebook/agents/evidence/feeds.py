@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterable
 from datetime import UTC, datetime, time
 from html import unescape
 from io import BytesIO
@@ -34,6 +33,7 @@ COLUMNS = {
 }
 FRED_URL = "https://api.stlouisfed.org/fred"
 PAGE_ROWS = 100_000
+MISSING = "."
 VINTAGE, LAGGED = "FRED vintage", "release lag"
 # Days from the start of a period to a day by which its first release is normally out.
 RELEASE_LAG_DAYS = {"GDP": 125, "UNRATE": 42, "CPIAUCSL": 50, "T10Y2Y": 1, "VIXCLS": 1}
@@ -150,11 +150,12 @@ def fred_series(name: str) -> list[Record]:
         if not reply["observations"]:
             raise DataError(f"it sent {len(rows):,} of {reply['count']:,} rows")
     if name not in REVISED:
-        return _lagged(name, ((row["date"], _number(row["value"])) for row in rows))
+        return [_lagged(name, x["date"], float(x["value"])) for x in rows if x["value"] != MISSING]
     # A vintage with no value withdraws the earlier one, so it is kept.
+    values = [None if row["value"] == MISSING else float(row["value"]) for row in rows]
     return [
         Record("macro", "", end_of(row["realtime_start"]), name, VINTAGE, row["date"], value=value)
-        for row, value in ((row, _number(row["value"])) for row in rows)
+        for row, value in zip(rows, values, strict=True)
     ]
 
 
@@ -164,23 +165,10 @@ def file_series(path: Path) -> list[Record]:
     names = [name for name in table if name in RELEASE_LAG_DAYS]
     if not names:
         raise DataError(f"{path} needs a column named one of {', '.join(RELEASE_LAG_DAYS)}.")
-    columns = {name: table[name].dropna() for name in names}
-    return [
-        record
-        for name, column in columns.items()
-        for record in _lagged(name, zip(column.index.strftime("%Y-%m-%d"), column, strict=True))
-    ]
+    values = table[names].stack().dropna()
+    return [_lagged(name, f"{day:%Y-%m-%d}", value) for (day, name), value in values.items()]
 
 
-def _lagged(name: str, values: Iterable[tuple[str, float | None]]) -> list[Record]:
-    lag = RELEASE_LAG_DAYS[name]
-    return [
-        Record("macro", "", end_of(released), name, LAGGED, period, value=value)
-        for period, value in values
-        if value is not None
-        for released in [str(np.busday_offset(np.datetime64(period) + lag, 0, roll="forward"))]
-    ]
-
-
-def _number(text: str) -> float | None:
-    return None if text == "." else float(text)
+def _lagged(name: str, period: str, value: float) -> Record:
+    released = np.busday_offset(np.datetime64(period) + RELEASE_LAG_DAYS[name], 0, roll="forward")
+    return Record("macro", "", end_of(str(released)), name, LAGGED, period, value=value)

@@ -1,7 +1,9 @@
 """Bring the archive up to date from each service, and open it together with the user's files."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from functools import cache, partial
@@ -13,7 +15,7 @@ from pydantic import Field
 
 from tarebook import clock
 from tarebook.agents.evidence import archive, feeds, filings
-from tarebook.agents.evidence.archive import Archive, Record, moment, save_records
+from tarebook.agents.evidence.archive import Archive, Record, end_of, moment, save_records
 from tarebook.progress import progress
 from tarebook.text import listed, needs_extra
 from tarebook.workspace.files import Strict, read_toml
@@ -26,6 +28,8 @@ HOLDING_WINDOW_DAYS = 230
 FEED_MEMORY = timedelta(days=30)
 # A service that fails this many times running is left alone until the next run.
 MAX_FAILURES = 3
+# Ends the archive's name for a fetch that found no such company, and so is tried again.
+NO_COMPANY = " (no such company)"
 
 
 class AgentSettings(Strict):
@@ -52,8 +56,9 @@ class Fetch(NamedTuple):
     name: str
     analyst: str
     symbol: str
-    read: Callable[[], list[Record] | None]  # None if there is nothing to ask for
+    read: Callable[[], list[Record] | None]  # None if there is no such company
     since: str = ""
+    span: str = ""  # ", FIRST to LAST", if it serves only those days
 
 
 class Gatherer:
@@ -68,37 +73,55 @@ class Gatherer:
         self.workspace, self.symbols = workspace, symbols
         self.first, self.last, self.by = first, last, by
         self.settings = read_settings(workspace)
-        self.fetched = archive.read_fetches(self.workspace)
         self.notes: list[str] = []
-        self._failed: dict[tuple[str, str], list[Fetch]] = {}
-        self._unknown: dict[str, None] = {}
+        # By name, the first and last close for which each earlier fetch is complete.
+        self._fetched: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        for name, at in archive.read_fetches(workspace).items():
+            if span := re.fullmatch(r"(.+), (\S+) to (\S+)", name):
+                self._fetched[span[1]].append((span[2], min(at, end_of(span[3]))))
+            else:
+                self._fetched[name].append(("", at))
+        self._gaps: dict[tuple[str, str], list[Fetch]] = defaultdict(list)
+        self._unknown: set[str] = set()
         self._companies = cache(filings.companies)
 
-    def refresh(self) -> None:
-        """Services are asked side by side, and each of them one request at a time."""
-        services = [self._fred(), self._sec()]
+    def refresh(self, *, offline: bool = False) -> None:
+        """Services are asked side by side, and each of them one request at a time.
+
+        Offline none is, and whatever they would have been asked for is a gap.
+        """
+        services = [self._feed(*feed) for feed in enumerate(self.settings.feeds, 1)]
         if self.settings.yahoo_news:
             services.append(self._news("Yahoo news", feeds.yahoo_news, self.symbols))
-        for number, address in enumerate(self.settings.feeds, 1):
-            # An address can hold a key, so the archive knows a feed by a digest of it.
-            label = f"Feed {number} ({sha256(address.encode()).hexdigest()[:6]})"
-            symbols = self.symbols if "{symbol}" in address else [""]
-            services.append(self._news(label, partial(feeds.feed_news, address), symbols))
-        with ThreadPoolExecutor(len(services)) as pool:
-            list(pool.map(self._ask_service, services))
-        if self._unknown:
+        for service, variable, value, fetches in (
+            ("FRED", "FRED_API_KEY", "a key, which is free", self._fred()),
+            ("SEC", "EDGAR_IDENTITY", "your name and email", self._sec()),
+        ):
+            key = os.environ.get(variable)
+            # A workspace that has used a service needs it, until its variable is set to nothing.
+            needed = key != "" and any(name.startswith(service) for name in self._fetched)
+            if key and not offline:
+                services.append(fetches)
+            elif needed:
+                self._leave_gaps(fetches)
+            if not (key or offline):
+                way_out = ", or to nothing to score without it" if needed else ""
+                self.notes.append(f"{service} was not asked: set {variable} to {value}{way_out}.")
+        with ThreadPoolExecutor(len(services) or 1) as pool:
+            list(pool.map(self._leave_gaps if offline else self._ask_service, services))
+        if unknown := listed(sorted(self._unknown), 50):
             self.notes.append(
-                f"The SEC lists no company as {listed(self._unknown, 50)}, so none has filings. "
+                f"The SEC lists no company as {unknown}, so none has filings. "
                 "If one has changed its ticker or left, add it to [ciks] in research/agents.toml."
             )
 
     def missing(self, analyst: str, symbol: str, close: str) -> str:
-        """The failed fetch, if any, without which this analyst's evidence has a gap."""
-        failed = (one for key in (symbol, "") for one in self._failed.get((analyst, key), ()))
-        gaps = (
-            one.name for one in failed if close > max(one.since, self.fetched.get(one.name, ""))
-        )
-        return next(gaps, "")
+        """The fetch, if any, without which this analyst's evidence has a gap."""
+        for fetch in (*self._gaps.get((analyst, symbol), ()), *self._gaps.get((analyst, ""), ())):
+            names = fetch.name, fetch.name + NO_COMPANY
+            if close > fetch.since and not any(self._has(name, close, close) for name in names):
+                return fetch.name
+        return ""
 
     def archive(self) -> Archive:
         """A user's files are read afresh each time, so that correcting one takes effect."""
@@ -124,64 +147,67 @@ class Gatherer:
             and not (record.source == feeds.LAGGED and record.item in dated)
         )
 
+    def _has(self, name: str, first: str, last: str) -> bool:
+        return any(start <= first and last <= end for start, end in self._fetched.get(name, ()))
+
+    def _leave_gaps(self, fetches: Iterable[Fetch]) -> None:
+        for fetch in fetches:
+            self._gaps[fetch.analyst, fetch.symbol].append(fetch)
+
     def _ask_service(self, fetches: Iterator[Fetch]) -> None:
         failures = 0
-        for fetch in (one for one in fetches if self.fetched.get(one.name, "") < self.by):
+        for fetch in (one for one in fetches if not self._has(one.name, str(self.first), self.by)):
             try:
-                if failures < MAX_FAILURES:
-                    if (records := fetch.read()) is not None:
-                        save_records(self.workspace, records, fetch.name)
-                    failures = 0
-                    continue
+                records = fetch.read()
+                ending = NO_COMPANY if records is None else fetch.span
+                save_records(self.workspace, records or [], fetch.name + ending)
+                failures = 0
             except ImportError:
                 self.notes.append(needs_extra(fetch.name, "agents"))
-                failures = MAX_FAILURES
+                self._leave_gaps([fetch, *fetches])
             except Exception as cause:  # Each library has failures of its own.
-                kind = type(cause).__name__
+                kind, failures = type(cause).__name__, failures + 1
                 self.notes.append(f"{fetch.name} failed: {shorten(str(cause), 200) or kind}.")
-                failures += 1
+                self._leave_gaps([fetch])
                 if failures == MAX_FAILURES or kind in ("YFRateLimitError", "TooManyRequestsError"):
                     self.notes.append(f"After {fetch.name}, that service was asked nothing more.")
-                    failures = MAX_FAILURES
-            self._failed.setdefault((fetch.analyst, fetch.symbol), []).append(fetch)
+                    self._leave_gaps(fetches)
+
+    def _feed(self, number: int, address: str) -> Iterator[Fetch]:
+        # An address can hold a key, so the archive knows a feed by a digest of it.
+        label = f"Feed {number} ({sha256(address.encode()).hexdigest()[:6]})"
+        symbols = self.symbols if "{symbol}" in address else [""]
+        return self._news(label, partial(feeds.feed_news, address), symbols)
 
     def _news(self, label: str, read: Callable, symbols: Sequence[str]) -> Iterator[Fetch]:
         since = moment(clock.now() - FEED_MEMORY)
         for symbol in progress(symbols, len(symbols), label):
-            name, analyst = (
-                f"{label} for {symbol or 'the market'}",
-                "sentiment" if symbol else "macro",
-            )
+            name = f"{label} for {symbol or 'the market'}"
+            analyst = "sentiment" if symbol else "macro"
             yield Fetch(name, analyst, symbol, partial(read, symbol), since)
 
     def _fred(self) -> Iterator[Fetch]:
-        if not os.environ.get("FRED_API_KEY"):
-            self.notes.append("FRED was not asked: set FRED_API_KEY, which is free.")
-            return
         for name in feeds.RELEASE_LAG_DAYS:
             yield Fetch(f"FRED series {name}", "macro", "", partial(feeds.fred_series, name))
 
     def _sec(self) -> Iterator[Fetch]:
-        if not os.environ.get("EDGAR_IDENTITY"):
-            self.notes.append("The SEC was not asked: set EDGAR_IDENTITY to your name and email.")
-            return
-        span = f"{self.first} to {self.last}"
+        span = f", {self.first} to {self.last}"
         for symbol in progress(self.symbols, len(self.symbols), "SEC filings"):
             # With the user's CIKs in its name, a fetch is made again when they change.
             name = " ".join(map(str, [symbol, *self.settings.ciks.get(symbol, ())]))
             facts, trades = partial(self._facts, symbol), partial(self._trades, symbol)
             yield Fetch(f"SEC accounts of {name}", "fundamental", symbol, facts)
-            yield Fetch(f"SEC Form 4 of {name}, {span}", "smart_money", symbol, trades)
+            yield Fetch(f"SEC Form 4 of {name}", "smart_money", symbol, trades, span=span)
         for cik in self.settings.managers:
             read = partial(self._filings, [cik], "13F-HR", HOLDING_WINDOW_DAYS, filings.holdings)
-            yield Fetch(f"SEC 13F for manager {cik}, {span}", "smart_money", "", read)
+            yield Fetch(f"SEC 13F for manager {cik}", "smart_money", "", read, span=span)
 
     def _company(self, symbol: str) -> tuple[list[int], str]:
         """Every CIK that the company has filed under, and its name."""
         cik, name = self._companies().get(filings.sec_ticker(symbol), (0, ""))
         ciks = self.settings.ciks.get(symbol) or (filings.with_earlier_ciks(cik) if cik else [])
         if not ciks:
-            self._unknown[symbol] = None
+            self._unknown.add(symbol)
         return ciks, name
 
     def _facts(self, symbol: str) -> list[Record] | None:
@@ -200,7 +226,7 @@ class Gatherer:
         span = str(self.first - timedelta(window)), str(self.last)
         for filing in (one for cik in ciks for one in filings.list_filings(cik, form, *span)):
             name = f"Form {form} {filing.accession} {symbol}".strip()
-            if name not in self.fetched:
+            if name not in self._fetched:
                 text = filings.submission(filing)
                 try:
                     save_records(self.workspace, read(filing, text), name)
