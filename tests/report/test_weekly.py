@@ -13,8 +13,7 @@ from tarebook.data.specs import load_market, load_plan
 from tarebook.errors import TarebookError
 from tarebook.harness.freezing.freeze import freeze
 from tarebook.report import daily, weekly
-from tarebook.report.week import OTHER, Week
-from tarebook.report.weekly import MAX_NOTE_BYTES, read_notes
+from tarebook.report.weekly import MAX_NOTE_BYTES, OTHER, Week, read_notes
 from tarebook.shadow import store
 from tarebook.shadow.day import ACCEPTED, Adjustment
 from tarebook.shadow.rehearsal import rehearse
@@ -61,8 +60,7 @@ def test_a_week_far_from_the_expected_return_does_not_pass(workspace, gaps, word
     rehearsed(workspace)
     report = weekly.gather(workspace, WEEK)
     (book,) = report.books
-    book.after = book.after.copy()
-    book.after["nav"] += gaps * weekly.MAX_GAP * book.before.nav
+    book.returns["nav"] += gaps * weekly.MAX_GAP
     assert report.answer.startswith(f"{WEEK}: {word}")
 
 
@@ -210,7 +208,9 @@ def test_an_edited_book_is_an_incident_and_the_others_are_still_reported(workspa
         db.execute("UPDATE fills SET price = price + 1")
     report = weekly.gather(workspace, "", [elsewhere, path])
     assert (len(report.books), report.answer[:8], report.answer[-13:]) == (1, WEEK, "Incidents: 1.")
-    assert report.faults[0].startswith("The book copy cannot be reported")
+    page = run_essay("weekly", week=WEEK, books=[elsewhere])
+    assert page.answer["facts"]["unreadable"][0].startswith("The book copy cannot be reported")
+    assert "! The book copy cannot be reported" in page.text
 
 
 def test_a_replay_that_differs_is_counted(workspace, monkeypatch):
@@ -235,7 +235,7 @@ def test_a_replay_that_differs_is_counted(workspace, monkeypatch):
 )
 def test_the_default_week_is_yesterdays_in_new_york(workspace, monkeypatch, now, week):
     monkeypatch.setattr(clock, "now", lambda: datetime.fromisoformat(now).replace(tzinfo=UTC))
-    assert str(weekly.gather(workspace).week) == week
+    assert weekly.gather(workspace).week.name == week
 
 
 def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace):
@@ -250,21 +250,23 @@ def test_a_claim_is_supported_only_by_a_study_of_the_spec_as_it_stands(workspace
     ledger.note("promise", spec="cut short", promise={})
     report = weekly.gather(workspace, today)
     assert (report.new_trials, report.trials) == (ledger.count() + 1,) * 2
-    assert report.events == [
+    assert page_of(today).activity[1:] == [
         f"{today}: {study.answer}",
         f"{today}: cut short did not finish.",
         f"{today}: a holdout was opened for {study.run.name}.",
     ]
-    assert (weekly.gather(workspace, WEEK).trials, weekly.gather(workspace, WEEK).events) == (0, [])
+    assert page_of().activity == ["Trials: 0 new this week, 0 by its end."]
     (spec,) = report.specs
-    assert (spec.state, spec.study["answer"], spec.supported) == ("not frozen", study.answer, False)
+    assert (spec.study["answer"], spec.supported) == (study.answer, False)
+    assert f"pair (not frozen): {study.answer}" in page_of(today).text
     for simulated in True, False:
         won = spec._replace(study={"verdict": "beats", "simulated": simulated})
         assert won.supported != simulated
     freeze(plan, load_market(plan, None))
-    assert f"pair (frozen on {specs()[0].state[-10:]}): {study.answer}" in page_of(today).text
+    assert f"pair (frozen on {specs()[0].frozen_on}): {study.answer}" in page_of(today).text
     write_spec(workspace, cost_bps=1)
-    assert (specs()[0].state[:7], specs()[0].study) == ("changed", None)
+    assert specs()[0].study is None
+    assert "pair (changed since it was frozen on 20" in page_of(today).text
     plan.file.path.write_text("evry = 1")
     assert "pair cannot be read" in page_of(today).text
 
@@ -295,7 +297,7 @@ def test_a_model_is_given_no_note_and_no_hypothesis(workspace):
 
 @pytest.mark.parametrize("text", ["2021-W23", "2021w23", " 2021-06-07", "2021-06-13", "2021-W23-5"])
 def test_a_week_is_named_or_dated(text):
-    assert Week.parse(text) == Week(date(2021, 6, 7))
+    assert Week.parse(text) == Week("2021-W23", "2021-06-07", "2021-06-13")
 
 
 @pytest.mark.parametrize("text", ["23", "2021-W53", "2021-W0", "06/07/2021", "../x", "9999-12-31"])
@@ -306,9 +308,9 @@ def test_anything_else_is_no_week(text):
 
 @given(st.dates(date(1900, 1, 1), date(2200, 1, 1)))
 def test_every_day_is_in_the_week_that_its_name_gives(day):
-    week = Week.parse(str(Week.parse(str(day))))
+    week = Week.parse(Week.parse(str(day)).name)
     assert str(day) in week
-    assert week.monday.weekday() == 0
+    assert date.fromisoformat(week.first).weekday() == 0
 
 
 def test_notes_are_found_by_the_week_or_a_day_in_their_name(workspace):

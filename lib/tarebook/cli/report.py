@@ -71,7 +71,7 @@ def report(
     from tarebook.workspace.folders import require_workspace
 
     workspace, books = require_workspace(), [str(path.resolve()) for path in book or ()]
-    week = str(choose_week(workspace, week, books))
+    week = choose_week(workspace, week, books).name
     typer.echo(f"Writing up {week}...", err=True)
     given = {"week": week, "books": books, "ask_model": True, "offline": offline}
     path, facts, text = publish(workspace, "weekly", given, name=f"weekly-{week}", markdown=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jupyter_client.manager import KernelManager
 from nbconvert import HTMLExporter, MarkdownExporter
 from nbformat import NotebookNode
 
@@ -41,16 +42,17 @@ def publish(
     name: str | None = None,
     markdown: bool = False,
     folder: Path | None = None,
+    kernel: KernelManager | None = None,
 ) -> Published:
     """Run a notebook to reports/NAME.html. If it fails, the last page stays as it was.
 
-    It runs in `folder`, or else at the workspace's root.
+    It runs in a shared `kernel` or in `folder`, and by default at the workspace's root.
     """
     source, parameters = find_notebook(workspace, notebook), parameters or {}
     path = workspace.reports / f"{name or source.stem}.html"
     if path.parent != workspace.reports or path.name == INDEX:
         raise TarebookError(f'A report\'s name may have no folder and may not be "index": {name}.')
-    executed = execute(source, parameters, folder or workspace.root)
+    executed = execute(source, parameters, folder or workspace.root, kernel)
     # papermill's own cell shows nothing, and its random id would change the page on every run.
     executed.cells = [x for x in executed.cells if "injected-parameters" not in x.metadata["tags"]]
     marks = (out.get("metadata", {}) for cell in executed.cells for out in cell.get("outputs", ()))

@@ -1,18 +1,22 @@
 """Run a parameterised notebook with papermill."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import papermill
+from jupyter_client.manager import KernelManager
 from nbformat import NotebookNode
 
 from tarebook.errors import TarebookError
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
 from tarebook.workspace.starter import STARTER, notebook_to_run
+
+KERNEL_ARGUMENTS = ["--log-level=CRITICAL", "--HistoryManager.enabled=False"]
 
 
 def find_notebook(workspace: Workspace, notebook: str | Path) -> Path:
@@ -32,8 +36,21 @@ def declared_parameters(path: Path) -> dict[str, str]:
         raise TarebookError(f"{path.name} cannot be read as a notebook: {cause}") from None
 
 
-def execute(path: Path, parameters: Mapping[str, Any], folder: Path) -> NotebookNode:
-    """The notebook after running in `folder`. The file itself is not changed.
+@contextmanager
+def shared_kernel(folder: Path) -> Iterator[KernelManager]:
+    """One kernel for several notebooks, which then share its imports and compiled code."""
+    kernel = KernelManager(client_class="jupyter_client.asynchronous.AsyncKernelClient")
+    kernel.start_kernel(cwd=folder, extra_arguments=KERNEL_ARGUMENTS)
+    try:
+        yield kernel
+    finally:
+        kernel.shutdown_kernel()
+
+
+def execute(
+    path: Path, parameters: Mapping[str, Any], folder: Path, kernel: KernelManager | None = None
+) -> NotebookNode:
+    """The notebook after running in `folder`, or in a shared `kernel`. The file is not changed.
 
     Progress and warnings go to the terminal, and are left out of the result.
     """
@@ -54,7 +71,8 @@ def execute(path: Path, parameters: Mapping[str, Any], folder: Path) -> Notebook
             cwd=folder,
             progress_bar=False,
             stderr_file=sys.stderr,
-            extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
+            extra_arguments=KERNEL_ARGUMENTS,
+            km=kernel,
         )
     except papermill.PapermillExecutionError as failure:
         # tarebook's own errors come with no frames, and already say what to do.
