@@ -7,6 +7,7 @@ import pytest
 from sqlite_utils import Migrations
 
 from tarebook.workspace.store import (
+    EARLIER,
     StoreError,
     StoreLost,
     begun_stores,
@@ -29,6 +30,21 @@ def test_an_older_store_is_migrated_with_its_rows(tmp_path):
         db["t0"].insert({"x": 7})
     with open_store(tmp_path / "s.db", version(2)) as db:
         assert (list(db["t0"].rows), db["t1"].count) == ([{"x": 7}], 0)
+
+
+def test_the_release_that_wrote_a_migrated_store_can_open_its_copy(tmp_path):
+    with open_store(tmp_path / "s.db", version(1)) as db:
+        db["t0"].insert({"x": 7})
+
+    def upgrade(_):
+        with open_store(tmp_path / "s.db", version(2)) as db:
+            db["t0"].insert({"x": 8})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(upgrade, range(4)))
+    (copy,) = (tmp_path / EARLIER).iterdir()
+    with open_store(copy, version(1)) as db:
+        assert list(db["t0"].rows) == [{"x": 7}]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """Copy a workspace's private state into one zip file, and put it back."""
 
 import filecmp
-import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +12,9 @@ from zlib import error as ZlibError
 from filelock import FileLock
 
 from tarebook.errors import TarebookError
+from tarebook.workspace import store
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.store import StoreLost, begun_stores, connect, is_begun, put_aside
 
 # The zip file's comment.
 LABEL = b"tarebook backup, format 1"
@@ -38,13 +37,15 @@ def backup(workspace: Workspace, file: Path) -> list[str]:
         raise TarebookError(f"{file} would be lost with what it backs up. Choose another folder.")
     if file.exists():
         _open(file, "It was left untouched.").close()
-    for path in begun_stores(workspace):
-        is_begun(workspace, path)  # raises if it is lost
+    for path in store.begun_stores(workspace):
+        store.is_begun(workspace, path)  # raises if it is lost
     with replacing(file) as scratch, ZipFile(scratch, "w", ZIP_DEFLATED) as archive:
         archive.comment = LABEL
         for name, path in _private_files(workspace.home):
-            if path.suffix in STORES and "earlier" not in Path(name).parts:
-                _add_store(archive, name, path)
+            if path.suffix in STORES and store.EARLIER not in Path(name).parts:
+                with TemporaryDirectory() as folder:
+                    store.copy_store(path, Path(folder, "copy"))
+                    archive.write(Path(folder, "copy"), name)
             else:
                 with suppress(FileNotFoundError):  # a snapshot that has just been pruned
                     archive.write(path, name)
@@ -80,7 +81,7 @@ def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[
                 or (name in NEVER_ROLLED_BACK and not only and _is_sound(path))
             ):
                 continue
-            restored[name] = put_aside(path) if path.exists() else None
+            restored[name] = store.put_aside(path) if path.exists() else None
             path.parent.mkdir(parents=True, exist_ok=True)
             copy.rename(path)
     return restored
@@ -96,16 +97,8 @@ def _private_files(home: Path) -> Iterator[tuple[str, Path]]:
                 yield name, path
 
 
-def _add_store(archive: ZipFile, name: str, path: Path) -> None:
-    """SQLite's own backup sees whole transactions only, whoever is writing."""
-    with TemporaryDirectory() as folder, connect(path, check=True) as db:
-        with closing(sqlite3.connect(f"{folder}/copy")) as copy:
-            db.conn.backup(copy)
-        archive.write(f"{folder}/copy", name)
-
-
 def _is_sound(path: Path) -> bool:
-    with suppress(StoreLost), connect(path, check=True):
+    with suppress(store.StoreLost), store.connect(path, check=True):
         return True
     return False
 

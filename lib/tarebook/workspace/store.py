@@ -19,6 +19,7 @@ from tarebook.errors import TarebookError
 from tarebook.workspace.folders import Workspace
 
 BUSY_TIMEOUT_SECONDS = 30.0
+EARLIER = "earlier"
 MARKS, MARK_SUFFIX = "record/stores", ".begun"
 # Version 0.1 left no marks, so these of its stores are marked when the workspace is next used.
 UNMARKED = ("books/*.sqlite", "books/paper/*.sqlite", "books/paper/*.db", "modes.db", "llm.sqlite")
@@ -55,6 +56,7 @@ def open_store(
     `migrations.name` says what kind of store it is. A file of another kind, or from a newer
     version, is refused untouched. Give the `workspace` of a store that cannot be rebuilt.
     Without `create`, a store that was never begun reads as an empty one and leaves no file.
+    A store that is migrated is first copied to earlier/, for the release that wrote it.
     """
     begun = is_begun(workspace, path)
     if not (begun or create):
@@ -70,7 +72,11 @@ def open_store(
         db.execute(f"PRAGMA query_only = {int(read_only)}")
         if _outdated(db, migrations, path) and not read_only:
             with transaction(db):
-                migrations.apply(db)
+                # Asked again, as another process may have migrated it while this one waited.
+                if _outdated(db, migrations, path):
+                    version = f"{path.stem}-version-{len(migrations.applied(db))}"
+                    copy_store(path, path.parent / EARLIER / f"{version}{path.suffix}")
+                    migrations.apply(db)
         yield db
 
 
@@ -133,9 +139,16 @@ def start_again(workspace: Workspace | None, path: Path) -> Path | None:
     return kept
 
 
+def copy_store(path: Path, to: Path) -> None:
+    """SQLite's own backup sees whole transactions only, whoever is writing."""
+    to.parent.mkdir(exist_ok=True)
+    with connect(path, check=True) as db, closing(sqlite3.connect(to)) as copy:
+        db.conn.backup(copy)
+
+
 def put_aside(path: Path) -> Path:
     """Move a file, unchanged, into earlier/ beside it."""
-    folder = path.parent / "earlier"
+    folder = path.parent / EARLIER
     folder.mkdir(exist_ok=True)
     names = (folder / f"{path.stem}-{number}{path.suffix}" for number in count(1))
     kept = path.rename(next(name for name in names if not name.exists()))
