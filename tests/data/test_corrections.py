@@ -35,6 +35,28 @@ def test_a_line_sets_scales_or_empties_its_rows(line, closes, paid):
         assert market.actions.cash.tolist() == paid
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["A;2021-03-02;;close;10,5", "A;2021-03-03;;prices;x1,125;12;too low"],
+        ["A\t2021-03-02\t\tclose\t10,5", "A\t2021-03-03\t\tprices\tx1,125\t12,0"],
+        ['A,2021-03-02,,close,"10,5"', 'A,2021-03-03,,prices,"x1,125",12,seen; too low'],
+    ],
+)
+def test_decimal_commas_read_as_in_any_other_table(lines):
+    header = lines[0][1].join(COLUMNS)
+    for market in (loaded(*lines), loaded(header, *lines)):
+        assert market.close.ravel().tolist() == [10, 10.5, 13.5]
+
+
+def test_a_decimal_comma_that_splits_a_value_is_never_applied_and_says_why():
+    with pytest.raises(DataError, match="put quotes around a decimal comma"):
+        loaded("A,2021-03-02,,prices,x0,9")
+    market = loaded("A,2021-03-02,,close,10,5")
+    assert market.close[1, 0] == 11
+    assert "its seen_close is 5, and the close here 11" in found(market, "warning")[0].message
+
+
 def test_a_file_with_no_lines_changes_nothing():
     assert loaded().findings == loaded(",".join(COLUMNS)).findings == ()
 

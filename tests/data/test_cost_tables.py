@@ -30,12 +30,12 @@ def test_a_table_as_people_save_it(text):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("A,1\nB,-1", "Row 3 .* needs a cost_bps"),
-        ("A,10000", "Row 2 .* needs a cost_bps"),
-        ("A,1\nB,", "Row 3 .* needs a cost_bps"),
-        ("A,1\n,2", "Row 3 .* has no symbol"),
-        ("A,1\nA,2", "Row 3 .* second cost"),
-        ("A,0.05%", "Row 2 .* percent"),
+        ("A,1\nB,-1", "row 3: .*needs a cost_bps"),
+        ("A,10000", "row 2: .*needs a cost_bps"),
+        ("A,1\nB,", "row 3: .*needs a cost_bps"),
+        ("A,1\n,2", "row 3: .*has no symbol"),
+        ("A,1\nA,2", "row 3: .*second cost"),
+        ("A,0.05%", "row 2: .*percent"),
     ],
 )
 def test_a_wrong_row_is_named(rows, message):

@@ -74,7 +74,7 @@ def test_the_busiest_venue_counts_unless_one_is_named():
     [
         ("time,bid\n2025-03-10 10:00,1\n", "needs one ask column"),
         ("time,bid,ask\n", "has no quotes"),
-        ("time,symbol,bid,ask\n2025-03-10 10:00,A,1,2\n2025-03-10 10:00,,1,2\n", "Row 3 .* symbol"),
+        ("time,symbol,bid,ask\n2025-03-10 10:00,A,1,2\n2025-03-10 10:00,,1,2\n", "row 3: .*symbol"),
     ],
 )
 def test_a_file_that_cannot_be_used_says_why(text, message):

@@ -196,6 +196,11 @@ def test_times_keep_their_zone_or_their_lack_of_one():
         times(pd.Series(["2024-01-02 25:00"]), "here")
 
 
+def test_times_in_utc_may_fall_on_a_sunday_and_on_no_friday():
+    written = ["2024-01-07T12:00Z", "2024-01-08T12:00Z"]
+    assert times(pd.Series(written), "here").tolist() == list(map(pd.Timestamp, written))
+
+
 @given(st.lists(st.floats(1e-3, 1e7), min_size=1, max_size=5), st.booleans(), st.booleans())
 def test_grouped_numbers_survive_either_convention(values, european, titled):
     cells = [f"{value:,.4f}" for value in values]

@@ -108,6 +108,16 @@ def test_a_crsp_delisting_return_compounds_with_that_rows_return_even_to_nothing
     assert held(tb.load("crsp.csv"), "22222")["total_return"] == pytest.approx(-1)
 
 
+@pytest.mark.parametrize(
+    ("step", "heading", "shares"), [("BME", "VOL", 9000), ("BME", "MthVol", 90), ("B", "VOL", 90)]
+)
+def test_only_crsps_old_monthly_files_count_volume_in_hundreds(step, heading, shares):
+    dates = pd.date_range("2020-01-01", periods=4, freq=step)
+    table = pd.DataFrame({"PERMNO": 1, "date": dates, "PRC": 50, "RET": 0, heading: 90})
+    both = pd.concat([table, table.assign(PERMNO=2)])
+    assert (tb.load(both, calendar="data").fields["volume"] == shares).all()
+
+
 def test_crsps_price_factor_gives_the_splits_when_there_are_no_returns():
     market = tb.load(wide(permno=1, prc=[60, 60, -30], cfacpr=[2, 2, 1]))
     assert (market.close.ravel().tolist(), earned(market).tolist()) == ([60, 60, 30], [1])

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
@@ -119,13 +119,15 @@ def check(
     from tarebook.data.load import load
     from tarebook.market.market import grouped
 
+    if wrong := [pair for pair in columns or () if "=" not in pair]:
+        raise TarebookError(f"Write --column {wrong[0]} as HEADING=FIELD, as in Schlusskurs=close.")
     market = load(
         path,
         symbols=symbols,
         universe=universe,
         calendar=calendar,
         prices=prices,
-        columns=meanings(columns),
+        columns=dict(pair.rsplit("=", 1) for pair in columns or ()),
         offline=offline,
     )
     lines, counts = [f"{market!r}."], {}
@@ -142,19 +144,9 @@ def check(
         + "{fault:,}; corrected: {corrected:,}; warnings: {warning:,}.".format(**counts),
     ]
     result = {"data": repr(market), "snapshot": market.snapshot, "sound": sound, "counts": counts}
-    show(
-        result | {"findings": list(map(asdict, market.findings))}, "\n".join(lines), as_json=as_json
-    )
+    findings = [asdict(finding) for finding in market.findings]
+    show(result | {"findings": findings}, "\n".join(lines), as_json=as_json)
     raise typer.Exit(0 if sound else 1)
-
-
-def meanings(columns: list[str] | None) -> dict[str, str]:
-    """The --column options, as `columns=`."""
-    if wrong := [pair for pair in columns or () if "=" not in pair]:
-        raise TarebookError(
-            f"Write --column {wrong[0]} as HEADING=FIELD, such as Schlusskurs=close."
-        )
-    return {pair.rpartition("=")[0]: pair.rpartition("=")[2] for pair in columns or ()}
 
 
 @data.command()
@@ -174,6 +166,7 @@ def spreads(
 
     They come from --quotes, else from the bars of --data, else from Alpaca, else from Yahoo's bars.
     """
+    from tarebook.book.costs import SLIPPAGE_BPS
     from tarebook.calendar import get_calendar
     from tarebook.data.costs import alpaca, cost_tables
     from tarebook.data.costs import spreads as measure
@@ -181,42 +174,43 @@ def spreads(
 
     path = cost_tables.cost_path(name)
     if path.exists() and not replace:
-        raise TarebookError(
-            f"{path} exists, and specs may use it. Pass --replace or another --name."
-        )
-    wanted = _wanted(symbols, specs).symbols if symbols or specs or not (quotes or prices) else []
+        raise TarebookError(f"{path} exists, and specs may use it. Pass --replace or a new --name.")
+    wanted = _wanted(symbols, specs)[0] if symbols or specs or not (quotes or prices) else []
     ignored: dict[str, int] = {}
     if quotes:
-        rows = measure.read_quotes(quotes, get_calendar(calendar), venue)
+        exchange = get_calendar(calendar)
+        rows = measure.read_quotes(quotes, exchange, venue)
         wanted = wanted or list(rows["symbol"].unique())
-        table, ignored = measure.from_quotes(
-            rows[rows["symbol"].isin(wanted)], get_calendar(calendar)
-        )
+        table, ignored = measure.from_quotes(rows[rows["symbol"].isin(wanted)], exchange)
     elif not (prices or offline) and alpaca.keys():
         table, ignored = measure.from_quotes(measure.sample_alpaca(wanted), get_calendar())
     else:
         market = load(prices or "yahoo", symbols=wanted or None, calendar=calendar, offline=offline)
         table, wanted = measure.from_bars(market), list(market.symbols)
-    lacking = [symbol for symbol in wanted if symbol not in table.index]
-    notes = measure.notes(table, ignored, lacking)
+    notes = []
+    if counts := ", ".join(f"{count:,} {reason}" for reason, count in ignored.items()):
+        notes.append(f"Ignored quotes: {counts}.")
+    if lacking := [symbol for symbol in wanted if symbol not in table.index]:
+        notes.append(f"Not measured, for want of usable data: {', '.join(lacking)}.")
     if table.empty:
         raise TarebookError("\n".join(["No spread could be measured.", *notes]))
+    notes.append(f"cost_bps is the half-spread plus {SLIPPAGE_BPS:g} bps of assumed slippage.")
+    if (table["method"] == "estimated").any():
+        notes.append(
+            "Daily bars cannot resolve a half-spread under some 20 bps, so these estimates "
+            "overstate the cost of liquid names. Quotes measure it."
+        )
     cost_tables.write_costs(table, path)
     result = {"path": path, "costs": table.to_dict("index"), "ignored": ignored, "lacking": lacking}
     saved = f'Wrote {path}. In a spec: cost_bps = "{name}".'
     show(result, "\n".join([table.round(2).to_string(), "", *notes, saved]), as_json=as_json)
 
 
-class _Wanted(NamedTuple):
-    """`required` are those named one by one. A universe may have names that no longer trade."""
+def _wanted(symbols: list[str] | None, specs: list[str] | None) -> tuple[list, list, dict]:
+    """The symbols to fetch, those of them that were named one by one, and the funds' NAV tickers.
 
-    symbols: list[str]
-    required: list[str]
-    nav_tickers: dict[str, str]
-
-
-def _wanted(symbols: list[str] | None, specs: list[str] | None) -> _Wanted:
-    """The named symbols and specs' symbols, or else those of every spec that uses Yahoo."""
+    With no symbol or spec given, they are those of every spec that uses Yahoo.
+    """
     from tarebook.data.specs import load_plan, needs
     from tarebook.workspace.folders import require_workspace
 
@@ -234,4 +228,4 @@ def _wanted(symbols: list[str] | None, specs: list[str] | None) -> _Wanted:
         nav_tickers |= tickers
     if not wanted:
         raise TarebookError("No spec names symbols from Yahoo. Name some after the command.")
-    return _Wanted(list(dict.fromkeys(wanted)), required, nav_tickers)
+    return list(dict.fromkeys(wanted)), required, nav_tickers

@@ -13,6 +13,7 @@ from tarebook.errors import DataError
 from tarebook.market.actions import last_priced
 from tarebook.market.market import Finding, Market
 from tarebook.market.symbols import FORMER, spelling, ticker_of
+from tarebook.tables.dated import spelled_as
 from tarebook.text import listed
 
 # Each symbol's first and last days as a member.
@@ -31,22 +32,17 @@ def with_unpriced(market: Market, symbols: list[str]) -> Market:
 def with_renames(market: Market, renamed: Mapping[str, str], wanted: Iterable[str]) -> Market:
     """Join each old ticker's prices to the new one's, under the name that is wanted or the new."""
     for old, new in renamed.items():
-        spelled = {spelling(symbol): symbol for symbol in market.symbols}
-        old, new = spelled.get(spelling(old), old), spelled.get(spelling(new), new)
+        old, new = spelled_as([old, new], market.symbols)
         kept, dropped = (old, new) if old in wanted and new not in wanted else (new, old)
         if dropped not in market.symbols or (old in wanted and new in wanted):
             continue
-        rows = slice(None)
-        if kept in market.symbols:
+        rows, added = slice(None), [] if kept in market.symbols else [kept]
+        if not added:
             ends = last_priced(market.close[:, [market.symbols.index(x) for x in (old, new)]])
             if ends[0] > ends[1]:
-                raise DataError(
-                    f"{old} is declared renamed to {new}, but has prices after {new}'s last."
-                )
+                raise DataError(f"{old} is renamed to {new}, but has prices after {new}'s last.")
             rows = slice(ends[0] + 1) if kept == new else slice(ends[0] + 1, None)
-        market = _rearranged(
-            market, [] if kept in market.symbols else [kept], [(dropped, kept, rows)]
-        )
+        market = _rearranged(market, added, [(dropped, kept, rows)])
         findings = [replace(x, symbol=kept) if x.symbol == dropped else x for x in market.findings]
         note = Finding("note", "renamed", f"{old} became {new}, and is {kept} throughout.", kept)
         market = replace(market, findings=(*findings, note))
@@ -54,8 +50,16 @@ def with_renames(market: Market, renamed: Mapping[str, str], wanted: Iterable[st
     return market
 
 
-def with_members(market: Market, spells: Spells) -> Market:
+def with_members(market: Market, spells: Spells, renamed: Mapping[str, str]) -> Market:
     """A symbol with an entry is a member during its spells, and one with none is so always."""
+    spells = dict(spells)
+    # A list of members shows a rename as one name leaving and another joining.
+    for old, new in renamed.items():
+        kept, dropped = (old, new) if old in market.symbols else (new, old)
+        if dropped in spells and dropped not in market.symbols:
+            spells[kept] = (*spells.get(kept, ()), *spells.pop(dropped))
+    if spells.keys().isdisjoint(market.symbols):
+        return market
     members = np.ones(market.close.shape, bool)
     columns: dict[str, list[int]] = {}
     for column, symbol in enumerate(market.symbols):
@@ -106,8 +110,8 @@ def with_former_companies(market: Market) -> Market:
     return _rearranged(market, [former for _, former, _ in moves], moves) if moves else market
 
 
-def with_delisting_returns(market: Market, returns: Any) -> Market:
-    """Apply a return for each symbol, or one for all that were delisted, after its last price."""
+def last_payments(market: Market, returns: Any) -> dict[str, float]:
+    """What a share pays, from a return for each symbol, or one for all that were delisted."""
     given = returns.values() if isinstance(returns, Mapping) else [returns]
     if not all(isinstance(value, Real) and -1 <= float(value) < np.inf for value in given):
         raise DataError(
@@ -118,12 +122,11 @@ def with_delisting_returns(market: Market, returns: Any) -> Market:
         returns = {market.symbols[column]: returns for column in actions.column[actions.ratio == 0]}
     returns = {spelling(symbol): value for symbol, value in returns.items()}
     prices = market.close[last_priced(market.close), range(len(market.symbols))]
-    cash = {
+    return {
         symbol: price * (1 + returns[spelling(symbol)])
         for symbol, price in zip(market.symbols, prices, strict=True)
         if spelling(symbol) in returns
     }
-    return with_last_payments(market, cash)
 
 
 def with_last_payments(market: Market, cash: Mapping[str, float]) -> Market:

@@ -1,28 +1,27 @@
 """`tb.load`: prices from wherever they are, checked and as traded, as a Market."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tarebook.calendar import NYSE, OWN_DATES, DateLike, as_day, get_calendar
+from tarebook.calendar import NYSE, DateLike, as_day
 from tarebook.data import listings, series
 from tarebook.data.assemble import assemble
 from tarebook.data.checks.corrections import read_corrections
-from tarebook.data.files.layouts import Declared
+from tarebook.data.files.layouts import RETURN_UNITS, Declared
 from tarebook.data.files.reader import read_saved
 from tarebook.data.history import BASES
-from tarebook.data.sources import is_yahoo, open_source, open_yahoo
+from tarebook.data.sources import open_source
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError
 from tarebook.market.market import Market
-from tarebook.market.symbols import spelling, ticker_of
+from tarebook.market.symbols import ticker_of
+from tarebook.tables.dated import spelled_as
 from tarebook.text import listed
 from tarebook.workspace.folders import Workspace, here
 
 BILLS = "bills"
-RETURN_UNITS = {"returns": 1.0, "percent_returns": 0.01}
 
 
 def load(
@@ -71,51 +70,46 @@ def load(
         raise DataError(f"prices={prices!r} is not one of {', '.join([*BASES, *RETURN_UNITS])}.")
     if not isinstance(columns or {}, Mapping):
         raise DataError('columns must say what each heading means, as in {"Schlusskurs": "close"}.')
-    wanted = None
+    wanted: tuple[str, ...] = ()
     if symbols is not None:
         wanted = tuple(dict.fromkeys(map(str, [symbols] if isinstance(symbols, str) else symbols)))
         if not wanted:
             raise DataError("symbols is an empty list. Name some, or leave it out to load all.")
     if isinstance(universe, str | Path):
         universe = read_universe(universe, workspace)
-        wanted = universe.symbols if wanted is None else wanted
+        wanted = wanted or universe.symbols
     universe = universe or Universe()
     renamed = {**universe.renamed, **(renamed or {})}
     market = source if isinstance(source, Market) else read_saved(source)
     delisted: Mapping[str, float] = {}
     if market is None:
-        # A renamed security's prices lie under both of its tickers.
-        asked = wanted and _with_other_tickers(wanted, renamed)
+        first = None if start is None else as_day(start)
+        declared = Declared(_all_tickers(wanted, renamed), prices, columns or {}, calendar, first)
         lines = read_corrections(corrections, workspace)
-        with _within_memory():
-            if is_yahoo(source):
-                opened = open_yahoo(
-                    source, wanted, universe.nav_tickers, workspace, offline=offline
-                )
-            else:
-                exchange = None if calendar == OWN_DATES else get_calendar(calendar)
-                unit = RETURN_UNITS.get(prices or "")
-                opened = open_source(
-                    source, Declared(asked or (), columns or {}, unit, exchange), workspace
-                )
-            market = assemble(
-                opened, asked, calendar, prices if prices in BASES else None, lines, start
-            )
-        delisted = opened.delisted
+        try:
+            opened = open_source(source, declared, universe.nav_tickers, workspace, offline)
+            market, delisted = assemble(opened, declared, lines), opened.delisted
+        except MemoryError:
+            raise DataError(
+                "There is not enough memory to load these prices. Split the file by symbol, save "
+                "it as Parquet, or leave out the columns that you do not need."
+            ) from None
         if cash_rate is None and calendar == NYSE:
             cash_rate = BILLS
-    market = listings.with_renames(market, renamed, wanted or ()).between(start, end)
-    market = _with_listings(_selected(market, wanted, universe), universe, membership, renamed)
+    market = listings.with_renames(market, renamed, wanted).between(start, end)
+    market = _selected(market, wanted, universe)
+    spells = universe.spells if membership is None else read_spells(membership, market.symbols)
+    market = listings.with_former_companies(listings.with_members(market, spells, renamed))
     if delisting_return is not None:
-        market = listings.with_delisting_returns(market, delisting_return)
-    elif delisted:
+        delisted = listings.last_payments(market, delisting_return)
+    if delisted:
         market = listings.with_last_payments(market, delisted)
     for name, score in (scores or {}).items():
-        market = series.with_own_score(market, name, score)
+        market = series.with_score(market, name, score)
     if isinstance(cash_rate, str) and cash_rate == BILLS:
         market = series.with_cash_rate(market, series.bill_rates(workspace), "the US bill rate")
     elif cash_rate is not None:
-        market = series.with_cash_rate(market, cash_rate)
+        market = series.with_cash_rate(market, cash_rate, "the given rate")
     known = {**market.sectors, **universe.sectors}
     if sectors is not None:
         known |= read_sectors(sectors, market.symbols)
@@ -129,18 +123,8 @@ def load(
     )
 
 
-@contextmanager
-def _within_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise DataError(
-            "There is not enough memory to load these prices. Split the file by symbol, save it as "
-            "Parquet, or leave out the columns that you do not need."
-        ) from None
-
-
-def _with_other_tickers(wanted: tuple[str, ...], renamed: Mapping[str, str]) -> tuple[str, ...]:
+def _all_tickers(wanted: tuple[str, ...], renamed: Mapping[str, str]) -> tuple[str, ...]:
+    """A renamed security's prices lie under each of the tickers that it has had."""
     found = dict.fromkeys(wanted)
     # Once for each rename, as they may form a chain.
     for pair in [*renamed.items()] * len(renamed):
@@ -149,30 +133,13 @@ def _with_other_tickers(wanted: tuple[str, ...], renamed: Mapping[str, str]) -> 
     return tuple(found)
 
 
-def _selected(market: Market, wanted: tuple[str, ...] | None, universe: Universe) -> Market:
+def _selected(market: Market, wanted: tuple[str, ...], universe: Universe) -> Market:
     """The wanted symbols in order. Only a universe's names may be absent, and not all of them."""
     present, optional = set(market.symbols), set(universe.symbols)
-    spelled = {spelling(symbol): symbol for symbol in market.symbols}
-    wanted = wanted and tuple(x if x in present else spelled.get(spelling(x), x) for x in wanted)
-    absent = [symbol for symbol in wanted or universe.symbols if symbol not in present]
+    names = spelled_as(wanted, market.symbols)
+    absent = [symbol for symbol in names or universe.symbols if symbol not in present]
     if required := [symbol for symbol in absent if symbol not in optional]:
         raise DataError(f"{market.source} has no prices for {listed(required)}.")
-    if absent and (wanted is None or len(absent) < len(wanted)):
+    if absent and absent != names:
         market = listings.with_unpriced(market, absent)
-    return market if wanted is None else market.select(wanted)
-
-
-def _with_listings(
-    market: Market, universe: Universe, membership: Any, renamed: Mapping[str, str]
-) -> Market:
-    spells = dict(
-        universe.spells if membership is None else read_spells(membership, market.symbols)
-    )
-    # A list of members shows a rename as one name leaving and another joining.
-    for old, new in renamed.items():
-        kept, dropped = (old, new) if old in market.symbols else (new, old)
-        if dropped in spells and dropped not in market.symbols:
-            spells[kept] = (*spells.get(kept, ()), *spells.pop(dropped))
-    if spells.keys() & market.symbols:
-        market = listings.with_members(market, spells)
-    return listings.with_former_companies(market)
+    return market.select(names) if names else market

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,6 @@ from sqlite_utils import Database, Migrations
 
 from tarebook import clock
 from tarebook.clock import stamp
-from tarebook.data.series import with_score
 from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
 from tarebook.workspace.files import read_toml
@@ -180,30 +179,30 @@ def with_scores(
 ) -> Market:
     """The market with stored series as fields, which are NaN on the days that have no score.
 
-    `made_by` leaves out what was stored after that moment, or after each day's own moment.
+    `made_by` reads them afresh, without what was stored after that moment or each day's own.
 
         tb.backtest("score_pick", tb.with_scores(market, "fusion"), params={"scores": "fusion"})
     """
     days = market.dates.astype(str)
     for name in [names] if isinstance(names, str) else names:
-        if name in market.scores:
+        if name in market.scores and made_by is None:
             continue
         workspace = workspace or require_workspace()
         series = find_series(workspace, name)
-        cutoff = training_cutoff(workspace, series)
-        # The test for "failed" looks idle, but lets SQLite use the partial index.
+        after = training_cutoff(workspace, series) if name.endswith(CLEAN) else ""
+        # Naming "failed" changes no row, but lets SQLite use the partial index.
         query = (
             "SELECT symbol, day, score, made_at FROM opinions "
             "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day > ?"
         )
         with _open(workspace) as db:
-            rows = pd.read_sql(query, db.conn, params=[series.name, cutoff * name.endswith(CLEAN)])
+            rows = pd.read_sql(query, db.conn, params=[series.name, after])
         if made_by is not None:
             deadlines = pd.Series(made_by, days).reindex(rows.day).array
             rows = rows[pd.to_datetime(rows.made_at, utc=True) <= deadlines]
         table = rows.pivot(index="day", columns="symbol", values="score")
         table = table.reindex(index=days, columns=list(market.symbols))
-        market = with_score(market, name, table.set_axis(market.index))
+        market = replace(market, scores={**market.scores, name: np.array(table, float, order="C")})
         market = market.noting(*_findings(workspace, series, table))
     return market
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import Calendar, rows_per_year
+from tarebook.calendar import rows_per_year
 from tarebook.data.files.reader import first_table, read_table
 from tarebook.data.files.vendors import FRENCH_MISSING
 from tarebook.errors import DataError
@@ -24,9 +24,9 @@ FRED_DATES = {"observation_date", "DATE"}
 SHIPPED_BILLS = Path(__file__).with_name("bills.csv")
 
 
-def read_series(path: str | Path, calendar: Calendar | None = None) -> pd.DataFrame:
+def read_series(path: str | Path) -> pd.DataFrame:
     """A file of dated numbers, such as FRED's or Ken French's."""
-    return read_dated(first_table(read_table(path, header=DATE_NAMES)), str(path), calendar)
+    return read_dated(first_table(read_table(path, header=DATE_NAMES)), str(path))
 
 
 def load_factors(path: str | Path, *, percent: bool = True) -> pd.DataFrame:
@@ -71,7 +71,7 @@ def bill_rates(workspace: Workspace) -> pd.Series:
     return rates[~rates.index.duplicated()] / PERCENT
 
 
-def with_cash_rate(market: Market, source: Any, name: str = "the given rate") -> Market:
+def with_cash_rate(market: Market, source: Any, name: str) -> Market:
     """Each day earns the rate that was known the day before. A rate of 0 is no rate."""
     if isinstance(source, Real):
         if source == 0:
@@ -92,51 +92,26 @@ def with_cash_rate(market: Market, source: Any, name: str = "the given rate") ->
         cash_earns=name,
         findings=tuple(found for found in market.findings if found.kind != "cash rate"),
     )
+    if market.rate_known[1:].all():
+        return market
     message = (
         f"The cash rate runs only from {first} to {last}. Cash earns nothing before that, "
         "and the last rate after it."
     )
-    return (
-        market
-        if market.rate_known[1:].all()
-        else market.noting(Finding("note", "cash rate", message))
-    )
+    return market.noting(Finding("note", "cash rate", message))
 
 
-def with_score(market: Market, name: str, table: pd.DataFrame, *, carry: bool = False) -> Market:
-    """Put dated scores on a market as a field. A lone column called None is for all symbols.
+def with_score(market: Market, name: str, source: Any) -> Market:
+    """A Series or one-column file is one value a day for all; a table has a column a symbol.
 
-    A value dated on a closed day is seen on the next. With `carry`, it stands until the next value.
+    A value dated on a closed day is seen on the next, and each stands until the next value.
     """
-    if list(table.columns) != [None]:
-        table = market.by_symbol(table).reindex(columns=list(market.symbols))
-    rows = market.dates.searchsorted(table.index.to_numpy("datetime64[D]"))
-    # What is dated long before the first day must not pass for new on it.
-    recent = table.index >= market.index[0] - pd.Timedelta(days=3)
-    new = table[recent].groupby(rows[recent]).last().reindex(range(len(market.dates)))
-    fields = {NEW.format(name) if carry else name: np.ascontiguousarray(new.to_numpy(float))}
-    if carry:
-        fields[name] = _latest(table, market.dates)
-    return replace(market, scores={**market.scores, **fields})
-
-
-def with_own_score(market: Market, name: str, source: Any) -> Market:
-    """A Series or one-column file is one value a day for all; a table has a column a symbol."""
     if name in FIELDS or not isinstance(name, str):
         raise DataError(f"A score cannot be called {name!r}. Give it a name of its own, as text.")
     where, is_file = f"The score {name}", isinstance(source, str | Path)
     if is_file:
         where, source = str(source), first_table(read_table(source, header=DATE_NAMES))
     table = read_dated(source, where, market.calendar)
-    matches = market.by_symbol(table).columns.isin(market.symbols).any()
-    lone_series = isinstance(source, pd.Series) and source.index.nlevels == 1
-    if lone_series or (is_file and table.shape[1] == 1 and not matches):
-        table.columns = pd.Index([None], object)
-    elif not matches:
-        raise DataError(
-            f"The score {name} has no column for any of {listed(market.symbols)}. "
-            "To give all symbols one value a day, pass a Series."
-        )
     if _on_firsts_of_months(table.index):
         if FRED_DATES.intersection([source.index.name, *getattr(source, "columns", ())]):
             raise DataError(
@@ -149,7 +124,22 @@ def with_own_score(market: Market, name: str, source: Any) -> Market:
             "measured and not the days of release, a rule sees each value before it was known."
         )
         market = market.noting(Finding("warning", "score dates", message))
-    return with_score(market, name, table, carry=True)
+    by_symbol = market.by_symbol(table)
+    matches = by_symbol.columns.isin(market.symbols).any()
+    lone_series = isinstance(source, pd.Series) and source.index.nlevels == 1
+    if matches and not lone_series:
+        table = by_symbol.reindex(columns=list(market.symbols))
+    elif not lone_series and not (is_file and table.shape[1] == 1):
+        raise DataError(
+            f"The score {name} has no column for any of {listed(market.symbols)}. "
+            "To give all symbols one value a day, pass a Series."
+        )
+    # What is dated long before the first day must not pass for new on it.
+    recent = table[table.index >= market.index[0] - pd.Timedelta(days=3)]
+    new = recent.groupby(market.index.searchsorted(recent.index)).last()
+    new = np.ascontiguousarray(new.reindex(range(len(market.dates))), float)
+    fields = {NEW.format(name): new, name: _latest(table, market.dates)}
+    return replace(market, scores={**market.scores, **fields})
 
 
 def _on_firsts_of_months(dates: pd.DatetimeIndex) -> bool:
@@ -158,7 +148,4 @@ def _on_firsts_of_months(dates: pd.DatetimeIndex) -> bool:
 
 def _latest(table: pd.DataFrame, dates: np.ndarray) -> np.ndarray:
     """Each column's latest value on or before each date, and NaN before its first."""
-    rows = table.index.to_numpy("datetime64[D]").searchsorted(dates, "right") - 1
-    known = np.ascontiguousarray(table.ffill().to_numpy()[rows])
-    known[rows < 0] = np.nan
-    return known
+    return np.ascontiguousarray(table.ffill().reindex(dates, method="ffill"), float)

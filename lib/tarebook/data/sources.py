@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tarebook.data.files.layouts import UNNAMED, Declared, read_histories, refuse_past_limits
-from tarebook.data.files.reader import SUFFIXES, first_table, read_tables
+from tarebook.data.files.layouts import Declared, read_histories, refuse_past_limits
+from tarebook.data.files.reader import SUFFIXES, first_table, read_sheets
 from tarebook.data.history import SPLIT_ADJUSTED, TOTAL_RETURN, History
 from tarebook.errors import DataError
-from tarebook.market.market import AS_TRADED_MARK, Finding
+from tarebook.market.market import Finding
 from tarebook.market.symbols import spelling
 from tarebook.tables.dated import DATE_NAMES, key
 from tarebook.text import listed
@@ -21,17 +21,16 @@ from tarebook.workspace.folders import Workspace
 
 YAHOO = "yahoo"
 SNAPSHOT_NAME = re.compile("yahoo-[0-9a-f]{16}")
-# Each sample's file in the skfolio package, and what a reader must know of it.
+# Each sample's file in the skfolio package.
 SAMPLES = {
-    "sample": (
-        "sp500_dataset",
-        "holds adjusted closes of 20 survivors: stocks picked because they lasted",
-    ),
-    "sample_index": ("sp500_index", "is a price index, which leaves out dividends"),
-    "sample_factors": (
-        "factors_dataset",
-        "holds adjusted closes of five factor funds, all survivors",
-    ),
+    "sample": "sp500_dataset",
+    "sample_index": "sp500_index",
+    "sample_factors": "factors_dataset",
+}
+SAMPLE_NOTES = {
+    "sample": "holds adjusted closes of 20 survivors: stocks picked because they lasted",
+    "sample_index": "is a price index, which leaves out dividends",
+    "sample_factors": "holds adjusted closes of five factor funds, all survivors",
 }
 # The words of a file's name that are no part of its symbol. D is a ticker, and Stooq's d is not.
 FILLER = re.compile(
@@ -53,59 +52,37 @@ class Opened(NamedTuple):
     delisted: Mapping[str, float] = {}
 
 
-def is_yahoo(source: Any) -> bool:
-    return isinstance(source, str) and (source == YAHOO or bool(SNAPSHOT_NAME.fullmatch(source)))
-
-
 def is_named_source(source: str) -> bool:
     """Whether this is the sample, Yahoo or a snapshot, and not a path."""
-    return source in SAMPLES or is_yahoo(source)
+    return source in (*SAMPLES, YAHOO) or bool(SNAPSHOT_NAME.fullmatch(source))
 
 
-def open_source(source: Any, declared: Declared, workspace: Workspace) -> Opened:
+def open_source(
+    source: Any, declared: Declared, navs: Mapping[str, str], workspace: Workspace, offline: bool
+) -> Opened:
+    """`navs` are the tickers under which Yahoo has each fund's NAV."""
     if isinstance(source, pd.DataFrame | pd.Series):
-        name = declared.symbols[0] if len(declared.symbols) == 1 else UNNAMED
-        return Opened("a table", _histories(source, "The table", declared, name))
+        name = declared.symbols[0] if len(declared.symbols) == 1 else "asset"
+        return Opened("a table", read_histories(source, "The table", declared, name))
     if not isinstance(source, str | Path):
         raise DataError(
             f'Cannot load prices from a {type(source).__name__}. Give "sample", "yahoo", a file, '
             "a folder or a DataFrame."
         )
-    if isinstance(source, str) and source in SAMPLES:
-        note = f"The sample {SAMPLES[source][1]}. "
+    if isinstance(source, Path) or not is_named_source(source):
+        return _open_path(Path(source).expanduser(), declared, workspace)
+    if source in SAMPLES:
+        table = read_sample(source)
+        note = f"The sample {SAMPLE_NOTES[source]}. "
         note += "Its makers (skfolio) call it stale and for examples only."
-        histories = _known(read_sample(source), source, TOTAL_RETURN)
+        histories = read_histories(table, source, Declared(tuple(table), TOTAL_RETURN), source)
         return Opened(source, histories, (Finding("note", "sample", note),))
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return _open_folder(path, declared)
-    if not path.exists():
-        # A notebook runs in its own folder, which is seldom where the file was put.
-        meant = workspace.root / path
-        advice = (
-            f"Did you mean {relpath(meant)}?"
-            if meant.exists()
-            else 'Give a path, "sample" or "yahoo".'
-        )
-        where = "" if path.is_absolute() else f" in {Path.cwd()}"
-        raise DataError(f"There is no file or folder {path}{where}. {advice}")
-    return Opened(path.name, _each_symbol_once(_read_file(path, declared)))
-
-
-def open_yahoo(
-    source: str,
-    symbols: tuple[str, ...] | None,
-    nav_tickers: Mapping[str, str],
-    workspace: Workspace,
-    *,
-    offline: bool,
-) -> Opened:
     from tarebook.data.yahoo.pulls import open_prices
     from tarebook.workspace.events import read_events
 
-    table, snapshot, findings = open_prices(workspace, source, symbols, nav_tickers, offline)
-    histories = _known(table, snapshot, SPLIT_ADJUSTED)
-    return Opened("Yahoo", histories, tuple(findings), snapshot, read_events(workspace).delisted)
+    table, snapshot, found = open_prices(workspace, source, declared.symbols or None, navs, offline)
+    histories = read_histories(table, snapshot, Declared(prices=SPLIT_ADJUSTED), source)
+    return Opened("Yahoo", histories, tuple(found), snapshot, read_events(workspace).delisted)
 
 
 def read_sample(name: str) -> pd.DataFrame:
@@ -113,42 +90,44 @@ def read_sample(name: str) -> pd.DataFrame:
     package = find_spec("skfolio")
     if package is None or package.origin is None:
         raise DataError("The sample comes with skfolio. Run `pip install skfolio`.")
-    path = Path(package.origin).parent / "datasets" / "data" / f"{SAMPLES[name][0]}.csv.gz"
+    path = Path(package.origin).parent / "datasets" / "data" / f"{SAMPLES[name]}.csv.gz"
     return pd.read_csv(path, index_col=0, parse_dates=True)
 
 
-def _known(table: pd.DataFrame, where: str, basis: str) -> list[History]:
-    histories = read_histories(table, where, Declared(tuple(table.columns)))
-    for history in histories:
-        history.basis = basis
-    return histories
+def _open_path(path: Path, declared: Declared, workspace: Workspace) -> Opened:
+    if not path.exists():
+        # A notebook runs in its own folder, which is seldom where the file was put.
+        meant, advice = workspace.root / path, 'Give a path, "sample" or "yahoo".'
+        if meant.exists():
+            advice = f"Did you mean {relpath(meant)}?"
+        where = "" if path.is_absolute() else f" in {Path.cwd()}"
+        raise DataError(f"There is no file or folder {path}{where}. {advice}")
+    opened = _open_folder(path, declared) if path.is_dir() else _open_file(path, declared)
+    homes: dict[str, str] = {}
+    for history in opened.histories:
+        if (home := homes.setdefault(spelling(history.symbol), history.where)) != history.where:
+            raise DataError(f"{history.symbol} is in both {home} and {history.where}. Keep one.")
+    return opened
 
 
-def _histories(table: Any, where: str, declared: Declared, name: str) -> list[History]:
-    if table.attrs.get(AS_TRADED_MARK):
-        raise DataError(
-            f"{where} comes from market.table(), whose prices drop at every split and dividend. "
-            'Use market.total_return(), or keep the whole market with market.save("NAME.parquet").'
-        )
-    return read_histories(table, where, declared, name)
-
-
-def _symbol_of(name: str) -> str:
-    """A download is often called something like HistoricalData_AAPL.csv or aapl_us_d.csv.
-
-    `symbols=` is ignored here, or the same prices could get two names, and two sets of trials.
-    """
-    words = re.split(r"[_ ]+", name.strip())
-    telling = [word for word in words if not FILLER.fullmatch(word)]
-    capitals = [word for word in telling or words if word.isupper()]
-    if len(telling) == 1:
-        return telling[0]
-    # BRK_B is not BRK.
-    return capitals[0] if len(capitals) == 1 and not name.isupper() else name.strip()
-
-
-def _named_by(path: Path) -> str:
-    return _symbol_of(Path(path.name.removesuffix(".gz")).stem)
+def _open_file(path: Path, declared: Declared) -> Opened:
+    """A table with no symbols in it is named by its file, or by its sheet if there are several."""
+    sheets = read_sheets(path, (*DATE_NAMES, *map(key, declared.columns)), [], fast=True)
+    histories = []
+    for title, table in sheets.items():
+        name = _symbol_of(title or _stem(path))
+        table = first_table(table) if declared.return_unit else table
+        where = f"{path}, sheet {title}" if title else str(path)
+        found = read_histories(table, where, declared, name)
+        # Sheet1 and Sheet2, or 2020 and 2021, may be two parts of one history.
+        is_symbol = name.isupper() or spelling(name) in map(spelling, declared.symbols)
+        if title and found[0].symbol == name and not is_symbol:
+            raise DataError(
+                f"{path} has tables on sheets {listed(sheets)}. Name each sheet by its symbol, in "
+                "capitals, or save each as its own file."
+            )
+        histories += found
+    return Opened(path.name, histories)
 
 
 def _open_folder(folder: Path, declared: Declared) -> Opened:
@@ -157,14 +136,14 @@ def _open_folder(folder: Path, declared: Declared) -> Opened:
     if not files:
         raise DataError(f"{folder} has no CSV, Parquet or Excel files.")
     refuse_past_limits(len(files), 0, str(folder))
-    names = {file: spelling(_named_by(file)) for file in files}
+    names = {file: spelling(_symbol_of(_stem(file))) for file in files}
     if declared.symbols and (wanted := set(map(spelling, declared.symbols))) <= set(names.values()):
         files = [file for file in files if names[file] in wanted]
     histories, left_out, values = [], [], 0
     only_text = all(file.suffix.lower() == ".txt" for file in files)
     for file in files:
         try:
-            found = _read_file(file, declared)
+            found = _open_file(file, declared).histories
         except DataError as error:
             # Beside CSV files, a text file is most often a note. Stooq's are empty for dead names.
             if file.suffix.lower() == ".txt" and not (only_text and file.stat().st_size):
@@ -179,7 +158,7 @@ def _open_folder(folder: Path, declared: Declared) -> Opened:
         refuse_past_limits(len(histories), values, str(folder))
     message = f"These files were left out, as no prices could be read in them: {listed(left_out)}."
     findings = (Finding("warning", "stray files", message),) if left_out else ()
-    return Opened(f"{folder.resolve().name}/", _each_symbol_once(histories), findings)
+    return Opened(f"{folder.resolve().name}/", histories, findings)
 
 
 def _price_files(folder: Path, pattern: str) -> list[Path]:
@@ -191,32 +170,19 @@ def _price_files(folder: Path, pattern: str) -> list[Path]:
     )
 
 
-def _each_symbol_once(histories: list[History]) -> list[History]:
-    homes: dict[str, str] = {}
-    for history in histories:
-        if (home := homes.setdefault(spelling(history.symbol), history.where)) != history.where:
-            raise DataError(f"{history.symbol} is in both {home} and {history.where}. Keep one.")
-    return histories
+def _stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
 
 
-def _read_file(path: Path, declared: Declared) -> list[History]:
-    """A table with no symbols in it is named by its file, or by its sheet if there are several."""
-    tables = read_tables(path, header=(*DATE_NAMES, *map(key, declared.columns)), floats=True)
-    if len(tables) == 1:
-        table = tables.popitem()[1]
-        return _histories(
-            first_table(table) if declared.returns else table, str(path), declared, _named_by(path)
-        )
-    histories = []
-    for title, table in tables.items():
-        name = _symbol_of(title)
-        found = _histories(table, f"{path}, sheet {title}", declared, name)
-        # Sheet1 and Sheet2, or 2020 and 2021, may be two parts of one history.
-        is_symbol = name.isupper() or spelling(name) in map(spelling, declared.symbols)
-        if found[0].symbol == name and not is_symbol:
-            raise DataError(
-                f"{path} has tables on sheets {listed(tables)}. Name each sheet by its symbol, in "
-                "capitals, or save each as its own file."
-            )
-        histories += found
-    return histories
+def _symbol_of(name: str) -> str:
+    """A download is often called something like HistoricalData_AAPL or aapl_us_d.
+
+    `symbols=` is ignored here, or the same prices could get two names, and two sets of trials.
+    """
+    words = re.split(r"[_ ]+", name.strip())
+    telling = [word for word in words if not FILLER.fullmatch(word)]
+    capitals = [word for word in telling or words if word.isupper()]
+    if len(telling) == 1:
+        return telling[0]
+    # BRK_B is not BRK.
+    return capitals[0] if len(capitals) == 1 and not name.isupper() else name.strip()

@@ -1,29 +1,29 @@
 """Named lists of symbols in research/universes, with sectors, NAV tickers and membership."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
 from tarebook.data.files.reader import read_table
 from tarebook.data.listings import Spells
 from tarebook.errors import DataError
-from tarebook.market.symbols import spelling, ticker_of
+from tarebook.market.symbols import ticker_of
+from tarebook.tables import dated
 from tarebook.tables.cells import days
-from tarebook.tables.dated import SYMBOL_NAMES, keyed, require, symbol_codes
 from tarebook.workspace.folders import Workspace
 
-_SPELLINGS = {
-    "symbol": SYMBOL_NAMES[1:],
-    "start": ("start_date", "from", "first", "joined", "added", "date_added"),
-    "end": ("end_date", "to", "last", "left", "removed", "date_removed"),
-    "sector": ("gics_sector",),
-}
-_ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases}
+_ALIASES = dated.aliases_of(
+    symbol=dated.SYMBOL_NAMES[1:],
+    start=["start_date", "from", "first", "joined", "added", "date_added"],
+    end=["end_date", "to", "last", "left", "removed", "date_removed"],
+    sector=["gics_sector"],
+)
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,13 @@ def read_universe(name: str | Path, workspace: Workspace, near: Path = Path()) -
         places = [near / name, folder / name]
     path = next((place for place in places if place.is_file()), None)
     if path is None:
-        known = sorted(file.stem for file in folder.glob("*.toml"))
-        raise DataError(
-            f"There is no universe {name}. research/universes has: {', '.join(known) or 'none'}."
-        )
-    file = read_toml(path, UniverseFile)
-    sectors = {symbol: sector for sector, names in file.sectors.items() for symbol in names}
+        known = ", ".join(sorted(file.stem for file in folder.glob("*.toml"))) or "none"
+        raise DataError(f"There is no universe {name}. research/universes has: {known}.")
+    file, sectors = read_toml(path, UniverseFile), dict[str, str]()
+    for sector, names in file.sectors.items():
+        if twice := sectors.keys() & names:
+            raise DataError(f"{path}: {min(twice)} is in two sectors.")
+        sectors |= dict.fromkeys(names, sector)
     symbols = tuple(dict.fromkeys(file.symbols or [*sectors, *file.nav_tickers]))
     spells: Spells = {}
     if file.membership:
@@ -69,20 +70,16 @@ def read_universe(name: str | Path, workspace: Workspace, near: Path = Path()) -
 def read_spells(source: Any, symbols: tuple[str, ...] = ()) -> Spells:
     """A table of symbol, start and end. Each of `symbols` that it lacks is never a member."""
     table, where = _read(source, "membership", ("symbol", "start", "end"))
-    bounds = []
     for name, default in (("start", FIRST_DAY), ("end", LAST_DAY)):
         given = table[name].notna() & (table[name].astype(str).str.strip() != "")
-        dates = pd.Series(str(default.date()), range(len(table)))
-        dates[given.to_numpy()] = days(table[name][given], where).astype(str)
-        bounds.append(dates)
-    spells: dict[str, tuple[tuple[str, str], ...]] = dict.fromkeys(map(ticker_of, symbols), ())
-    for row, symbol, first, last in zip(
-        table.index, _names(table, where, symbols), *bounds, strict=True
-    ):
-        if last < first:
-            raise DataError(f"{where}, row {row}: {symbol} leaves on {last}, before it joins.")
-        spells[symbol] = (*spells.get(symbol, ()), (first, last))
-    return spells
+        dates = np.full(len(table), str(default.date()))
+        dates[given] = days(table[name][given], where).astype(str)
+        table[name] = dates
+    dated.refuse_rows(table["end"] < table["start"], where, "the symbol leaves before it joins")
+    spans = table[["start", "end"]].to_numpy()
+    return dict.fromkeys(map(ticker_of, symbols), ()) | {
+        symbol: tuple(map(tuple, spans[rows])) for symbol, rows in _rows(table, where, symbols)
+    }
 
 
 def read_sectors(source: Any, symbols: tuple[str, ...]) -> dict[str, str]:
@@ -91,22 +88,21 @@ def read_sectors(source: Any, symbols: tuple[str, ...]) -> dict[str, str]:
         source = pd.DataFrame(list(source.items()), columns=["symbol", "sector"])
     table, where = _read(source, "sectors", ("symbol", "sector"))
     table = table[table["sector"].notna()]
-    sectors = table["sector"].astype(str).str.strip()
-    return dict(zip(_names(table, where, symbols), sectors, strict=True))
+    sectors = table["sector"].astype(str).str.strip().to_numpy()
+    return {symbol: sectors[rows][-1] for symbol, rows in _rows(table, where, symbols)}
 
 
 def _read(source: Any, what: str, columns: tuple[str, ...]) -> tuple[pd.DataFrame, str]:
-    if not isinstance(source, pd.DataFrame | str | Path):
-        raise DataError(f"{what} must be a file or a DataFrame with {', '.join(columns)}.")
+    if isinstance(source, str | Path):
+        what, source = str(source), read_table(source, header=dated.SYMBOL_NAMES)
     if not isinstance(source, pd.DataFrame):
-        what, source = str(source), read_table(source, header=SYMBOL_NAMES)
-    table = keyed(source, _ALIASES)
-    require(table, columns, what)
+        raise DataError(f"{what} must be a file or a DataFrame with {', '.join(columns)}.")
+    table = dated.keyed(source, _ALIASES)
+    dated.require(table, columns, what)
     return table, what
 
 
-def _names(table: pd.DataFrame, where: str, symbols: tuple[str, ...]) -> list[str]:
-    """Each row's symbol as the prices spell it."""
-    codes, written = symbol_codes(table["symbol"], where)
-    spelled = {spelling(symbol): symbol for symbol in symbols}
-    return [spelled.get(spelling(written[code]), written[code]) for code in codes]
+def _rows(table: pd.DataFrame, where: str, symbols: tuple[str, ...]) -> Iterable[tuple[str, Any]]:
+    """Each symbol as the prices spell it, and its rows."""
+    rows = dated.rows_by_symbol(table["symbol"], where)
+    return zip(dated.spelled_as(rows, symbols), rows.values(), strict=True)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,39 +28,37 @@ _WITH_MONTH_NAME = r"([A-Za-z]+,? )?(\d+\W*[A-Za-z]{3,}\W*|[A-Za-z]{3,}\W*\d+\W+
 _CLOCK = r"[T ,]+\d{1,2}:\d\d.*"
 _UTC_CLOCK = r"[T ,](\d{1,2}:\d\d(?::\d\d)?)[.\d]* ?(?:Z|UTC|GMT|\+00:?0?0?)$"
 _UNIX = r"\d{9,10}|\d{12,13}"
+_QUARTERS = {"1": "-03", "2": "-06", "3": "-09", "4": "-12"}
+_A_TIME = "2024-01-31T16:00-05:00"
 
 
 def numbers(column: pd.Series, where: str) -> np.ndarray:
-    """Floats, with NaN for a missing value. "5%" is 5."""
+    """Floats, with NaN for a missing value. "5%" is 5.
+
+    A file's column has that file's decimal mark in `attrs["decimal"]`: None if it shows none.
+    """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
-    text, usual = column.astype(str), column.attrs.get("decimal")
-    if usual is None and "decimal" in column.attrs:
-        _refuse_points_among_integers(column, text, where)
+    text, usual = column.astype(str), column.attrs.get("decimal", "")
+    if usual is None:
+        # 1.010 after 995 may be a thousand and ten.
+        grouped, short = text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}"), text.str.fullmatch(r"\d{3}")
+        if short.any() and (grouped | short | text.isna()).all():
+            _refuse(column, grouped, where, "could have a decimal or a thousands point", "1234.5")
     if usual != ",":
-        try:
+        with suppress(pa.ArrowInvalid):
             return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            pass
     text = _bare(text)
     scale = text.str[-1:].map(MULTIPLES).fillna(1.0).to_numpy(float)
     text = text.str.replace(r"(\d)[kmb]$", r"\1", regex=True)
     mark = usual if usual == "," else decimal_mark(text) or usual
-    grouped = text.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")
-    if mark is None and grouped.any():
+    if not mark:
+        grouped = text.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")
         _refuse(column, grouped, where, "could have a decimal or a thousands comma", "1234.5")
     wrong = text.notna() & ~text.str.fullmatch(_NUMBERS[mark or "."])
-    if wrong.any():
-        _refuse(column, wrong, where, "is not a number", "1234.5, or leave it empty")
+    _refuse(column, wrong, where, "is not a number", "1234.5, or leave it empty")
     text = text.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
     return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False) * scale
-
-
-def _refuse_points_among_integers(column: pd.Series, text: pd.Series, where: str) -> None:
-    """In a file that does not show its decimal mark, 1.010 after 995 may be a thousand and ten."""
-    grouped, short = text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}"), text.str.fullmatch(r"\d{3}")
-    if grouped.any() and short.any() and (grouped | short | text.isna()).all():
-        _refuse(column, grouped, where, "could have a decimal or a thousands point", "1234.5")
 
 
 def numeric_columns(table: pd.DataFrame, where: str) -> tuple[np.ndarray, list[str]]:
@@ -91,6 +89,7 @@ def decimal_mark(text: pd.Series) -> str | None:
 
 
 def _bare(text: pd.Series) -> pd.Series:
+    """Without spaces, currency or percent signs, with a plain minus, and NaN if missing."""
     text = text.str.normalize("NFKC").str.lower().str.replace("[\\s$€£¥%'\u2019]", "", regex=True)
     text = text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
     return text.mask(text.isin(MISSING))
@@ -103,8 +102,7 @@ def days(column: pd.Series, where: str, calendar: Calendar | None = None) -> np.
     """
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.end_time
-    if column.isna().any():
-        _refuse(column, column.isna(), where, "has no date", "YYYY-MM-DD")
+    _refuse(column, column.isna(), where, "has no date", "YYYY-MM-DD")
     if column.dtype.kind == "M":
         stamps = pd.DatetimeIndex(column)
         if str(stamps.tz).upper() in ("UTC", "ETC/UTC", "GMT"):
@@ -120,17 +118,15 @@ def days(column: pd.Series, where: str, calendar: Calendar | None = None) -> np.
     found = _plain_dates(text)
     unordered = text[text.str.fullmatch(r"\d{1,2}([-/.] ?)\d{1,2}[-/.] ?(\d\d|\d{4})")]
     if len(unordered):
-        readings = _readings(unordered)
-        if len(readings) > 1 and not readings[0].equals(readings[1]):
-            differs = (readings[0] != readings[1]).reindex(text.index, fill_value=False)
+        best, *others = _readings(unordered)
+        if others:
+            differs = np.isin(codes, best.index[best != others[0]])
             why = "could be day-first or month-first"
-            _refuse(column, differs.to_numpy()[codes], where, why, "YYYY-MM-DD in every row")
-        found[unordered.index] = readings[0]
-    if found.isna().any():
-        _refuse(column, found.isna().to_numpy()[codes], where, "is not a date", "YYYY-MM-DD")
-    clock = whole.str.extract(_UTC_CLOCK, expand=False).str.replace(
-        r"^(\d+:\d+)$", r"\1:00", regex=True
-    )
+            _refuse(column, differs, where, why, "YYYY-MM-DD in every row")
+        found[best.index] = best
+    _refuse(column, found.isna().to_numpy()[codes], where, "is not a date", "YYYY-MM-DD")
+    clock = whole.str.extract(_UTC_CLOCK, expand=False)
+    clock = clock.str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
     in_utc = clock.notna() | text.str.fullmatch(_UNIX)
     if in_utc.any():
         stamps = pd.DatetimeIndex((found + pd.to_timedelta(clock.fillna("0s")))[in_utc], tz="UTC")
@@ -145,10 +141,8 @@ def _at_exchange(
     bare = stamps == stamps.normalize()
     local = stamps.tz_convert(calendar.zone if calendar else "UTC").tz_localize(None)
     weekdays = set(local[~bare].day_name())
-    open_on_sundays = (
-        calendar and calendar.opens is not None and not np.is_busday(calendar.days).all()
-    )
-    if "Sunday" in weekdays and "Friday" not in weekdays and not open_on_sundays:
+    weekends = calendar and calendar.opens is not None and not np.is_busday(calendar.days).all()
+    if "Sunday" in weekdays and "Friday" not in weekdays and not weekends:
         raise DataError(
             f"{where} has times in UTC that fall on Sundays and never on Fridays, so they are "
             'a day early. Name their exchange, as in calendar="XETR", or use tz_convert.'
@@ -159,25 +153,20 @@ def _at_exchange(
 def _plain_dates(text: pd.Series) -> pd.Series:
     """The spellings that have one reading; NaT for the rest."""
 
-    def parsed(cells: pd.Series, layout: str) -> pd.Series:
-        return pd.to_datetime(cells, format=layout, errors="coerce")
-
     def ends(cells: pd.Series, period: str) -> pd.Series:
-        return parsed(cells, "mixed").dt.to_period(period).dt.end_time.dt.normalize()
+        return _parsed(cells).dt.to_period(period).dt.end_time.dt.normalize()
 
     readers = {
-        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}": lambda cells: parsed(cells, "ISO8601"),
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}": lambda cells: _parsed(cells, "ISO8601"),
         # A period's figure is not known before the period is over.
         r"\d{4}[-/M]?\d\d": lambda cells: ends(cells.str[:4] + "-" + cells.str[-2:], "M"),
         r"[A-Za-z]{3,}\W*\d{4}": lambda cells: ends(cells, "M"),
-        r"\d{4}\W?Q[1-4]": lambda cells: ends(
-            cells.str[:4] + "-" + (cells.str[-1].astype(int) * 3).astype(str), "M"
-        ),
+        r"\d{4}\W?Q[1-4]": lambda cells: ends(cells.str[:4] + cells.str[-1].map(_QUARTERS), "Q"),
         r"(19|20)\d\d": lambda cells: ends(cells, "Y"),
         _EXCEL_SERIAL: _from_serials,
         r"\d{9,10}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="s"),
         r"\d{12,13}": lambda cells: pd.to_datetime(cells.astype("int64"), unit="ms"),
-        _WITH_MONTH_NAME: lambda cells: parsed(cells, "mixed"),
+        _WITH_MONTH_NAME: _parsed,
     }
     found = pd.Series(pd.NaT, text.index, "datetime64[us]")
     for pattern, reader in readers.items():
@@ -187,6 +176,10 @@ def _plain_dates(text: pd.Series) -> pd.Series:
         if fits.all():
             break
     return found
+
+
+def _parsed(text: pd.Series, layout: str = "mixed", *, utc: bool = False) -> pd.Series:
+    return pd.to_datetime(text, format=layout, utc=utc, errors="coerce")
 
 
 def _from_serials(text: pd.Series) -> pd.Series:
@@ -199,17 +192,16 @@ def _readings(text: pd.Series) -> list[pd.Series]:
     text = text.str.replace(r"\D+", "/", regex=True)
     short = text.str.fullmatch(r".*/\d\d")
 
-    def parsed(layout: str) -> pd.Series:
-        in_full = pd.to_datetime(text, format=layout.replace("y", "Y"), errors="coerce")
-        found = pd.to_datetime(text[short], format=layout, errors="coerce")
+    def read(layout: str) -> pd.Series:
+        in_full, found = _parsed(text, layout.replace("y", "Y")), _parsed(text[short], layout)
         # Two digits would otherwise put 1962 in 2062.
         found = found.mask(found.dt.year >= 2050, found - pd.DateOffset(years=100))
         return in_full.mask(short, found).astype("datetime64[us]")
 
-    readings = [parsed("%m/%d/%y"), parsed("%d/%m/%y")]
+    readings = [read("%m/%d/%y"), read("%d/%m/%y")]
     whole = [reading for reading in readings if reading.notna().all()]
     if short.all():
-        year_first = parsed("%y/%m/%d")
+        year_first = read("%y/%m/%d")
         spans = [reading.max() - reading.min() for reading in (year_first, *whole)]
         if year_first.notna().all() and spans[0] == min(spans):
             whole.insert(0, year_first)
@@ -223,26 +215,24 @@ def times(column: pd.Series, where: str) -> pd.DatetimeIndex:
     text = column.astype(str).str.strip()
     if text.str.fullmatch(_EXCEL_SERIAL).all():
         return pd.DatetimeIndex(_from_serials(text))
-    clock = text.str.extract(f"({_CLOCK})", expand=False).fillna("00:00").str.lstrip("T ,")
-    if text.str.fullmatch(_UNIX).all() and len(text):
+    if text.str.fullmatch(_UNIX).all():
         unit = "ms" if text.str.len().max() > 10 else "s"
         return pd.DatetimeIndex(pd.to_datetime(text.astype("int64"), unit=unit, utc=True))
+    clock = text.str.extract(f"({_CLOCK})", expand=False).fillna("00:00").str.lstrip("T ,")
     zoned = clock.str.contains(r"(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)$")
-    if zoned.any() and not zoned.all():
-        _refuse(column, ~zoned, where, "has no time zone, as others do", "2024-01-31T16:00-05:00")
-    stamps = days(column, where).astype(str) + (" " + clock)
+    _refuse(column, ~zoned & zoned.any(), where, "has no time zone, as others do", _A_TIME)
+    dates = days(text.str.replace(_CLOCK, "", regex=True), where).astype(str)
     layout = "mixed" if clock.str.contains(r"^\d:|[AaPpGU]", flags=re.ASCII).any() else "ISO8601"
-    found = pd.to_datetime(stamps, format=layout, utc=bool(zoned.any()), errors="coerce")
-    if found.isna().any():
-        _refuse(column, found.isna(), where, "is not a time", "2024-01-31T16:00-05:00")
+    found = _parsed(dates + (" " + clock), layout, utc=bool(zoned.any()))
+    _refuse(column, found.isna(), where, "is not a time", _A_TIME)
     return pd.DatetimeIndex(found)
 
 
-def _refuse(
-    column: pd.Series, wrong: pd.Series | np.ndarray, where: str, why: str, form: str
-) -> NoReturn:
-    at = int(np.argmax(wrong))
-    cell = "an empty cell" if pd.isna(column.iloc[at]) else repr(str(column.iloc[at])[:40])
-    raise DataError(
-        f"{where}, row {column.index[at]}, column {column.name}: {cell} {why}. Write it as {form}."
-    )
+def _refuse(column: pd.Series, wrong: Any, where: str, why: str, form: str) -> None:
+    """Stop at the first `wrong` cell, if there is one."""
+    if wrong.any():
+        row, cell = next(iter(column[np.asarray(wrong)].items()))
+        shown = "an empty cell" if pd.isna(cell) else repr(str(cell)[:40])
+        raise DataError(
+            f"{where}, row {row}, column {column.name}: {shown} {why}. Write it as {form}."
+        )

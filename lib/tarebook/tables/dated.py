@@ -1,7 +1,8 @@
 """The one reader of dated tables: prices, weights, scores, benchmarks and rates all pass here."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise, starmap
 from typing import Any
 from unicodedata import normalize
 
@@ -20,7 +21,7 @@ SYMBOL_NAMES = ("symbol", "permno", "ticker", "symbols", "tickers", "tic", "asse
 UNNAMED_KEYS = ("", "unnamed_0")
 # A mean absolute return, annualised as a volatility is. No book moves this much.
 MAX_ANNUAL_MOVE = 3.0
-# Levels follow the day before this closely. So does the return on cash, but it earns less a year.
+# A series this correlated with its day before is a level, unless it is as small as cash's return.
 LEVEL_AUTOCORRELATION = 0.9
 # A larger annual rate is a percentage that was not divided by 100.
 MAX_CASH_RATE = 0.5
@@ -30,37 +31,30 @@ MAX_NEGATIVE_SHARE = 0.2
 
 def read_dated(source: Any, where: str, calendar: Calendar | None = None) -> pd.DataFrame:
     """A Series or DataFrame as floats by date, oldest first. A long one gets a column a symbol."""
-    if not isinstance(source, pd.Series | pd.DataFrame) or _lacks_rows(source):
+    is_table = isinstance(source, pd.Series | pd.DataFrame)
+    # A rule's table may have no row yet, on the first days of a market.
+    if not is_table or (source.empty and not isinstance(source.index, pd.DatetimeIndex)):
         raise DataError(f"{where} must be a Series or DataFrame with dated rows.")
     dates, table = split_dates(source.to_frame() if source.ndim == 1 else source, where, calendar)
     named = [at for at, label in enumerate(table.columns) if key(label) in SYMBOL_NAMES]
     # Among tickers, NAME or TIC is one more of them.
     if table.shape[1] != 2 or not named or table.dtypes.iloc[named[0]].kind == "f":
-        return _dated(dates, *numeric_columns(table, where), table.index, where)
-    codes, symbols = symbol_codes(table.iloc[:, named[0]], where)
+        return by_date(dates, *numeric_columns(table, where), table.index, where)
     cells = numbers(table.iloc[:, 1 - named[0]], where)
     parts = [
-        _dated(dates[rows], cells[rows, None], [symbol], table.index[rows], where)
-        for symbol, rows in zip(
-            symbols, pd.Series(codes).groupby(codes).indices.values(), strict=True
-        )
+        by_date(dates[rows], cells[rows, None], [symbol], table.index[rows], where)
+        for symbol, rows in rows_by_symbol(table.iloc[:, named[0]], where).items()
     ]
     return pd.concat(parts, axis=1, sort=True)
 
 
-def _lacks_rows(source: pd.Series | pd.DataFrame) -> bool:
-    """A rule's table may have no row yet, on the first days of a market."""
-    return source.empty and not isinstance(source.index, pd.DatetimeIndex)
-
-
-def _dated(
+def by_date(
     dates: np.ndarray, values: np.ndarray, names: list[str], labels: pd.Index, where: str
 ) -> pd.DataFrame:
-    if not (dates[1:] > dates[:-1]).all():
-        rows = distinct_rows(dates, dict(zip(names, values.T, strict=True)), labels, where)
-        dates, values = dates[rows], values[rows]
-    index = pd.DatetimeIndex(dates.astype("datetime64[us]"), name="date")
-    return pd.DataFrame(values, index, names, copy=False)
+    """A table of these columns, with each date once. `labels` name the rows in an error."""
+    rows = distinct_rows(dates, zip(names, values.T, strict=True), labels, where)
+    index = pd.DatetimeIndex(dates[rows].astype("datetime64[us]"), name="date")
+    return pd.DataFrame(values[rows], index, names, copy=False)
 
 
 def are_not_levels(values: np.ndarray) -> bool:
@@ -110,15 +104,27 @@ def key(name: Any) -> str:
 
 def keyed(frame: pd.DataFrame, aliases: Mapping[str, str] | None = None) -> pd.DataFrame:
     """`frame` with its columns named by `key`. An alias applies only if its target is absent."""
-    return frame.set_axis(names(frame.columns, aliases or {}), axis=1)
-
-
-def names(labels: Collection, aliases: Mapping[str, str]) -> list[str]:
-    keys = [key(label) for label in labels]
-    for alias, name in aliases.items():
+    keys = [key(label) for label in frame.columns]
+    for alias, name in (aliases or {}).items():
         if alias in keys and name not in keys:
             keys = [name if found == alias else found for found in keys]
-    return keys
+    return frame.set_axis(keys, axis=1)
+
+
+def aliases_of(**spellings: Iterable[str]) -> dict[str, str]:
+    """For `keyed`: from each column's other headings, best first, to its name."""
+    return {alias: name for name, others in spellings.items() for alias in others}
+
+
+def spelled_as(names: Iterable[str], symbols: Collection[str]) -> list[str]:
+    """Each name as `symbols` has it. One that is not among them in any spelling stays."""
+    exact, spelled = set(symbols), {spelling(symbol): symbol for symbol in symbols}
+    return [name if name in exact else spelled.get(spelling(name), name) for name in names]
+
+
+def refuse_rows(wrong: pd.Series, where: str, why: str) -> None:
+    if wrong.any():
+        raise DataError(f"{where}, row {wrong.idxmax()}: {why}.")
 
 
 def require(frame: pd.DataFrame, wanted: Collection[str], where: str) -> None:
@@ -154,8 +160,7 @@ def split_dates(
     at = named[0] if named else 0
     if not named and table.dtypes.iloc[0].kind == "f":
         raise DataError(f"{where} has no dates. Put them in its index, or in a date column.")
-    rest = table.drop(columns=table.columns[at])
-    return days(table.iloc[:, at], where, calendar), rest
+    return days(table.iloc[:, at], where, calendar), table.drop(columns=table.columns[at])
 
 
 def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
@@ -167,8 +172,8 @@ def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
     return bool(re.fullmatch(digits, str(table.iloc[0, 0])))
 
 
-def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's place among the symbols, which are in order of first appearance."""
+def rows_by_symbol(column: pd.Series, where: str) -> dict[str, slice | np.ndarray]:
+    """Each symbol's rows, under the spelling with which it first appears."""
     codes, written = pd.factorize(column)
     if (codes < 0).any():
         raise DataError(
@@ -178,19 +183,27 @@ def symbol_codes(column: pd.Series, where: str) -> tuple[np.ndarray, list[str]]:
     # A column of ids with a blank in it is saved as floats.
     names = [re.sub(r"^(\d+)\.0$", r"\1", normalize("NFKC", str(x)).strip()) for x in written]
     merged = pd.factorize(pd.Index([spelling(name) for name in names]))[0]
-    return merged[codes], [names[at] for at in np.unique(merged, return_index=True)[1]]
+    symbols = [names[at] for at in np.unique(merged, return_index=True)[1]]
+    # Codes of 16 bits are sorted in one pass, and rows that are together are not copied.
+    codes = merged.astype(np.min_scalar_type(len(symbols)))[codes]
+    order = None if (codes[1:] >= codes[:-1]).all() else codes.argsort(kind="stable")
+    spans = starmap(slice, pairwise([0, *np.bincount(codes).cumsum()]))
+    return dict(zip(symbols, spans if order is None else (order[x] for x in spans), strict=True))
 
 
-def distinct_rows(dates: np.ndarray, values: dict, labels: pd.Index, where: str) -> np.ndarray:
+def distinct_rows(
+    dates: np.ndarray, columns: Iterable[tuple[str, np.ndarray]], labels: pd.Index, where: str
+) -> slice | np.ndarray:
     """The rows by date. One that repeats another is dropped, and one that differs is refused."""
+    if (dates[1:] > dates[:-1]).all():
+        return slice(None)
     order = np.argsort(dates, kind="stable")
     repeats = np.flatnonzero(np.diff(dates[order]).astype(int) == 0)
     one, other = order[repeats], order[repeats + 1]
-    for name, cells in values.items():
+    for name, cells in columns:
         differ = (cells[one] != cells[other]) & ~(np.isnan(cells[one]) & np.isnan(cells[other]))
         if differ.any():
-            first: Any = one[differ][0]
-            second: Any = other[differ][0]
+            first, second = int(one[differ][0]), int(other[differ][0])
             advice = "Delete the wrong one: there can be only one row a day."
             if 3 * differ.sum() >= len(dates) > 3:
                 advice = 'If a column names the symbols, say so with columns={"HEADING": "symbol"}.'

@@ -1,8 +1,6 @@
 """A universe as the researcher wrote it down."""
 
-from typing import Self
-
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from tarebook.workspace.files import Day, Strict
 
@@ -17,12 +15,3 @@ class UniverseFile(Strict):
     membership: str | None = None
     renamed: dict[str, str] = Field(default_factory=dict)
     as_of: Day | None = None
-
-    @model_validator(mode="after")
-    def _one_sector_each(self) -> Self:
-        seen: set[str] = set()
-        for names in self.sectors.values():
-            if twice := seen.intersection(names):
-                raise ValueError(f"{min(twice)} is in two sectors")
-            seen.update(names)
-        return self

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from tarebook.data.checks.bars import CONTRADICTION
-from tarebook.data.checks.moves import rescale, scale_before
-from tarebook.data.history import AS_TRADED, BAR, CENT, SPLIT_ADJUSTED, TOTAL_RETURN, Fix, History
+from tarebook.data.checks.bars import CONTRADICTION, rescale
+from tarebook.data.history import AS_TRADED, BAR, CENT, SPLIT_ADJUSTED, TOTAL_RETURN, History
 from tarebook.market.actions import TELLING_SPLIT, size, split_ratio
 
 # Vendors' returns differ by up to this for no reason worth a word.
 DISAGREEMENT = 1.02
+# A holder's return that is further than this from adj_close's is a false gain or loss.
 FALSE_GAIN = 1.05
+# A gap within this of a split's ratio is that split.
 EXACT = 1.005
 # Growth a day beyond which adj_close holds dividends that the table does not list.
 DAILY_DRIFT = 1e-5
+# A NAV that moves by this much and straight back is a bad tick.
 TICK = 1.1
 # No fund trades at this many times its NAV, or at this fraction of it.
 WIDEST_DISCOUNT = 10.0
@@ -32,7 +34,7 @@ def check(history: History) -> None:
         yahoo_gap = bare / np.maximum(1 - earned[rows] + bare, 1e-9) / shown[rows]
         rows = rows[size(yahoo_gap) > DISAGREEMENT]
         repaired = _repair(history, rows, earned, shown)
-    if history.traded_column == "close":
+    if history.checked_by == "adj_close":
         text = "adj_close disagrees with the close and its actions on {days}. It is not traded on."
         history.flag("warning", "adj_close", text, [row for row in rows if row not in repaired])
         # The larger gaps have each been repaired, flagged or accepted.
@@ -51,13 +53,14 @@ def _repair(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.nd
     assert history.cross_check is not None
     gap = earned / shown
     # A close leaves out distributions, so it takes more for it to contradict adj_close.
-    limit = FALSE_GAIN if history.traded_column == "close" else CONTRADICTION
+    limit = FALSE_GAIN if history.checked_by == "adj_close" else CONTRADICTION
     by_split = rows[size(size(gap[rows]) / size(history.action("split")[rows])) < EXACT]
     beyond_rounding = rows[size(gap[rows]) > limit + CENT / history.cross_check[rows]]
     waiting = list(np.union1d(by_split, beyond_rounding))
     false = []
     while waiting:
         steps = [waiting.pop(0)]
+        # A gap that the next one closes is a slip in the rows between them.
         if waiting and size(gap[steps[0]] * gap[waiting[0]]) < DISAGREEMENT:
             steps.append(waiting.pop(0))
         # Of two columns that disagree, the wilder is the wrong one.
@@ -71,25 +74,21 @@ def _repair(history: History, rows: np.ndarray, earned: np.ndarray, shown: np.nd
     return false
 
 
-def _other(history: History) -> str:
-    return "adj_close" if history.traded_column == "close" else "close"
-
-
 def _repair_run(history: History, rows: np.ndarray, gap: float) -> None:
     gap = split_ratio(gap, EXACT) or gap
     rescale(history, rows, 1 / gap)
-    text = (
-        f"prices on {{days}} were {gap:.4g} times what {_other(history)} shows. They were rescaled."
-    )
-    history.flag("corrected", "slip", text, rows)
+    text = f"prices on {{days}} were {gap:.4g} times what {history.checked_by} shows."
+    history.flag("corrected", "slip", f"{text} They were rescaled.", rows)
 
 
 def _repair_step(
     history: History, row: int, earned: float, shown: float, *, by_split: bool
 ) -> None:
     """Correct a lasting gap between the two columns if it is a split's size, or else fault it."""
-    gap, split, other = earned / shown, history.action("split")[row], _other(history)
+    gap, split, other = earned / shown, history.action("split")[row], history.checked_by
     paid = history.action("dividend")[row] > 0 and gap > 1
+    unproved = f"a holder would earn {earned - 1:+.1%} on {{days}}, "
+    unproved += f"but {other} shows {shown - 1:+.1%}."
     if by_split:
         factor = size(split) ** np.sign(gap - 1)
         history.scale([*BAR, "dividend"], factor, slice(row))
@@ -100,14 +99,11 @@ def _repair_step(
         history.put("split", row, split / simple)
         text = f"adj_close shows an unlisted split of {1 / simple:.4g} on {{days}}. It was added."
         history.flag("corrected", "split", text, row)
+    elif paid:
+        history.fault("contradiction", unproved, row, history.line(row, row, "dividend", "0"))
     else:
-        text = (
-            f"a holder would earn {earned - 1:+.1%} on {history.dates[row]}, "
-            f"but {other} shows {shown - 1:+.1%}."
-        )
-        column = "unadjusted" if other == "adj_close" else "adj_close"
-        fix = Fix(row, row, "dividend", "0") if paid else scale_before(history, row, gap, column)
-        history.fault("contradiction", text, row, row, fix)
+        traded = "unadjusted" if other == "adj_close" else "adj_close"
+        history.fault_step("contradiction", unproved, row, gap, traded)
 
 
 def check_navs(history: History) -> None:
@@ -128,11 +124,9 @@ def check_navs(history: History) -> None:
         (rows[1:-1][ticks], "jumps and returns while the price does not"),
         (absurd, f"is over {WIDEST_DISCOUNT:g} times off the price"),
     ):
-        if len(wrong := history.unexplained(wrong)):
-            history.put("nav", wrong, np.nan)
-            history.flag(
-                "corrected", "NAV tick", f"the NAV on {{days}} {why}. It was set aside.", wrong
-            )
+        wrong, text = history.unexplained(wrong), f"the NAV on {{days}} {why}. It was set aside."
+        history.put("nav", wrong, np.nan)
+        history.flag("corrected", "NAV tick", text, wrong)
 
 
 def _match_splits(history: History) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from tarebook.errors import DataError
 from tarebook.market.symbols import with_class_mark
@@ -14,8 +14,6 @@ from tarebook.text import needs_extra
 KEY_VARIABLES = ("APCA_API_KEY_ID", "APCA_API_SECRET_KEY")
 DATA_URL_VARIABLE = "APCA_API_DATA_URL"
 TIMEOUT_SECONDS = 20
-
-Client = TypeVar("Client")
 
 
 def keys() -> tuple[str, str] | None:
@@ -36,10 +34,9 @@ def could_list(symbol: str) -> bool:
     return re.fullmatch(r"[A-Z]+([.-][A-Z])?", symbol) is not None
 
 
-def with_timeout(client: Client) -> Client:
+def with_timeout(client: Any) -> Any:
     """The SDK waits for ever, and has no option for it."""
-    session = client._session  # type: ignore[attr-defined]
-    session.request = partial(session.request, timeout=TIMEOUT_SECONDS)
+    client._session.request = partial(client._session.request, timeout=TIMEOUT_SECONDS)
     return client
 
 

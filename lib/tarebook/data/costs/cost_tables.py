@@ -33,17 +33,15 @@ def read_costs(name: str | Path) -> pd.Series:
     dated.require(table, COLUMNS, str(path))
     symbols = table["symbol"].str.strip().replace({"Default": "default", "DEFAULT": "default"})
     costs = pd.Series(cells.numbers(table["cost_bps"], str(path)), table.index)
-    checks = {
-        "has no symbol": symbols.fillna("") == "",
-        f"needs a cost_bps from 0 to under {BPS_PER_UNIT:,}": ~costs.between(
-            0, BPS_PER_UNIT, "left"
-        ),
-        "is in percent, not basis points": table["cost_bps"].astype(str).str.contains("%"),
-        "gives its symbol a second cost": costs != costs.groupby(symbols).transform("first"),
+    in_range, written = costs.between(0, BPS_PER_UNIT, "left"), table["cost_bps"].astype(str)
+    problems = {
+        "it has no symbol": symbols.fillna("") == "",
+        f"it needs a cost_bps from 0 to under {BPS_PER_UNIT:,}": ~in_range,
+        "it is in percent, not basis points": written.str.contains("%"),
+        "it gives its symbol a second cost": costs != costs.groupby(symbols).transform("first"),
     }
-    for problem, wrong in checks.items():
-        if wrong.any():
-            raise DataError(f"Row {wrong.idxmax()} of {path} {problem}.")
+    for why, wrong in problems.items():
+        dated.refuse_rows(wrong, str(path), why)
     return costs.groupby(symbols, sort=False).first().rename(path.stem)
 
 

@@ -89,9 +89,7 @@ def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quo
     if not usable:
         return offers[0] if offers else Quote(None, problem=NO_QUOTE)
     for quote, price in usable:
-        if any(
-            x.source != quote.source and size(price / other) <= AGREEMENT for x, other in usable
-        ):
+        if any(size(price / other) <= AGREEMENT for x, other in usable if x.source != quote.source):
             return quote
     # Today's open counts only for a lone source, or a source could confirm itself against another.
     alone = len({quote.source for quote, _ in usable}) == 1
@@ -105,10 +103,9 @@ def choose(offers: Sequence[Quote], last_close: float, usual_move: float) -> Quo
 
 def alpaca_quotes(tickers: Iterable[str]) -> dict[str, Quote]:
     """The latest bids and asks on IEX. A ticker with none is absent."""
-    found = _latest(tickers, trades=False)
     return {
         name: Quote((x["bp"] + x["ap"]) / 2, x["bp"], x["ap"], _utc(x["t"]), source=ALPACA)
-        for name, x in found.items()
+        for name, x in _latest(tickers, trades=False).items()
     }
 
 

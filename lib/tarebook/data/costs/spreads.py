@@ -27,13 +27,14 @@ QUOTES_PER_SAMPLE = 100
 RATE_LIMIT_WAIT_SECONDS = 60
 ESTIMATE_DAYS = 756
 MIN_ESTIMATE_DAYS = 21
-_ALIASES = {
-    **dict.fromkeys(["bid_price", "bidprice", "bp", "best_bid"], "bid"),
-    **dict.fromkeys(["ask_price", "askprice", "ap", "best_ask", "ofr", "offer"], "ask"),
-    **dict.fromkeys(["timestamp", "datetime", "date_time", "dt", "t", "time_m"], "time"),
-    **dict.fromkeys(["ticker", "sym_root"], "symbol"),
-    **dict.fromkeys(["ex", "exchange"], "venue"),
-}
+_BIDS = ("bid", "bid_price", "bidprice", "bp", "best_bid")
+_ALIASES = dated.aliases_of(
+    bid=_BIDS,
+    ask=["ask_price", "askprice", "ap", "best_ask", "ofr", "offer"],
+    time=["timestamp", "datetime", "date_time", "dt", "t", "time_m", "date"],
+    symbol=["ticker", "sym_root"],
+    venue=["ex", "exchange"],
+)
 
 
 def read_quotes(path: str | Path, calendar: Calendar, venue: str | None = None) -> pd.DataFrame:
@@ -42,10 +43,7 @@ def read_quotes(path: str | Path, calendar: Calendar, venue: str | None = None) 
     One venue's quote is not the market's best, so only each symbol's busiest venue is kept.
     """
     where = str(path)
-    hints = ["bid", *(alias for alias, name in _ALIASES.items() if name == "bid")]
-    table = dated.keyed(read_table(path, header=hints), _ALIASES)
-    if "time" not in table:
-        table = table.rename(columns={"date": "time"})
+    table = dated.keyed(read_table(path, header=_BIDS), _ALIASES)
     dated.require(table, ("time", "bid", "ask"), where)
     if table.empty:
         raise DataError(f"{where} has no quotes.")
@@ -61,8 +59,7 @@ def read_quotes(path: str | Path, calendar: Calendar, venue: str | None = None) 
         | {"seen": seen.tz_convert("UTC")},
         table.index,
     ).fillna({"venue": ""})
-    if quotes["symbol"].isna().any():
-        raise DataError(f"Row {quotes['symbol'].isna().idxmax()} of {where} has no symbol.")
+    dated.refuse_rows(quotes["symbol"].isna(), where, "it has no symbol")
     if venue is not None and venue not in set(quotes["venue"]):
         known = ", ".join(sorted(set(quotes["venue"]))) or "none"
         raise DataError(f"{where} has no quotes from the venue {venue}. Its venues: {known}.")
@@ -127,38 +124,14 @@ def from_bars(market: Market) -> pd.DataFrame:
     return _cost_table(pd.Series(halves, dtype=float), pd.Series(counts, dtype=int), "estimated")
 
 
-def notes(table: pd.DataFrame, ignored: dict[str, int], lacking: list[str]) -> list[str]:
-    """What a reader of a measured table should know."""
-    lines = []
-    if ignored:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in ignored.items())
-        lines.append(f"Ignored quotes: {counts}.")
-    if lacking:
-        lines.append(f"Not measured, for want of usable data: {', '.join(lacking)}.")
-    if len(table):
-        lines.append(f"cost_bps is the half-spread plus {SLIPPAGE_BPS:g} bps of assumed slippage.")
-    if (table["method"] == "estimated").any():
-        lines.append(
-            "Daily bars cannot resolve a half-spread under some 20 bps, so these estimates "
-            "overstate the cost of liquid names. Quotes measure it."
-        )
-    return lines
-
-
 def _cost_table(halves: pd.Series, counts: pd.Series, method: str) -> pd.DataFrame:
     half_bps = halves * BPS_PER_UNIT
-    table = pd.DataFrame(
-        {
-            "cost_bps": half_bps + SLIPPAGE_BPS,
-            "half_spread_bps": half_bps,
-            "method": method,
-            "observations": counts,
-        }
-    )
-    return table.dropna().round(4).rename_axis("symbol")
+    table = pd.DataFrame({"cost_bps": half_bps + SLIPPAGE_BPS, "half_spread_bps": half_bps})
+    return table.assign(method=method, observations=counts).dropna().round(4).rename_axis("symbol")
 
 
 def quotes_before(client: Any, symbol: str, moment: datetime) -> list[dict]:
+    """The last consolidated quotes in the minutes before `moment`, newest first."""
     from alpaca.common.exceptions import APIError
     from alpaca.data.requests import StockQuotesRequest
 

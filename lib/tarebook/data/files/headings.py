@@ -39,34 +39,35 @@ def how_to_declare(headings: list[str]) -> str:
     )
 
 
-def why_not_symbols(columns: dict[str, np.ndarray], dates: np.ndarray) -> str | None:
+def why_not_symbols(table: pd.DataFrame) -> str | None:
     """The sign, if any, that these are one security's fields. Words for headings count as one."""
-    if not 1 < len(columns) <= MAX_FIELDS or len(dates) < 3:
+    width, worded = table.shape[1], are_words(table)
+    if not 1 < width <= MAX_FIELDS or len(table) < 3:
         return None
-    if signed := [name for name, cells in columns.items() if are_not_levels(cells)]:
+    if signed := [name for name in table if are_not_levels(table[name].to_numpy())]:
         # If all are, it is a table of returns, which has a message of its own.
-        return f"{listed(signed)} is often negative" if len(signed) < len(columns) else None
-    table, worded = pd.DataFrame(columns).iloc[dates.argsort()], are_words(columns)
+        return f"{listed(signed)} is often negative" if len(signed) < width else None
     table = table.where((table > 0) & (table < np.inf)).dropna(axis=1, how="all")
     for name in table.columns[table.median() >= LEAST_COUNT]:
-        if _is_a_count(table, name, np.sort(dates), worded=worded):
+        if _is_a_count(table, name, worded=worded):
             return f"{name} looks like a volume or an id"
     logs = np.log(table.dropna())
-    if logs.empty or (len(logs) < LEAST_ROWS and not (worded and len(columns) >= 4)):
+    if logs.empty or (len(logs) < LEAST_ROWS and not (worded and width >= 4)):
         return None
     alike = max((_moving_with(logs, name) for name in logs), key=len)
-    enough = worded and len(logs) >= LEAST_ROWS and len(alike) >= min(3, len(columns))
+    enough = worded and len(logs) >= LEAST_ROWS and len(alike) >= min(3, width)
     return f"{listed(alike)} move as one price" if enough or _form_bars(logs, alike) else None
 
 
-def _is_a_count(table: pd.DataFrame, name: str, dates: np.ndarray, *, worded: bool) -> bool:
-    cells = table[name].dropna()
+def _is_a_count(table: pd.DataFrame, name: str, *, worded: bool) -> bool:
+    """Whether a column moves too wildly for a price, dwarfs the others, or never moves."""
+    cells, dates = table[name].dropna(), table.index.to_numpy("datetime64[D]")
     whole = (cells % 1 == 0).all()
     limit = WILD_DAY if spacing(dates) <= MAX_DAILY_SPACING else WILD_PERIOD
     if size(cells / cells.shift()).median() > limit:
         return whole or worded
     vast = worded and cells.median() > LEAST_COUNT * table.median().min()
-    # A price that never moves is a round one.
+    # A fund that is pegged has a round price, and an id seldom is round.
     fixed = cells.nunique() == 1 and len(cells) >= LEAST_ROWS and cells.iloc[0] % 100
     return bool(whole and (vast or fixed))
 

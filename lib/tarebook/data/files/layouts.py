@@ -1,84 +1,94 @@
 """Find each symbol's rows in a table, whether it is long, wide or has two levels of columns."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import Calendar
+from tarebook.calendar import OWN_DATES, Calendar, get_calendar
 from tarebook.data.files import vendors
 from tarebook.data.files.headings import are_words, how_to_declare, why_not_symbols
-from tarebook.data.history import BAR, NO_ACTION, History
+from tarebook.data.history import BASES, COLUMNS, NO_ACTION, History
 from tarebook.errors import DataError
+from tarebook.market.market import AS_TRADED_MARK
 from tarebook.market.symbols import spelling
 from tarebook.tables import dated
 from tarebook.tables.cells import numbers, numeric_columns
-from tarebook.tables.dated import key, keyed, require
+from tarebook.tables.dated import key, keyed
 from tarebook.text import listed
 
-COLUMNS = (*BAR, "adj_close", "volume", "nav", *NO_ACTION)
 # What a heading may be declared to mean.
 MEANINGS = ("date", "symbol", *COLUMNS, *vendors.COLUMNS)
-_SPELLINGS = {
-    "close": ("close_last", "close_price", "closing_price", "px_last", "last", "price"),
-    "adj_close": (
-        "adjusted_close",
-        "adjclose",
-        "adjustedclose",
-        "close_adj",
-        "closeadj",
-        "adjusted",
-    ),
-    "open": ("open_price", "px_open"),
-    "high": ("high_price", "px_high"),
-    "low": ("low_price", "px_low"),
-    "volume": ("vol", "px_volume"),
-    "dividend": ("dividends", "dividend_amount", "divcash", "ex_dividend", "div", "distribution"),
-    "capital_gain": ("capital_gains",),
-    "split": ("stock_splits", "splits", "split_coefficient", "splitfactor", "split_ratio"),
-    "return": ("ret", "returns"),
-    "unadjusted_close": ("closeunadj",),
-    "symbol": dated.SYMBOL_NAMES[1:],
-}
-ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases}
-_PRICES = {"close", "adj_close"}
-UNNAMED = "asset"
+ALIASES = dated.aliases_of(
+    close=["close_last", "close_price", "closing_price", "px_last", "last", "price"],
+    adj_close=["adjusted_close", "adjclose", "adjustedclose", "close_adj", "closeadj", "adjusted"],
+    open=["open_price", "px_open"],
+    high=["high_price", "px_high"],
+    low=["low_price", "px_low"],
+    volume=["vol", "px_volume"],
+    dividend=["dividends", "dividend_amount", "divcash", "ex_dividend", "div", "distribution"],
+    capital_gain=["capital_gains"],
+    split=["stock_splits", "splits", "split_coefficient", "splitfactor", "split_ratio"],
+    unadjusted_close=["closeunadj"],
+    symbol=dated.SYMBOL_NAMES[1:],
+) | {"ret": "return", "returns": "return"}
+RETURN_UNITS = {"returns": 1.0, "percent_returns": 0.01}
 MAX_SYMBOLS = 20_000
 MAX_VALUES = 300_000_000
+_CLOSES = {"close", "adj_close"}
 
 
-class Declared(NamedTuple):
-    """What the user said of a source. `returns` is the unit of a table of them: 1, or 0.01."""
+@dataclass(frozen=True)
+class Declared:
+    """What the user said of a source, as the options of `tb.load`."""
 
     symbols: tuple[str, ...] = ()
-    columns: Mapping[str, str] = {}
-    returns: float | None = None
-    calendar: Calendar | None = None
+    prices: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    calendar: str = OWN_DATES
+    start: np.datetime64 | None = None
+
+    @property
+    def exchange(self) -> Calendar | None:
+        return None if self.calendar == OWN_DATES else get_calendar(self.calendar)
+
+    @property
+    def return_unit(self) -> float | None:
+        return RETURN_UNITS.get(self.prices or "")
 
 
-def read_histories(
-    table: pd.DataFrame | pd.Series, where: str, declared: Declared, name: str = UNNAMED
-) -> list[History]:
+def read_histories(table: Any, where: str, declared: Declared, name: str) -> list[History]:
     """`name` is the symbol of a table that has fields for one and does not name it."""
+    if table.attrs.get(AS_TRADED_MARK):
+        raise DataError(
+            f"{where} comes from market.table(), whose prices drop at every split and dividend. "
+            'Use market.total_return(), or keep the whole market with market.save("NAME.parquet").'
+        )
     if isinstance(table, pd.Series):
         unnamed = table.name is None or table.index.nlevels > 1
         table = table.to_frame("close" if unnamed else table.name)
     if table.empty:
         raise DataError(f"{where} has no rows of prices.")
     refuse_past_limits(table.shape[1], table.size, where)
-    table = _with_meanings(table, declared.columns, where)
+    if declared.columns:
+        table = _with_meanings(table, declared.columns, where)
     if vendors.is_crsp(table):
-        table, declared = vendors.from_crsp(table, where), declared._replace(returns=1.0)
+        table = vendors.from_crsp(table, where, declared.exchange)
+        declared = replace(declared, prices="returns")
     if table.columns.nlevels > 1:
-        found = _two_levels(table, where, declared)
+        histories = list(_two_levels(table, where, declared))
     elif _has_fields(table, declared):
-        dates, table = dated.split_dates(table, where, declared.calendar)
-        found = _by_symbol(table, dates, where, declared, name)
+        dates, table = dated.split_dates(table, where, declared.exchange)
+        histories = list(_long(table, dates, where, declared, name))
     else:
-        found = _wide(table, where, declared)
-    return [vendors.as_prices(history, declared.returns) for history in found]
+        histories = _wide(table, where, declared)
+    for history in histories:
+        history.basis = declared.prices if declared.prices in BASES else None
+        vendors.make_prices(history, declared.return_unit)
+    return histories
 
 
 def refuse_past_limits(symbols: int, values: int, where: str) -> None:
@@ -91,118 +101,96 @@ def refuse_past_limits(symbols: int, values: int, where: str) -> None:
 
 def _with_meanings(table: pd.DataFrame, columns: Mapping[str, str], where: str) -> pd.DataFrame:
     """The table under the headings that the user declared. One declared as "" is left out."""
-    if not columns:
-        return table
-    meanings = {key(heading): key(meaning or "") for heading, meaning in columns.items()}
-    meanings = {heading: ALIASES.get(meaning, meaning) for heading, meaning in meanings.items()}
-    present = _headings(table) | set(map(key, table.index.names))
-    for heading, meaning in columns.items():
-        if meanings[key(heading)] not in ("", *MEANINGS):
-            raise DataError(
-                f"columns= calls {heading} {meaning!r}. Choose from {', '.join(MEANINGS)}."
-            )
-        if key(heading) not in present:
-            raise DataError(
-                f"{where} has no heading {heading}. It has {listed(table.columns, 20)}."
-            )
-
+    labels = [*table.columns.to_frame().to_numpy().ravel(), *table.index.names]
+    meanings = {}
+    for heading, given in columns.items():
+        meaning = key(given or "")
+        meanings[key(heading)] = ALIASES.get(meaning, meaning)
+        if meaning not in ("", *MEANINGS, *ALIASES):
+            known = ", ".join(MEANINGS)
+            raise DataError(f"columns= calls {heading} {given!r}. Choose from {known}.")
+        if key(heading) not in map(key, labels):
+            known = listed(table.columns, 20)
+            raise DataError(f"{where} has no heading {heading}. It has {known}.")
     # A column that was called close gives way to the one that is declared to be.
     meanings = dict.fromkeys(filter(None, meanings.values()), "") | meanings
-
-    def meant(label: object) -> object:
-        return meanings[key(label)] or "-" if key(label) in meanings else label
-
-    table = table.rename(columns=meant).rename_axis([x and meant(x) for x in table.index.names])
+    names = {x: meanings[key(x)] or "-" for x in labels if key(x) in meanings}
+    table = table.rename(columns=names).rename_axis([names.get(x, x) for x in table.index.names])
     return table.drop(columns="-", errors="ignore")
-
-
-def _headings(table: pd.DataFrame) -> frozenset[str]:
-    return frozenset(key(label) for level in _levels(table) for label in level)
-
-
-def _levels(table: pd.DataFrame) -> list[pd.Index]:
-    return [table.columns.get_level_values(level) for level in range(table.columns.nlevels)]
 
 
 def _has_fields(table: pd.DataFrame, declared: Declared) -> bool:
     """Whether a column is the close, or the return. Among tickers, LAST or PRICE is one more."""
-    wanted = _PRICES | {"return"} if declared.returns else _PRICES
-    names = dated.names(table.columns, ALIASES)
+    wanted = _CLOSES | {"return"} if declared.return_unit else _CLOSES
     if set(declared.columns.values()) - {"", "date"} or wanted & set(map(key, table.columns)):
         return True
-    labels = {name: str(label) for name, label in zip(names, table.columns, strict=True)}
+    labels = dict(zip(keyed(table, ALIASES), map(str, table.columns), strict=True))
     aliased = [labels[name] for name in wanted & labels.keys()]
     others = [labels[name] for name in labels.keys() - {*COLUMNS, *dated.DATE_NAMES}]
     tickers = sum(label.isupper() and len(label) <= 5 for label in others)
-    among_tickers = "symbol" not in names and 2 * tickers > len(labels.keys() - dated.DATE_NAMES)
+    among_tickers = "symbol" not in labels and 2 * tickers > len(labels.keys() - dated.DATE_NAMES)
     return bool(aliased) and not (among_tickers and all(map(str.isupper, aliased)))
 
 
 def _two_levels(table: pd.DataFrame, where: str, declared: Declared) -> Iterator[History]:
-    dates, table = dated.split_dates(table, where, declared.calendar)
-    levels = _levels(table)
-    holds_prices = [bool(_PRICES & {key(label) for label in labels}) for labels in levels]
-    if len(levels) > 2 or not any(holds_prices):
+    dates, table = dated.split_dates(table, where, declared.exchange)
+    fields, symbols = (table.columns.get_level_values(level) for level in (0, 1))
+    if _CLOSES.isdisjoint(map(key, fields)):
+        fields, symbols = symbols, fields
+    if table.columns.nlevels > 2 or _CLOSES.isdisjoint(map(key, fields)):
         raise DataError(f"{where} needs one level of columns for symbols and one with a close.")
-    symbols = levels[1 - holds_prices.index(True)]
-    table = table.set_axis(levels[holds_prices.index(True)], axis=1)
+    table = table.set_axis(fields, axis=1)
     for symbol in symbols.unique():
-        yield from _by_symbol(table.loc[:, symbols == symbol], dates, where, declared, str(symbol))
+        yield from _long(table.loc[:, symbols == symbol], dates, where, declared, str(symbol))
 
 
-def _by_symbol(
+def _long(
     table: pd.DataFrame, dates: np.ndarray, where: str, declared: Declared, name: str
 ) -> Iterator[History]:
-    headings, table = _headings(table), keyed(table, ALIASES)
-    present = [x for x in MEANINGS[1:] if x in table and (x != "return" or declared.returns)]
-    require(table, present if {"adj_close", "return"} & {*present} else ["close", *present], where)
+    """A table with a column a field. With no column of symbols, it is all `name`'s."""
+    headings, table = frozenset(map(key, table.columns)), keyed(table, ALIASES)
+    present = [x for x in MEANINGS[1:] if x in table and (x != "return" or declared.return_unit)]
+    needed = [] if {"adj_close", "return"} & {*present} else ["close"]
+    dated.require(table, [*needed, *present], where)
     values = {column: _values(table[column], where) for column in present if column != "symbol"}
     if "adj_close" in values:
         values.setdefault("close", values["adj_close"])
-    codes, symbols = np.zeros(len(table), int), [name]
+    groups: Mapping[str, Any] = {name: slice(None)}
     if "symbol" in table:
-        codes, symbols = dated.symbol_codes(table["symbol"], where)
-    refuse_past_limits(len(symbols), 0, where)
-    # Sorting 16-bit codes takes one pass.
-    order = None if (np.diff(codes) >= 0).all() else np.argsort(codes.astype("u2"), kind="stable")
-    ends = np.bincount(codes).cumsum()
-    for symbol, first, end in zip(symbols, [0, *ends], ends, strict=False):
-        rows = slice(first, end) if order is None else order[first:end]
-        own = {name: cells[rows] for name, cells in values.items()}
-        yield _in_order(History(symbol, dates[rows], own, where, headings), table.index[rows])
+        groups = dated.rows_by_symbol(table["symbol"], where)
+    refuse_past_limits(len(groups), 0, where)
+    for symbol, rows in groups.items():
+        days, own = dates[rows], {column: cells[rows] for column, cells in values.items()}
+        order = dated.distinct_rows(days, own.items(), table.index[rows], f"{where}, {symbol}")
+        own = _without_blanks({column: cells[order] for column, cells in own.items()})
+        yield History(symbol, days[order], own, where, headings)
 
 
 def _values(column: pd.Series, where: str) -> np.ndarray:
-    if column.name == "split" and column.dtype == "str":
-        # A split may be written "3:2" or "3/2".
-        ratios = column.str.fullmatch(r"\d+[:/][1-9]\d*")
-        written = column[ratios].str.replace(":", "/")
-        values = np.array(numbers(column.mask(ratios), where))
-        values[ratios] = [float(Fraction(ratio)) for ratio in written]
-        return values
-    return numbers(column, where)
+    if column.name != "split" or column.dtype != "str":
+        return numbers(column, where)
+    # A split may be written "3:2" or "3/2".
+    ratios = column.str.fullmatch(r"\d+[:/][1-9]\d*")
+    values = np.array(numbers(column.mask(ratios), where))
+    values[ratios] = [float(Fraction(ratio.replace(":", "/"))) for ratio in column[ratios]]
+    return values
 
 
-def _in_order(history: History, labels: pd.Index) -> History:
-    """Oldest first, with each date once and a value in every cell of the actions."""
-    if not (history.dates[1:] > history.dates[:-1]).all():
-        where = f"{history.where}, {history.symbol}"
-        rows = dated.distinct_rows(history.dates, history.values, labels, where)
-        history.dates = history.dates[rows]
-        history.values = {name: cells[rows] for name, cells in history.values.items()}
-    has_adjusted = not np.isnan(history.values.get("adj_close", np.nan)).all()
-    for name in history.values.keys() & {"adj_close", *NO_ACTION}:
-        cells = history.values[name]
+def _without_blanks(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Drop the optional columns that are empty, and fill the gaps in the actions."""
+    has_adjusted = not np.isnan(values.get("adj_close", np.nan)).all()
+    for name in values.keys() & {"adj_close", *NO_ACTION}:
+        cells = values[name]
         blank = np.isnan(cells) | (cells == 0) if name == "split" else np.isnan(cells)
         # A blank dividend column says nothing against an adj_close that has dividends.
         if blank.all() and (name != "dividend" or has_adjusted):
-            del history.values[name]
+            del values[name]
         elif name in NO_ACTION and blank.any():
-            history.values[name] = np.where(blank, NO_ACTION[name], cells)
-    return history
+            values[name] = np.where(blank, NO_ACTION[name], cells)
+    return values
 
 
-def _wide(table: pd.DataFrame, where: str, declared: Declared) -> Iterator[History]:
+def _wide(table: pd.DataFrame, where: str, declared: Declared) -> list[History]:
     """A table with a column a symbol. Fields under unknown headings look alike, and are refused."""
     labels = [str(x) for x in table.columns if key(x) not in (*dated.UNNAMED_KEYS, "date")]
     keys, advice = set(map(key, labels)), how_to_declare(labels)
@@ -210,18 +198,17 @@ def _wide(table: pd.DataFrame, where: str, declared: Declared) -> Iterator[Histo
     if keys & {"symbol", "ticker", "volume"} or keys >= {"open", "high", "low"}:
         raise DataError(f"{where} needs one close column and has 0. {advice}")
     try:
-        dates, table = dated.split_dates(table, where, declared.calendar)
+        dates, table = dated.split_dates(table, where, declared.exchange)
         # A saved row number is not a symbol.
         table = table.loc[:, [key(label) not in dated.UNNAMED_KEYS for label in table.columns]]
-        values, symbols = numeric_columns(table, where)
+        table = dated.by_date(dates, *numeric_columns(table, where), table.index, where)
     except DataError as error:
         raise DataError(f"{error} {advice}" if are_words(labels) else str(error)) from None
-    closes = dict(zip(symbols, values.T, strict=True))
-    named = declared.symbols and {*map(spelling, declared.symbols)} <= {*map(spelling, symbols)}
-    if not (named or declared.returns) and (why := why_not_symbols(closes, dates)):
+    named = declared.symbols and {*map(spelling, declared.symbols)} <= {*map(spelling, table)}
+    if not (named or declared.return_unit) and (why := why_not_symbols(table)):
         raise DataError(
             f"{where} does not have a column a symbol: {why}. {advice} "
             "If its columns really are securities, name them in symbols=."
         )
-    for symbol, close in closes.items():
-        yield _in_order(History(symbol, dates, {"close": close}, where), table.index)
+    dates, closes = table.index.to_numpy("datetime64[D]"), zip(table, table.values.T, strict=True)
+    return [History(symbol, dates, {"close": close}, where) for symbol, close in closes]

@@ -36,6 +36,7 @@ SEPARATORS = "\t;|,"
 HEAD_ROWS = 100
 _DATE = re.compile(r"\d{6,}|\d+[-/. ]\w+[-/. ]\d+.*|\w+ \d+,? \d{4}")
 _NUMBER = re.compile(r"(-?\d+(\.\d+)?(e[-+]?\d+)?)?")
+_REMARK = re.compile(r"\s*$|[^\d]{4}.* [^\W\d]")
 _VALUE = re.compile(rf"[-+$]?[\d.,]*[.,]\d+%?|{_DATE.pattern}")
 
 
@@ -47,51 +48,43 @@ def read_table(
     `header` has keys of which the header row holds one, which helps to tell it from a title.
     A file with no such row is read as having the columns `names`, if those are given.
     """
-    found = read_tables(path, header=header, names=names)
-    if len(found) > 1:
-        raise DataError(f"{path} has tables on sheets {listed(found)}. Save each as its own file.")
-    return found.popitem()[1]
+    sheets = read_sheets(path, header, list(names), fast=False)
+    if len(sheets) > 1:
+        raise DataError(f"{path} has tables on sheets {listed(sheets)}. Save each as its own file.")
+    return sheets[""]
 
 
-def read_tables(
-    path: str | Path,
-    *,
-    header: Collection[str] = (),
-    names: Collection[str] = (),
-    floats: bool = False,
+def read_sheets(
+    path: str | Path, header: Collection[str], names: list[str], *, fast: bool
 ) -> dict[str, pd.DataFrame]:
-    """As `read_table`, for each sheet of a workbook that holds a table.
+    """As `read_table`: each table of a workbook by its sheet's title, or a lone one under "".
 
-    With `floats`, columns of numbers may come as floats, which is several times as fast.
+    With `fast`, columns may come as floats or categories instead of text.
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     with _reading(path):
-        if suffix in PARQUET:
-            return {"": _read_parquet(path)}
         if suffix == ".xls":
             raise ValueError("it is in Excel's old format. Save it as .xlsx or CSV")
-        if suffix in EXCEL:
-            sheets = _read_workbook(path)
-        else:
-            mark, head = _first_rows(path)
-            if floats and mark == "," and (table := _read_tidy(path, head, header)) is not None:
-                return {"": table}
-            sheets = {"": _read_text(path, mark, max(1, *map(len, head)))}
-    titles = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
+        if suffix in PARQUET:
+            return {"": _read_parquet(path, fast=fast)}
+        if suffix not in EXCEL:
+            return {"": _read_text(path, header, names, fast=fast)}
+        sheets = _read_workbook(path)
+        titles = [title for title, cells in sheets.items() if min(cells.shape) > 1]
+        if len(titles) < 2:
+            return {"": _under_header(sheets[[*titles, *sheets][0]], header, names)}
     found = {}
     for title in titles:
-        with _reading(f"{path}, sheet {title}" if len(titles) > 1 else path):
-            found[title] = _under_header(sheets[title].dropna(how="all"), header, list(names))
+        with _reading(f"{path}, sheet {title}"):
+            found[title] = _under_header(sheets[title], header, names)
     return found
 
 
 def first_table(table: pd.DataFrame) -> pd.DataFrame:
     """Ken French's files go on with more tables, each under a title of its own."""
-    titles = table.iloc[:, 0].astype(str).str.match(r"\s*[A-Za-z]+ [A-Za-z]{3}") & table.iloc[
-        :, 1:
-    ].isna().all(axis=1)
-    return table[~titles.cummax()]
+    worded = table.iloc[:, 0].astype(str).str.match(r"\s*[A-Za-z]+ [A-Za-z]{3}")
+    return table[~(worded & table.iloc[:, 1:].isna().all(axis=1)).cummax()]
 
 
 def read_saved(source: Any) -> Market | None:
@@ -103,16 +96,28 @@ def read_saved(source: Any) -> Market | None:
     path = Path(source).expanduser()
     # A file that is damaged, or was changed since, is read and checked as any other.
     with suppress(OSError, pa.ArrowException):
-        if saved.ABOUT.encode() in (pq.read_metadata(path).metadata or {}).get(
-            b"PANDAS_ATTRS", b""
-        ):
+        attrs = (pq.read_metadata(path).metadata or {}).get(b"PANDAS_ATTRS", b"")
+        if saved.ABOUT.encode() in attrs:
             return saved.from_table(pd.read_parquet(path), str(path))
     return None
 
 
-def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str]) -> pd.DataFrame:
+def _under_header(
+    cells: pd.DataFrame, hints: Collection[str], names: list[str], separator: str = ","
+) -> pd.DataFrame:
+    """The table among these cells, with the decimal mark that its first rows show."""
+    cells = cells.dropna(how="all")
     if names and not any(key(cell) in hints for row in _head(cells) for cell in row):
-        return cells.reindex(columns=range(len(names))).astype(str).set_axis(names, axis=1)
+        table = cells.reindex(columns=range(len(names))).astype(str).set_axis(names, axis=1)
+    else:
+        table = _headed(cells, hints)
+    sample = pd.Series([cell for row in _head(table.iloc[:, :50]) for cell in row], dtype=str)
+    table.attrs = {"decimal": decimal_mark(sample) or ("." if separator == "," else None)}
+    return table
+
+
+def _headed(cells: pd.DataFrame, hints: Collection[str]) -> pd.DataFrame:
+    """The rows under the header and above any footer, with the header's names."""
     if cells.empty:
         raise ValueError("it is empty")
     # A table may start some columns in, and a spreadsheet may save thousands of empty ones.
@@ -127,7 +132,10 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
         # Excel merges the cells of a label that repeats.
         levels = [pd.Series([columns[0], *row[1:]]) for row in head[at - 2 : at]]
         columns = pd.MultiIndex.from_arrays([levels[0].replace("", None).ffill(), levels[1]])
-    body = _rows_under(cells, at)
+    body, header = cells[at + 1 :], cells.iloc[at]
+    # Files that were joined end to end repeat their header.
+    repeats = body[body[0] == header[0]].fillna("") == header.fillna("")
+    body = _without_footer(body.drop(repeats.index[repeats.all(axis=1)]) if len(repeats) else body)
     unnamed = np.array(columns.get_level_values(-1) == "")
     for column in np.flatnonzero(unnamed):
         filled = body[column].astype(str).str.contains(r"\d" if column else ".")
@@ -137,23 +145,14 @@ def _under_header(cells: pd.DataFrame, hints: Collection[str], names: list[str])
                 "quotes around any value that holds the separator"
             )
         unnamed[column] = not filled.any()
-    table = body.set_axis(columns, axis=1).loc[:, ~unnamed]
-    commas_split = cells.attrs.get("separator", ",") == ","
-    sample = pd.Series([cell for row in head[at + 1 :] for cell in row[:50]], dtype=str)
-    table.attrs = {"decimal": decimal_mark(sample) or ("." if commas_split else None)}
-    return table
-
-
-def _rows_under(cells: pd.DataFrame, header_row: int) -> pd.DataFrame:
-    body, header = cells[header_row + 1 :], cells.iloc[header_row]
-    # Files that were joined end to end repeat their header.
-    repeats = body[body[0] == header[0]].fillna("") == header.fillna("")
-    return _without_footer(body.drop(repeats.index[repeats.all(axis=1)]) if len(repeats) else body)
+    return body.set_axis(columns, axis=1).loc[:, ~unnamed]
 
 
 def _without_footer(body: pd.DataFrame) -> pd.DataFrame:
-    for _ in range(min(len(body), HEAD_ROWS)):
-        if not _is_footer(body.iloc[-1]):
+    """Without the last rows that are blank or hold one remark, such as a copyright."""
+    for _ in range(min(len(body), HEAD_ROWS) if body.shape[1] > 1 else 0):
+        text = [str(cell) for cell in body.iloc[-1].dropna()]
+        if len(text) > 1 or not _REMARK.match(text[0]):
             break
         body = body[:-1]
     return body
@@ -184,14 +183,6 @@ def _header_row(head: list[list[str]], hints: Collection[str]) -> int:
     return max(at for at in words if at < values[0]) if values else (words or full)[0]
 
 
-def _is_footer(row: pd.Series) -> bool:
-    """A remark under the table, such as a copyright."""
-    text = [str(cell) for cell in row if not pd.isna(cell)]
-    if len(text) > 1 or len(row) == 1:
-        return False
-    return not text[0].strip() or bool(re.match(r"[^\d]{4}.* [^\W\d]", text[0]))
-
-
 @contextmanager
 def _reading(where: str | Path) -> Iterator[None]:
     """Turn whatever a file's reader raises into one error that names the file."""
@@ -205,13 +196,16 @@ def _reading(where: str | Path) -> Iterator[None]:
         raise DataError(f"Cannot read {where}: {str(cause).strip()}.") from None
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path, *, fast: bool) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     _require_within(path.stat().st_size, MAX_FILE_BYTES, "bytes")
     try:
-        with pq.ParquetFile(path) as file:
-            _require_within(file.metadata.num_rows * file.metadata.num_columns, MAX_CELLS, "cells")
+        about = pq.read_metadata(path)
+        _require_within(about.num_rows * about.num_columns, MAX_CELLS, "cells")
+        # As categories, a few symbols are not spelled out again on each of millions of rows.
+        coded = [name for name in about.schema.names if fast and key(name) in ("symbol", "ticker")]
+        with pq.ParquetFile(path, metadata=about, read_dictionary=coded) as file:
             table = file.read().to_pandas(date_as_object=False, split_blocks=True)
     except pa.ArrowException as cause:
         raise ValueError(cause) from None
@@ -249,30 +243,49 @@ def _read_workbook(path: Path) -> dict[str, pd.DataFrame]:
     }
 
 
-def _first_rows(path: Path) -> tuple[str, list[list[str]]]:
-    """The separator on which most of a text file's first rows agree, and those rows."""
-    _require_within(_unpacked_size(path), MAX_FILE_BYTES, "bytes")
+def _read_text(path: Path, hints: Collection[str], names: list[str], *, fast: bool) -> pd.DataFrame:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as file:
+        size = file.seek(MAX_FILE_BYTES + 1) if opener is gzip.open else path.stat().st_size
+    _require_within(size, MAX_FILE_BYTES, "bytes")
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        lines = [file.readline(1_000_000) for _ in range(HEAD_ROWS)]
+        separator, head = _split([file.readline(1_000_000) for _ in range(HEAD_ROWS)], names)
+    width = max(1, *map(len, head))
+    _require_within(width, MAX_COLUMNS, "columns")
+    if fast and separator == "," and (table := _read_tidy(path, head, hints)) is not None:
+        return table
+    most = min(CELLS_A_BYTE * size + SPARE_CELLS, MAX_CELLS)
+    cells = pd.read_csv(
+        path,
+        sep=separator,
+        names=range(width),
+        nrows=most // width + 1,
+        dtype=str,
+        encoding="utf-8-sig",
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    _require_within(cells.size, most, f"cells, with each row padded to the widest's {width:,}")
+    return _under_header(cells.set_axis(cells.index + 1), hints, names, separator)
+
+
+def _split(lines: list[str], names: list[str]) -> tuple[str, list[list[str]]]:
+    """The separator on which most of these lines agree, and their cells."""
     if "\0" in (text := "".join(lines)):
         raise UnicodeError
     marks = [mark for mark in SEPARATORS if mark in text] or ["\t"]
     rows = {mark: list(csv.reader(lines, delimiter=mark)) for mark in marks}
 
     def agreement(mark: str) -> int:
+        # Lines that need no header may leave their last columns out, and so differ in width.
+        if names:
+            return sum(len(row) > len(names) / 2 for row in rows[mark])
         return max(Counter(len(row) for row in rows[mark] if len(row) > 1).values(), default=0)
 
     mark = max(rows, key=agreement)
-    _require_within(max(map(len, rows[mark])), MAX_COLUMNS, "columns")
     return mark, rows[mark]
-
-
-def _unpacked_size(path: Path) -> int:
-    if path.suffix.lower() != ".gz":
-        return path.stat().st_size
-    with gzip.open(path) as file:
-        return file.seek(MAX_FILE_BYTES + 1)
 
 
 def _read_tidy(path: Path, head: list[list[str]], hints: Collection[str]) -> pd.DataFrame | None:
@@ -309,27 +322,6 @@ def _read_tidy(path: Path, head: list[list[str]], hints: Collection[str]) -> pd.
         if any(numeric):
             return _without_footer(table.dropna(how="all") if table.iloc[:, 0].hasnans else table)
     return None
-
-
-def _read_text(path: Path, mark: str, width: int) -> pd.DataFrame:
-    """The cells as text, by row number."""
-    most = min(CELLS_A_BYTE * _unpacked_size(path) + SPARE_CELLS, MAX_CELLS)
-    cells = pd.read_csv(
-        path,
-        sep=mark,
-        names=range(width),
-        nrows=most // width + 1,
-        dtype=str,
-        encoding="utf-8-sig",
-        keep_default_na=False,
-        na_values=[""],
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    _require_within(cells.size, most, f"cells, with each row padded to the widest's {width:,}")
-    cells.index += 1
-    cells.attrs["separator"] = mark
-    return cells
 
 
 def _require_within(size: int, limit: int, unit: str) -> None:

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from tarebook.calendar import rows_per_year
+from tarebook.calendar import Calendar, rows_per_year, spacing
 from tarebook.data.history import AS_TRADED, BAR, SPLIT_ADJUSTED, TOTAL_RETURN, History
 from tarebook.market.actions import size, split_ratio
 from tarebook.tables.cells import numbers
-from tarebook.tables.dated import key, keyed, require_returns
+from tarebook.tables.dated import key, keyed, require_returns, split_dates
 
 COLUMNS = ("return", "delisting_return", "unadjusted_close")
 # Ken French's marks for a missing value.
@@ -34,7 +34,7 @@ def is_crsp(table: pd.DataFrame) -> bool:
     return {"close", "return"} <= has or ("permno" in keys and bool(has & {"close", "return"}))
 
 
-def from_crsp(table: pd.DataFrame, where: str) -> pd.DataFrame:
+def from_crsp(table: pd.DataFrame, where: str, calendar: Calendar | None) -> pd.DataFrame:
     """A CRSP extract under our headings. PERMNO names the security, as its ticker may change."""
     table = keyed(table.reset_index() if any(table.index.names) else table)
     found = {
@@ -42,9 +42,8 @@ def from_crsp(table: pd.DataFrame, where: str) -> pd.DataFrame:
     }
     for name in found.keys() - {"symbol", "date"}:
         # A letter, or a number such as -66, is the reason why a value is missing.
-        cells = numbers(
-            found[name].mask(found[name].astype(str).str.fullmatch(r"\s*[A-Z]\s*")), where
-        )
+        lettered = found[name].astype(str).str.fullmatch(r"\s*[A-Z]\s*")
+        cells = numbers(found[name].mask(lettered), where)
         if name in ("close", "open"):
             # A negative price is the midpoint of the bid and ask, on a day with no trade.
             cells = np.where(cells == 0, np.nan, abs(cells))
@@ -55,13 +54,15 @@ def from_crsp(table: pd.DataFrame, where: str) -> pd.DataFrame:
         found.pop("open", None)
     if "permno" in table:
         found["symbol"] = numbers(table["permno"], where)
-    return pd.DataFrame({"close": np.nan, **found}, table.index).assign(
-        **{"return": found.get("return", np.nan)}
-    )
+    prices = pd.DataFrame({"close": np.nan, "return": np.nan, **found}, table.index)
+    # The monthly files that have the old headings count volume in hundreds of shares.
+    if "vol" in table and spacing(np.unique(split_dates(prices, where, calendar)[0])) >= 28:
+        prices["volume"] *= 100
+    return prices
 
 
-def as_prices(history: History, unit: float | None) -> History:
-    """The history with only prices and actions in it. `unit` is that of any returns."""
+def make_prices(history: History, unit: float | None) -> None:
+    """Leave only prices and actions in the history. `unit` is that of any returns."""
     values = history.values
     if "unadjusted_close" in values:
         _find_splits(history, values.pop("unadjusted_close"))
@@ -71,7 +72,6 @@ def as_prices(history: History, unit: float | None) -> History:
             _compound(history, np.where(np.isin(returns, FRENCH_MISSING), np.nan, returns * unit))
     if "delisting_return" in values:
         _pay_delistings(history, values.pop("delisting_return") * (unit or 1))
-    return history
 
 
 def _find_splits(history: History, unadjusted: np.ndarray) -> None:
@@ -94,15 +94,14 @@ def _compound(history: History, returns: np.ndarray) -> None:
         require_returns(returns, what, rows_per_year(history.dates))
     growth = np.where(known, np.maximum(1 + returns, LEAST_LEFT), 1.0)
     level = growth.cumprod()
+    # A day with a return and no price follows on from the nearest price, or from FIRST_LEVEL.
     scale = pd.Series(np.where(priced, close / level, np.nan)).ffill().bfill().fillna(FIRST_LEVEL)
     # The row before the first return holds the price from which it was earned.
     filled = known | (np.arange(len(known)) == known.argmax() - 1)
     close = np.where(filled & ~priced, level * scale.to_numpy(), close)
-    history.values = {
-        name: history.values[name]
-        for name in history.values.keys() & {*BAR, "volume", "delisting_return"}
-    }
-    history.values["close"], history.basis = close, AS_TRADED if priced.any() else TOTAL_RETURN
+    kept = history.values.keys() & {*BAR, "volume", "delisting_return"}
+    history.values = {name: history.values[name] for name in kept} | {"close": close}
+    history.basis = AS_TRADED if priced.any() else TOTAL_RETURN
     if priced.any():
         shares = growth / history.growth()
         history.values["split"] = np.where(known & (abs(shares - 1) > 1e-5), shares, 1.0)
@@ -111,11 +110,11 @@ def _compound(history: History, returns: np.ndarray) -> None:
 
 def _pay_delistings(history: History, returns: np.ndarray) -> None:
     """A delisting return moves the last price, on its own row or on top of that row's return."""
-    for row in np.flatnonzero(returns >= -1):
+    for row in np.flatnonzero(returns >= -1).tolist():
         if len(priced := history.priced[history.priced <= row]):
             paid = history.close[priced[-1]] * max(1 + returns[row], LEAST_LEFT)
             history.scale(BAR, np.nan, row)
             history.put("close", row, paid)
-            history.explained.append((history.dates[row], history.dates[row]))
+            history.explain(row, row)
             text = f"it was delisted on {{days}}, with a return of {returns[row]:+.1%}."
             history.flag("corrected", "delisting return", text, row)
