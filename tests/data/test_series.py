@@ -59,8 +59,17 @@ def test_a_rule_never_sees_freds_monthly_figure_as_its_month_begins(heading):
             tb.load(PRICES, scores={"cpi": source})
     # In early March, January's figure is out and February's is not.
     assert tb.load(PRICES, scores={"cpi": series.shift(45, freq="D")}).scores["cpi"].max() == 1
-    own = tb.load(PRICES, scores={"cpi": series.rename_axis("date")})
-    assert kinds(own, "warning") == ["score dates"]
+
+
+@pytest.mark.parametrize("step", ["MS", "QS", "YS"])
+def test_a_score_dated_on_the_first_of_its_period_is_seen_once_that_is_over(step):
+    # The prices' days, in March 2021, lie in the third period.
+    firsts = pd.date_range(end="2021-03-01", periods=3, freq=step)
+    score = pd.Series([1, 2, 3], firsts)
+    market = tb.load(PRICES, scores={"x": score})
+    assert (market.scores["x"] == 2).all() and kinds(market, "corrected") == ["score dates"]
+    known = tb.load(PRICES, scores={"x": score.shift(-1, freq="D")})
+    assert (known.scores["x"] == 3).all() and not kinds(known, "corrected")
 
 
 def test_a_french_file_is_fractions_without_its_annual_table():

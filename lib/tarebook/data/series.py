@@ -119,11 +119,14 @@ def with_score(market: Market, name: str, source: Any) -> Market:
                 "so a rule would see each value weeks before it was known. Date each by its "
                 'release: for one that comes 45 days later, pass series.shift(45, freq="D").'
             )
+        months_a_period = np.gcd.reduce([12, *np.diff(table.index.month)])
+        table.index += pd.offsets.MonthEnd(months_a_period)
         message = (
-            f"The score {name} is dated on the first of each month. If those are the periods "
-            "measured and not the days of release, a rule sees each value before it was known."
+            f"The score {name} is dated on firsts of months, so each value is taken to label its "
+            "period, and is seen once that is over. If it was known as the month began, date it "
+            "on the last day of the month before."
         )
-        market = market.noting(Finding("warning", "score dates", message))
+        market = market.noting(Finding("corrected", "score dates", message))
     by_symbol = market.by_symbol(table)
     matches = by_symbol.columns.isin(market.symbols).any()
     lone_series = isinstance(source, pd.Series) and source.index.nlevels == 1
