@@ -27,6 +27,10 @@ def test_a_table_as_people_save_it(text):
     assert read(text) == {"NA": 2.5, "TRUE": 0, "default": 9}
 
 
+def test_an_accent_saved_apart_is_spelled_as_in_the_prices():
+    assert read("symbol,cost_bps\nNestle\u0301,2\n") == {"Nestl\u00e9": 2}
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [

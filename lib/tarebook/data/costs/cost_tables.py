@@ -31,7 +31,8 @@ def read_costs(name: str | Path) -> pd.Series:
         raise DataError(f"There is no cost table {path}. Make one with `tarebook data spreads`.")
     table = dated.keyed(read_table(path, header=COLUMNS), {"ticker": "symbol"})
     dated.require(table, COLUMNS, str(path))
-    symbols = table["symbol"].str.strip().replace({"Default": "default", "DEFAULT": "default"})
+    symbols = table["symbol"].str.normalize("NFKC").str.strip()
+    symbols = symbols.replace({"Default": "default", "DEFAULT": "default"})
     costs = pd.Series(cells.numbers(table["cost_bps"], str(path)), table.index)
     in_range, written = costs.between(0, BPS_PER_UNIT, "left"), table["cost_bps"].astype(str)
     problems = {
