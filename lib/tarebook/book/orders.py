@@ -144,7 +144,8 @@ class Entries(NamedTuple):
         return cls(*table.T[:3].astype(np.int64), *table.T[3:])
 
     def take(self, which: np.ndarray) -> "Entries":
-        return Entries(*(values[which] for values in self))
+        chosen = which.nonzero()[0]
+        return self if len(chosen) == len(which) else Entries(*(values[chosen] for values in self))
 
     @property
     def fills(self) -> "Entries":

@@ -56,8 +56,9 @@ def compile_now() -> None:
 
 @cache
 def _compile_elsewhere() -> subprocess.Popen:
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen([sys.executable, "-m", __name__], stdout=quiet, stderr=quiet)
+    command, quiet = [sys.executable, "-m", __name__], subprocess.DEVNULL
+    # In a session of its own, or Jupyter would end it with a short-lived kernel.
+    return subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 @cache

@@ -169,7 +169,7 @@ def outcome_of(run: Run) -> Outcome:
         name: float(abs(cuts.quantity * cuts.price).sum())
         for name, cuts in (("refused", record.log.refused), ("unfilled", record.log.unfilled))
     }
-    return metrics.daily_returns(record.nav), {"turnover": run.measures()["turnover"], **cut}
+    return metrics.daily_returns(record.nav), {"turnover": run.turnover, **cut}
 
 
 def names_of(market: Market, sleeves: Sequence[Sleeve] = ()) -> Names:

@@ -224,15 +224,25 @@ class Run:
     def measures(self) -> dict[str, float]:
         """Its column of `summary`, without alpha and beta, which need the benchmark."""
         record = self.record
-        years = (len(record.nav) - 1) / self.market.days_per_year
-        nav_then = abs(record.nav[record.fills.row - record.first_row + 1])
-        traded = (abs(record.fills.quantity * record.fills.price) / nav_then).sum()
         return self.performance_of(record.nav) | {
-            "turnover": traded / 2 / years,
+            "turnover": self.turnover,
             "exposure": 1 - (record.cash / record.nav)[1:].mean(),
-            "cost": (record.fills.cost / nav_then).sum() / years,
+            "cost": self._of_nav_a_year(record.fills.cost),
             "final_nav": record.nav[-1],
         }
+
+    @property
+    def turnover(self) -> float:
+        """Half of what it bought and sold in a year, as a multiple of NAV."""
+        fills = self.record.fills
+        return self._of_nav_a_year(abs(fills.quantity * fills.price)) / 2
+
+    def _of_nav_a_year(self, dollars_by_fill: np.ndarray) -> float:
+        record = self.record
+        nav_then = abs(record.nav[record.fills.row - record.first_row + 1])
+        return (dollars_by_fill / nav_then).sum() / (
+            (len(record.nav) - 1) / self.market.days_per_year
+        )
 
     def fixed_book(self, weights: Mapping[str, float], market: Market, settings: Settings) -> "Run":
         """A benchmark that holds these weights over this run's days."""
