@@ -5,6 +5,7 @@ service is a stand-in on loopback, and the home folder is a temporary one.
 """
 
 import os
+import pkgutil
 import re
 import shlex
 import shutil
@@ -124,13 +125,15 @@ def test_the_pages_that_the_product_names_exist():
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_the_commands_and_source_files_in_a_pages_sentences_exist(name):
+def test_the_commands_names_and_source_files_in_a_pages_sentences_exist(name):
     spans = re.findall(r"`([^`]+)`", prose_of(PAGES[name]))
     for words in (span.split()[1:] for span in spans if re.match("tarebook [a-z]", span)):
         command, arguments = subcommand(words)
         known = {option for each in command.params for option in each.opts + each.secondary_opts}
         assert set(re.findall(r"--[\w-]+", " ".join(arguments))) <= known, words
         check_notebook_parameters(words)
+    for dotted in re.findall(r"^(?:tarebook|tb)(\.[\w.]*\w)", "\n".join(spans), re.M):
+        pkgutil.resolve_name(f"tarebook{dotted}")
     files = [span for span in spans if re.fullmatch(r"\w[\w/]*/\w+\.py", span)]
     roots = (STARTER, STARTER / "lib/tarebook")
     assert [file for file in files if not any((root / file).exists() for root in roots)] == []
