@@ -98,6 +98,46 @@ def test_after_the_close_an_action_is_history(yahoo, set_clock):
     assert (bars["close"].tolist(), bars["split"].tolist(), today) == ([60, 61], [0, 2], (1, 0))
 
 
+@pytest.mark.parametrize(
+    ("close", "adjusted", "listed", "paid"),
+    [
+        ([100, 99, 99], [99, 99, 99], [0, 0, 0], [0, 1, 0]),
+        ([100, 90, 90], [90, 90, 90], [0, 0, 0], [0, 10, 0]),
+        ([100, 99, 99], [99, 99, 99], [0, 1, 0], [0, 1, 0]),
+        ([100, 99, 99], [99, 99, 99], [0, 0, 1], [0, 0, 1]),
+        ([100, 100, 100], [90, 100, 100], [0, 0, 0], [0, 0, 0]),
+        ([100, 101, 100], [100, 100, 100], [0, 0, 0], [0, 0, 0]),
+        ([100, None, 99], [99, None, 99], [0, 0, 0], [0, 0]),
+    ],
+    ids=["small", "large", "listed", "misdated", "price did not fall", "bad close", "in a hole"],
+)
+def test_a_dividend_that_only_the_adjusted_close_shows(
+    yahoo, set_clock, close, adjusted, listed, paid
+):
+    now = set_clock("2021-03-03 17:00")
+    yahoo.serve(long(A={"close": close, "dividend": listed}).assign(volume=0))
+    yahoo.replies["A"] = yahoo.answer("GET", "/v8/finance/chart/A", {}, {}, b"")[1]
+    yahoo.replies["A"]["chart"]["result"][0]["indicators"]["adjclose"] = [{"adjclose": adjusted}]
+    assert finished("A", now)[0]["dividend"].tolist() == pytest.approx(paid)
+
+
+@pytest.mark.parametrize(("fresh_for", "price"), [(feed.FRESH_SECONDS, 1), (0, 2)])
+def test_a_reply_answers_again_only_while_it_is_fresh(
+    yahoo, set_clock, monkeypatch, fresh_for, price
+):
+    def last_price(period):
+        return feed.fetch(["A"], period)[0]["A"].last_price
+
+    monkeypatch.setattr(feed, "FRESH_SECONDS", fresh_for)
+    set_clock("2021-03-01 15:30")
+    yahoo.serve(long(A={"close": [1]}))
+    with feed.asking_once():
+        last_price("max")
+        yahoo.serve(long(A={"close": [2]}))
+        assert last_price("5d") == price
+    assert last_price("5d") == 2
+
+
 def test_retries_are_bounded_and_wait(yahoo, set_clock, monkeypatch):
     set_clock("2021-03-02 08:00")
     yahoo.serve(long(A={"close": [1]}))

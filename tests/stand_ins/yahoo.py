@@ -9,7 +9,8 @@ from tests.stand_ins.server import Server
 
 ZONE = "America/New_York"
 CHART = "/v8/finance/chart/"
-BLANKS = {"volume": 1_000_000, "dividend": 0, "capital_gain": 0, "split": 1}
+BAR = ("open", "high", "low", "close")
+BLANKS = {"volume": 1_000_000, "dividend": 0, "capital_gain": 0, "split": 1, "unlisted": 0}
 
 
 class Yahoo(Server):
@@ -23,7 +24,10 @@ class Yahoo(Server):
         self._failures = {}
 
     def serve(self, table, nav_tickers=None):
-        """Take a long as-traded table. Its rows appear as the clock reaches them."""
+        """Take a long as-traded table. Its rows appear as the clock reaches them.
+
+        One with an `unlisted` column gets an adjusted close, which alone shows that cash.
+        """
         for symbol, rows in table.groupby("symbol"):
             rows = rows.set_index("date").sort_index()
             self.tables[symbol] = rows
@@ -55,33 +59,42 @@ class Yahoo(Server):
 
     def _chart(self, ticker, query):
         now, calendar = pd.Timestamp(clock.now()).tz_convert(ZONE), get_calendar()
-        day = calendar.days[calendar.opens.searchsorted(now, "right") - 1]
-        closes = calendar.close_time(day)
-        opens = calendar.opens[calendar.closes.get_loc(closes)]
-        rows = self.tables[ticker].loc[: pd.Timestamp(day)]
-        rows = rows.reindex(columns=[*{*rows, *BLANKS}]).fillna(BLANKS)
-        if "posted_late" in rows and now < closes + pd.Timedelta(hours=2):
-            rows.loc[rows.index == day, "close"] = np.nan
-        priced = rows["close"].dropna()
-        if priced.empty:
+        today = calendar.opens.searchsorted(now, "right") - 1
+        day, opens, closes = calendar.days[today], calendar.opens[today], calendar.closes[today]
+        table = self.tables[ticker]
+        dates = table.index.to_numpy("datetime64[D]")
+        dates = dates[dates <= day]
+
+        def column(key):
+            values = table[key].to_numpy(float) if key in table else np.full(len(table), np.nan)
+            return np.where(np.isnan(values), BLANKS.get(key, np.nan), values)[: len(dates)]
+
+        close, split = column("close"), column("split")
+        if "posted_late" in table and now < closes + pd.Timedelta(hours=2):
+            close[dates == day] = np.nan
+        if not len(priced := np.flatnonzero(~np.isnan(close))):
             return _error(404)
-        price, time = priced.iloc[-1], min(now, calendar.close_time(priced.index[-1]))
+        price = close[priced[-1]]
+        time = min(now, calendar.closes[calendar.days.searchsorted(dates[priced[-1]])])
         if ticker in self.last:
             price, time = self.last[ticker][0], pd.Timestamp(self.last[ticker][1], tz=ZONE)
-        split = rows["split"].replace(0, 1)
-        applied = split.where(self.restates_today | (rows.index < day), 1)
-        later = applied[::-1].cumprod()[::-1] / applied
-        bars = {
-            key: rows.get(key, rows["close"]) / later for key in ("open", "high", "low", "close")
-        }
-        bars["volume"] = (rows["volume"] * later).round()
+        split[split == 0] = 1
+        later = _product_after(np.where(self.restates_today | (dates < day), split, 1))
+        bars = {key: (column(key) if key in table else close) / later for key in BAR}
+        bars |= {"close": close / later, "volume": (column("volume") * later).round()}
         # A table's cash is for each share held the day before; Yahoo's is in today's shares.
-        cash = rows[["dividend", "capital_gain"]].div(later * split, axis=0)
-        starts = (rows.index + pd.Timedelta(hours=9.5)).tz_localize(ZONE).as_unit("s").asi8
+        cash = {key: column(key) / (later * split) for key in ("dividend", "capital_gain")}
+        starts = pd.DatetimeIndex(dates + np.timedelta64(570, "m")).tz_localize(ZONE)
+        starts = starts.as_unit("s").asi8
         recent = slice(-int(query["range"][0]), None) if "range" in query else slice(None)
+        indicators = {"quote": [{key: _json(values[recent]) for key, values in bars.items()}]}
+        if "unlisted" in table:
+            yields = (column("dividend") + column("unlisted")) / np.roll(close, 1)
+            adjusted = bars["close"] * _product_after(1 - np.nan_to_num(yields))
+            indicators["adjclose"] = [{"adjclose": _json(adjusted[recent])}]
 
         def events(values, nothing, describe):
-            pairs = zip(starts[recent].tolist(), values.iloc[recent], strict=True)
+            pairs = zip(starts[recent].tolist(), values[recent].tolist(), strict=True)
             return {at: {"date": at, **describe(value)} for at, value in pairs if value != nothing}
 
         hours = {"start": int(opens.timestamp()), "end": int(closes.timestamp())}
@@ -103,13 +116,17 @@ class Yahoo(Server):
                 "capitalGains": events(cash["capital_gain"], 0, lambda value: {"amount": value}),
                 "splits": events(split, 1, lambda value: {"numerator": value, "denominator": 1}),
             },
-            "indicators": {"quote": [{key: _json(bars[key].iloc[recent]) for key in bars}]},
+            "indicators": indicators,
         }
         return 200, {"chart": {"result": [result], "error": None}}
 
 
+def _product_after(factors):
+    return factors[::-1].cumprod()[::-1] / factors
+
+
 def _json(values):
-    return [None if value != value else value for value in values.astype(float).tolist()]
+    return [None if value != value else value for value in values.tolist()]
 
 
 def _error(status):

@@ -49,17 +49,17 @@ def status(
             books.append(read_status(path))
     waiting, retired = list[str](), set[Path]()
     if workspace and book is None:
-        waiting = [
-            str(x) for path in alerts.books_awaited(workspace) for x in alerts.never_begun(path)
-        ]
+        awaited = alerts.books_awaited(workspace)
         for spec in workspace.spec_paths:
             # A spec that cannot be read is reported by the cycle that tries it.
             with suppress(TarebookError):
                 file, path = read_spec(spec), store.book_path(workspace, spec.stem)
                 if "shadow" in file.spec.model_fields_set and not file.spec.shadow:
                     retired.add(path)
-                elif file.spec.shadow and path not in {*paths, *alerts.books_awaited(workspace)}:
+                elif file.spec.shadow and path not in {*paths, *awaited}:
                     waiting += map(str, alerts.never_tried(file))
+        for path in (path for path in awaited if path not in retired):
+            waiting += map(str, alerts.never_begun(path))
         for path in begun_stores(workspace):
             with _noting(errors):
                 is_begun(workspace, path)

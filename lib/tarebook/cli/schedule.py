@@ -1,6 +1,7 @@
 """`tarebook schedule` and `doctor`."""
 
 import sys
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import typer
@@ -19,17 +20,24 @@ def schedule(
     as_json: JsonOption = False,
 ) -> None:
     """Print a systemd timer, crontab or launchd job for the daily run."""
-    from tarebook.shadow.forward import enrolled
+    from tarebook.shadow.forward import await_first_cycle, enrolled
     from tarebook.shadow.schedule import KEYS_FILE, SCHEDULERS, folder_warnings, plan_jobs
+    from tarebook.shadow.store import book_path
     from tarebook.workspace.spec import read_spec
+    from tarebook.workspace.store import StoreLost
 
     workspace = require_workspace()
-    jobs = plan_jobs(workspace, [read_spec(name) for name in enrolled(workspace)], analyze.split())
+    specs = [read_spec(name) for name in enrolled(workspace)]
+    jobs = plan_jobs(workspace, specs, analyze.split())
     scheduler = scheduler or ("launchd" if sys.platform == "darwin" else "systemd")
     write, install = SCHEDULERS[scheduler]
     files = {name: text for job in jobs for name, text in write(job, workspace).items()}
     lines = [f"# {install}\n# Keys go in {KEYS_FILE}, as NAME=value lines.\n"]
     lines += [f"# {name}\n{text}" for name, text in files.items()]
+    # If these jobs never fire, `status --check` must say so. It reports a lost book itself.
+    for file in specs:
+        with suppress(StoreLost):
+            await_first_cycle(workspace, file, book_path(workspace, file.name))
     warnings = folder_warnings(workspace)
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)

@@ -124,18 +124,21 @@ def _describe(result: dict, plan: "Plan", path: Path) -> str:
 
 def _restart(workspace: Workspace | None, plan: "Plan", path: Path, kind: str) -> None:
     from tarebook.harness.freezing.freeze import require_frozen
-    from tarebook.shadow import alerts, store
-    from tarebook.workspace.store import StoreLost, is_begun, start_again
+    from tarebook.shadow import alerts, forward, store
+    from tarebook.workspace.store import StoreLost, start_again
 
-    if kind == store.FORWARD:
+    keeper = require_workspace(plan.file.path.parent) if kind == store.FORWARD else None
+    if keeper:
         require_frozen(plan)
     # Giving up a book that is lost or damaged is what a restart is for.
     with suppress(StoreLost):
-        if not is_begun(workspace if kind == store.FORWARD else None, path):
+        if not (forward.has_begun(keeper, path) if keeper else path.exists()):
             raise TarebookError(f"There is no book at {path} to restart.")
         if store.read_book(path, check=False).kind not in (kind, None):
             raise TarebookError(f"{path} is not a {kind} book. It was left untouched.")
     path.with_suffix(alerts.SUFFIX).unlink(missing_ok=True)
+    if keeper and (mark := forward.outside_mark(keeper, path)):
+        mark.unlink(missing_ok=True)
     if kept := start_again(workspace, path):
         print(f"The old book is kept as {kept}.", file=sys.stderr)
 

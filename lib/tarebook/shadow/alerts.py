@@ -14,16 +14,18 @@ from tarebook.calendar import as_day, get_calendar
 from tarebook.shadow.day import SUSPECT
 from tarebook.shadow.status import CHECK_JOB, FAILURE, OVERDUE, Concern, read_status
 from tarebook.shadow.store import PAPER, book_path
-from tarebook.workspace.files import replacing
+from tarebook.workspace.files import content_hash, replacing
 from tarebook.workspace.folders import Workspace
-from tarebook.workspace.frozen import read_frozen
+from tarebook.workspace.frozen import frozen_path, read_frozen
 from tarebook.workspace.modes import current_mode
 from tarebook.workspace.spec import SpecFile
+from tarebook.workspace.starter import STARTER
 from tarebook.workspace.store import StoreError
 
 WEBHOOK, HEARTBEAT = "TAREBOOK_WEBHOOK_URL", "TAREBOOK_HEARTBEAT_URL"
 TIMEOUT_SECONDS = 10
 SUFFIX = ".alerts.json"
+_SHIPPED = STARTER / "research/frozen/shadow.json"
 
 
 def notify(text: str) -> bool:
@@ -75,9 +77,14 @@ def never_begun(book: Path) -> list[Concern]:
 
 
 def never_tried(file: SpecFile) -> list[Concern]:
-    """For an enrolled spec whose job has never fired at all."""
+    """For a spec that the user froze and enrolled, and whose job has never fired at all.
+
+    The shipped spec comes that way unasked, so it is awaited only once it is scheduled or tried.
+    """
     frozen, calendar = read_frozen(file), get_calendar(file.spec.calendar)
     if frozen is None or calendar.last_closed_day(clock.now()) <= as_day(frozen.frozen_on):
+        return []
+    if content_hash(frozen_path(file)) == content_hash(_SHIPPED):
         return []
     text = f"{file.name} is enrolled and was frozen on {frozen.frozen_on}, but has never run."
     return [

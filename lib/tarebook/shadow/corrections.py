@@ -6,11 +6,13 @@ One that is believed, and is not as it was booked, becomes a correcting entry.
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from math import isclose
-from typing import NamedTuple
+from statistics import median
 
 import numpy as np
 
+from tarebook.data.yahoo.client import NO_ACTION, Action
 from tarebook.market.actions import Actions, last_priced, size
 from tarebook.market.market import PRICE_FIELDS, Market
 from tarebook.shadow.day import (
@@ -38,17 +40,6 @@ LEAST_TELLING = 1.02
 CLOSES_COMPARED = 5
 
 
-class _Terms(NamedTuple):
-    """Each share held the day before becomes `ratio` shares and `cash` dollars."""
-
-    ratio: float = 1.0
-    cash: float = 0.0
-
-    def is_like(self, other: "_Terms") -> bool:
-        return all(isclose(a, b, rel_tol=SAME_AMOUNT) for a, b in zip(self, other, strict=True))
-
-
-_NOTHING = _Terms()
 # The date, the symbol and whether it is a delisting, which may share its day with a distribution.
 _Key = tuple[str, str, bool]
 
@@ -74,20 +65,20 @@ def doubt_actions(
     last = book.state.day if only_changes else str(market.dates[-1])
     # Newest first, as a split that the vendor adds or withdraws restates all the days before it.
     for key in sorted(booked.keys() | posted.keys(), reverse=True):
-        (date, symbol, delisting), was = key, booked.get(key, _NOTHING)
-        now, day = posted.get(key, _NOTHING), np.datetime64(date)
+        (date, symbol, delisting), was = key, booked.get(key, NO_ACTION)
+        now, day = posted.get(key, NO_ACTION), np.datetime64(date)
         if delisting or not book.seed["date"] < date <= last or symbol not in market.symbols:
             continue
-        if (only_changes and now.is_like(was)) or day in events.accepted.get(symbol, ()):
+        if (only_changes and _is_same(now, was)) or day in events.accepted.get(symbol, ()):
             continue
         closes, row = market.close[:, market.symbols.index(symbol)], market.dates.searchsorted(day)
         scale = _restatement(market, book, symbol, date, [now.ratio / was.ratio, now.ratio])
         rejected = day in events.rejected.get(symbol, ())
         if scale != 1:
             # The vendor has only rescaled closes that the book saw trade.
-            best = was if scale == now.ratio / was.ratio else _NOTHING
+            best = was if scale == now.ratio / was.ratio else NO_ACTION
         elif rejected:
-            best = _NOTHING if now.is_like(was) else was
+            best = NO_ACTION if _is_same(now, was) else was
         else:
             best = _believed(now, was, closes[:row], closes[row:], trusting=only_changes)
         if best != now:
@@ -114,12 +105,12 @@ def repaired(market: Market, repairs: Iterable[Repair]) -> Market:
             (market.actions.row != row) | (market.actions.column != column)
         )
         actions = actions._replace(cash=actions.cash / divisor[actions.row, actions.column])
-        if row < len(market.dates) and (ratio, per_share) != _NOTHING:
+        if row < len(market.dates) and (ratio, per_share) != NO_ACTION:
             actions = Actions(*map(np.append, actions, (row, column, ratio, per_share)))
         market = replace(
             market,
             fields=fields,
-            actions=actions.take(np.lexsort((actions.column, actions.row))),
+            actions=actions.in_order(),
             findings=tuple(x for x in market.findings if (x.symbol, x.date) != (symbol, day)),
         )
     return market
@@ -127,14 +118,13 @@ def repaired(market: Market, repairs: Iterable[Repair]) -> Market:
 
 def restated(market: Market, book: BookFile, events: Events) -> list[str]:
     """The symbols whose past closes the vendor has rescaled, with no split to account for it."""
-    ours = book.trusted_prices.reindex(columns=list(market.symbols))
-    ratios = market.table().set_axis(market.dates.astype(str)).reindex(ours.index) / ours
     found = []
     for name in market.symbols:
         # An action that the user accepts may have rescaled the closes before it.
         since = str(max(events.accepted.get(name, ()), default=""))
-        compared = ratios[name][ratios.index.astype(str) >= since].dropna().tail(CLOSES_COMPARED)
-        if size(compared.median()) > LEAST_TELLING:
+        ours = (close for close in book.trusted_closes(name) if close[0] >= since)
+        ratios = list(islice(_vendors_over_ours(market, name, ours), CLOSES_COMPARED))
+        if ratios and size(median(ratios)) > LEAST_TELLING:
             found.append(name)
     return found
 
@@ -153,14 +143,14 @@ def late_actions(
     ends = dict(zip(market.symbols, market.dates[last_priced(market.close).clip(0)], strict=True))
     first = max(book.seed["date"], str(market.dates[0]))
     for key in sorted(booked.keys() | posted.keys()):
-        (date, symbol, delisting), was = key, booked.get(key, _NOTHING)
-        now, known = posted.get(key, _NOTHING), min(str(ends.get(symbol, "")), book.state.day)
+        (date, symbol, delisting), was = key, booked.get(key, NO_ACTION)
+        now, known = posted.get(key, NO_ACTION), min(str(ends.get(symbol, "")), book.state.day)
         if delisting and payouts is not None and was.ratio == 0:
             cash = payouts.get(symbol)
-            now = _NOTHING if symbol not in payouts else was if cash is None else _Terms(0.0, cash)
+            now = NO_ACTION if symbol not in payouts else was if cash is None else Action(0.0, cash)
         elif delisting or not first <= date <= known:
             continue
-        if now.is_like(was):
+        if _is_same(now, was):
             continue
         fills = [(x["date"], x["quantity"]) for x in book.tables["fills"] if x["symbol"] == symbol]
         accepted = (x for x in book.tables["actions"] if x["reason"] == ACCEPTED)
@@ -189,29 +179,30 @@ def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Adjust
             yield Adjustment(symbol, float(shares * (was / close - 1)), 0.0, RESCALED)
 
 
-def _booked(book: BookFile) -> dict[_Key, _Terms]:
+def _is_same(one: Action, other: Action) -> bool:
+    return all(isclose(a, b, rel_tol=SAME_AMOUNT) for a, b in zip(one, other, strict=True))
+
+
+def _booked(book: BookFile) -> dict[_Key, Action]:
     rows = (row for row in book.tables["actions"] if row["ratio"] is not None)
     return {
-        (row["date"], row["symbol"], row["reason"] == DELISTING): _Terms(
+        (row["date"], row["symbol"], row["reason"] == DELISTING): Action(
             row["ratio"], row["per_share"]
         )
         for row in rows
     }
 
 
-def _posted(market: Market) -> dict[_Key, _Terms]:
-    row, column, ratio, cash = market.actions
-    dates, symbols = (
-        market.dates[row].astype(str).tolist(),
-        np.take(market.symbols, column).tolist(),
-    )
-    actions = zip(dates, symbols, ratio.tolist(), cash.tolist(), strict=True)
-    return {(date, symbol, False): _Terms(*terms) for date, symbol, *terms in actions}
+def _posted(market: Market) -> dict[_Key, Action]:
+    return {
+        (str(market.dates[row]), market.symbols[column], False): Action(ratio, cash)
+        for row, column, ratio, cash in zip(*(x.tolist() for x in market.actions), strict=True)
+    }
 
 
 def _believed(
-    now: _Terms, was: _Terms, before: np.ndarray, after: np.ndarray, *, trusting: bool
-) -> _Terms:
+    now: Action, was: Action, before: np.ndarray, after: np.ndarray, *, trusting: bool
+) -> Action:
     """The posted terms, unless the closes around them clearly fit the booked ones, or none, better.
 
     Unless `trusting`, a withdrawn action is kept until the closes clearly fit its absence better.
@@ -219,16 +210,16 @@ def _believed(
     before, after, usual = before[before > 0], after[after > 0], usual_move(before)
     if not (len(before) and len(after)):
         return now
-    growth = {x: (after[0] * x.ratio + x.cash) / before[-1] for x in (was, _NOTHING, now)}
+    growth = {x: (after[0] * x.ratio + x.cash) / before[-1] for x in (was, NO_ACTION, now)}
 
-    def is_better(one: _Terms, other: _Terms, least: float = 1 + SAME_AMOUNT) -> bool:
+    def is_better(one: Action, other: Action, least: float = 1 + SAME_AMOUNT) -> bool:
         misfit, apart = size(growth[other]), size(growth[other] / growth[one])
         return size(growth[one]) < misfit and min(misfit, apart) > max(usual, least)
 
-    if now == _NOTHING and not trusting:
+    if now == NO_ACTION and not trusting:
         return now if is_better(now, was) else was
-    better = [_NOTHING] if is_better(_NOTHING, now, LEAST_TELLING) else []
-    if was != _NOTHING and is_better(was, now):
+    better = [NO_ACTION] if is_better(NO_ACTION, now, LEAST_TELLING) else []
+    if was != NO_ACTION and is_better(was, now):
         better.append(was)
     return min(better, key=lambda terms: size(growth[terms]), default=now)
 
@@ -238,18 +229,25 @@ def _restatement(market: Market, book: BookFile, symbol: str, date: str, ratios:
     state = book.state
     if set(ratios) == {1} or state is None or symbol not in state.symbols:
         return 1.0
-    closes = market.close[:, market.symbols.index(symbol)]
-    theirs = dict(zip(market.dates.astype(str).tolist(), closes, strict=True))
     # The last run's quote serves only until the book has an official close.
-    ours = [(state.day, state.marks[state.symbols.index(symbol)])]
-    ours += book.trusted_prices.get(symbol, {}).items()
-    seen = [theirs[day] / x for day, x in ours if day < date and x * theirs.get(day, 0) > 0]
-    if not seen or size(seen[-1]) <= LEAST_TELLING:
+    quoted = state.day, state.marks[state.symbols.index(symbol)]
+    ours = (close for close in [*book.trusted_closes(symbol), quoted] if close[0] < date)
+    seen = next(_vendors_over_ours(market, symbol, ours), 1.0)
+    if size(seen) <= LEAST_TELLING:
         return 1.0
-    return min([1.0, *ratios], key=lambda ratio: size(seen[-1] / ratio))
+    return min([1.0, *ratios], key=lambda ratio: size(seen / ratio))
 
 
-def _holding(fills: list[tuple[str, float]], booked: dict[_Key, _Terms], symbol: str) -> np.ndarray:
+def _vendors_over_ours(
+    market: Market, symbol: str, ours: Iterable[tuple[str, float]]
+) -> Iterator[float]:
+    """For each of our dated prices that the vendor has too, its close as a multiple of ours."""
+    closes = market.close[:, market.symbols.index(symbol)]
+    theirs = dict(zip(map(str, market.dates.tolist()), closes.tolist(), strict=True))
+    return (theirs[day] / price for day, price in ours if price * theirs.get(day, 0) > 0)
+
+
+def _holding(fills: list[tuple[str, float]], booked: dict[_Key, Action], symbol: str) -> np.ndarray:
     """The shares and the income that one symbol's fills and actions lead to."""
     shares = income = 0.0
     # The sort is stable, so a day goes: distribution or split, delisting, fills.

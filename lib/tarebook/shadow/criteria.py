@@ -1,5 +1,7 @@
 """What a forward record shows: the gap from the expected NAV, the exit criteria and the verdict."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,8 @@ import pandas as pd
 from tarebook.book.costs import BPS_PER_UNIT
 from tarebook.calendar import TRADING_DAYS_PER_YEAR as YEAR
 from tarebook.metrics import daily_returns, volatility
-from tarebook.shadow.day import CONSOLIDATED, ESTIMATED, FILLED, QUOTED
-from tarebook.shadow.store import CRASHED, FAILED, OK
+from tarebook.shadow.day import CONSOLIDATED, ESTIMATED, FILLED, QUOTED, FillCost
+from tarebook.shadow.store import CRASHED, FAILED, OK, Row
 from tarebook.text import counted
 from tarebook.verdict.alpha import regress, with_beta_floor
 from tarebook.verdict.verdict import BEATS, MIN_LEAD, NO_EVIDENCE, TOO_LITTLE_DATA, WORSE
@@ -20,6 +22,7 @@ FIRED, LATE, OWED, PARTIAL, LAPSED = "fired", "fired late", "owed", "partial", "
 # This cause is zero in all but a paper book.
 UNPAID = "unpaid_dividends"
 CAUSES = ("cost", "timing", "missed_trades", "data_revisions", UNPAID)
+_TOTALS = ("nav", "cost", "timing", "corrected")
 MEANING = "Meeting the exit criteria proves the operation, not an edge."
 MEASURED_AS = {
     FILLED: "the broker's fills",
@@ -33,6 +36,17 @@ MIN_FORWARD_DAYS = 60
 # The interval is tuned for information ratios of about this size. It is valid for any.
 PRIOR_RATIO = 1.5
 MAX_YEARS = 100
+
+
+class Attempt(NamedTuple):
+    """A run, a failure or a missed day. `unfilled` names the symbols that did not trade."""
+
+    date: str
+    outcome: str
+    rebalance: str
+    due: str
+    message: str
+    unfilled: str
 
 
 class Criterion(NamedTuple):
@@ -107,9 +121,11 @@ def forward_verdict(
     `studied` is the information ratio that the study found, and `year` the rows in one.
     """
     days, ratio = len(returns), studied if studied and studied > 0 else 1.0
-    ahead = np.arange(MIN_FORWARD_DAYS, MAX_YEARS * year)
-    decided = ahead[sequence_radius(ahead, FORWARD_LEVEL / specs) <= ratio / year**0.5]
-    years = float(decided[0] / year) if len(decided) else None
+    ahead, level = range(MIN_FORWARD_DAYS, MAX_YEARS * year), FORWARD_LEVEL / specs
+    at = bisect_left(
+        ahead, True, key=lambda n: bool(sequence_radius(n, level) <= ratio / year**0.5)
+    )
+    years = ahead[at] / year if at < len(ahead) else None
     if days < MIN_FORWARD_DAYS:
         return ForwardVerdict(
             TOO_LITTLE_DATA, days, None, None, None, specs, ratio, years, False, benchmark
@@ -118,7 +134,7 @@ def forward_verdict(
     leads, beta = regress(own[:, None], theirs, cash)
     leads = with_beta_floor(leads, beta, np.where(cash == 0, theirs, 0))
     alpha, spread = float(leads.mean()) * year, float(leads.std()) * year
-    low = alpha - spread * float(sequence_radius(days, FORWARD_LEVEL / specs))
+    low = alpha - spread * float(sequence_radius(days, level))
     high = alpha + spread * float(sequence_radius(days, FORWARD_LEVEL))
     label = NO_EVIDENCE
     if abs(alpha) >= MIN_LEAD and not low <= 0 <= high:
@@ -127,7 +143,7 @@ def forward_verdict(
     return ForwardVerdict(label, days, alpha, low, high, specs, ratio, years, ruled_out, benchmark)
 
 
-def split_gap(book: pd.DataFrame, expected: pd.DataFrame, revised: set[str]) -> pd.DataFrame:
+def split_gap(book: list[Row], expected: list[Row], revised: set[str]) -> pd.DataFrame:
     """Both NAVs at each official close, and the gap so far in dollars, by cause.
 
     Costs, fill prices, corrections and income that only the backtest was paid (its `unpaid`) are
@@ -135,47 +151,47 @@ def split_gap(book: pd.DataFrame, expected: pd.DataFrame, revised: set[str]) -> 
     that: a rebalance that only one of the two made, one on a `revised` day, for which they had
     different targets, or else sizing at other prices.
     """
-    book, expected = book.align(expected, join="inner", axis=0)
-    numbers = ["nav", "cost", "timing", "corrected"]
-    gap = (book[numbers] - expected[numbers]).astype(float)
-    drift = np.diff(gap.nav + gap.cost - gap.timing - gap.corrected + expected.unpaid, prepend=0)
-    missed = (book.traded_on != expected.traded_on).shift(fill_value=False)
-    restated = book.traded_on.isin(revised).shift(fill_value=False) & ~missed
-    return pd.DataFrame(
-        {
-            "nav": book.nav,
-            "expected_nav": expected.nav,
-            "gap": gap.nav,
-            "cost": 0 - gap.cost,
-            "timing": gap.timing + (drift * ~(missed | restated)).cumsum(),
-            "missed_trades": (drift * missed).cumsum(),
-            "data_revisions": gap.corrected + (drift * restated).cumsum(),
-            UNPAID: 0 - expected.unpaid,
-        },
-        dtype=float,
-    ).set_axis(pd.DatetimeIndex(book.index, name="date"))
+    ours = {close["date"]: close for close in book}
+    rows, drift, reason, last = {}, defaultdict[str, float](float), "timing", 0.0
+    for theirs in (close for close in expected if close["date"] in ours):
+        own = ours[theirs["date"]]
+        gap, cost, timing, corrected = (own[x] - theirs[x] for x in _TOTALS)
+        rest = gap + cost - timing - corrected + theirs["unpaid"]
+        drift[reason] += rest - last
+        causes = 0 - cost, timing + drift["timing"], drift["missed"], corrected + drift["revised"]
+        rows[own["date"]] = own["nav"], theirs["nav"], gap, *causes, 0 - theirs["unpaid"]
+        # The next day's drift comes from the shares that are held at this close.
+        reason, last = "revised" if own["traded_on"] in revised else "timing", rest
+        if own["traded_on"] != theirs["traded_on"]:
+            reason = "missed"
+    columns = ["nav", "expected_nav", "gap", *CAUSES]
+    values = np.array(list(rows.values()), float).reshape(-1, len(columns))
+    return pd.DataFrame(values, pd.DatetimeIndex(list(rows), name="date"), columns)
 
 
-def rebalance_log(runs: pd.DataFrame, owed: str | None) -> dict[str, str]:
+def rebalance_log(runs: list[Attempt], owed: str | None) -> dict[str, str]:
     """What became of each rebalance, by the day on which it fell due."""
     log = {}
-    due = runs[runs.due != ""]
-    for date, outcome, day, unfilled in due[["date", "outcome", "due", "unfilled"]].to_numpy():
-        fired = FIRED if date == day else LATE
-        log[day] = LAPSED if outcome != OK else PARTIAL if unfilled else fired
+    for run in (run for run in runs if run.due):
+        fired = FIRED if run.date == run.due else LATE
+        log[run.due] = LAPSED if run.outcome != OK else PARTIAL if run.unfilled else fired
     return log | ({owed: OWED} if owed else {})
 
 
-def unhandled_failures(runs: pd.DataFrame) -> pd.DataFrame:
+def unhandled_failures(runs: list[Attempt]) -> list[Attempt]:
     """Every crash, and each refusal that no good run has followed yet."""
-    recovered = (runs.outcome == OK)[::-1].cummax()[::-1]
-    return runs[(runs.outcome == CRASHED) | ((runs.outcome == FAILED) & ~recovered)]
+    last_good = max((at for at, run in enumerate(runs) if run.outcome == OK), default=-1)
+    return [
+        run
+        for at, run in enumerate(runs)
+        if run.outcome == CRASHED or (run.outcome == FAILED and at > last_good)
+    ]
 
 
-def beyond_repair(runs: pd.DataFrame, rebalances: dict[str, str]) -> list[str]:
+def beyond_repair(runs: list[Attempt], rebalances: dict[str, str]) -> list[str]:
     """The first case of each thing that keeps a criterion unmet however long the book runs."""
     cases = {
-        "the run of {} crashed": runs.date[runs.outcome == CRASHED].tolist(),
+        "the run of {} crashed": [run.date for run in runs if run.outcome == CRASHED],
         "the rebalance due on {} did not fire": _unfired(rebalances),
     }
     return [words.format(min(days)) for words, days in cases.items() if days]
@@ -183,9 +199,9 @@ def beyond_repair(runs: pd.DataFrame, rebalances: dict[str, str]) -> list[str]:
 
 def score(
     goal: ExitCriteria,
-    runs: pd.DataFrame,
+    runs: list[Attempt],
     navs: np.ndarray,
-    costs: pd.DataFrame,
+    costs: list[FillCost],
     rebalances: dict[str, str],
     year: int,
 ) -> list[Criterion]:
@@ -193,7 +209,7 @@ def score(
 
     Before `min_days`, only a failed run or an unfired rebalance makes a criterion `not met`.
     """
-    days = runs.date[runs.outcome == OK].nunique()
+    days = len({run.date for run in runs if run.outcome == OK})
     enough = days >= goal.min_days
 
     def below(name: str, value: float, limit: float, absent: str = TOO_EARLY) -> Criterion:
@@ -208,10 +224,13 @@ def score(
 
     active = daily_returns(navs[:, 0]) - daily_returns(navs[:, 1])
     tracking = volatility(active, year) * BPS_PER_UNIT if days else np.nan
-    shares = costs.groupby("basis").value.sum().sort_values(ascending=False) / costs.value.sum()
-    paid = float(costs.paid.sum() / costs.value.sum()) * BPS_PER_UNIT if len(costs) else np.nan
+    traded, shares = sum(x.value for x in costs), defaultdict[str, float](float)
+    for each in costs:
+        shares[each.basis] += each.value / traded
+    paid = sum(x.paid for x in costs) / traded * BPS_PER_UNIT if costs else np.nan
     cost = below("execution_cost_bps", paid, goal.max_execution_cost_bps, NOT_MEASURED)
-    how = ", ".join(f"{share:.0%} by {MEASURED_AS[str(basis)]}" for basis, share in shares.items())
+    bases = sorted(shares, key=lambda basis: -shares[basis])
+    how = ", ".join(f"{shares[basis]:.0%} by {MEASURED_AS[basis]}" for basis in bases)
     unfired = len(_unfired(rebalances)) if days else 0
     return [
         Criterion("trading_days", MET if enough else TOO_EARLY, days, f">= {goal.min_days}"),

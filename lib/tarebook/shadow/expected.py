@@ -4,7 +4,11 @@ Each is run whole, on today's history, and only the days that the book lacks are
 recorded value never changes, and a revision of the past shows as a step, counted as `corrected`.
 """
 
+from bisect import bisect_right
 from dataclasses import replace
+from datetime import datetime
+from itertools import pairwise
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -12,24 +16,28 @@ import pandas as pd
 from tarebook.book.orders import Requests
 from tarebook.data.scores import series_read, with_scores
 from tarebook.harness.engine import simulate
+from tarebook.harness.plan import Plan
 from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.market.market import Market
 from tarebook.metrics import daily_returns
 from tarebook.shadow import formats
-from tarebook.shadow.day import action_entries, by_name
+from tarebook.shadow.day import Fill, action_entries, by_name
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import EQUAL, EXPECTED, Row, Rows, action_row
 
 Decisions = dict[int, np.ndarray | Requests]
 
 
-def backtest(source: Source, first: str, last: str, seed: float) -> tuple[Run, Decisions]:
+def backtest(source: Source, last: str, first: str, seed: float) -> tuple[Run, Decisions]:
     """The spec's backtest on the days from `first` to `last`, and its decisions by row."""
-    market = source.history.until(last)
-    if not source.at_close:
-        market = _as_known_in_time(market, source)
-    tape, decisions = Tape(market, replace(source.plan.settings, seed=seed)), Decisions()
+    market, plan = source.history.until(last), source.plan
+    calendar = market.calendar
+    trades_at = calendar.opens if plan.settings.fill == "open" else calendar.closes
+    if not source.at_close and trades_at is not None:
+        # A score counts only if it was stored before the trade that it would steer.
+        market = as_known(market, plan, trades_at[calendar.days.searchsorted(market.dates) + 1])
+    tape, decisions = Tape(market, replace(plan.settings, seed=seed)), Decisions()
     record = simulate(source.sleeves, tape, source.row(first), audit=False, decisions=decisions)
     return Run(source.sleeves, tape, record), decisions
 
@@ -47,62 +55,71 @@ def expected_rows(run: Run, decisions: Decisions, recorded: dict[str, Row]) -> R
     return rows
 
 
-def forward_rows(run: Run, own: pd.Series | None, recorded: pd.DataFrame) -> list[Row]:
+def forward_rows(run: Run, own: dict[str, float] | None, recorded: list[Row]) -> list[Row]:
     """The forward verdict's returns after those `recorded`. `own` replaces the backtest's NAV.
 
     The first of them takes up any revision of the recorded days, so no vendor's error stays in.
     """
-    dates = run.market.dates[run.record.first_row :].astype(str)
-    returns = pd.DataFrame(
-        {
-            "date": dates,
-            "strategy": daily_returns(run.record.nav),
-            "benchmark": daily_returns(run.benchmark_run.record.nav),
-            "cash": run.market.cash_returns[run.record.first_row :],
-        }
-    )
-    if own is not None:
-        returns["strategy"] = own.pct_change().reindex(dates).to_numpy()
-    returns = returns.dropna().set_index("date")
-    new = returns[returns.index > max(recorded.index, default="")].copy()
-    for name in ("strategy", "benchmark"):
-        revised = ((1 + returns[name]) / (1 + recorded[name])).prod()
-        new.loc[new.index[:1], name] += (1 + new[name].iloc[:1]) * (revised - 1)
-    return new.reset_index().to_dict("records")
+    first = run.record.first_row
+    dates = list(map(str, run.market.dates[first:].tolist()))
+    navs = dict(zip(["", *dates], run.record.nav, strict=True)) if own is None else own
+    strategy = {date: navs[date] / navs[before] - 1 for before, date in pairwise(navs)}
+    others = daily_returns(run.benchmark_run.record.nav), run.market.cash_returns[first:]
+    rows: dict[str, Row] = {
+        date: {"date": date, "strategy": strategy[date], "benchmark": benchmark, "cash": cash}
+        for date, benchmark, cash in zip(dates, *others, strict=True)
+        if date in strategy
+    }
+    since = recorded[-1]["date"] if recorded else ""
+    new = [row for date, row in rows.items() if date > since]
+    pairs = [(rows[then["date"]], then) for then in recorded if then["date"] in rows]
+    for name in ("strategy", "benchmark") if new else ():
+        revised = prod((1 + now[name]) / (1 + then[name]) for now, then in pairs)
+        new[0][name] += (1 + new[0][name]) * (revised - 1)
+    return new
+
+
+def as_known(market: Market, plan: Plan, made_by: datetime | pd.DatetimeIndex) -> Market:
+    """The market without the stored scores that were made after a moment, or each day's own."""
+    if not (names := series_read(plan.file.spec)):
+        return market
+    others = {name: values for name, values in market.scores.items() if name not in names}
+    return with_scores(replace(market, scores=others), names, made_by=made_by)
 
 
 def _ledger(run: Run, prefix: str, last: Row, decided: list[int]) -> Rows:
+    """A run's closes, fills and actions after the `last` close that was recorded of it."""
     record, tape, first = run.record, run.tape, run.record.first_row
-    symbols, dates = list(run.market.symbols), run.market.dates.astype(str)
+    symbols, dates = list(run.market.symbols), list(map(str, run.market.dates.tolist()))
     row, column, _, quantity, price, cost = record.fills
-    gained, since = quantity * (tape.marks[row, column] - price), last.get("date", "")
     daily = {
-        "cost": np.bincount(row, cost, len(dates))[first:],
-        "timing": np.bincount(row, gained, len(dates))[first:],
+        "cost": np.bincount(row, cost, len(dates)),
+        "timing": np.bincount(row, quantity * (tape.marks[row, column] - price), len(dates)),
     }
     if prefix == EXPECTED:
-        daily["interest"] = record.daily.interest - record.daily.borrow_fee
-    new = int(dates[first:].searchsorted(since, "right"))
-    closes = pd.DataFrame({x: (last.get(x) or 0.0) + daily[x][new:].cumsum() for x in daily})
-    closes["date"], closes["nav"] = dates[first + new :], record.nav[new + 1 :]
-    closes["corrected"] = last["corrected"] + record.nav[new] - last["nav"] if last else 0.0
-    latest = np.searchsorted(decided, range(first + new, len(dates)), "right")
-    closes["traded_on"] = np.append("", dates[decided])[latest]
-    fills = run.fills.assign(date=run.fills.date.dt.strftime("%Y-%m-%d"))
+        daily["interest"] = np.pad(record.daily.interest - record.daily.borrow_fee, (first, 0))
+    since = last.get("date", "")
+    new, navs = bisect_right(dates, since, first), np.pad(record.nav, (first - 1, 0))
+    totals = {
+        name: (last.get(name) or 0.0) + values[new:].cumsum() for name, values in daily.items()
+    }
+    corrected = last["corrected"] + navs[new - 1] - last["nav"] if last else 0.0
+    traded_on = ["", *(dates[at] for at in decided)]
+    closes = [
+        {"date": dates[at], "nav": navs[at], "corrected": corrected}
+        | {"traded_on": traded_on[bisect_right(decided, at)]}
+        | {name: values[at - new] for name, values in totals.items()}
+        for at in range(new, len(dates))
+    ]
+    fills = [
+        {"date": dates[row[at]]}
+        | Fill(symbols[column[at]], quantity[at], price[at], cost[at])._asdict()
+        for at in np.lexsort((quantity > 0, row))
+        if row[at] >= new
+    ]
     entries = action_entries(symbols, tape.days(first, len(dates), row[:0]), record.daily.entitled)
     return {
-        f"{prefix}closes": closes.to_dict("records"),
-        f"{prefix}fills": fills[fills.date > since].to_dict("records"),
+        f"{prefix}closes": closes,
+        f"{prefix}fills": fills,
         f"{prefix}actions": [action_row(entry, "") for entry in entries if entry.date > since],
     }
-
-
-def _as_known_in_time(market: Market, source: Source) -> Market:
-    """The market without the stored scores that were made after the trade that they would steer."""
-    names, calendar = series_read(source.plan.file.spec), market.calendar
-    times = calendar.opens if source.plan.settings.fill == "open" else calendar.closes
-    if not names or times is None:
-        return market
-    others = {name: values for name, values in market.scores.items() if name not in names}
-    made_by = times[calendar.days.searchsorted(market.dates) + 1]
-    return with_scores(replace(market, scores=others), names, made_by=made_by)

@@ -5,6 +5,8 @@ is left out when it has its default, and a new key's default must leave old runs
 Format 1, which tarebook 0.1 wrote, has no "format" key, and holds sentences in place of some codes.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -212,6 +214,20 @@ def load_inputs(text: str | dict) -> Inputs:
         fills=[Fill(*x) for x in stored["broker_fills"]] if "broker_fills" in stored else None,
         **rest,
     )
+
+
+def load_closes(texts: Iterable[str]) -> tuple[dict[str, dict[str, float]], dict[str, set[str]]]:
+    """By date, the official closes in a book's inputs, and the symbols that were then in doubt."""
+    closes, doubted, last_day = {}, defaultdict[str, set[str]](set), ""
+    for stored in map(from_json, texts):
+        dates, marks = [last_day, *stored["dates"]], [stored.get("last_close"), *stored["marks"]]
+        for date, prices in zip(dates if stored["closed"] else dates[:-1], marks, strict=False):
+            if prices is not None:
+                closes[date] = dict(zip(stored["symbols"], prices, strict=True))
+        for date in dates:
+            doubted[date].update(stored.get("outages") or (), stored.get("suspects") or ())
+        last_day = dates[-1]
+    return closes, doubted
 
 
 def _load_days(stored: dict[str, Any]) -> Days:

@@ -1,6 +1,8 @@
 """Today's cycle for a frozen spec."""
 
+import os
 import sys
+import zlib
 from pathlib import Path
 
 import pandas as pd
@@ -14,9 +16,10 @@ from tarebook.harness.plan import Plan
 from tarebook.shadow import alerts, live
 from tarebook.shadow.runner import Overtaken, Runner
 from tarebook.shadow.store import FORWARD, book_path
-from tarebook.workspace.folders import Workspace, find_workspace
-from tarebook.workspace.spec import read_spec
-from tarebook.workspace.store import is_begun
+from tarebook.workspace.files import replacing
+from tarebook.workspace.folders import Workspace, require_workspace
+from tarebook.workspace.spec import SpecFile, read_spec
+from tarebook.workspace.store import StoreLost, is_begun
 
 RAN, ALREADY_RUN, NOT_DUE = "ran", "already run", "not due"
 
@@ -27,33 +30,61 @@ def run_today(plan: Plan, book: Path, *, offline: bool = False) -> str:
         raise TarebookError(
             f"To run forward, {plan.file.path} must name its symbols and an exchange's calendar."
         )
-    workspace = find_workspace(plan.file.path.parent)
     day = live.open_day(get_calendar(plan.file.spec.calendar), clock.now())
     if day is None or not book.exists():
         try:
             require_frozen(plan)
         except TarebookError as error:
             raise TarebookError(f"{error}\n{when_due(plan)[1]}") from None
+    workspace = require_workspace(plan.file.path.parent)
     if day is None:
-        if not is_begun(workspace, book):
-            alerts.await_book(book, when_due(plan)[0] + live.BEFORE_CLOSE)
+        await_first_cycle(workspace, plan.file, book)
         return NOT_DUE
     if offline:
         raise TarebookError("Today's cycle needs live quotes. Drop --offline, or rehearse.")
     runner = Runner(book, plan, FORWARD, workspace)
     with runner.recording(day):
+        # This comes first, as to record any other failure would make a lost book's file anew.
+        has_begun(workspace, book)
         require_frozen(plan)
-        if (state := runner.read().state) and state.day >= day:
+        stored = runner.read()
+        if stored.state and stored.state.day >= day:
             return ALREADY_RUN
-        source = live.open_live(runner, day)
-        if source.state and source.state.day >= day:
-            return ALREADY_RUN
+        source = live.open_live(runner, day, None, stored)
         runner.add(source.state, runner.serve(source, source.state, day))
         try:
             runner.commit(source)
         except Overtaken:
             return ALREADY_RUN
+    if mark := outside_mark(workspace, book):
+        with replacing(mark) as scratch:
+            scratch.write_text(f"{book.name} was begun, and is kept outside the private folder.\n")
     return RAN
+
+
+def await_first_cycle(workspace: Workspace, file: SpecFile, book: Path) -> None:
+    """From the next close on, a book that is still not begun is overdue."""
+    if not has_begun(workspace, book):
+        due = live.next_due(get_calendar(file.spec.calendar), clock.now())
+        alerts.await_book(book, due + live.BEFORE_CLOSE)
+
+
+def outside_mark(workspace: Workspace, book: Path) -> Path | None:
+    """Where it is noted that a book was begun. One in the private folder is marked as a store."""
+    if book.resolve().is_relative_to(workspace.home.resolve()):
+        return None
+    place = zlib.crc32(os.fsencode(os.path.relpath(book.resolve(), workspace.root)))
+    return workspace.record / "outside" / f"{book.name}-{place:08x}.txt"
+
+
+def has_begun(workspace: Workspace, book: Path) -> bool:
+    """False if the book was never made. One that is gone raises `StoreLost`, wherever it was."""
+    if (mark := outside_mark(workspace, book)) and mark.exists() and not book.exists():
+        raise StoreLost(
+            f"{book} is missing, and nothing was started in its place. Put it back from a copy, "
+            "or give up what it held by adding --restart."
+        )
+    return is_begun(workspace, book)
 
 
 def when_due(plan: Plan) -> tuple[pd.Timestamp, str]:

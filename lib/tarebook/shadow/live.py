@@ -16,13 +16,14 @@ from tarebook.data import specs
 from tarebook.data.costs import alpaca, quotes, spreads
 from tarebook.data.costs.quotes import Quote
 from tarebook.data.yahoo import pulls
+from tarebook.data.yahoo.client import NO_ACTION, asking_once
 from tarebook.data.yahoo.snapshots import Snapshots
 from tarebook.errors import DataError
 from tarebook.harness.plan import Plan
 from tarebook.harness.tape import Tape
 from tarebook.market.actions import Actions, carry_forward, ex_price, last_priced, size, split_ratio
 from tarebook.market.market import Market
-from tarebook.shadow import corrections
+from tarebook.shadow import corrections, formats
 from tarebook.shadow.day import (
     CARRIED,
     CONSOLIDATED,
@@ -33,6 +34,7 @@ from tarebook.shadow.day import (
     QUOTES_FAILED,
     SPREAD,
     SUSPECT,
+    TEXT,
     Adjustment,
     BookState,
     FillCost,
@@ -61,7 +63,6 @@ USUAL_PAYOUT = 1.5
 REAL_MOVE_DAYS = 30
 # For how many runs the real cost of a fill is asked for, and the widest spread that is believed.
 COST_RUNS, MAX_MARKET_SPREAD = 5, 0.05
-NO_ACTION = (1.0, 0.0)
 
 
 class StaleData(DataError):
@@ -80,9 +81,18 @@ def open_day(calendar: Calendar, now: datetime) -> str | None:
     return str(day) if now >= next_due(calendar, now) else None
 
 
-def open_live(runner: Runner, day: str, own_quotes: quotes.QuoteSource | None = None) -> "Live":
-    """Pull history, then quotes, so that the quotes are as fresh as they can be."""
-    book, events = runner.read(), read_events(runner.workspace)
+@asking_once()
+def open_live(
+    runner: Runner,
+    day: str,
+    own_quotes: quotes.QuoteSource | None = None,
+    book: BookFile | None = None,
+) -> "Live":
+    """Pull history, then quotes, so that the quotes are as fresh as they can be.
+
+    `book` is the runner's, if the caller has read it already.
+    """
+    book, events = book or runner.read(), read_events(runner.workspace)
     history, today = open_history(runner)
     calendar, yesterday = history.calendar, history.calendar.previous_day(day)
     if history.dates[-1] < yesterday:
@@ -269,15 +279,20 @@ class Live(Source):
 
     def _find_outages(self, held: Iterable[str], inputs: Inputs) -> None:
         history = self.history
-        unfetched = [x.symbol or "" for x in history.findings if x.kind == pulls.NOT_FETCHED]
+        unfetched = {x.symbol: x.message for x in history.findings if x.kind == pulls.NOT_FETCHED}
         priced = last_priced(history.close)
         silent = len(history.dates) - 1 - priced
-        wanted = (silent < history.delisting_wait) | np.isin(self.symbols, unfetched)
+        wanted = (silent < history.delisting_wait) | [name in unfetched for name in self.symbols]
         wanted &= priced >= 0
         wanted &= True if history.members is None else history.members[-1]
         out = (silent > 0) & (wanted | np.isin(self.symbols, list(held)))
         names = sorted({self.symbols[column] for column in out.nonzero()[0]} - set(self.payouts))
         inputs.notes += [Note(OUTAGE, name) for name in names]
+        # Stored history that reaches yesterday still lacks any split or distribution of today.
+        for name, days in zip(self.symbols, silent, strict=True):
+            if name in unfetched and not days:
+                advice = "Any split or distribution of today is booked by a later run."
+                inputs.notes.append(Note(TEXT, name, {"text": unfetched[name], "advice": advice}))
         inputs.outages = names + [name for name, cash in self.payouts.items() if cash is None]
 
     def _set_aside_splits(self, state: BookState | None, inputs: Inputs) -> None:
@@ -357,11 +372,10 @@ def _is_like_a_split(move: float) -> bool:
 
 def _consolidated_costs(book: BookFile, events: Events) -> list[FillCost]:
     """What recent fills would have paid at the whole market's best quotes, which are free later."""
-    recent = {each.day: each.quotes for each in book.inputs[-COST_RUNS:]}
+    recent = {run["date"]: run for run in book.good_runs[-COST_RUNS:]}
     newest = {(row["date"], row["symbol"]): row for row in book.tables["costs"]}
     wanted = [x for x in newest.values() if x["basis"] != CONSOLIDATED and x["date"] in recent]
     wanted = [x for x in wanted if alpaca.could_list(events.ticker(x["symbol"]))]
-    times = {run["date"]: datetime.fromisoformat(run["at"]) for run in book.good_runs}
     found: list[FillCost] = []
     if not (wanted and alpaca.keys()):
         return found
@@ -369,9 +383,11 @@ def _consolidated_costs(book: BookFile, events: Events) -> list[FillCost]:
     with suppress(DataError), alpaca.market_data() as client:
         for row in wanted:
             day, symbol, ticker = row["date"], row["symbol"], events.ticker(row["symbol"])
-            raw = spreads.quotes_before(client, alpaca.to_alpaca(ticker), times[day])
+            at = datetime.fromisoformat(recent[day]["at"])
+            raw = spreads.quotes_before(client, alpaca.to_alpaca(ticker), at)
             bid, ask = np.array([(x["bp"], x["ap"]) for x in raw], float).reshape(-1, 2).T
-            middle, filled = (bid + ask) / 2, recent[day][symbol].price or np.nan
+            quote = formats.load_inputs(recent[day]["inputs"]).quotes[symbol]
+            middle, filled = (bid + ask) / 2, quote.price or np.nan
             sound = (bid > 0) & (bid <= ask) & (ask - bid <= MAX_MARKET_SPREAD * middle)
             sound &= (middle <= filled * quotes.AGREEMENT) & (middle >= filled / quotes.AGREEMENT)
             if sound.any():

@@ -105,10 +105,9 @@ def _rebuild(run: Row, rows: Rows) -> list[str]:
 
 def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
     """Ask the rules again, on the data as it was kept, and say what has changed since."""
-    from tarebook.data.scores import series_read, with_scores
     from tarebook.data.specs import load_market, load_plan
     from tarebook.harness.freezing.freeze import resume
-    from tarebook.shadow import corrections, live
+    from tarebook.shadow import corrections, expected, live
     from tarebook.shadow.source import Source
 
     notes: dict[str, None] = {}
@@ -137,11 +136,9 @@ def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
         if source is None or loaded != (run["data"], window, run["at"], inputs.repairs):
             loaded = run["data"], window, run["at"], inputs.repairs
             market = load_market(plan, run["data"] or None, offline=True).between(*window)
-            if run["at"] and (names := series_read(plan.file.spec)):
+            if run["at"]:
                 # Scores stored since then, even about earlier days, were not there to be read.
-                own = {name: x for name, x in market.scores.items() if name not in names}
-                at = datetime.fromisoformat(run["at"])
-                market = with_scores(replace(market, scores=own), names, made_by=at)
+                market = expected.as_known(market, plan, datetime.fromisoformat(run["at"]))
             market = live.with_outages(market, inputs.delisted)
             source = Source(plan, corrections.repaired(market, inputs.repairs), BookFile())
         if source.history.fingerprint != run["history_sha256"]:

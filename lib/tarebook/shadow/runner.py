@@ -5,11 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sqlite_utils import Database
 
 from tarebook import clock
@@ -17,6 +17,7 @@ from tarebook.book.orders import WORDING
 from tarebook.errors import TarebookError
 from tarebook.harness.freezing.freeze import book_terms, resume
 from tarebook.harness.plan import Plan
+from tarebook.harness.results.run import Run
 from tarebook.shadow import alerts, expected, formats, store
 from tarebook.shadow.day import BACKTEST_FAILED, BookState, Inputs, Note, Result, by_name, run_day
 from tarebook.shadow.source import Source
@@ -99,7 +100,7 @@ class Runner:
                 raise Overtaken(f"Another process has just run {self.path}. Run this again.")
             seed = store.last_row(db, "seed") or self._seed_row(added[0][1])
             nav = store.last_row(db, f"{EXPECTED}closes").get("nav", seed["seed"])
-            backtests, runs = self._beside(db, source, seed, added), list[tuple[Row, Rows]]()
+            backtests, runs = self._backtest_rows(db, source, seed, added), list[tuple[Row, Rows]]()
             about = self._about(source) | {"code": seed["code"]}
             for (_, inputs, result), rows in zip(added, backtests, strict=True):
                 for day in inputs.days.dates[:-1].astype(str).tolist():
@@ -183,7 +184,9 @@ class Runner:
             "context": formats.as_json(context),
         }
 
-    def _beside(self, db: Database, source: Source | None, seed: Row, added: list) -> list[Rows]:
+    def _backtest_rows(
+        self, db: Database, source: Source | None, seed: Row, added: list
+    ) -> list[Rows]:
         """For each added run, the backtests' rows up to its last official close."""
         shares: list[Rows] = [{} for _ in added]
         _, inputs, result = added[-1]
@@ -192,13 +195,17 @@ class Runner:
             return shares
         ends = [source.dates[source.row(x.day) - (not x.at_close)] for _, x, _ in added]
         rows: Rows = {}
+        # A book that began on the day after freezing needs only one backtest for both.
+        backtest_from = cache(partial(expected.backtest, source, ends[-1]))
         try:
             if seed["date"] <= ends[-1]:
                 tables = (f"{EXPECTED}closes", f"{EQUAL}closes")
                 recorded = {table: store.last_row(db, table) for table in tables}
-                run, decisions = expected.backtest(source, seed["date"], ends[-1], seed["seed"])
-                rows |= expected.expected_rows(run, decisions, recorded)
-            rows["forward_returns"] = self._since_freezing(db, source, seed, ends[-1], result)
+                rows |= expected.expected_rows(*backtest_from(seed["date"], seed["seed"]), recorded)
+            if self._frozen and (frozen_on := str(self._frozen.frozen_on)) < ends[-1]:
+                first = source.dates[max(bisect_right(source.dates, frozen_on), 1)]
+                run, _ = backtest_from(first, float(self.plan.settings.seed))
+                rows["forward_returns"] = self._forward_rows(db, run, seed, result)
         except TarebookError as error:
             if self.kind == store.REHEARSAL:
                 raise
@@ -209,25 +216,19 @@ class Runner:
                 shares[bisect_left(ends, row["date"])].setdefault(table, []).append(row)
         return shares
 
-    def _since_freezing(
-        self, db: Database, source: Source, seed: Row, last: str, result: Result
-    ) -> list[Row]:
+    def _forward_rows(self, db: Database, run: Run, seed: Row, result: Result) -> list[Row]:
         """The forward verdict's new days.
 
         A rule that reads anything but the view could be told the future by the time that it is
         asked again. For such a rule only the book's own record is evidence.
         """
-        if self._frozen is None or str(self._frozen.frozen_on) >= last:
-            return []
-        first = source.dates[max(bisect_right(source.dates, str(self._frozen.frozen_on)), 1)]
-        run, own = expected.backtest(source, first, last, self.plan.settings.seed)[0], None
-        if source.history.own_scores or run.later_knowledge:
-            closes = [*db.execute("SELECT date, nav FROM closes"), *(x[:2] for x in result.closes)]
-            own = pd.Series(dict(closes), dtype=float)
+        own = None
+        if run.market.own_scores or run.later_knowledge:
+            own = dict(db.execute("SELECT date, nav FROM closes").fetchall())
+            own |= {close.date: close.nav for close in result.closes}
             # Each book that was given up for these terms was one more try.
             self._restarts = len(self._first_days(seed["code"]) - {seed["date"]})
-        recorded = pd.read_sql("SELECT * FROM forward_returns", db.conn, "date").astype(float)
-        return expected.forward_rows(run, own, recorded)
+        return expected.forward_rows(run, own, list(db.query("SELECT * FROM forward_returns")))
 
     def _first_days(self, code: str) -> set[str]:
         """Those of the books of this kind that the workspace has begun on these terms."""

@@ -1,7 +1,9 @@
 """How a book stands: its NAV against the expected one, its criteria, and what needs attention."""
 
 import json
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +18,8 @@ from tarebook.book.settings import Settings
 from tarebook.calendar import NYSE, SCHEDULES, get_calendar
 from tarebook.errors import TarebookError
 from tarebook.shadow import criteria, day, formats, store
-from tarebook.shadow.day import Adjustment, BookState, Inputs, Note
+from tarebook.shadow.criteria import Attempt
+from tarebook.shadow.day import Adjustment, BookState, FillCost, Inputs, Note
 from tarebook.shadow.store import EQUAL, EXPECTED, BookFile
 from tarebook.workspace.events import EVENTS_FILE, how_to_confirm, how_to_delist
 from tarebook.workspace.exit_criteria import ExitCriteria
@@ -82,6 +85,15 @@ class Concern(NamedTuple):
         return f"{self.text} {self.advice}".rstrip()
 
 
+class _Cut(NamedTuple):
+    """The dollars of an order that were refused or left unfilled."""
+
+    date: str
+    symbol: str
+    reason: str
+    value: float
+
+
 class Status:
     """`nav` is as last marked. `expected_nav` is at the last official close, as are `closes`.
 
@@ -102,24 +114,26 @@ class Status:
         context = json.loads(last.get("context") or "{}")
         # Format 1 says so only in its description of the data.
         self.simulated = context.get("simulated", self.data.startswith("SIMULATED"))
-        self.fills, self.actions = book.frame("fills"), book.frame("actions")
-        self.runs, self.closes, self.cuts = _runs(book), _closes(book), _cuts(book)
+        self._runs, self.closes, self._cuts = _runs(book), _closes(book), _cuts(book)
         self.days = len({run["date"] for run in book.good_runs})
-        self.missed_days = int((self.runs.outcome == store.MISSED).sum())
-        self.not_traded = self.cuts.groupby("reason", sort=False).value.sum().to_dict()
+        self.missed_days = sum(run.outcome == store.MISSED for run in self._runs)
+        self.not_traded: dict[str, float] = {}
+        for cut in self._cuts:
+            self.not_traded[cut.reason] = self.not_traded.get(cut.reason, 0) + cut.value
         self.causes = [
             x for x in criteria.CAUSES if x != criteria.UNPAID or self.kind == store.PAPER
         ]
         owed = state.due if state and state.owed else None
-        self.rebalances = criteria.rebalance_log(self.runs, owed)
+        self.rebalances = criteria.rebalance_log(self._runs, owed)
         counts = self.kind != store.REHEARSAL
         self.idle_days = self._idle_days() if counts and state else []
         self._goal = ExitCriteria.model_validate_json(book.seed.get("criteria", "{}"))
         if (break_even := context.get("break_even_bps")) is not None:
             limit = min(break_even, self._goal.max_execution_cost_bps)
             self._goal = self._goal.model_copy(update={"max_execution_cost_bps": limit})
-        counted = self.runs if counts else self.runs[:0]
-        navs = np.vstack([[self.seed or 1] * 2, self.closes[["nav", "expected_nav"]]])
+        counted = self._runs if counts else []
+        navs = np.column_stack([self.closes.nav, self.closes.expected_nav])
+        navs = np.vstack([[self.seed or 1] * 2, navs])
         year = get_calendar(book.seed["calendar"] if counts and state else NYSE).days_per_year
         self.criteria = criteria.score(
             self._goal, counted, navs, _costs(book), self.rebalances, year
@@ -130,8 +144,9 @@ class Status:
         if counts and state:
             # The count never falls, whatever is later deleted from the workspace.
             contexts = {run.get("context") or "{}" for run in book.good_runs}
+            returns = book.tables["forward_returns"]
             self.forward = criteria.forward_verdict(
-                book.frame("forward_returns").drop(columns="date").to_numpy(float),
+                np.array([(x["strategy"], x["benchmark"], x["cash"]) for x in returns]),
                 max(json.loads(text).get("specs", 1) for text in contexts),
                 context.get("information_ratio"),
                 context.get("benchmark", Settings().benchmark_name),
@@ -151,9 +166,8 @@ class Status:
     def headline(self) -> str:
         count = len(self.attention)
         needs = {0: "Nothing needs", 1: "One thing needs"}.get(count, f"{count} things need")
-        return (
-            f"{needs} attention in the {self.kind} book {self.name}, as of {self.runs.date.max()}."
-        )
+        latest = max(run.date for run in self._runs)
+        return f"{needs} attention in the {self.kind} book {self.name}, as of {latest}."
 
     @property
     def summary(self) -> str:
@@ -181,6 +195,18 @@ class Status:
             amounts = ", ".join(f"${usd:,.2f} ({why})" for why, usd in self.not_traded.items())
             lines.append(f"Not traded since the first day: {amounts}.")
         return [*lines, self.forward.answer if self.forward else REHEARSED]
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        return pd.DataFrame(self._runs)
+
+    @cached_property
+    def fills(self) -> pd.DataFrame:
+        return self._book.frame("fills")
+
+    @cached_property
+    def actions(self) -> pd.DataFrame:
+        return self._book.frame("actions")
 
     @property
     def positions(self) -> pd.DataFrame:
@@ -220,14 +246,14 @@ class Status:
     @cached_property
     def incidents(self) -> pd.DataFrame:
         """The date and text of all that has ever needed attention."""
-        failed = self.runs[self.runs.outcome != store.OK].itertuples()
+        failed = (run for run in self._runs if run.outcome != store.OK)
         found = [(x.date, f"Run {x.outcome}. {x.message}".rstrip()) for x in failed]
         found += [(date, f"Run {store.MISSED}.") for date in self.idle_days]
         late = ((date, x) for date, x in self.rebalances.items() if x != criteria.FIRED)
         found += [(date, f"The rebalance due on {date}: {fate}.") for date, fate in late]
         found += [(x.day, concern.text) for x in self._book.inputs for concern in _served(x)]
-        for (date, reason), symbols in self.cuts.groupby(["date", "reason"]).symbol:
-            found.append((date, f"Not traded, {reason}: {', '.join(symbols)}."))
+        for (date, reason), cuts in _by_day_and_reason(self._cuts):
+            found.append((date, f"Not traded, {reason}: {', '.join(x.symbol for x in cuts)}."))
         return pd.DataFrame(sorted(found, key=lambda x: x[0]), columns=["date", "text"])
 
     def as_dict(self) -> dict[str, Any]:
@@ -235,12 +261,12 @@ class Status:
             "name kind data seed first_day last_day days missed_days nav expected_nav cash "
             "rebalances criteria_met beyond_repair not_traded attention"
         )
-        close = [{"date": date.date(), **row} for date, row in self.closes[-1:].iterrows()]
-        forward = self.forward
+        closes, forward = self.closes, self.forward
+        close = {"date": closes.index[-1].date(), **closes.iloc[-1]} if len(closes) else None
         return {
             "book": str(self.path),
             **{key: getattr(self, key) for key in plain.split()},
-            "last_close": close[0] if close else None,
+            "last_close": close,
             "positions": self.state.positions if self.state else {},
             "criteria": [criterion._asdict() for criterion in self.criteria],
             "concerns": [concern._asdict() for concern in self.concerns],
@@ -251,6 +277,8 @@ class Status:
         """A book that has stopped has not recorded the days and rebalances that it misses."""
         calendar, every = get_calendar(self._book.seed["calendar"]), self._book.seed["every"]
         idle = calendar.between(str(self.last_day), calendar.last_closed_day(clock.now()))[1:]
+        if not len(idle):
+            return []
         dates = calendar.rebalance_days(every) if every in SCHEDULES else json.loads(every)
         for date in np.intersect1d(idle, np.array(dates, "datetime64[D]")).astype(str).tolist():
             last, fate = max(self.rebalances.items(), default=("", ""))
@@ -260,7 +288,7 @@ class Status:
         return idle.astype(str).tolist()
 
     def _concerns(self) -> Iterator[Concern]:
-        for x in criteria.unhandled_failures(self.runs)[-MAX_FAILURES:].itertuples():
+        for x in criteria.unhandled_failures(self._runs)[-MAX_FAILURES:]:
             yield Concern(FAILURE, f"The run of {x.date} {x.outcome}: {x.message}")
         if self.idle_days:
             text = f"Days missed since the run of {self.last_day}: {len(self.idle_days)}."
@@ -282,8 +310,10 @@ class Status:
             yield Concern("edge_ruled_out", text, "Think about retiring the spec.")
 
     def _of_the_last_run(self, state: BookState) -> Iterator[Concern]:
-        inputs = formats.load_inputs(self._book.good_runs[-1]["inputs"])
-        yield from _served(inputs)
+        run = self._book.good_runs[-1]
+        inputs = formats.load_inputs(run["inputs"])
+        earlier = [x["date"] for x in self._book.tables["closes"] if x["cycle"] < run["id"]]
+        yield from _served(inputs, earlier)
         if len(missed := inputs.days.dates[:-1]):
             text = f"Days missed before this run: {len(missed)}, from {missed[0]}."
             yield Concern("missed", text, "" if self.kind == store.REHEARSAL else CHECK_JOB)
@@ -301,9 +331,9 @@ class Status:
             yield Concern("closed", text, "It will not trade again.")
         elif not state.positions:
             yield Concern("cash", "The book holds nothing but cash.", "See that the rules mean it.")
-        for reason, lost in self.cuts[self.cuts.date == self.last_day].groupby("reason"):
-            text = f"Not traded, {reason}: ${lost.value.sum():,.2f} of {', '.join(lost.symbol)}."
-            yield Concern("not_traded", text)
+        for (_, reason), cuts in _by_day_and_reason(x for x in self._cuts if x.date == state.day):
+            lost, symbols = sum(x.value for x in cuts), ", ".join(x.symbol for x in cuts)
+            yield Concern("not_traded", f"Not traded, {reason}: ${lost:,.2f} of {symbols}.")
 
 
 def read_status(book: Path | str) -> Status:
@@ -332,14 +362,20 @@ def concern_of(note: Note) -> Concern:
     return Concern(code, text, advice, symbol)
 
 
-def _served(inputs: Inputs) -> Iterator[Concern]:
+def _served(inputs: Inputs, closes: Sequence[str] = ()) -> Iterator[Concern]:
+    """A run's notes and entries. `closes` are the days that were recorded before it."""
     yield from map(concern_of, inputs.notes)
     routine = (day.SPREAD, day.FEE, day.INTEREST, day.DIVIDEND)
     for entry in inputs.entries:
         if (entry.shares or entry.cash) and entry.code not in routine:
             change = f"{entry.shares:+,.4f} shares, {entry.cash:+,.2f} cash"
             text = f"{entry.symbol or 'Cash'} {_entry(entry)} ({change})."
-            yield Concern(entry.code, text, "It is booked. See that it is right.")
+            advice = "It is booked. See that it is right."
+            if wrong := [date for date in closes if entry.date and date >= entry.date]:
+                advice += (
+                    f" The closes from {wrong[0]} to {wrong[-1]} stay as recorded, without it."
+                )
+            yield Concern(entry.code, text, advice)
 
 
 def _entry(entry: Adjustment) -> str:
@@ -357,35 +393,39 @@ def _action(ratio: float, cash: float) -> str:
     return " and ".join(parts) or "nothing"
 
 
-def _runs(book: BookFile) -> pd.DataFrame:
+def _runs(book: BookFile) -> list[Attempt]:
     unfilled = {row["cycle"]: row["unfilled"] for row in book.tables["snapshots"]}
-    columns = ["date", "outcome", "rebalance", "due", "message"]
-    rows = [[*(run[x] or "" for x in columns), unfilled.get(run["id"], "")] for run in book.runs]
-    return pd.DataFrame(rows, columns=[*columns, "unfilled"])
+    return [
+        Attempt._make([*(run[x] or "" for x in Attempt._fields[:-1]), unfilled.get(run["id"], "")])
+        for run in book.runs
+    ]
 
 
 def _closes(book: BookFile) -> pd.DataFrame:
     ours = {run["date"]: run["targets"] for run in book.good_runs if run["targets"]}
     theirs = ((x["date"], x["targets"]) for x in book.tables[f"{EXPECTED}states"] if x["targets"])
     revised = {date for date, targets in theirs if _differ(ours.get(date) or targets, targets)}
-    own, expected, equal = (
-        book.frame(f"{x}closes").set_index("date") for x in ("", EXPECTED, EQUAL)
-    )
-    expected["unpaid"] = 0.0
-    if book.kind == store.PAPER:
-        due = _income(book.frame(f"{EXPECTED}actions"), [day.DISTRIBUTION, day.SPLIT])
-        paid = _income(book.frame("actions"), [day.DIVIDEND, day.INTEREST])
-        # A run books its entries on the close before it.
-        paid.index = np.append("", own.index)[own.index.searchsorted(paid.index)]
-        unpaid = pd.concat([due, -paid]).groupby(level=0).sum()
-        unpaid = unpaid.reindex(expected.index, fill_value=0)
-        expected["unpaid"] = unpaid.cumsum() + expected.interest.astype(float).fillna(0)
-    closes = criteria.split_gap(own, expected, revised)
-    return closes.assign(equal_weight_nav=equal.nav[: len(closes)].to_numpy(float))
+    closes = criteria.split_gap(book.tables["closes"], list(_with_unpaid(book)), revised)
+    equal = [close["nav"] for close in book.tables[f"{EQUAL}closes"]]
+    closes["equal_weight_nav"] = np.array(equal[: len(closes)], float)
+    return closes
 
 
-def _income(actions: pd.DataFrame, codes: list[str]) -> pd.Series:
-    return actions[actions.reason.isin(codes)].set_index("date").cash
+def _with_unpaid(book: BookFile) -> Iterator[store.Row]:
+    """The expected closes, each with the income so far that a paper account has not paid."""
+    owed, days = defaultdict[str, float](float), ["", *(x["date"] for x in book.tables["closes"])]
+    for action in book.tables[f"{EXPECTED}actions"]:
+        if action["reason"] in (day.DISTRIBUTION, day.SPLIT):
+            owed[action["date"]] += action["cash"]
+    for action in book.tables["actions"]:
+        if action["reason"] in (day.DIVIDEND, day.INTEREST):
+            # A run books its entries on the close before it.
+            owed[days[bisect_left(days, action["date"]) - 1]] -= action["cash"]
+    dividends = 0.0
+    for close in book.tables[f"{EXPECTED}closes"]:
+        dividends += owed[close["date"]]
+        unpaid = dividends + (close.get("interest") or 0.0)
+        yield close | {"unpaid": unpaid if book.kind == store.PAPER else 0.0}
 
 
 def _differ(one: str, other: str) -> bool:
@@ -396,30 +436,35 @@ def _differ(one: str, other: str) -> bool:
     return any(abs(gap) > SAME_TARGET for gap in gaps)
 
 
-def _costs(book: BookFile) -> pd.DataFrame:
+def _costs(book: BookFile) -> list[FillCost]:
     """The newest measure of each fill's cost. Format 1 has one total a day, of quoted fills."""
     basis = day.FILLED if book.kind == store.PAPER else day.QUOTED
     early = (x for x in book.tables["snapshots"] if x["quoted_value"])
-    rows = {(x["date"], ""): (basis, x["quoted_value"], x["slippage"]) for x in early}
-    rows |= {
-        (x["date"], x["symbol"]): (x["basis"], x["value"], x["paid"]) for x in book.tables["costs"]
-    }
-    return pd.DataFrame(rows.values(), columns=["basis", "value", "paid"])
+    costs = [FillCost(x["date"], "", basis, x["quoted_value"], x["slippage"]) for x in early]
+    costs += (FillCost._make(x[key] for key in FillCost._fields) for x in book.tables["costs"])
+    return list({(cost.date, cost.symbol): cost for cost in costs}.values())
 
 
-def _cuts(book: BookFile) -> pd.DataFrame:
-    """The dollars that were refused or left unfilled, but for the routine room made for costs."""
-    rows = []
+def _cuts(book: BookFile) -> list[_Cut]:
+    """All that did not trade, but for the routine room made for costs."""
+    cuts = []
     for snapshot in (x for x in book.tables["snapshots"] if x["cuts"] != "[]"):
         marks = json.loads(snapshot["state"])["marks"]
-        lost = [
+        lost: list[tuple[str, Any, float]] = [
             (symbol, formats.reason_of(code) or code, abs(shares or 0) * marks[symbol])
             for symbol, shares, code in json.loads(snapshot["cuts"])
         ]
         short = sum(value for _, reason, value in lost if reason == Reason.CASH_SHORT)
-        rows += [
-            (snapshot["date"], symbol, WORDING.get(reason, reason), value)
+        cuts += [
+            _Cut(snapshot["date"], symbol, WORDING.get(reason, reason), value)
             for symbol, reason, value in lost
             if reason != Reason.CASH_SHORT or short > ROUTINE_SHORTFALL * snapshot["nav"]
         ]
-    return pd.DataFrame(rows, columns=["date", "symbol", "reason", "value"])
+    return cuts
+
+
+def _by_day_and_reason(cuts: Iterable[_Cut]) -> list[tuple[tuple[str, str], list[_Cut]]]:
+    groups = defaultdict(list)
+    for cut in cuts:
+        groups[cut.date, cut.reason].append(cut)
+    return sorted(groups.items())

@@ -121,29 +121,21 @@ class BookFile:
         """What each good run was served."""
         return [formats.load_inputs(run["inputs"]) for run in self.good_runs]
 
-    @cached_property
+    @property
     def prices(self) -> pd.DataFrame:
         """Each symbol's official closes, as the book was first told them."""
-        closes, last_day = {}, ""
-        for each in self.inputs:
-            rows = list(zip(each.days.dates.astype(str).tolist(), each.days.marks, strict=True))
-            rows = rows if each.at_close else rows[:-1]
-            if each.last_close is not None:
-                rows.append((last_day, each.last_close))
-            for day, marks in rows:
-                closes[day] = dict(zip(each.symbols, marks.tolist(), strict=True))
-            last_day = each.day
-        return pd.DataFrame.from_dict(closes, "index", float).sort_index()
+        return pd.DataFrame.from_dict(self._closes[0], "index", float).sort_index()
+
+    def trusted_closes(self, symbol: str) -> Iterator[tuple[str, float]]:
+        """Newest first, without those that were carried because the vendor's was in doubt."""
+        closes, doubted = self._closes
+        for date in reversed(closes):
+            if symbol in closes[date] and symbol not in doubted[date]:
+                yield date, closes[date][symbol]
 
     @cached_property
-    def trusted_prices(self) -> pd.DataFrame:
-        """`prices`, with NaN for each that was carried because the vendor's was in doubt."""
-        prices, since = self.prices.copy(), ""
-        for each in self.inputs:
-            if doubted := [*each.outages, *each.suspects]:
-                prices.loc[since : each.day, prices.columns.isin(doubted)] = np.nan
-            since = each.day
-        return prices
+    def _closes(self) -> tuple[dict[str, dict[str, float]], dict[str, set[str]]]:
+        return formats.load_closes(run["inputs"] for run in self.good_runs)
 
     def frame(self, table: str) -> pd.DataFrame:
         return pd.DataFrame(self.tables[table], columns=list(_SEALED[formats.FORMAT][table]))
@@ -167,9 +159,10 @@ class BookFile:
     def seal(self, run: Row, rows: Rows, previous: str | None) -> str:
         """The hash of the one before, and of the values that were stored for this run."""
         sealed = sealed_columns(run)
-        own, values = {column: run.get(column) for column in sealed[RUNS]}, {}
-        for table in list(sealed)[1:]:
-            values[table] = [{x: row.get(x) for x in sealed[table]} for row in rows.get(table, ())]
+        own = {column: run.get(column) for column in sealed[RUNS]}
+        values: dict[str, Any] = dict.fromkeys(list(sealed)[1:], ())
+        for table in values.keys() & rows.keys():
+            values[table] = [{x: row.get(x) for x in sealed[table]} for row in rows[table]]
         text = json.dumps([[self.name, self.kind, previous], own, values], default=repr)
         return hashlib.sha256(text.encode()).hexdigest()
 

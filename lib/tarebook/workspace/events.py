@@ -1,14 +1,17 @@
 """research/events.toml: what only the user can say about a symbol."""
 
+import re
 from datetime import date
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tarebook.errors import TarebookError
 from tarebook.workspace.files import Day, Strict, read_toml
 from tarebook.workspace.folders import Workspace, find_workspace
 
 EVENTS_FILE = "events.toml"
+_WITH_COMMA = rb"""(?m)^[^#\n]*=\s*["']?([\d.]+,[\d.,]+)"""
 Days = Annotated[list[Day], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
 
 
@@ -42,9 +45,17 @@ class Events(Strict):
 
 def read_events(workspace: Workspace | None = None) -> Events:
     workspace = workspace or find_workspace()
-    if workspace and (path := workspace.research / EVENTS_FILE).exists():
+    if not (workspace and (path := workspace.research / EVENTS_FILE).exists()):
+        return Events()
+    try:
         return read_toml(path, Events)
-    return Events()
+    except TarebookError as error:
+        if path.is_file() and (number := re.search(_WITH_COMMA, path.read_bytes())):
+            raise TarebookError(
+                f"{error}\nWrite {number[1].decode()} with no comma and no quotes, and with a "
+                "point before any decimals, as in 1234.50."
+            ) from None
+        raise
 
 
 def how_to_delist(symbol: str) -> str:

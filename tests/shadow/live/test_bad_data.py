@@ -241,3 +241,39 @@ def test_a_payout_for_a_share_that_still_trades_at_another_price_is_questioned(c
     cycle("02-03")
     write("research/events.toml", 'delisted."A" = 140')
     assert (said(last := cycle("02-04")), last["nav"]) == (["odd_payout"], 100_000)
+
+
+def test_a_dividend_that_only_the_adjusted_close_shows_is_booked_on_its_day(cycle, yahoo, replays):
+    fallen = move(FLAT.assign(unlisted=0.0), "B", "2025-02-04", 49.5)
+    yahoo.serve(move(fallen, "B", "2025-02-04", unlisted=0.5))
+    cycle("02-03")
+    assert (cycle("02-04")["cash"], cycle("02-05")["nav"]) == approx((500, 100_000))
+    yahoo.serve(move(fallen, "B", "2025-02-04", dividend=0.5))
+    assert ((last := cycle("02-06"))["nav"], last["attention"]) == (approx(100_000), [])
+
+
+def test_a_dividend_that_is_listed_late_names_the_closes_that_lack_it(cycle, yahoo, book, webhook):
+    yahoo.serve(move(FLAT, "B", "2025-02-04", 49.5))
+    for day in ("02-03", "02-05", "02-06"):
+        cycle(day)
+    yahoo.serve(move(FLAT, "B", "2025-02-04", 49.5, dividend=0.5))
+    cycle("02-07")
+    assert "closes from 2025-02-04 to 2025-02-05 stay as recorded" in webhook.texts[-1]
+    assert frame(book, "closes").nav.tolist() == [100_000, 99_500, 99_500, 100_000]
+
+
+def test_a_failed_fetch_is_flagged_though_the_stored_history_reaches_yesterday(
+    cycle, yahoo, quoted, command, set_clock
+):
+    cycle("02-03")
+    set_clock("2025-02-03 20:00")
+    command("data", "pull", "A", "B")
+    yahoo.fail("B", 429)
+    (line,) = cycle("02-04")["attention"]
+    assert line.startswith("B keeps its stored history, which ends on 2025-02-03")
+
+
+@pytest.mark.parametrize("cash", ["100,5", '"100,5"', "1,005.00"])
+def test_a_payout_with_a_comma_is_refused_and_says_how_to_write_it(cycle, cash):
+    write("research/events.toml", f'delisted."A" = {cash}')
+    assert "with no comma and no quotes" in cycle("02-03", code=1)["error"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tarebook.shadow.store import PAPER, book_path
 from tarebook.workspace import modes
 from tarebook.workspace.frozen import frozen_path, read_frozen, write_frozen
 from tarebook.workspace.ledger import record
+from tarebook.workspace.starter import init_workspace
 from tests.shadow.books import FLAT, SPEC, frame, move, said, write
 
 
@@ -205,3 +207,34 @@ def test_the_shadow_job_posts_a_paper_job_that_has_died(cycle, workspace, webhoo
     cycle("02-04")
     cycle("02-05")
     assert "Days missed since the run of 2025-02-03: 1." in webhook.texts[-1]
+
+
+def test_the_shipped_spec_is_awaited_only_once_it_is_scheduled(
+    command, set_clock, tmp_path, monkeypatch
+):
+    def check_after(days):
+        set_clock(f"{frozen_on + timedelta(days)} 18:00")
+        return command("status", "--check").code
+
+    monkeypatch.chdir(init_workspace(tmp_path / "new").root)
+    spec = load_plan("shadow").file
+    frozen_on = read_frozen(spec).frozen_on
+    assert check_after(30) == 0
+    assert command("schedule", "cron").code == 0
+    assert (check_after(30), check_after(37)) == (0, 1)
+    write(spec.path, spec.path.read_text().replace("shadow = true", "shadow = false"))
+    assert check_after(37) == 0
+
+
+def test_a_lost_book_that_was_kept_elsewhere_is_no_fresh_start(cycle, command, set_clock, tmp_path):
+    def run(time, *options):
+        set_clock(f"2025-{time}")
+        return command("shadow", "halves", "--book", apart, "--no-report", "--json", *options)
+
+    apart = tmp_path / "apart.sqlite"
+    assert run("01-28 15:30").json["days"] == 1
+    apart.unlink()
+    for time in ("01-29 15:30", "01-29 18:00"):
+        assert ("is missing" in run(time).err, apart.exists()) == (True, False)
+    assert run("01-29 18:00", "--restart").code == 0
+    assert run("01-30 15:30").json["first_day"] == "2025-01-30"

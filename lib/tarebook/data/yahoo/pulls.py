@@ -181,7 +181,7 @@ def _refreshed(
             # An outage does not turn a name that Yahoo never had into a hole in the data.
             result.failures[symbol] = old.status.failure
         return _with_status(old, failure=result.failures[symbol])
-    if today != yahoo.Action():
+    if today != yahoo.NO_ACTION:
         result.today[symbol] = today
     bars = without_holes(old.bars, bars)
     navs = old.bars["nav"] / split_since(old.bars, bars)
@@ -192,8 +192,9 @@ def _refreshed(
         if _cut_short(navs, posted):
             result.failures[nav_ticker] = CUT_SHORT
         else:
-            navs = posted * yahoo.restatement(posted, bars["close"], today.ratio)
-    bars["nav"] = navs
+            closes = bars["close"].to_numpy()
+            navs = posted * yahoo.restatement(posted.to_numpy(), closes, today.ratio)
+    bars = bars.assign(nav=navs)
     result.revisions += revisions(symbol, old.bars, bars)
     silent_days = get_calendar().between(bars["close"].last_valid_index(), _last_close(now))[1:]
     nav_failure = result.failures.get(nav_ticker or "")
@@ -223,10 +224,9 @@ def _is_delisted(symbol: str, status: FetchStatus, events: Events) -> bool:
 
 
 def _cut_short(old: pd.Series, new: pd.Series) -> bool:
-    old, new = old.dropna(), new.dropna()
-    return (
-        new.empty or len(new) < LEAST_SHARE_OF_STORED * len(old) or new.index[-1] < old.index.max()
-    )
+    stored, sent = (x.index.to_numpy()[~np.isnan(x.to_numpy())] for x in (old, new))
+    too_few = len(sent) < max(LEAST_SHARE_OF_STORED * len(stored), 1)
+    return too_few or bool((stored[-1:] > sent[-1]).any())
 
 
 def _findings(

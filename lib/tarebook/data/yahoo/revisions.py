@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tarebook.data.yahoo.client import PER_SHARE
+from tarebook.data.yahoo.client import restated
 
 # Yahoo keeps prices as 32-bit floats, and rounds a restated dividend to six places.
 RELATIVE_TOLERANCE = 1e-5
@@ -14,20 +14,18 @@ LOT_SHARES = 100
 
 def split_since(old: pd.DataFrame, new: pd.DataFrame) -> float:
     """The product of the splits in `new` that came after `old` ended."""
-    return float(new.loc[new.index > old.index.max(), "split"].replace(0, 1).prod())
-
-
-def _restated(bars: pd.DataFrame, ratio: float) -> pd.DataFrame:
-    return bars.assign(volume=bars["volume"] * ratio, **bars[[*PER_SHARE, "nav"]] / ratio)
+    splits = new["split"].to_numpy()
+    return float(splits[(new.index > old.index.max()) & (splits > 0)].prod())
 
 
 def without_holes(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     """`new` with the stored bars of the days that it lacks, as Yahoo at times drops whole days."""
-    priced = new["close"].dropna().index
-    lost = old[old["close"].notna() & ~old.index.isin(priced)]
-    if lost.empty:
+    priced = new.index[new["close"].notna()]
+    missing = old["close"].notna().to_numpy() & (priced.get_indexer(old.index) < 0)
+    if not missing.any():
         return new
-    restored = _restated(lost, split_since(old, new))[new.columns]
+    lost = old[missing]
+    restored = restated(lost, split_since(old, new))[new.columns]
     return pd.concat([new.drop(lost.index, errors="ignore"), restored]).sort_index()
 
 
@@ -38,7 +36,9 @@ def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
     lines, ratio = [], split_since(old, new)
     if ratio != 1:
         lines.append(f"history restated for a split of {ratio:g} for 1")
-        old = _restated(old, ratio)
+        old = restated(old, ratio)
+    elif _begins_with(new, old):
+        return []
     past = new.index[new.index <= old.index[-1]]
     for what, days in (
         ("removed", old.index.difference(past)),
@@ -57,6 +57,13 @@ def revisions(symbol: str, old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
             was, now = old[column][rows].iloc[-1], new[column][rows].iloc[-1]
             lines.append(f"{column} changed on {_count(old.index[rows])}, from {was:g} to {now:g}")
     return [f"{symbol}: {line}." for line in lines]
+
+
+def _begins_with(new: pd.DataFrame, old: pd.DataFrame) -> bool:
+    rows = len(old)
+    return np.array_equal(new.index[:rows], old.index) and np.array_equal(
+        new.to_numpy()[:rows], old.to_numpy(), equal_nan=True
+    )
 
 
 def _count(days: pd.DatetimeIndex) -> str:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ VALUES = ("open", "high", "low", "close", "volume", "dividend", "capital_gain", 
 # A longer chain of parents saves space and slows loading.
 MAX_DEPTH = 40
 ROW_GROUP = 100_000
+# Files up to this size, such as one day's, stay in memory once they are read.
+SMALL_BYTES = 250_000
 _SCHEMA = pa.schema({"date": pa.timestamp("us"), **dict.fromkeys(VALUES, pa.float64())})
 # Empty files beside a snapshot: nothing has loaded it yet, or a book rests on it.
 UNUSED, CITED = ".unused", ".cited"
@@ -82,6 +84,36 @@ class Newest(NamedTuple):
     through: str
 
 
+class _File:
+    """One snapshot's Parquet file, whose row groups are read as they are needed."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._parquet = pq.ParquetFile(source if isinstance(source, Path) else pa.py_buffer(source))
+        self._groups: dict[int, list[np.ndarray]] = {}
+        self.about = json.loads(self._parquet.metadata.metadata[b"tarebook"])
+
+    @cached_property
+    def header(self) -> Header:
+        entries = {
+            symbol: Entry(digest, FetchStatus(*status), *layout)
+            for symbol, (digest, status, *layout) in self.about["symbols"].items()
+        }
+        return Header(self.about["depth"], entries)
+
+    def rows(self, first: int, end: int) -> Iterator[list[np.ndarray]]:
+        """The columns of these rows, a row group at a time."""
+        for group in range(first // ROW_GROUP, (end - 1) // ROW_GROUP + 1):
+            if group not in self._groups:
+                table = self._parquet.read_row_group(group, _SCHEMA.names, use_threads=False)
+                self._groups[group] = [column.to_numpy() for column in table.cast(_SCHEMA).columns]
+            start = group * ROW_GROUP
+            yield [column[max(first - start, 0) : end - start] for column in self._groups[group]]
+
+
+# A day's cycle reads its chain of parents twice. They are found by content, so none goes stale.
+_small_file = lru_cache(MAX_DEPTH + 2)(_File)
+
+
 class Snapshots:
     """A workspace's snapshots, and which of them is the newest for each symbol."""
 
@@ -112,26 +144,24 @@ class Snapshots:
         return {symbol: Newest(*newest) for symbol, newest in content["symbols"].items()}
 
     def header(self, name: str) -> Header:
-        with self._opened(name) as file:
-            header = json.loads(file.metadata.metadata[b"tarebook"])
-            _require_known_format(header["format"], self.path(name))
-            entries = {
-                symbol: Entry(digest, FetchStatus(*status), *layout)
-                for symbol, (digest, status, *layout) in header["symbols"].items()
-            }
-            if _name_of(entries) != name:
-                raise ValueError("its content does not match its name")
-        return Header(header["depth"], entries)
+        return self._open(name).header
 
     def read(
         self, name: str, symbols: Iterable[str] | None = None
     ) -> tuple[pd.DataFrame, dict[str, Entry]]:
         """A long table of those `symbols` that the snapshot has, checked against its hashes."""
-        header_of = cache(self.header)
-        entries = header_of(name).entries
+        file_of = cache(self._open)
+        entries = file_of(name).header.entries
         if symbols is not None:
             entries = {symbol: entries[symbol] for symbol in sorted(entries.keys() & set(symbols))}
-        columns = self._gather([x for symbol in entries for x in _pieces(name, symbol, header_of)])
+        parts = [[column.to_numpy() for column in _SCHEMA.empty_table().columns]]
+        for symbol in entries:
+            for home, first, end in _pieces(name, symbol, file_of):
+                with self._reading(home):
+                    parts += file_of(home).rows(first, end)
+        columns = dict(
+            zip(_SCHEMA.names, map(np.concatenate, zip(*parts, strict=True)), strict=True)
+        )
         counts = [entry.rows for entry in entries.values()]
         for (symbol, entry), end in zip(entries.items(), np.cumsum(counts), strict=True):
             if _digest(x[end - entry.rows : end] for x in columns.values()) != entry.digest:
@@ -251,31 +281,25 @@ class Snapshots:
             self.path(name, UNUSED).touch()
         return name
 
-    def _gather(self, pieces: list[tuple[str, int, int]]) -> dict[str, np.ndarray]:
-        """The pieces' columns end to end, from only the row groups that they touch."""
-        groups, parts = {}, []
-        for name, first, end in pieces:
-            for group in range(first // ROW_GROUP, (end - 1) // ROW_GROUP + 1):
-                if (name, group) not in groups:
-                    with self._opened(name) as file:
-                        rows = file.read_row_group(group, _SCHEMA.names, use_threads=False)
-                        groups[name, group] = rows.cast(_SCHEMA)
-                start = group * ROW_GROUP
-                parts.append(groups[name, group][max(first - start, 0) : end - start])
-        table = pa.concat_tables([_SCHEMA.empty_table(), *parts])
-        return {key: table[key].to_numpy() for key in _SCHEMA.names}
-
-    @contextmanager
-    def _opened(self, name: str) -> Iterator[pq.ParquetFile]:
+    def _open(self, name: str) -> _File:
         path = self.path(name)
         if not path.is_file():
             raise DataError(
                 f"There is no snapshot {name} in {path.parent}. It was pruned, or pulled "
                 "elsewhere. `tarebook data snapshots` lists those that are here."
             )
+        with self._reading(name):
+            is_small = path.stat().st_size <= SMALL_BYTES
+            file = _small_file(path.read_bytes()) if is_small else _File(path)
+            _require_known_format(file.about["format"], path)
+            if _name_of(file.header.entries) != name:
+                raise ValueError("its content does not match its name")
+        return file
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
         try:
-            with pq.ParquetFile(path) as file:
-                yield file
+            yield
         except DataError:
             raise
         except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as cause:
@@ -307,13 +331,11 @@ def _write(path: Path, header: Header, added: list[list[np.ndarray]]) -> None:
         writer.add_key_value_metadata({"tarebook": json.dumps(about, separators=(",", ":"))})
 
 
-def _pieces(
-    name: str, symbol: str, header_of: Callable[[str], Header]
-) -> list[tuple[str, int, int]]:
+def _pieces(name: str, symbol: str, file_of: Callable[[str], _File]) -> list[tuple[str, int, int]]:
     """Where a symbol's rows lie, oldest first, as (snapshot, first row, row after the last)."""
-    pieces, wanted = [], header_of(name).entries[symbol].rows
-    for _ in range(header_of(name).depth + 1):
-        entry = header_of(name).entries[symbol]
+    pieces, wanted = [], file_of(name).header.entries[symbol].rows
+    for _ in range(file_of(name).header.depth + 1):
+        entry = file_of(name).header.entries[symbol]
         if wanted > entry.kept:
             pieces.append((name, entry.offset, entry.offset + wanted - entry.kept))
         if not entry.parent:
@@ -323,8 +345,8 @@ def _pieces(
 
 
 def _columns(bars: pd.DataFrame) -> list[np.ndarray]:
-    dates = bars.index.to_numpy("datetime64[us]")
-    return [dates, *(canonical(bars[key].to_numpy(float)) for key in VALUES)]
+    values = bars.to_numpy(float).T[[bars.columns.get_loc(key) for key in VALUES]]
+    return [bars.index.to_numpy("datetime64[us]"), *canonical(values)]
 
 
 def _shared_rows(new: list[np.ndarray], old: list[np.ndarray]) -> int:
