@@ -11,7 +11,7 @@ import pytest
 import yfinance
 
 import tarebook as tb
-from tarebook.data.series import bill_rates, bill_yields
+from tarebook.data.series import bill_rates
 from tarebook.data.yahoo import client as feed
 from tarebook.data.yahoo import pulls
 from tarebook.data.yahoo.snapshots import Snapshots
@@ -444,6 +444,4 @@ def test_a_pull_adds_each_month_of_bill_rates_once_it_is_over(yahoo, set_clock, 
     assert added(days[30], rates) == {first: 0.02}
     assert added(days[50], rates + 1) == {first: 0.02, second: 0.04}
     market = tb.load("yahoo", symbols=["A"], cash_rate="bills")
-    # By hand, bills at discounts of 2% and 4% earn 2.054% and 4.160% a year.
-    assert market.cash_rate[[30, 50]] == pytest.approx([0.02054, 0.04160], abs=1e-5)
-    assert market.cash_rate[0] == bill_yields(workspace)[known.index[-1]]
+    assert (market.cash_rate[[0, 30, 50]] == [known.iloc[-1], 0.02, 0.04]).all()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.data.series import bill_rates, bill_yields
+from tarebook.data.series import bill_rates
 from tarebook.data.universes import read_universe
 from tarebook.errors import DataError
 from tarebook.workspace.folders import here
@@ -147,12 +147,3 @@ def test_the_shipped_bill_rates_are_the_feds_monthly_averages(shared_data, repos
     # Where both files have a month, the daily rates average to the published figure.
     daily = tb.load_rates(shared_data / "macro/DTB3.csv", percent=False)
     assert (daily.resample("ME").mean() - made).abs().max() < 0.011
-
-
-def test_cash_earns_what_the_treasurys_own_three_month_yield_says(shared_data, workspace):
-    simple = tb.load_rates(shared_data / "macro/DGS3MO.csv").resample("ME").mean()[:-1]
-    # That yield is simple interest over a quarter of a year.
-    true = (1 + simple / 4) ** 4 - 1
-    high = true[true > 0.04]
-    assert abs((bill_yields(workspace) - high).mean()) < 0.0003
-    assert (bill_rates(workspace) - high).mean() < -0.002

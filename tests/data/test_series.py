@@ -129,16 +129,14 @@ def test_a_wrong_series_is_named(options, message):
 
 
 def test_cash_earns_last_months_bill_rate_unless_that_is_turned_off():
-    # The Federal Reserve's averages for December 1980 and January 1981 are 15.49% and 15.02%.
-    # At those discounts $100 due in 91 days costs $96.08447 and $96.20328, 4.011 times a year.
-    december, january = ((100 / price) ** (365 / 91) for price in (96.08447, 96.20328))
+    # The Federal Reserve's averages for December 1980 and January 1981.
     table = wide("1981-01-29", A=[10] * 4)
     market = tb.load(table)
-    assert 1 + market.cash_rate == pytest.approx([december, december, january, january])
+    assert market.cash_rate == pytest.approx([0.1549, 0.1549, 0.1502, 0.1502])
     assert market.rate_known.all() and tb.load(market).fingerprint == market.fingerprint
     run = tb.backtest(lambda view: {}, market, cost_bps=0)
     assert "Cash earns the US bill rate." in run.notes
-    assert run.nav.iloc[-1] / run.nav.iloc[0] == pytest.approx((december * january**2) ** (1 / 252))
+    assert run.nav.iloc[-1] / run.nav.iloc[0] == pytest.approx((1.1549 * 1.1502**2) ** (1 / 252))
     for off in (tb.load(market, cash_rate=0), tb.load(table, calendar="data")):
         assert not off.rate_known.any() and not off.cash_returns.any() and off.rates == 0
         assert tb.load(off).cash_rate is None

@@ -107,7 +107,7 @@ def load(
     for name, score in (scores or {}).items():
         market = series.with_score(market, name, score)
     if isinstance(cash_rate, str) and cash_rate == BILLS:
-        market = series.with_cash_rate(market, series.bill_yields(workspace), "the US bill rate")
+        market = series.with_cash_rate(market, series.bill_rates(workspace), "the US bill rate")
     elif cash_rate is not None:
         market = series.with_cash_rate(market, cash_rate, "the given rate")
     known = {**market.sectors, **universe.sectors}

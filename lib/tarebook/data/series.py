@@ -22,7 +22,6 @@ PERCENT = 100
 FRED_DATES = {"observation_date", "DATE"}
 # Monthly averages of the three-month US Treasury bill rate, in percent.
 SHIPPED_BILLS = Path(__file__).with_name("bills.csv")
-BILL_DAYS = 91
 
 
 def read_series(path: str | Path) -> pd.DataFrame:
@@ -65,17 +64,11 @@ def later_bills_path(workspace: Workspace) -> Path:
 
 
 def bill_rates(workspace: Workspace) -> pd.Series:
-    """The US bill's discount rate, as each month's average, dated by the month's last day."""
+    """The US bill rate, as each month's average, dated by the month's last day."""
     paths = [path for path in (SHIPPED_BILLS, later_bills_path(workspace)) if path.is_file()]
     table = pd.concat([pd.read_csv(path) for path in paths])
     rates = table["percent"].set_axis(pd.to_datetime(table["date"], format="ISO8601"))
     return rates[~rates.index.duplicated()] / PERCENT
-
-
-def bill_yields(workspace: Workspace) -> pd.Series:
-    """What bills earn in a year. They are quoted as a discount from par, on a year of 360 days."""
-    price = 1 - bill_rates(workspace) * BILL_DAYS / 360
-    return price ** (-365 / BILL_DAYS) - 1
 
 
 def with_cash_rate(market: Market, source: Any, name: str) -> Market:
