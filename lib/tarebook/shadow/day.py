@@ -22,7 +22,7 @@ SPLIT, DISTRIBUTION, DELISTING = "split", "distribution", "delisting"
 CORRECTION, RESCALED, SPREAD = "correction", "rescaled", "spread"
 FEE, INTEREST, DIVIDEND, ACCEPTED = "fee", "interest", "dividend", "accepted"
 CARRIED, OUTAGE, SUSPECT, DOUBTED_ACTION = "carried", "outage", "suspect", "doubted_action"
-ODD_PAYOUT, NO_BID_AND_ASK, TEXT = "odd_payout", "no_bid_and_ask", "text"
+ODD_PAYOUT, NO_BID_AND_ASK, TEXT, HOLE = "odd_payout", "no_bid_and_ask", "text", "hole"
 QUOTES_FAILED, BACKTEST_FAILED, ODD_CLOSE = "quotes_failed", "backtest_failed", "odd_close"
 # How a fill's cost is known.
 FILLED, CONSOLIDATED, QUOTED, ESTIMATED = "filled", "consolidated", "quoted", "estimated"

@@ -1,6 +1,6 @@
 """Today, served live: fresh history with one more row, made of quotes and today's actions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, timedelta
@@ -27,6 +27,7 @@ from tarebook.shadow import corrections, formats
 from tarebook.shadow.day import (
     CARRIED,
     CONSOLIDATED,
+    HOLE,
     NO_BID_AND_ASK,
     ODD_CLOSE,
     ODD_PAYOUT,
@@ -225,6 +226,7 @@ class Live(Source):
         marks = days.marks.copy()
         inputs.days = days._replace(actions=actions, cost_rate=cost_rate, marks=marks, prices=marks)
         self._find_outages(held, inputs)
+        inputs.notes += self._holes(state) if state else []
         self._set_aside_splits(state, inputs)
         self._estimate_spreads(inputs)
         return inputs
@@ -294,6 +296,15 @@ class Live(Source):
                 advice = "Any split or distribution of today is booked by a later run."
                 inputs.notes.append(Note(TEXT, name, {"text": unfetched[name], "advice": advice}))
         inputs.outages = names + [name for name, cash in self.payouts.items() if cash is None]
+
+    def _holes(self, state: BookState) -> Iterator[Note]:
+        """Recent days that the book has passed, and that a holding's history still skips."""
+        history, held = self.history, state.positions
+        for row in range(self.row(state.day))[-history.delisting_wait :]:
+            for column in np.flatnonzero(np.isnan(history.close[row]) & (history.close[-1] > 0)):
+                name, day = self.symbols[column], self.dates[row]
+                if name in held and day > self.book.seed["date"]:
+                    yield Note(HOLE, name, {"date": day})
 
     def _set_aside_splits(self, state: BookState | None, inputs: Inputs) -> None:
         """Neither trade nor mark a price that has moved as an unannounced split would move it."""

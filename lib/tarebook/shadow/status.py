@@ -43,6 +43,11 @@ _NOTES = {
         "The next run marks it at its official close.",
     ),
     day.OUTAGE: ("{symbol} has no close for yesterday.", how_to_delist("{symbol}")),
+    day.HOLE: (
+        "{symbol} still has no prices for {date}, so any split or distribution of that day is "
+        "not booked.",
+        "If Yahoo lists one later, it is booked then.",
+    ),
     day.SUSPECT: (
         "{symbol} went from {was:g} to {now:g}, which looks like an unannounced split, so it is "
         "neither traded nor marked.",

@@ -277,3 +277,13 @@ def test_a_failed_fetch_is_flagged_though_the_stored_history_reaches_yesterday(
 def test_a_payout_with_a_comma_is_refused_and_says_how_to_write_it(cycle, cash):
     write("research/events.toml", f'delisted."A" = {cash}')
     assert "with no comma and no quotes" in cycle("02-03", code=1)["error"]
+
+
+def test_a_hole_that_may_hide_a_dividend_is_flagged_until_it_is_filled(cycle, yahoo):
+    paid = move(FLAT, "B", "2025-02-04", 49.5, dividend=0.5)
+    yahoo.serve(without(paid, "B", "2025-02-04"))
+    cycle("02-03")
+    cycle("02-06")
+    assert (said(last := cycle("02-07")), last["nav"]) == (["hole"], 99_500)
+    yahoo.serve(paid)
+    assert (said(last := cycle("02-10")), last["nav"]) == (["correction"], 100_000)

@@ -8,6 +8,7 @@ first run to be served the dividend must book it and name them.
 
 import gc
 import os
+import re
 import select
 import signal
 from collections import Counter, defaultdict
@@ -15,11 +16,12 @@ from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
 from tarebook.calendar import get_calendar
-from tarebook.shadow.day import CORRECTION, OUTAGE, SPREAD, SUSPECT, TEXT
+from tarebook.shadow.day import CORRECTION, HOLE, OUTAGE, SPREAD, SUSPECT, TEXT
 from tarebook.shadow.live import BEFORE_CLOSE
 from tests.markets import long, trading_days
 from tests.shadow.books import frame, move, query, said, without, write
@@ -37,15 +39,16 @@ cash_rate = 0
 rule = "equal_weight"
 """
 # The share of days on which the laptop is awake, by seed. Odd seeds have Alpaca's quotes too.
-AWAKE = [1, 0.4, *[0.2] * 5, *[0.15] * 8]
+AWAKE = [1, 0.4, *[0.2] * 4, *[0.12] * 15]
 FAULTS_A_DAY, DIVIDENDS_OMITTED = 0.3, 0.5
 PASSING = ["withdrawn", "false split", "false dividend", "quote", "hole", "outage", "down", "kill"]
 # The dividend is not listed. The adjusted close shows the first kind, and nothing the second.
 OMISSIONS = UNLISTED, HIDDEN = "unlisted dividend", "hidden dividend"
 # Nothing else that needs attention excuses a wrong NAV: not a missed day, nor a doubted action.
-EXCUSES = {OUTAGE, SUSPECT, TEXT}
+EXCUSES = {HOLE, OUTAGE, SUSPECT, TEXT}
 # The last days have no faults and no sleep, so that all must have come right by the end.
 CALM_DAYS = 2
+BOOKED = "SELECT date FROM actions WHERE symbol = ?"
 SPREADS = """SELECT (SELECT min(date) FROM closes WHERE cycle = actions.cycle), cash
     FROM actions WHERE reason = ?"""
 
@@ -99,8 +102,8 @@ def restated(table, symbol, day, times):
     return table.assign(close=table.close * scale, dividend=table.dividend * scale)
 
 
-def with_fault(table, fault, last_close):
-    """The vendor's table. What it withdraws, the book saw by its `last_close`, or is a split."""
+def with_fault(table, fault, unseen):
+    """The vendor's table. It withdraws no dividend of a day that is `unseen` by the book."""
     kind, symbol, day, _ = fault
     if kind in ("", "quote", "outage", "down", "kill"):
         return table
@@ -108,7 +111,7 @@ def with_fault(table, fault, last_close):
     if kind in OMISSIONS:
         unlisted = rows.dividend.iloc[-1] * (kind == UNLISTED)
         return move(table, symbol, day, dividend=0, unlisted=unlisted)
-    acted = rows[(rows.split != 1) | ((rows.dividend > 0) & (rows.date <= last_close))]
+    acted = rows[(rows.split != 1) | ((rows.dividend > 0) & ~rows.date.isin(unseen))]
     if kind == "withdrawn" and len(acted):
         day, ratio = acted.date.iloc[-1], acted.split.iloc[-1]
         return move(restated(table, symbol, day, 1 / ratio), symbol, day, split=1, dividend=0)
@@ -119,7 +122,9 @@ def with_fault(table, fault, last_close):
         )
     if kind == "false dividend" and quiet:
         return move(table, symbol, day, dividend=rows.close.iloc[-1] * 0.1)
-    return without(table, symbol, day) if kind == "hole" and rows.split.iloc[-1] == 1 else table
+    if kind == "hole" and rows.split.iloc[-1] == 1:
+        return without(table, symbol, day)
+    return table
 
 
 def by_date(table):
@@ -163,8 +168,9 @@ def check_closes(cycles, navs, dividends):
         excused = EXCUSES & set(said(result))
         notices = [x for x in result["concerns"] if x["code"] == CORRECTION]
         for omitted in [x for x in short if x != fault]:
-            span = f"closes from {short[omitted][0]} to "
-            if any(omitted.day in x["text"] and span in x["advice"] for x in notices):
+            advice = " ".join(x["advice"] for x in notices if omitted.day in x["text"])
+            named = re.search(rf"closes from {omitted.day} to (\S+)", advice)
+            if named and named[1] >= short[omitted][-1]:
                 counts["closes named by a later correction"] += len(short.pop(omitted))
             else:
                 assert excused, f"{omitted} was listed, and the book did not say what it affects"
@@ -219,7 +225,11 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
         met.add(fault)
         if served != (served := (fault, tickers)):
             yahoo.tables.clear()
-            yahoo.serve(with_fault(truth, fault, last_close))
+            booked = query(book, BOOKED, fault.symbol) if cycles else []
+            unseen = pd.to_datetime(dates.difference([date for (date,) in booked]))
+            # A hole would bring back the stored bar, and so hide its dividend for longer.
+            prolongs = fault.kind == "hole" and any(x[:3] == (HIDDEN, *fault[1:3]) for x in met)
+            yahoo.serve(truth if prolongs else with_fault(truth, fault, unseen))
             yahoo.tables = {tickers.get(name, name): rows for name, rows in yahoo.tables.items()}
         yahoo.down, yahoo.last = fault.kind == "down", {}
         yahoo.fail("B", times=None if fault.kind == "outage" else 0)
