@@ -248,8 +248,9 @@ class Reader:
 
     def complaint_about(self, name):
         if not name.startswith("specs/"):
-            code, out, err = desk.run(*READERS[name].split())
-            return out + err if code else ""
+            # Not the exit code, which is also 1 while an analyst waits for a feed.
+            _, _, err = desk.run(*READERS[name].split())
+            return err.partition("Error:")[2]
         try:
             load_plan(Path(name).stem)
         except TarebookError as error:
