@@ -10,7 +10,6 @@ subprocess or in compiled code survives.
 
 import argparse
 import ast
-import contextlib
 import gc
 import multiprocessing
 import os
@@ -41,7 +40,7 @@ PARTS = {
         "harness/judge verdict/weigh verdict/verdict verdict/bootstrap "
         "verdict/alpha verdict/hindsight verdict/returns",
         "verdict/test_judge.py verdict/test_tares.py verdict/test_tables.py "
-        "verdict/test_statistics.py",
+        "verdict/test_statistics.py verdict/test_by_hand.py",
     ),
     "replay": ("shadow/replay", "shadow/test_replay.py"),
     "guard": ("llm/guard", "llm/test_guard.py llm/test_chain.py"),
@@ -201,23 +200,21 @@ class Hunt:
 
     def pytest_runtestloop(self, session):
         self.tests = session.items
+        for test in self.tests:
+            # Describing a failure takes longer than most tests do.
+            test.repr_failure = str
         self.modules = [Module(name) for name in PARTS[self.part][0].split()]
-        if session.testsfailed or not (measured := forked(self.measure)):
+        if session.testsfailed or not self.measure():
             return True
-        self.seconds, self.reached, imported = measured
-        # Loaded once, so that each mutant starts at once.
-        for name in imported:
-            with contextlib.suppress(Exception):
-                import_module(name)
         gc.freeze()
         self.survived = [self.survives(mutant) for mutant in self.chosen()]
         return True
 
     def measure(self):
-        """Each test's CPU time, the tests that reach each line, and the modules that they load."""
+        """Time each test and trace its lines. That also warms every cache for the mutants."""
         from coverage import Coverage
 
-        files, seconds = [module.file for module in self.modules], []
+        files, self.seconds = [module.file for module in self.modules], []
         traced = Coverage(data_file=None, config_file=False, include=files)
         for module in self.modules:
             module.load()
@@ -226,10 +223,11 @@ class Hunt:
                 traced.switch_context(str(number))
                 began = time.process_time()
                 if not passes(test, [*self.tests, None][number + 1]):
-                    return print(f"{test.nodeid} fails with nothing changed.", flush=True)
-                seconds.append(time.process_time() - began)
-        reached = {file: traced.get_data().contexts_by_lineno(file) for file in files}
-        return seconds, reached, list(sys.modules)
+                    print(f"{test.nodeid} fails with nothing changed.", flush=True)
+                    return False
+                self.seconds.append(time.process_time() - began)
+        self.reached = {file: traced.get_data().contexts_by_lineno(file) for file in files}
+        return True
 
     def chosen(self):
         mutants = [mutant for module in self.modules for mutant in module.mutants()]
@@ -261,6 +259,8 @@ class Hunt:
         """Which test it died of, or how many it survived."""
         setattr(mutant.node, mutant.field, mutant.value)
         mutant.module.load()
+        if hasattr(cached := mutant.module.names.get(mutant.function), "cache_clear"):
+            cached.cache_clear()
         tests = [self.tests[number] for number in numbers]
         for done, number in enumerate(numbers):
             if time.process_time() > self.options.patience:

@@ -7,6 +7,7 @@ from scipy import signal, stats
 
 from tarebook.verdict import statistics
 from tarebook.verdict.bootstrap import (
+    ERA_WEEKS,
     MIN_ACTIVE_DAYS,
     MISSING_MARGIN,
     Draws,
@@ -119,6 +120,14 @@ def test_a_weeks_draws_are_the_same_whatever_other_dates_are_drawn():
     assert draws.sums(days, values, 7) == pytest.approx(inside[:7], abs=1e-3)
 
 
+def test_the_weeks_on_both_sides_of_an_eras_end_are_drawn():
+    days = weekdays(5 * ERA_WEEKS + 5)[-10:]
+    last, first = week_counts(0, 3, 50, 0)[-1], week_counts(1, 3, 50, 0)[0]
+    assert Draws(3, 15, 50, 0).sums(days, np.ones((10, 1)))[:, 0] == pytest.approx(
+        5 * (last + first)
+    )
+
+
 def test_blocks_grow_with_persistence_but_leave_at_least_four():
     def block(lead):
         return draws_for(weekdays(len(lead)), lead, 1, 0).block
@@ -196,8 +205,18 @@ def test_spa_drops_the_luck_of_plain_losers_only():
     assert spa_p_value(Resampled(np.array([0.5]), np.array([[0.7], [0], [0]])), 1_000) == 0.5
 
 
-def test_the_confidence_set_is_the_one_that_plain_elimination_gives():
-    returns = noise(300, 8) * np.linspace(0.5, 2, 8) + np.linspace(0.4, 0, 8)
+@pytest.mark.parametrize(
+    "returns",
+    [
+        noise(300, 8) * np.linspace(0.5, 2, 8) + np.linspace(0.4, 0, 8),
+        # Each is a noisier copy of the one before.
+        (stats.zscore(noise(300, 8)) - np.linspace(0.2, 0.03, 8))
+        * 5.0 ** np.arange(8)
+        @ np.tri(8).T,
+    ],
+    ids=["unrelated", "chained"],
+)
+def test_the_confidence_set_is_the_one_that_plain_elimination_gives(returns):
     draws, mean = Draws(2, 10, 400, 0), returns.mean(axis=0)
     drawn = day_counts(300, draws) @ (returns - mean) / 300
     left, expected, highest = list(range(8)), np.ones(8), 0

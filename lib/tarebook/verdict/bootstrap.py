@@ -236,9 +236,10 @@ def confidence_p_values(days: np.ndarray, alphas: np.ndarray, draws: Draws) -> n
     products = noise @ noise.T / noise.shape[1]
     variance = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
     precision = 1 / np.sqrt(np.maximum(variance, NEGLIGIBLE**2))
-    order, gaps = _eliminate((mean - mean[:, None]) * precision)
-    # The order of elimination does not depend on the draws. So the sets are built from the winner
-    # outwards, and each pair is visited once, not once a step.
+    # The column furthest behind another is dropped first. By the triangle inequality that other is
+    # still there, so one sort gives the order. The sets are then built from the winner outwards.
+    gaps = ((mean - mean[:, None]) * precision).max(axis=1)
+    order = np.argsort(-gaps, kind="stable")
     noise = np.ascontiguousarray(noise[order], np.float32)
     precision = precision[np.ix_(order, order)].astype(np.float32)
     widest, p_values = np.zeros(noise.shape[1]), np.ones(len(order))
@@ -246,22 +247,8 @@ def confidence_p_values(days: np.ndarray, alphas: np.ndarray, draws: Draws) -> n
         apart = noise[step + 1 :] - noise[step]
         apart *= precision[step, step + 1 :, None]
         widest = np.maximum(widest, np.abs(apart, out=apart).max(axis=0))
-        p_values[step] = tail_share(widest, gaps[step])
+        p_values[step] = tail_share(widest, gaps[order[step]])
     return np.maximum.accumulate(p_values)[np.argsort(order)]
-
-
-def _eliminate(behind: np.ndarray) -> tuple[list[int], list[float]]:
-    """Drop the column furthest behind another, until none is left. Gives each, with its gap."""
-    order, gaps = [], []
-    rows, leader = np.arange(len(behind)), behind.argmax(axis=1)
-    for _ in rows:
-        worst = int(behind[rows, leader].argmax())
-        order.append(worst)
-        gaps.append(behind[worst, leader[worst]])
-        behind[worst] = behind[:, worst] = -np.inf
-        orphaned = leader == worst
-        leader[orphaned] = behind[orphaned].argmax(axis=1)
-    return order, gaps
 
 
 def _root_mean_square(draws: np.ndarray) -> np.ndarray:

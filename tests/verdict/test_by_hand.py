@@ -1,0 +1,251 @@
+"""What a verdict is given, and each step that it takes, against slower ways of working them out."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal, stats
+
+import tarebook as tb
+from tarebook.harness import judge as judge_module
+from tarebook.harness.judge import MIN_DRAWS, SIZE_DAYS, weekdays
+from tarebook.verdict import hindsight
+from tarebook.verdict.alpha import CASH_LIKE_DEVIATION, LAGS, MIN_BETA_PERIODS, alpha_beta
+from tarebook.verdict.bootstrap import (
+    COLUMNS_AT_ONCE,
+    MISSING_MARGIN,
+    Draws,
+    Luck,
+    active_days,
+    rivals_of,
+)
+from tarebook.verdict.statistics import Sharpe
+from tarebook.verdict.verdict import LEVEL, MIN_LEAD
+from tarebook.verdict.weigh import MAX_INFORMATION_RATIO, Background, Variants, take_tares
+from tests.markets import random_walks
+from tests.verdict.worlds import NOISE, benchmark_of, judge, leads, world
+
+DAYS = 300
+WEIGHTS = "hindsight: average weights"
+BENCHMARK = benchmark_of(DAYS).to_numpy()
+
+
+@pytest.fixture
+def gathered(monkeypatch):
+    """`tb.judge`, stopped where it has the variants and the background that it would weigh."""
+    monkeypatch.setattr(judge_module, "weigh", lambda *given, **_: given[:2])
+    return tb.judge
+
+
+def tares_of(returns, benchmark=BENCHMARK, cash=0.0, known=True, draws=200, **background):
+    days, table = weekdays(DAYS), returns.reshape(DAYS, -1)
+    arrays = days, table, benchmark, np.full(DAYS, cash), np.full(DAYS, known)
+    return take_tares(Variants(*arrays, 252, draws), Background(**background))
+
+
+def intercept(returns, *controls):
+    shifted = [np.roll(BENCHMARK, lag) for lag in range(-LAGS, LAGS + 1)]
+    return (
+        252 * np.linalg.lstsq(np.column_stack([np.ones(DAYS), *shifted, *controls]), returns)[0][0]
+    )
+
+
+def test_a_fee_is_paid_on_its_own_day_or_the_next_open_one(gathered):
+    returns, benchmark = world([0], 10)
+    dates = ["2021-02-26", "2021-03-01", "2021-03-06", "2021-03-12", "2021-03-15"]
+    fees = pd.DataFrame({"model": [9, 1, 2, 3, 9], "data": [9, 0, 0, 1, 9]}, dates) / 1_000
+    variants, _ = gathered(returns, benchmark, fees=fees)
+    paid = 1_000 * (returns.v0 - variants.returns[:, 0])
+    assert paid.tolist() == pytest.approx([1, 0, 0, 0, 0, 2, 0, 0, 0, 4])
+
+
+def test_cash_earns_each_days_own_rate_and_nothing_outside_the_market(gathered):
+    returns, benchmark = world([0], 30)
+    rates = np.linspace(0.01, 0.09, 20)
+    market = replace(
+        tb.load((1 + returns).cumprod()[5:25], cash_rate=0), cash_rate=rates, rated=None
+    )
+    variants, background = gathered(returns, benchmark, market=market)
+    assert variants.cash == pytest.approx(np.pad((1 + rates) ** (1 / 252) - 1, 5))
+    assert variants.rate_known.tolist() == [False] * 5 + [True] * 20 + [False] * 5
+    assert background.tilts is None
+
+
+def test_size_is_a_months_dollar_volume_where_there_is_any_and_else_price(gathered, monkeypatch):
+    seen = []
+    monkeypatch.setattr(hindsight, "tilts", lambda *given: seen.append(given) or given[1])
+    prices = random_walks(50, 3)
+    prices.iloc[30, 1], prices.iloc[:4, 2] = np.nan, np.nan
+    volume = np.random.default_rng(0).integers(0, 4, prices.shape).astype(float)
+    members = np.arange(50)[:, None] < [50, 50, 40]
+    for traded in (volume, 0 * volume):
+        market = tb.load(prices)
+        market = replace(market, fields={**market.fields, "volume": traded}, members=members)
+        gathered(*(prices.S000.pct_change() ** power for power in (1, 2)), market=market)
+    (_, returns, size), (_, _, price) = seen
+    dollars = (prices.ffill() * volume).mask(volume == 0)
+    by_hand = [dollars[: day + 1].tail(SIZE_DAYS).mean() for day in range(50)]
+    assert size == pytest.approx(np.array(by_hand), nan_ok=True)
+    assert price == pytest.approx(prices.ffill().to_numpy(), nan_ok=True)
+    moves = (prices.ffill() / prices.ffill().shift() - 1).where(members)
+    assert returns == pytest.approx(moves.to_numpy(), nan_ok=True)
+
+
+def test_average_weights_are_over_the_days_that_a_name_was_a_member_or_held(gathered):
+    def switching(view):
+        return {"S000": 0.3, "S001": 0.4} if view.today.month == 1 else {"S000": 0.6}
+
+    prices = random_walks(70, 2)
+    members = np.arange(70)[:, None] < [70, 30]
+    run = tb.backtest(switching, replace(tb.load(prices, cash_rate=0.05), members=members))
+    _, background = gathered(run)
+    cash, before = 1.05 ** (1 / 252) - 1, run.weights.shift()[1:]
+    counts = members[1:] | (before > 0)
+    assert 30 < counts.S001.sum() < 45
+    gains = (prices.pct_change()[1:] - cash).where(counts) * before.where(counts).mean()
+    assert background.fixed == pytest.approx((cash + gains.sum(axis=1)).to_numpy())
+    assert background.interest == pytest.approx(252 * cash * (run.cash / run.nav)[:-1].mean())
+    costs = run.summary.loc["cost"]
+    assert background.costs == pytest.approx(costs.strategy - costs.equal_weight)
+    assert gathered(run, prices.S001.pct_change())[1].costs == pytest.approx(costs.strategy)
+
+
+def test_a_fixed_book_by_hand():
+    returns = np.array([[0.1, np.nan, np.nan], [0.2, np.nan, np.nan], [0.0, 0.3, np.nan]])
+    weights = np.array([[0.0, 0, 0], [0.6, 0, 0], [0.3, 0.5, 0]])
+    # The first name averages 0.3, and the second 0.5 on its one day. The rest earns 1% in cash.
+    found = hindsight.held_fixed(weights, returns, np.full(3, 0.01))
+    assert found == pytest.approx([0.03 + 0.007, 0.06 + 0.007, 0.15 + 0.002])
+
+
+def test_the_tilts_are_those_of_a_loop_over_the_months():
+    # The first month has one day.
+    rng, days = np.random.default_rng(0), np.busday_offset("2020-01-31", range(450))
+    returns = pd.DataFrame(rng.normal(0, 0.01, (450, 40)), days)
+    returns.iloc[:42, 0] = returns.iloc[:300, 1] = returns.iloc[200:, 2] = np.nan
+    size = pd.DataFrame(rng.random((450, 40)), days).assign(unknown=np.nan).iloc[:, 1:]
+    size.columns, months = returns.columns, returns.index.to_period("M")
+    expected = np.zeros((450, 10))
+    for month in months.unique()[1:]:
+        now = returns[months == month]
+        year = returns[(months < month) & (months >= month - hindsight.VOLATILITY_MONTHS)]
+        names = now.columns[now.iloc[0].notna() & year.notna().any()]
+        scores = size[months < month].iloc[-1], -(year**2).mean()
+        now = now[names].fillna(0)
+        expected[months == month] = np.transpose(
+            [
+                now[score[names].sort_values().index[: max(round(share * len(names)), 1)]].mean(
+                    axis=1
+                )
+                - now.mean(axis=1)
+                for score in scores
+                for share in hindsight.TILT_SHARES
+            ]
+        )
+    assert hindsight.tilts(days, returns.to_numpy(), size.to_numpy()) == pytest.approx(expected)
+
+
+def test_each_lead_is_the_intercept_of_its_own_regression():
+    own, fixed, tilt = (leads([4, 1, 2], DAYS) + np.outer(BENCHMARK, [1.3, 0.8, 0.1])).T
+    known = {"fixed": fixed, "tilts": tilt[:, None], "costs": 0.02, "interest": 0.005}
+    tares, net = tares_of(own, **known), 252 * (own - BENCHMARK).mean()
+    timing, alpha = intercept(own - fixed), intercept(own)
+    expected = [net + 0.015, net + 0.02, net, alpha, timing, intercept(own, tilt), alpha, alpha]
+    assert [tare.lead for tare in tares.values()] == pytest.approx(expected)
+    assert not any(tare.note for tare in tares.values())
+
+
+def test_a_test_of_hindsight_needs_the_least_lead_however_sure_it_is():
+    own, steady = BENCHMARK + leads([4], DAYS)[:, 0], leads([0], DAYS, seed=1)[:, 0] / 1_000
+    for share in (0.99, 1.01):
+        tare = tares_of(own, fixed=own - steady - share * MIN_LEAD / 252)[WEIGHTS]
+        assert (tare.passed, tare.needed) == (share > 1, MIN_LEAD) and tare.p_value < LEVEL
+    assert judge(BENCHMARK + steady, BENCHMARK, draws=MIN_DRAWS).detectable_edge == MIN_LEAD
+
+
+def test_a_p_value_of_just_the_level_passes():
+    luck = tares_of(BENCHMARK + leads([9], DAYS)[:, 0], draws=round(1 / LEVEL) - 1)["luck"]
+    assert (luck.p_value, luck.passed) == (LEVEL, True) and luck.needed < luck.lead
+
+
+@pytest.mark.parametrize("beta", [0.5, 2])
+def test_alpha_must_pay_for_the_growth_that_its_own_swings_cost(beta):
+    cash, benchmark, swings = 0.001, BENCHMARK + 0.003, leads([0], DAYS)[:, 0] * 4
+    # Growth loses about half of the variance.
+    drag = swings.var() / 2
+    for share in (0.8, 1.2):
+        own = cash + beta * (benchmark - cash) + swings + share * drag
+        assert tares_of(own, benchmark, cash)["market exposure"].passed == (share > 1)
+
+
+def test_past_the_last_known_rate_the_floor_is_the_plain_lead():
+    cash, benchmark = 2e-4, BENCHMARK + 0.002
+    own = cash + 0.4 * (benchmark - cash) + leads([3], DAYS)[:, 0]
+    exposure = tares_of(own, benchmark, cash, known=False)["market exposure"]
+    assert exposure.lead == pytest.approx(252 * (own - benchmark).mean()) and exposure.note
+    levered = own + benchmark - cash
+    assert not tares_of(levered, benchmark, cash, known=False)["market exposure"].note
+
+
+@pytest.mark.parametrize("share", [0.9, 1.1])
+def test_a_result_is_too_steady_from_the_stated_information_ratio(share):
+    t = share * MAX_INFORMATION_RATIO * (DAYS / 252) ** 0.5
+    assert tares_of(BENCHMARK + leads([t], DAYS)[:, 0])["later knowledge"].passed == (share < 1)
+
+
+def test_a_variant_that_cannot_be_tested_is_not_the_best(gathered):
+    returns, benchmark = world([0.5], DAYS)
+    rare = benchmark + 0.01 * (np.arange(DAYS) % 30 == 0)
+    assert gathered(returns.assign(rare=rare), benchmark)[0].best == 0
+
+
+def test_there_is_a_beta_from_enough_periods_of_a_benchmark_that_moves():
+    def has_beta(benchmark):
+        return np.isfinite(alpha_beta(benchmark**2, benchmark, 0.0, 252).beta)
+
+    assert has_beta(BENCHMARK[:MIN_BETA_PERIODS]) and not has_beta(
+        BENCHMARK[: MIN_BETA_PERIODS - 1]
+    )
+    still = stats.zscore(BENCHMARK) * CASH_LIKE_DEVIATION
+    assert has_beta(1.01 * still) and not has_beta(0.99 * still)
+    assert np.isnan(alpha_beta(BENCHMARK, BENCHMARK, 0.0, 252).information_ratio)
+
+
+def test_a_strategy_is_active_where_it_leaves_the_benchmark_or_cash_whichever_is_rarer():
+    benchmark, cash = np.array([1.0, 2, 3, 4]), np.full(4, 0.5)
+    returns = np.array([[1, 2, 3, 9], [0.5, 2, 0.5, 0.5], [1, 2, 0.5, 0.5]]).T
+    expected = [[0, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 1]]
+    assert active_days(returns, benchmark, cash).T.tolist() == expected
+
+
+def test_each_rival_counts_with_the_spread_of_the_variant_however_they_are_grouped():
+    days, draws, null_t = weekdays(DAYS), Draws(2, 10, 200, 0), np.resize([3.0, -3.0], 200)
+    noise = signal.lfilter([1], [1, -0.5], leads([0] * (COLUMNS_AT_ONCE + 3), DAYS), axis=0)
+    groups = [(days, own[:, None] + BENCHMARK[:, None], BENCHMARK) for own in noise.T]
+    other = np.roll(BENCHMARK, 100)
+    groups.append((days, noise[::-1, :1] + other[:, None], other))
+    together = rivals_of(groups, 2, draws)
+    assert (together["count"], together["missing"]) == (len(groups) + 2, 2)
+    each = np.hstack([Luck(rivals_of([group], 0, draws), null_t).maxima for group in groups])
+    assert np.sqrt((each**2).mean(axis=0)) == pytest.approx(3, rel=1e-3)
+    assert Luck(together, null_t).maxima[:, 0] == pytest.approx(each.max(axis=1), rel=2e-3)
+
+
+def test_rivals_at_hand_never_count_for_more_than_if_they_were_lost():
+    days, null_t = weekdays(DAYS), np.resize([1.0, -1.0], 200)
+    rivals = rivals_of([(days, leads([0], DAYS), 0 * BENCHMARK)], 0, Draws(2, 10, 200, 0))
+    luck = Luck(rivals, null_t)
+    luck.maxima = np.full((200, 1), 9.0)
+    lost = 1 / 201 + stats.norm.sf(2 / MISSING_MARGIN)
+    assert luck.p_values(np.array([2.0]), null_t[:, None]) == pytest.approx(lost)
+
+
+def test_other_trials_deflate_the_sharpe_ratio_as_pure_noise_would():
+    returns, benchmark = world([2.5], DAYS)
+    lost = {"count": 9, "missing": 9, "maxima": ""}
+    verdict = judge(returns, benchmark, rivals=lost, draws=MIN_DRAWS)
+    expected = Sharpe.of((returns.v0 - benchmark).to_numpy()).deflated(10, 1 / DAYS)
+    assert verdict.dsr == pytest.approx(expected, abs=0.02)
+    assert verdict.benchmark_growth == pytest.approx((1 + benchmark).prod() ** (252 / DAYS) - 1)
+    assert verdict.alpha == pytest.approx(2.5 * NOISE / DAYS**0.5 * 252)
