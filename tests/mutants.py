@@ -4,8 +4,8 @@
 
 Prints each survivor, and fails if under 90% of the mutants die. No file is changed: each mutant is
 a forked process whose functions are given other code, and it runs only the tests that reach the
-changed line. So only the bodies of functions are mutated, and a change that shows only in a
-subprocess or in compiled code survives.
+changed line. So only the bodies of functions are mutated. A subprocess and the compiled driver keep
+the true code, and a test that compares with them would kill any mutant, so such tests are left out.
 """
 
 import argparse
@@ -218,6 +218,8 @@ class Hunt:
         traced = Coverage(data_file=None, config_file=False, include=files)
         for module in self.modules:
             module.load()
+        spawning, number = set(), None
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and spawning.add(number))
         with traced.collect():
             for number, test in enumerate(self.tests):
                 traced.switch_context(str(number))
@@ -226,6 +228,7 @@ class Hunt:
                     print(f"{test.nodeid} fails with nothing changed.", flush=True)
                     return False
                 self.seconds.append(time.process_time() - began)
+        self.left_out = set(spawning)
         self.reached = {file: traced.get_data().contexts_by_lineno(file) for file in files}
         return True
 
@@ -246,7 +249,15 @@ class Hunt:
 
         by_line = self.reached[mutant.module.file]
         reaching = {int(x) for line in mutant.lines for x in by_line.get(line, ()) if x}
-        outcome, number = forked(self.run, mutant, sorted(reaching, key=cost)) or ("hung", None)
+        reaching = sorted(reaching - self.left_out, key=cost)
+        outcome, number = forked(self.run, reaching, mutant) or ("hung", None)
+        if outcome == "died" and not self.kills[number]:
+            # A test's first kill is checked: the same tests must pass with nothing changed.
+            control = forked(self.run, reaching[: reaching.index(number) + 1])
+            if control == ("died", number):
+                print(f"Left out, as it fails anyway: {self.tests[number].nodeid}", flush=True)
+                self.left_out.add(number)
+                return self.survives(mutant)
         if outcome == "died":
             self.kills.update([number, (number, mutant.function)])
         elif outcome == "hung":
@@ -255,12 +266,13 @@ class Hunt:
             print(f"  {mutant.text}  [passed {number} of {len(reaching)} tests]", flush=True)
         return outcome == "survived"
 
-    def run(self, mutant, numbers):
+    def run(self, numbers, mutant=None):
         """Which test it died of, or how many it survived."""
-        setattr(mutant.node, mutant.field, mutant.value)
-        mutant.module.load()
-        if hasattr(cached := mutant.module.names.get(mutant.function), "cache_clear"):
-            cached.cache_clear()
+        if mutant:
+            setattr(mutant.node, mutant.field, mutant.value)
+            mutant.module.load()
+            if hasattr(cached := mutant.module.names.get(mutant.function), "cache_clear"):
+                cached.cache_clear()
         tests = [self.tests[number] for number in numbers]
         for done, number in enumerate(numbers):
             if time.process_time() > self.options.patience:
@@ -278,7 +290,7 @@ def survivals(part, options):
     hunt, paths = Hunt(part, options), [str(TESTS / name) for name in PARTS[part][1].split()]
     with TemporaryDirectory() as folder:
         chosen = ["-m", "not shared_data and not peers", f"--basetemp={folder}/tests", *paths]
-        pytest.main([*PYTEST.split(), *chosen], [hunt])
+        pytest.main([*PYTEST.split(), "-k", "not compiled_or_not", *chosen], [hunt])
     return hunt.survived
 
 

@@ -108,7 +108,15 @@ def test_average_weights_are_over_the_days_that_a_name_was_a_member_or_held(gath
     assert background.interest == pytest.approx(252 * cash * (run.cash / run.nav)[:-1].mean())
     costs = run.summary.loc["cost"]
     assert background.costs == pytest.approx(costs.strategy - costs.equal_weight)
-    assert gathered(run, prices.S001.pct_change())[1].costs == pytest.approx(costs.strategy)
+    fee = pd.Series(0.01, run.returns.index[:1])
+    _, background = gathered(run, prices.S001.pct_change(), fees=fee)
+    assert background.costs == pytest.approx(costs.strategy + 0.01 * 252 / 69)
+
+
+def test_other_returns_do_not_take_the_name_of_the_runs_own_benchmark():
+    prices = random_walks(30, 2)
+    run = tb.backtest("equal_weight", tb.load(prices))
+    assert tb.judge(run, prices.S001.pct_change(), draws=MIN_DRAWS).against == "the benchmark"
 
 
 def test_a_fixed_book_by_hand():
@@ -154,6 +162,7 @@ def test_each_lead_is_the_intercept_of_its_own_regression():
     expected = [net + 0.015, net + 0.02, net, alpha, timing, intercept(own, tilt), alpha, alpha]
     assert [tare.lead for tare in tares.values()] == pytest.approx(expected)
     assert not any(tare.note for tare in tares.values())
+    assert tares["market exposure"].needed == MIN_LEAD
 
 
 def test_a_test_of_hindsight_needs_the_least_lead_however_sure_it_is():
