@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tarebook.paper.journal import read_journal
+from tarebook.paper.order_states import plain_id
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tests.paper.world import DAYS, either
@@ -15,8 +16,9 @@ LONG_SHORT = {"max_short": 1.0, "max_gross": 2.0}
 
 def sent(world, day):
     """The signed shares of each order that the broker took on a day, by the end of its id."""
+    signs = {"buy": 1, "sell": -1}
     return {
-        name.removeprefix(f"tarebook-{DAYS[day]}-"): float(x["qty"]) * (-1) ** (x["side"] == "sell")
+        plain_id(name).removeprefix(f"tarebook-{DAYS[day]}-"): float(x["qty"]) * signs[x["side"]]
         for name, x in world.account.orders.items()
         if DAYS[day] in name
     }
@@ -139,3 +141,16 @@ def test_the_borrow_fees_and_dividends_that_a_short_is_not_charged_are_reported(
         check = journal.last_check()
     assert (check.unpaid, check.borrow_fees) == (-1000, pytest.approx(4.94, abs=0.01))
     assert world.book.cash == 150_000
+
+
+@either
+def test_the_account_borrows_only_what_an_ignored_split_cost_it(world):
+    world.serve(A={"close": [20, 5, 5, 5, 5, 5], "split": [1, 4, 1, 1, 1, 1]})
+    world.promote({"A": 0.2, "B": 0.8}, {"B": 1.0})
+    world.run(0)
+    bought = world.account.held["A"]
+    for day in (1, 2, 3):
+        world.run(day)
+    # The book sold four shares for each one, at $5, and the account had only the one.
+    assert float(world.account.cash) == pytest.approx(world.book.cash - 3 * bought * 5)
+    assert 0 <= world.book.cash < 0.005 * world.book.nav
