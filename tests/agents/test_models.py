@@ -225,6 +225,32 @@ def test_a_new_prompt_or_model_is_a_new_series(analyse, workspace):
         analyse("debate")
 
 
+def test_another_effort_is_another_series_and_a_spec_keeps_its_own(analyse, provider, workspace):
+    def set_effort(level):
+        configure(workspace, [PAID], cap=50.0, extra=f'[effort]\n"{PAID}" = "{level}"')
+
+    def efforts_sent():
+        sent = [one.body.get("output_config", {}).get("effort") for one in provider.requests]
+        provider.requests.clear()
+        return set(sent)
+
+    usual = analyse("fusion").name
+    assert efforts_sent() == {None}
+    set_effort("default")
+    assert (analyse("fusion").name, efforts_sent()) == (usual, set())
+    set_effort("high")
+    high = analyse("fusion")
+    assert high.name != usual and efforts_sent() == {"high"}
+    set_effort("medium")
+    (workspace.research / "specs").mkdir(exist_ok=True)
+    for name, day, effort in (usual, "2021-05-27", None), (high.name, "2021-05-28", "high"):
+        (workspace.research / "specs" / "picks.toml").write_text(
+            f'symbols = ["AAPL"]\n[[sleeve]]\nrule = "score_pick"\nparams.scores = "{name}"'
+        )
+        tb.analyze(spec="picks", data=prices(["AAPL"], DAY), on=day, quiet=True)
+        assert efforts_sent() == {effort}
+
+
 def test_a_provider_that_ignores_max_tokens_gets_one_request_of_a_parallel_run(analyse, provider):
     provider.answer = lambda request: Scripted(reply(), tokens=(500, 100_000), delay=0.1)
     assert "billed for more than max_tokens" in analyse("technical", "ABCDEFGH").notes

@@ -303,6 +303,42 @@ def test_a_company_keeps_the_filings_of_its_earlier_cik_and_one_with_none_is_nam
     assert found("GONE") == ([[1], [10]], "")
 
 
+def test_a_company_that_left_gets_no_filings_of_its_tickers_next_owner(
+    workspace, settings, sources
+):
+    def accounts(equity):
+        def filed(value):
+            fact = {"end": "2020-12-31", "val": value, "accn": str(equity), "filed": "2021-02-01"}
+            return {"units": {"USD": [fact]}}
+
+        return {"facts": {"us-gaap": {"Assets": filed(100), "StockholdersEquity": filed(equity)}}}
+
+    def read(table, tag):
+        notes = tb.analyze(tb.load(table), on="2021-03-01", tag=tag, quiet=True).attrs["notes"]
+        found = tb.opinions("AAPL").set_index("series").evidence
+        said = (*found[f"fundamental.{tag}"], *found[f"smart_money.{tag}"])
+        return [item.text.split(" (")[0].split(",")[0] for item in said], " ".join(notes)
+
+    sources.company("AAPL", 1, facts=accounts(90))
+    sources.company("B", 2, facts=accounts(10))
+    sources.file(1, "4", "2021-02-01", form4(1, 8, ("P", 10, 3)))
+    sources.file(7, "13F-HR", "2020-11-14", form13f((AMAZON, 1, 100, "")), "2020-09-30")
+    sources.file(7, "13F-HR", "2021-02-14", form13f((APPLE, 1, 100, "")), "2020-12-31")
+    settings("managers = [7]")
+    table = prices(["AAPL", "B"], DAY)
+    assert read(table, "listed")[0] == [
+        "Equity as a share of assets: +90.0%",
+        "Insiders on the open market in 90 days: 1 bought $30 and 0 sold $0.",
+        "Of 1 followed managers with a position",
+    ]
+    # The archive now has the filings of the ticker's present owner.
+    table.loc["2021-04-01":, "AAPL"] = None
+    evidence, notes = read(table, "left")
+    assert evidence == [] and "no company as AAPL (delisted)" in notes
+    settings("managers = [7]\n[ciks]\nAAPL = [2]")
+    assert read(table, "named")[0] == ["Equity as a share of assets: +10.0%"]
+
+
 @pytest.mark.parametrize(
     ("lines", "original", "expected"),
     [

@@ -148,6 +148,22 @@ def test_effort_is_lowered_only_for_models_that_think_unasked(workspace, provide
     assert thinking_setting(provider.requests[0]) == sent
 
 
+def test_a_recorded_reply_answers_only_for_its_own_effort(workspace, provider):
+    def ask(effort=""):
+        configure(workspace, [link], cap=1, extra=effort and f'[effort]\n"{link}" = "{effort}"')
+        return llm.estimate(["Well?"]).recorded, llm.ask("Well?")
+
+    link = "anthropic:claude-haiku-5-5"
+    provider.answer = lambda request: f"At {thinking_setting(request)}."
+    assert [ask(effort) for effort in ("", "high", "default", "low", "high")] == [
+        (0, "At low."),
+        (0, "At high."),
+        (0, "At None."),
+        (1, "At low."),
+        (1, "At high."),
+    ]
+
+
 def test_a_reply_that_thinking_cut_off_says_so(workspace, provider):
     used = {"promptTokenCount": 9, "thoughtsTokenCount": 1000}
     configure(workspace, [GOOGLE])

@@ -103,8 +103,10 @@ class Analysis:
         self._all_days = sorted({*self.days, *map(date.fromisoformat, left.day)})
         done = recent[(recent.status == SCORED) & (recent.series == self.series[-1].name)]
         self._last_scored = done.groupby("symbol").day.max().to_dict()
-        close = close_of(market.calendar, last)
-        self.gatherer = Gatherer(self.workspace, market.symbols, self._all_days[0], last, close)
+        first, close = self._all_days[0], close_of(market.calendar, last)
+        actions = market.carried[1]
+        delisted = {market.symbols[column] for column in actions.column[actions.ratio == 0]}
+        self.gatherer = Gatherer(self.workspace, market.symbols, first, last, close, delisted)
         if not (self.offline and market.simulated):  # No service knows of a made-up company.
             self.gatherer.refresh(offline=self.offline)
         self.archive = self.gatherer.archive()
@@ -112,18 +114,18 @@ class Analysis:
         self._bills: list[float] = []
         self._stopped: dict[str, Attempt] = {}
         self._outdated: Counter[str] = Counter()
-        self._turns: dict[tuple[str, str], Lock] = {}
-        self._charged: set[tuple[str, str]] = set()
+        self._turns: dict[tuple, Lock] = {}
+        self._charged: set[tuple] = set()
 
     def cost(self) -> Cost:
         """What the calls that are not on record would cost, scaled up from a few of the days."""
-        new: dict[str, dict[str, Request]] = defaultdict(dict)
+        new: dict[str, dict[tuple, Request]] = defaultdict(dict)
 
         def pretend(model: str, request: Request) -> tuple[Any, float]:
             try:
                 return self.client.ask(request, model, offline=True).parsed, 0.0
             except NoReply:
-                new[model][request.hash] = request
+                new[model][request.hash, request.effort] = request
                 return request.schema and request.schema.model_validate(_FILLER), 0.0
 
         # Counted from the end, since new dates are usually added there.
@@ -249,7 +251,7 @@ class Analysis:
                 raise NoReply(TASK, [answer])
             return request.read(answer.text), 0.0
         # Symbols that share a prompt wait for the first, and then read its reply for nothing.
-        with self._turns.setdefault(key := (model, request.hash), Lock()):
+        with self._turns.setdefault(key := (model, request.hash, request.effort), Lock()):
             if model in self._stopped:
                 raise NoReply(TASK, [Attempt("refused", self._stopped[model].why)])
             try:

@@ -16,6 +16,7 @@ from tarebook.agents.masking import COMPANY, Mask
 from tarebook.agents.opinions import FAILED, SCORED, WAITING, Evidence, Opinion
 from tarebook.data.scores import ScoreSeries
 from tarebook.errors import TarebookError
+from tarebook.llm.config import Link, load_config
 from tarebook.llm.messages import NO_ANSWER, NoReply, Request
 from tarebook.workspace.folders import Workspace
 
@@ -86,6 +87,8 @@ def model_series(
         with suppress(OSError, TypeError):
             prompts["function"] = sha256(inspect.getsource(model).encode()).hexdigest()
         model = f"python:{getattr(model, '__name__', type(model).__name__)}"
+    elif effort := Link(model, load_config(workspace)).chosen_effort:
+        prompts["effort"] = effort
     return ScoreSeries(role, tag, model, prompts, masked or role == "probe")
 
 
@@ -156,7 +159,8 @@ class Prompter:
         data |= {"evidence": list(map(self._shown, self.evidence)), **earlier}
         quoted = json.dumps(data, default=BaseModel.model_dump)
         prompt = f"{prompts['shared']}\n\n{prompts[name]}\n\nDATA:\n{quoted}"
-        request = Request(prompt, TASK, self.max_tokens, schema, self._check_citations)
+        effort = prompts.get("effort", "")
+        request = Request(prompt, TASK, self.max_tokens, schema, self._check_citations, effort)
         reply, cost_usd = self.ask_model(self.series.model, request)
         self.said[name] = reply.model_dump()
         self.cost_usd += cost_usd

@@ -41,12 +41,12 @@ class Client:
         return load_config(self.workspace)
 
     def ask(self, request: Request, link: str | None = None, *, offline: bool = False) -> Reply:
-        chain = self._chain(request.task, link)
+        chain = self._chain(request.task, link, request.effort)
         names = [one.name for one in chain]
         last_resort = next((one for one in reversed(chain) if not one.missing), None)
         attempts: list[Attempt] = []
         with usage.open_usage(self.workspace, create=bool(last_resort) and not offline) as db:
-            if reply := usage.recorded(db, request, names, bool(link)):
+            if reply := usage.recorded(db, self.config, request, names, bool(link)):
                 return reply
             if offline:
                 why = "no reply to this prompt is on record, and the run is offline"
@@ -55,7 +55,7 @@ class Client:
             for one in chain if link else guard.with_cheapest(chain):
                 attempts += guard.attempts(one, last_resort=one == last_resort)
                 # Read back, so that two callers who raced get the reply that every rerun will get.
-                reply = usage.recorded(db, request, [*names, one.name], bool(link))
+                reply = usage.recorded(db, self.config, request, [*names, one.name], bool(link))
                 if reply and attempts[-1].outcome == "ok":
                     reply.recorded, reply.failures = False, attempts[:-1]
                     reply.cost_usd = sum(attempt.cost_usd or 0.0 for attempt in attempts)
@@ -69,7 +69,7 @@ class Client:
         chain, at = self._chain(task, link), clock.now()
         names, likely, worst, days = [one.name for one in chain], {}, 0.0, 1
         with usage.open_usage(self.workspace) as db:
-            new = [one for one in requests if not usage.recorded(db, one, names, bool(link))]
+            new = [x for x in requests if not usage.recorded(db, self.config, x, names, bool(link))]
             for one in chain:
                 # A pinned link is priced before its key or cap is set, as that is when people ask.
                 if link or not one.missing:
@@ -89,8 +89,8 @@ class Client:
         with usage.open_usage(self.workspace, create=True) as db:
             yield from map(Guard(db, self.config, request).attempt, self.config.every_link())
 
-    def _chain(self, task: str, pinned: str | None) -> list[Link]:
-        if chain := self.config.chain(task, pinned):
+    def _chain(self, task: str, pinned: str | None, effort: str | None = None) -> list[Link]:
+        if chain := self.config.chain(task, pinned, effort):
             return chain
         raise TarebookError(
             f"{FILE} has no chain for the task {task!r}. "

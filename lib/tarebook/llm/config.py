@@ -88,9 +88,11 @@ class Config(Strict):
     requests_per_minute: dict[Provider, PositiveInt] = Field(default_factory=dict)
     requests_per_day: dict[Provider, PositiveInt] = Field(default_factory=dict)
 
-    def chain(self, task: str, pinned: str | None = None) -> list["Link"]:
+    def chain(
+        self, task: str, pinned: str | None = None, effort: str | None = None
+    ) -> list["Link"]:
         names = [pinned] if pinned else self.chains.get(task, self.chains.get("default", []))
-        return [Link(name, self) for name in names]
+        return [Link(name, self, effort) for name in names]
 
     def every_link(self) -> list["Link"]:
         return [Link(name, self) for name in self._chained()]
@@ -119,8 +121,9 @@ class Link:
 
     name: str
     config: InitVar[Config]
+    pinned_effort: InitVar[str | None] = None
 
-    def __post_init__(self, config: Config) -> None:
+    def __post_init__(self, config: Config, pinned_effort: str | None) -> None:
         provider, _, model = _link_name(name := self.name).partition(":")
         self.provider, self.model = provider, model
         self.url, self.key = config.endpoint(provider)
@@ -142,7 +145,10 @@ class Link:
             if provider == "google":
                 self.missing += " (if your key is on the free tier, set google_free_tier = true)"
         usual = next((level for kind, level in EFFORTS.items() if re.search(kind, model)), "")
-        self.effort = config.effort.get(name, usual).removeprefix("default")  # "" sends none
+        chosen = config.effort.get(name, "") if pinned_effort is None else pinned_effort
+        self.effort = (chosen or usual).removeprefix("default")  # "" sends none
+        # Any but the usual effort has recorded replies and series of its own.
+        self.chosen_effort = "" if self.effort == usual else chosen
         per_minute = (FREE_REQUESTS_PER_MINUTE if free else {}) | config.requests_per_minute
         per_day = FREE_REQUESTS_PER_DAY | config.requests_per_day if free else {}
         self.per_minute, self.per_day = per_minute.get(provider), per_day.get(provider)

@@ -180,10 +180,10 @@ class Guard:
 
     def _insert(self, link: Link, worst_usd: float, at: datetime) -> int:
         tier, request = None if link.free else self._admit(link, worst_usd, at), self.request
-        prompt = [request.hash, without_keys(request.text)]
+        prompt = [key := usage.reply_key(request, link), without_keys(request.text)]
         self.db.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?)", prompt)
         times = clock.stamp(at), clock.stamp(at + BILLING_WINDOW)
-        asked = request.task, request.hash, request.max_tokens, link.name, self.run, tier
+        asked = request.task, key, request.max_tokens, link.name, self.run, tier
         inserted = self.db.execute(
             "INSERT INTO usage (started, ended, task, hash, reply_limit, link, run, tier, "
             "cost_usd, worst_usd, outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending')",

@@ -33,6 +33,7 @@ class Request:
     max_tokens: int
     schema: type[BaseModel] | None = None
     check: Callable[[Any], object] | None = None
+    effort: str | None = None  # in place of the setting under [effort]; "" is the model's usual
 
     def __post_init__(self) -> None:
         if not isinstance(self.prompt, str) or not self.prompt.strip():

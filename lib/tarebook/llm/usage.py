@@ -133,12 +133,19 @@ def requests_left_today(db: Database, link: config.Link, at: datetime) -> int:
     return 0 if asked_to_wait_until(db, link, at) >= end else max((link.per_day or 0) - made, 0)
 
 
-def recorded(db: Database, request: Request, links: list[str], pinned: bool) -> Reply | None:
+def reply_key(request: Request, link: config.Link) -> str:
+    return f"{request.hash}:{link.chosen_effort}".removesuffix(":")
+
+
+def recorded(
+    db: Database, settings: config.Config, request: Request, links: list[str], pinned: bool
+) -> Reply | None:
     """The earliest usable reply from these links, or from the cheapest one that replaced them."""
-    query = "SELECT * FROM usage WHERE hash = ? AND outcome = 'ok' ORDER BY ended, id"
-    for row in list(db.query(query, [request.hash])):
+    query = "SELECT * FROM usage WHERE hash GLOB ? AND outcome = 'ok' ORDER BY ended, id"
+    for row in list(db.query(query, [f"{request.hash}*"])):
         replaced = not pinned and (row["task"], row["tier"]) == (request.task, CHEAPEST_ONLY)
-        if row["link"] in links or replaced:
+        link = config.Link(row["link"], settings, request.effort)
+        if (link.name in links or replaced) and row["hash"] == reply_key(request, link):
             reply = Reply(row["reply"])
             counts = {kind: row[f"{kind}_tokens"] for kind in Tokens.model_fields}
             reply.tokens = None if counts["input"] is None else Tokens(**counts)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from functools import cache, partial
@@ -16,6 +16,7 @@ from pydantic import Field
 from tarebook import clock
 from tarebook.agents.evidence import archive, feeds, filings
 from tarebook.agents.evidence.archive import Archive, Record, end_of, moment, save_records
+from tarebook.agents.masking import listed_names
 from tarebook.progress import progress
 from tarebook.text import listed, needs_extra
 from tarebook.workspace.files import Strict, read_toml
@@ -65,12 +66,19 @@ class Gatherer:
     """Fetches what an analysis of `first` to `last` needs. `by` is the last day's close.
 
     Nothing fetched since `by` is asked for again. A failure becomes one of `notes`.
+    The SEC lists today's tickers, so if it has one of the `delisted`, that is another company's.
     """
 
     def __init__(
-        self, workspace: Workspace, symbols: Sequence[str], first: date, last: date, by: str
+        self,
+        workspace: Workspace,
+        symbols: Sequence[str],
+        first: date,
+        last: date,
+        by: str,
+        delisted: Collection[str] = (),
     ) -> None:
-        self.workspace, self.symbols = workspace, symbols
+        self.workspace, self.symbols, self.delisted = workspace, symbols, delisted
         self.first, self.last, self.by = first, last, by
         self.settings = read_settings(workspace)
         self.notes: list[str] = []
@@ -126,7 +134,7 @@ class Gatherer:
     def archive(self) -> Archive:
         """A user's files are read afresh each time, so that correcting one takes effect."""
         spelled = {filings.sec_ticker(symbol): symbol for symbol in ("", *self.symbols)}
-        records = archive.read_records(self.workspace, {*self.symbols, *spelled})
+        records = list(self._stored(spelled))
         for name in self.settings.news_files:
             headlines, dropped = feeds.file_news(self.workspace.root / name)
             records += [
@@ -146,6 +154,26 @@ class Gatherer:
             if not (record.kind in ("holding", "report") and record.item not in followed)
             and not (record.source == feeds.LAGGED and record.item in dated)
         )
+
+    def _stored(self, spelled: dict[str, str]) -> Iterator[Record]:
+        """The symbols' records, without the filings of other companies that had their tickers."""
+        filers = {self._filer(symbol): symbol for symbol in self.symbols}
+        for record in archive.read_records(self.workspace, {*self.symbols, *spelled, *filers}):
+            if record.kind in ("name", "fact", "trade"):
+                if record.subject in filers:
+                    yield record._replace(subject=filers[record.subject])
+            elif not (
+                record.kind == "holding"
+                and spelled.get(record.subject) in self.delisted
+                and record.subject in listed_names()
+            ):
+                yield record
+
+    def _filer(self, symbol: str) -> str:
+        """The archive's name for a symbol's company, which differs whenever the company may."""
+        if ciks := self.settings.ciks.get(symbol):
+            return " ".join(map(str, [symbol, *ciks]))
+        return f"{symbol} (delisted)" if symbol in self.delisted else symbol
 
     def _has(self, name: str, first: str, last: str) -> bool:
         return any(start <= first and last <= end for start, end in self._fetched.get(name, ()))
@@ -193,8 +221,7 @@ class Gatherer:
     def _sec(self) -> Iterator[Fetch]:
         span = f", {self.first} to {self.last}"
         for symbol in progress(self.symbols, len(self.symbols), "SEC filings"):
-            # With the user's CIKs in its name, a fetch is made again when they change.
-            name = " ".join(map(str, [symbol, *self.settings.ciks.get(symbol, ())]))
+            name = self._filer(symbol)
             facts, trades = partial(self._facts, symbol), partial(self._trades, symbol)
             yield Fetch(f"SEC accounts of {name}", "fundamental", symbol, facts)
             yield Fetch(f"SEC Form 4 of {name}", "smart_money", symbol, trades, span=span)
@@ -204,28 +231,29 @@ class Gatherer:
 
     def _company(self, symbol: str) -> tuple[list[int], str]:
         """Every CIK that the company has filed under, and its name."""
-        cik, name = self._companies().get(filings.sec_ticker(symbol), (0, ""))
+        companies = {} if symbol in self.delisted else self._companies()
+        cik, name = companies.get(filings.sec_ticker(symbol), (0, ""))
         ciks = self.settings.ciks.get(symbol) or (filings.with_earlier_ciks(cik) if cik else [])
         if not ciks:
-            self._unknown.add(symbol)
+            self._unknown.add(self._filer(symbol))
         return ciks, name
 
     def _facts(self, symbol: str) -> list[Record] | None:
-        ciks, name = self._company(symbol)
-        facts = [fact for cik in ciks for fact in filings.company_facts(symbol, cik)]
-        return [Record("name", symbol, "0", name, "SEC"), *facts] if ciks else None
+        (ciks, name), filer = self._company(symbol), self._filer(symbol)
+        facts = [fact for cik in ciks for fact in filings.company_facts(filer, cik)]
+        return [Record("name", filer, "0", name, "SEC"), *facts] if ciks else None
 
     def _trades(self, symbol: str) -> list[Record] | None:
-        read = partial(filings.insider_trades, symbol)
-        return self._filings(self._company(symbol)[0], "4", TRADE_WINDOW_DAYS, read, symbol)
+        read = partial(filings.insider_trades, filer := self._filer(symbol))
+        return self._filings(self._company(symbol)[0], "4", TRADE_WINDOW_DAYS, read, filer)
 
     def _filings(
-        self, ciks: list[int], form: str, window: int, read: Callable, symbol: str = ""
+        self, ciks: list[int], form: str, window: int, read: Callable, filer: str = ""
     ) -> list[Record] | None:
         """Saves each filing as it comes, so that an interrupted run resumes."""
         span = str(self.first - timedelta(window)), str(self.last)
         for filing in (one for cik in ciks for one in filings.list_filings(cik, form, *span)):
-            name = f"Form {form} {filing.accession} {symbol}".strip()
+            name = f"Form {form} {filing.accession} {filer}".strip()
             if name not in self._fetched:
                 text = filings.submission(filing)
                 try:
