@@ -116,6 +116,14 @@ def test_a_rename_finds_data_under_either_ticker_and_refuses_the_wrong_order():
         tb.load(RENAMED, renamed={"META": "FB"})
 
 
+def test_an_old_ticker_that_goes_on_at_other_prices_does_not_replace_the_new_one():
+    rename = {"FB": "META"}
+    with pytest.raises(DataError, match="FB is now another security"):
+        tb.load(wide(FB=[40, 39], META=[300, 303]), renamed=rename)
+    twice = tb.load(wide(FB=[300, 303], META=[300, 303]), renamed=rename)
+    assert twice.table().to_dict("list") == {"META": [300, 303]}
+
+
 def test_a_list_is_of_survivors_unless_it_was_drawn_by_the_start_or_its_names_leave():
     table, start = random_walks(252, 20), "2001-01-02"
     assert tb.load(table).may_be_survivors(start)

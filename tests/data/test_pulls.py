@@ -445,3 +445,10 @@ def test_a_pull_adds_each_month_of_bill_rates_once_it_is_over(yahoo, set_clock, 
     assert added(days[50], rates + 1) == {first: 0.02, second: 0.04}
     market = tb.load("yahoo", symbols=["A"], cash_rate="bills")
     assert (market.cash_rate[[0, 30, 50]] == [known.iloc[-1], 0.02, 0.04]).all()
+
+
+def test_yahoo_is_not_asked_for_a_former_ticker_that_another_security_has_now(yahoo, evening):
+    yahoo.serve(long(META={"close": [300, 303]}, FB={"close": [40, 39]}))
+    evening(2)
+    market = tb.load("yahoo", symbols=["META"], renamed={"FB": "META"})
+    assert market.table().to_dict("list") == {"META": [300, 303]}

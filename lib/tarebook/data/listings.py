@@ -10,12 +10,14 @@ import numpy as np
 from tarebook.data.files.vendors import LEAST_LEFT
 from tarebook.data.history import gaps
 from tarebook.errors import DataError
-from tarebook.market.actions import last_priced
+from tarebook.market.actions import last_priced, size
 from tarebook.market.market import Finding, Market
 from tarebook.market.symbols import FORMER, spelling, ticker_of
 from tarebook.tables.dated import spelled_as
 from tarebook.text import listed
 
+# Two closes of one security on one day are within this ratio of each other.
+SAME_SECURITY = 1.02
 # Each symbol's first and last days as a member.
 Spells = Mapping[str, tuple[tuple[str, str], ...]]
 
@@ -38,9 +40,15 @@ def with_renames(market: Market, renamed: Mapping[str, str], wanted: Iterable[st
             continue
         rows, added = slice(None), [] if kept in market.symbols else [kept]
         if not added:
-            ends = last_priced(market.close[:, [market.symbols.index(x) for x in (old, new)]])
+            closes = market.close[:, [market.symbols.index(x) for x in (old, new)]]
+            ends = last_priced(closes)
             if ends[0] > ends[1]:
                 raise DataError(f"{old} is renamed to {new}, but has prices after {new}'s last.")
+            if size(np.divide(*closes[ends[1]])) > SAME_SECURITY:
+                raise DataError(
+                    f"{old} is renamed to {new}, but both trade on {market.dates[ends[1]]} at "
+                    f"different prices. If {old} is now another security, take it out of the data."
+                )
             rows = slice(ends[0] + 1) if kept == new else slice(ends[0] + 1, None)
         market = _rearranged(market, added, [(dropped, kept, rows)])
         findings = [replace(x, symbol=kept) if x.symbol == dropped else x for x in market.findings]

@@ -12,7 +12,7 @@ from tarebook.data.checks.corrections import read_corrections
 from tarebook.data.files.layouts import RETURN_UNITS, Declared
 from tarebook.data.files.reader import read_saved
 from tarebook.data.history import BASES
-from tarebook.data.sources import open_source
+from tarebook.data.sources import is_yahoo, open_source
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError
 from tarebook.market.market import Market
@@ -84,7 +84,9 @@ def load(
     delisted: Mapping[str, float] = {}
     if market is None:
         first = None if start is None else as_day(start)
-        declared = Declared(_all_tickers(wanted, renamed), prices, columns or {}, calendar, first)
+        # Yahoo moves a history to its new ticker, and may give the old one to another security.
+        tickers = wanted if is_yahoo(source) else _all_tickers(wanted, renamed)
+        declared = Declared(tickers, prices, columns or {}, calendar, first)
         lines = read_corrections(corrections, workspace)
         try:
             opened = open_source(source, declared, universe.nav_tickers, workspace, offline)

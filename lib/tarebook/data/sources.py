@@ -52,9 +52,13 @@ class Opened(NamedTuple):
     delisted: Mapping[str, float] = {}
 
 
+def is_yahoo(source: Any) -> bool:
+    return isinstance(source, str) and (source == YAHOO or bool(SNAPSHOT_NAME.fullmatch(source)))
+
+
 def is_named_source(source: str) -> bool:
     """Whether this is the sample, Yahoo or a snapshot, and not a path."""
-    return source in (*SAMPLES, YAHOO) or bool(SNAPSHOT_NAME.fullmatch(source))
+    return source in SAMPLES or is_yahoo(source)
 
 
 def open_source(
