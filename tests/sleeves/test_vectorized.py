@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -295,6 +297,8 @@ def test_only_the_scores_that_a_vectorized_rule_reads_count_as_read():
     rules = {
         lambda market: tb.top(market.table(), 1): set(),
         lambda market: tb.top(market.table("mine"), 1): {"mine"},
+        lambda market: tb.top(market.table("mine:new"), 1): {"mine", "mine:new"},
+        lambda market: tb.top(deepcopy(market).table("mine"), 1): set(market.scores),
         lambda market: tb.top(
             pd.DataFrame(market.scores["mine"], market.index, prices.columns), 1
         ): {"mine"},

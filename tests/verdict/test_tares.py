@@ -239,9 +239,10 @@ def test_a_table_of_weights_or_of_returns_is_unchecked_until_vouched_for(skilled
         assert "tb.vectorized" in verdict.next_step and judge(*given).label == "beats"
 
 
-def test_a_users_scores_are_unchecked_only_if_the_rule_reads_them(skilled):
+@pytest.mark.parametrize("field", ["mine", "mine:new"])
+def test_a_users_scores_are_unchecked_only_if_the_rule_reads_them(skilled, field):
     def by_score(view):
-        scores = view.history(1, "mine")[0]
+        scores = view.history(1, field)[0]
         return None if np.isnan(scores).all() else tb.top(scores, 3)
 
     market = priced(trending(), scores={"mine": skilled.market.total_return().pct_change(21)})

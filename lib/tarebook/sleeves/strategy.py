@@ -14,7 +14,7 @@ from tarebook.book.ledger import Book
 from tarebook.book.orders import DUST, Decision, Requests
 from tarebook.book.settings import WEIGHT_TOLERANCE, Settings
 from tarebook.errors import RuleError
-from tarebook.market.market import Market
+from tarebook.market.market import NEW, Market
 from tarebook.market.view import Feed
 from tarebook.sleeves.decisions import read_decision, within_rounding
 from tarebook.sleeves.positions import positions_of
@@ -141,9 +141,9 @@ class Strategy:
 
     @property
     def scores_read(self) -> set[str]:
-        """The market's scores that a rule has read."""
-        read = (asker.fields_read for asker in self.askers)
-        return set().union(*read) & set(self.market.scores)
+        """The market's scores that a rule has read, in full or only where they are new."""
+        read = set[str]().union(*(asker.fields_read for asker in self.askers))
+        return {name for name in self.market.scores if read & {name, NEW.format(name)}}
 
     def switched_to(self, sleeves: Sequence[Sleeve]) -> "Strategy":
         """Other sleeves for the same book. Each starts with an empty memory."""

@@ -1,7 +1,6 @@
 """Tables of dated weights: those made elsewhere, and those that a vectorized rule makes."""
 
-from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import Any
@@ -85,14 +84,28 @@ def vectorized(function: Callable[..., pd.DataFrame] | None = None, *, audit: bo
     return partial(vectorized, audit=audit) if function is None else Vectorized(function, audit)
 
 
-class _Scores(UserDict):
+class _Scores(Mapping[str, np.ndarray]):
     """A market's scores, which note the names of those that are read."""
 
-    read: frozenset[str] = frozenset()
+    def __init__(self, scores: Mapping[str, np.ndarray]) -> None:
+        self._scores, self.read = scores, frozenset[str]()
 
     def __getitem__(self, name: str) -> np.ndarray:
         self.read |= {name}
-        return super().__getitem__(name)
+        return self._scores[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._scores
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scores)
+
+    def __len__(self) -> int:
+        return len(self._scores)
+
+    def __reduce__(self) -> tuple:
+        """What is read of a copy cannot be seen, so making one reads them all."""
+        return dict, (dict(self),)
 
 
 def table_of(rule: Callable[..., Any], market: Market, params: Mapping[str, Any]) -> WeightsTable:
