@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing
+from functools import wraps
 from textwrap import dedent
 
 import numpy as np
@@ -376,6 +377,18 @@ def test_a_setting_that_is_kept_beside_the_parameters_and_never_read_is_no_cause
 def test_a_date_that_the_rule_may_read_from_its_settings_is_one(read):
     source = f"X = {CONFIG}\ndef helper(): return X['start']\ndef rule(view): return {read}"
     assert causes_of(source) == ["the date 2001-05-01, in X"]
+
+
+def test_a_setting_that_only_a_rules_decorator_reads_is_a_cause():
+    def rule(view, config):
+        return tb.top(view.ret(20), config["top"])
+
+    @wraps(rule)
+    def screened(view, config):
+        return rule(view, config) * (config["prices"].iloc[-1] > 100).to_numpy()
+
+    params = {"config": {"top": 2, "prices": PRICES}}
+    assert tb.backtest(screened, MARKET, params=params).later_knowledge == ("the table config",)
 
 
 def test_the_one_attribute_that_is_read_of_a_fitted_model_is_still_its():

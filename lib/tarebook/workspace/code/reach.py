@@ -4,7 +4,6 @@ Every backtest looks before and after it runs. So unlike a digest, this samples 
 """
 
 import dis
-import inspect
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import Calendar
-from tarebook.sleeves.table import WeightsTable
+from tarebook.sleeves.table import Vectorized, WeightsTable
 from tarebook.workspace.code import identity, knowledge
 from tarebook.workspace.code.identity import is_library, is_users
 
@@ -233,7 +232,9 @@ def _keys_read(code: CodeType) -> dict[str, set[str | None]]:
 
 
 def _code_of(function: Any) -> CodeType | None:
-    return getattr(inspect.unwrap(function), "__code__", None)
+    """The body that first gets the arguments: a decorator may read more than what it wraps."""
+    function = function.function if isinstance(function, Vectorized) else function
+    return getattr(function, "__code__", None)
 
 
 def _is_part_of_a_library(value: Any) -> bool:
