@@ -103,12 +103,25 @@ def test_a_secret_that_is_passed_as_a_parameter_is_recorded_nowhere(
     workspace, market, monkeypatch, params
 ):
     monkeypatch.setenv("VENDOR_API_KEY", "from-the-environment")
-    plain = {"sort_key": "dollar_volume", "token": "BTC"}
+    plain = {"sort_key": "dollar_volume", "token": "BTC-USDT"}
     tb.backtest(lambda view, **_: momentum(view), market, params=params | plain)
     assert listed()[0]["params"] == dict.fromkeys(params, HIDDEN) | plain
     written = b"".join(path.read_bytes() for path in workspace.root.rglob("*.*") if path.is_file())
     assert b"dollar_volume" in written
     assert b"from-the-environment" not in written and b"typed-in-a-cell" not in written
+
+
+def test_a_secret_in_a_grid_is_in_no_label_and_recorded_nowhere(workspace, market, monkeypatch):
+    monkeypatch.setenv("VENDOR_API_KEY", "from-the-environment")
+    grid = {"api_key": ["typed-in-a-cell", "typed-in-another"], "key": ["from-the-environment"]}
+    runs = tb.sweep(lambda view, **_: momentum(view), market, grid)
+    assert list(runs.returns) == [f"api_key={HIDDEN} #{number}, key={HIDDEN}" for number in (1, 2)]
+    assert len(listed()) == 2
+    # Against another benchmark, the variants are entered again under their labels.
+    tb.judge(runs, PRICES["S000"].pct_change())
+    assert "judged" in {name for trial in listed() for name in trial["params"]}
+    written = b"".join(path.read_bytes() for path in workspace.root.rglob("*.*") if path.is_file())
+    assert b"from-the-environment" not in written and b"typed-in-a" not in written
 
 
 def test_a_result_that_changes_behind_the_codes_back_is_a_new_trial(workspace, market):

@@ -76,13 +76,14 @@ def naming(label: str) -> Iterator[None]:
 def _labelled(name: str, options: Any) -> dict[str, Any]:
     """A parameter's distinct values, by labels such as "top=5"."""
     if isinstance(options, str | Mapping) or not isinstance(options, Iterable):
-        raise TarebookError(f"The grid's {name} must be a list of values, not {shown(options)!r}.")
+        given = shown(options, name)
+        raise TarebookError(f"The grid's {name} must be a list of values, not {given!r}.")
     if len(options if isinstance(options, range) else (options := list(options))) > MAX_VARIANTS:
         raise TarebookError(f"The grid's {name} has more than {MAX_VARIANTS:,} values.")
     distinct = list({digest(value): value for value in options}.values())
     if not distinct:
         raise TarebookError(f"The grid's {name} has no values.")
-    labels = [f"{name}={shown(value)}" for value in distinct]
+    labels = [f"{name}={shown(value, name)}" for value in distinct]
     if len(set(labels)) < len(labels):
         labels = [f"{label} #{number}" for number, label in enumerate(labels, 1)]
     return dict(zip(labels, distinct, strict=True))

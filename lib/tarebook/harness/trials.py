@@ -49,7 +49,10 @@ _DAY_WEIGHTS = np.array([pow(48271, day, _PRINT_MODULUS) for day in range(32)])
 # The record is committed, so a parameter that holds a key or a password is kept out of it.
 HIDDEN, MIN_SECRET_CHARACTERS = "(hidden)", 8
 _SECRET_VARIABLE = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD)(_ID)?$", re.IGNORECASE)
-_SECRET_TEXT = re.compile(r"(api.?key|secret\w*|password|token)\W*[=:].{8}|://[^/]*@", re.I)
+# A short token is more likely a coin, such as BTC-USDT.
+_SECRET_TEXT = re.compile(
+    r"(api.?key|secret\w*|password)\W*[=:].{8}|token\W*[=:]\W*[^\s,]{12}|://[^/]*@", re.IGNORECASE
+)
 # All that is kept of a variant: its daily returns, and a few measures that they do not tell.
 Outcome = tuple[np.ndarray, dict[str, float]]
 Result = TypeVar("Result")
@@ -194,8 +197,14 @@ def names_of(market: Market, sleeves: Sequence[Sleeve] = ()) -> Names:
     return Names(symbols, market.simulated, np.unique(hashes[at_an_end]).tolist())
 
 
-def shown(value: Any) -> Any:
-    """A parameter as a listing has it: itself if it is plain, and otherwise a short text."""
+def shown(value: Any, name: str = "") -> Any:
+    """A parameter as a label or the record has it: in brief, and hidden if it is a secret."""
+    brief = _in_brief(value)
+    return HIDDEN if isinstance(brief, str) and _is_secret(name, brief) else brief
+
+
+def _in_brief(value: Any) -> Any:
+    """Itself if it is plain, and otherwise a short text."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, int | float | None):
         return value
@@ -232,9 +241,9 @@ def _parameters(sleeves: Sequence[Sleeve]) -> tuple[dict[str, Any], dict[str, An
     for number, sleeve in enumerate(sleeves, 1):
         declared = inspect.signature(sleeve.rule).parameters
         for name, given in sleeve.params.items():
-            label, value = f"{number}.{name}" if len(sleeves) > 1 else name, shown(given)
-            params[label] = HIDDEN if isinstance(value, str) and _is_secret(name, value) else value
-            if name not in declared or value != shown(declared[name].default):
+            label, value = f"{number}.{name}" if len(sleeves) > 1 else name, _in_brief(given)
+            params[label] = shown(given, name)
+            if name not in declared or value != _in_brief(declared[name].default):
                 chosen[label] = value
     return params, chosen
 
