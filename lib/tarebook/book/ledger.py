@@ -72,7 +72,10 @@ class Daily(NamedTuple):
 def mark(
     book: Book, held: np.ndarray, days: Days, first: int, end: int, terms: Terms, daily: Daily
 ) -> None:
-    """Keep the `held` columns from row `first` up to `end`: interest, fees, actions and NAV."""
+    """Hold the book from row `first` up to `end`: interest, fees, actions and each day's NAV.
+
+    `held` has the columns in which it has shares.
+    """
     balance, shares, marks = book.balance, book.shares, days.marks
     action_row, action_column, ratio, per_share = days.actions
     cash, action = balance.cash, first_from(action_row, first)

@@ -132,6 +132,7 @@ class Settings:
             days = np.array([as_day(day) for day in every], "datetime64[D]")
         days = days[(days >= market.dates[0]) & (days <= market.dates[-1])]
         rows = market.dates.searchsorted(days)
+        # Each row once and in order, faster than np.unique.
         return np.flatnonzero(np.bincount(rows))
 
 

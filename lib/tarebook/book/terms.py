@@ -99,7 +99,8 @@ class Days(NamedTuple):
     and low, with NaN for unknown. `interest` is a day's return on cash, and `margin_interest` its
     cost when borrowed. The actions' rows count from the first of these days.
 
-    `cost_rate`, `max_shares`, `members` and the bar's tables may have one row for all the days.
+    `cost_rate`, `max_shares` and `members` may have one row for all the days. So may the bar's
+    tables, if all three do.
     """
 
     dates: np.ndarray
