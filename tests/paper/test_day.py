@@ -407,22 +407,26 @@ def test_an_execution_corrected_during_the_run_is_booked_at_its_new_price(world)
 
 @on_ibkr
 @pytest.mark.parametrize(("split", "applied"), [(1, 1), (2, 2), (2, 1)])
+@pytest.mark.parametrize("part", [1, 0.5])
 def test_a_day_cut_short_is_finished_after_the_gateway_has_forgotten_it(
-    world, monkeypatch, split, applied
+    world, monkeypatch, split, applied, part
 ):
+    """Half an order, split in two, leaves the shares that all of it would if it were not split."""
     world.serve(A={"close": [20, *[20 / split] * 5], "split": [1, split, 1, 1, 1, 1]})
     world.promote({"A": 0.5})
-    world.account.plan = lambda order: [(1, 20.04)]
+    world.account.plan = lambda order: [(part, 20.04), *["expired"] * (part < 1)]
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(follow, "apply_update", kill)
         world.run()
-    world.account.tick()
+    world.account.tick(), world.account.tick()
     world.account.positions["A"] *= applied
+    # The catch-up for the other half fills nothing.
+    world.account.plan = lambda order: ["expired"]
     world.run(1)
     # The price takes in the commission, as the account shows only their sum.
     fills = read_status(world.path).fills[["date", "quantity", "price"]].to_numpy().tolist()
-    assert fills == [[DAYS[0], 2500, pytest.approx(20.045)]]
-    assert (world.book.positions, len(world.account.orders)) == ({"A": 2500 * split}, 1)
+    assert fills == [[DAYS[0], 2500 * part, pytest.approx(20.045)]]
+    assert (world.book.positions, len(world.account.orders)) == ({"A": 2500 * part * split}, 1 / part)
     assert world.book.cash == pytest.approx(float(world.account.cash))
 
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from itertools import product
 from time import sleep
 
 from tarebook import clock
 from tarebook.market.market import Market
-from tarebook.paper.broker import RETRY_SECONDS, BrokerError, BrokerView, Refused, midnight
+from tarebook.paper.broker import RETRY_SECONDS, Account, BrokerError, BrokerView, Refused, midnight
 from tarebook.paper.journal import OrderJournal
 from tarebook.paper.order_states import (
     FINAL,
@@ -155,17 +156,39 @@ class Follower:
         return self._look_up(order) or (self._estimate(order, filled) if filled else None)
 
     def _in_account(self, order: BrokerOrder) -> float:
-        """What the account's shares say that an order has filled."""
+        """What the account says that an order has filled.
+
+        Where the shares can be read in two ways, the cash that has moved decides.
+        """
+        account = self.view.account()
+        orders = [order, *(x for x in self._unended if x.client_id != order.client_id)]
+        gained = self._unexplained_cash(account)
+
+        def cash_left_over(fills: tuple[float, ...]) -> float:
+            more = zip(fills, orders, strict=True)
+            return abs(gained + sum((filled - x.filled) * x.quote for filled, x in more))
+
+        return min(product(*(self._readings(x, account) for x in orders)), key=cash_left_over)[0]
+
+    def _readings(self, order: BrokerOrder, account: Account) -> list[float]:
+        """The fills that fit the shares. The broker may have applied a split since, or not."""
         others = [other for other in self.orders if other.client_id != order.client_id]
         held = self.proposal.holdings(others).positions.get(order.symbol, 0.0)
         without = self.check.after_trades(others).in_account(order.symbol, held)
-        now = self.view.account().positions.get(order.symbol, 0.0)
-        # The broker may have applied a split since, or ignored it. Take the likelier reading.
-        split, _ = self._actions_since[order.symbol]
-        readings = [round(now / ratio - without, 6) for ratio in (split, 1)]
-        all_or_none = [x for x in readings if not x or same_shares(x, order.quantity)]
-        in_part = [x for x in readings if 0 < x / order.quantity < 1]
-        return (all_or_none or in_part or readings)[0]
+        now, (split, _) = (
+            account.positions.get(order.symbol, 0.0),
+            self._actions_since[order.symbol],
+        )
+        fills = [*dict.fromkeys(round(now / ratio - without, 6) for ratio in (split, 1))]
+        possible = [
+            x for x in fills if 0 <= x / order.quantity < 1 or same_shares(x, order.quantity)
+        ]
+        return possible or fills[:1]
+
+    def _unexplained_cash(self, account: Account) -> float:
+        """How much more cash the account has than the journal's fills leave it."""
+        book, check = self.proposal.holdings(self.orders), self.check.after_trades(self.orders)
+        return account.cash - check.cash_in_account(book.cash)
 
     def _estimate(self, order: BrokerOrder, filled: float) -> BrokerOrder:
         """End a forgotten order. Shares whose price is not known are put down at the quote."""
@@ -183,7 +206,7 @@ class Follower:
         If it could be something else, they stay at their quotes and reconciliation will show it.
         """
         book, check = self.proposal.holdings(self.orders), self.check.after_trades(self.orders)
-        gained = self.view.account().cash - check.cash_in_account(book.cash)
+        gained = self._unexplained_cash(self.view.account())
         if self.proposal.is_past:
             # The dividends that are due may have been paid since. Take the likelier reading.
             since = sum(n * self._actions_since[name][1] for name, n in book.positions.items())
