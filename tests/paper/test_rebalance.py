@@ -5,7 +5,6 @@ from decimal import Decimal
 import pytest
 
 from tarebook.paper.journal import read_journal
-from tarebook.paper.order_states import plain_id
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
 from tests.paper.world import DAYS, either
@@ -18,7 +17,7 @@ def sent(world, day):
     """The signed shares of each order that the broker took on a day, by the end of its id."""
     signs = {"buy": 1, "sell": -1}
     return {
-        plain_id(name).removeprefix(f"tarebook-{DAYS[day]}-"): float(x["qty"]) * signs[x["side"]]
+        name.removeprefix(f"tarebook-{DAYS[day]}-"): float(x["qty"]) * signs[x["side"]]
         for name, x in world.account.orders.items()
         if DAYS[day] in name
     }

@@ -57,8 +57,6 @@ class Follower:
         return self.journal.orders(self.proposal.day)
 
     def send(self, new: list[BrokerOrder]) -> list[BrokerOrder]:
-        ending = self.journal.id_ending()
-        new = [order._replace(client_id=order.client_id + ending) for order in new]
         self.journal.intend(self.proposal.day, new)
         print(f"Orders to follow: {len(new)}.", file=sys.stderr)
         return self.follow()

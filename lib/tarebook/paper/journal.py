@@ -1,16 +1,15 @@
 """What was meant, sent and filled. Each entry is on disk before the step that it describes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database, Migrations
 
-from tarebook.paper.order_states import BrokerOrder, IllegalTransition, State, plain_id
+from tarebook.paper.order_states import BrokerOrder, State
 from tarebook.paper.reconcile import Check
-from tarebook.text import listed
 from tarebook.workspace.store import open_store, transaction
 
 migrations = Migrations("order journal")
@@ -75,25 +74,8 @@ class OrderJournal:
             self.add_check(date, "after", check)
             self.db.execute("delete from unfinished")
 
-    def id_ending(self) -> str:
-        """What all of this book's ids end with: nothing, or its first day, as in "_250327".
-
-        It has the day if the account then held other positions, which may be another book's.
-        """
-        if row := self.db.execute("select client_id from orders order by rowid").fetchone():
-            return row[0].removeprefix(plain_id(row[0]))
-        row = self.db.execute("select date, result from checks order by id").fetchone()
-        shared = row and json.loads(row[1]).get("foreign")
-        return f"_{row[0][2:].replace('-', '')}" if shared else ""
-
-    def intend(self, date: str, orders: list[BrokerOrder]) -> None:
+    def intend(self, date: str, orders: Iterable[BrokerOrder]) -> None:
         """Store orders before any is sent. One that is there already stays as it is."""
-        ids, ending = [order.client_id for order in orders], self.id_ending()
-        if strays := [one for one in ids if one != plain_id(one) + ending]:
-            raise IllegalTransition(
-                f"The broker has orders of another book: {listed(strays)}. "
-                "Give each workspace an account of its own."
-            )
         with transaction(self.db):
             rows = [{"date": date, **order._asdict()} for order in orders]
             self.db.table("orders").insert_all(rows, ignore=True)

@@ -1,6 +1,5 @@
 """An order's life at a broker: which state may follow which, and what each update adds."""
 
-import re
 from collections import defaultdict
 from enum import StrEnum
 from typing import NamedTuple
@@ -103,11 +102,6 @@ class Update(NamedTuple):
     broker_id: str = ""
     commission: float = 0.0
     quantity: float = 0.0
-
-
-def plain_id(client_id: str) -> str:
-    """An id without the ending that tells whose it is. See `OrderJournal.id_ending`."""
-    return re.sub(r"_\d{6}$", "", client_id)
 
 
 def same_shares(shares: float, others: float) -> bool:

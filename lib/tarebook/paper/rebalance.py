@@ -11,14 +11,7 @@ from typing import NamedTuple
 
 from tarebook.book.orders import SHARE_ROUNDING, closing_part
 from tarebook.paper.broker import ID_PREFIX, BrokerView
-from tarebook.paper.order_states import (
-    BrokerOrder,
-    State,
-    cash_traded,
-    plain_id,
-    same_shares,
-    shares_traded,
-)
+from tarebook.paper.order_states import BrokerOrder, State, cash_traded, same_shares, shares_traded
 from tarebook.paper.proposal import Proposal
 from tarebook.paper.reconcile import CASH_TOLERANCE_USD, Check
 
@@ -79,7 +72,7 @@ class Rebalance:
         """
         for stage in (self._reduce, partial(self._add, SELL), partial(self._add, BUY)):
             for make in (stage, self._in_parts):
-                made = {plain_id(order.client_id) for order in done}
+                made = {order.client_id for order in done}
                 if new := [order for order in make(done) if order.client_id not in made]:
                     done = send(new)
         return done
@@ -164,7 +157,7 @@ class Rebalance:
             # A rule's own limit is never given up, so its fraction is not traded.
             for name, shares, limit in parts[:1] if trade.limit else parts:
                 part = self._order(trade, shares, limit, reason=order.reason)
-                orders.append(part._replace(client_id=f"{plain_id(order.client_id)}-{name}"))
+                orders.append(part._replace(client_id=f"{order.client_id}-{name}"))
         return orders
 
     def _order(
