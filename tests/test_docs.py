@@ -24,7 +24,7 @@ from tarebook import clock
 from tarebook.cli.main import app
 from tarebook.data.specs import load_plan
 from tarebook.errors import TarebookError
-from tarebook.shadow.schedule import KEYS_FILE
+from tarebook.shadow.scheduler import KEYS_FILE
 from tarebook.workspace.starter import STARTER, init_workspace
 from tests.agents.worlds import citing_the_first
 from tests.markets import eventful, trading_days

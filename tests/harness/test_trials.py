@@ -117,6 +117,7 @@ def test_a_secret_in_a_grid_is_in_no_label_and_recorded_nowhere(workspace, marke
     runs = tb.sweep(lambda view, **_: momentum(view), market, grid)
     assert list(runs.returns) == [f"api_key={HIDDEN} #{number}, key={HIDDEN}" for number in (1, 2)]
     assert len(listed()) == 2
+    assert set(runs.table.api_key) == {HIDDEN}
     # Against another benchmark, the variants are entered again under their labels.
     tb.judge(runs, PRICES["S000"].pct_change())
     assert "judged" in {name for trial in listed() for name in trial["params"]}

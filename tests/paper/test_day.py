@@ -426,7 +426,10 @@ def test_a_day_cut_short_is_finished_after_the_gateway_has_forgotten_it(
     # The price takes in the commission, as the account shows only their sum.
     fills = read_status(world.path).fills[["date", "quantity", "price"]].to_numpy().tolist()
     assert fills == [[DAYS[0], 2500 * part, pytest.approx(20.045)]]
-    assert (world.book.positions, len(world.account.orders)) == ({"A": 2500 * part * split}, 1 / part)
+    assert (world.book.positions, len(world.account.orders)) == (
+        {"A": 2500 * part * split},
+        1 / part,
+    )
     assert world.book.cash == pytest.approx(float(world.account.cash))
 
 

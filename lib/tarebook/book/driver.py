@@ -106,12 +106,12 @@ def drive(
             if guarded:
                 watch_breakers(balance, daily.nav[quiet], limits)
             balance.nav = daily.nav[quiet]
-        rebalancing, retrying = row == due and not balance.closed, False
+        rebalancing, retrying = row == due and not balance.liquidating, False
         for column in missed:
             retrying |= days.quotes[row, column] > 0
-        if rebalancing or retrying or balance.closed:
+        if rebalancing or retrying or balance.liquidating:
             amounts, limit_prices = book.pending, scratch.zeros[:0]
-            if balance.closed:
+            if balance.liquidating:
                 amounts = scratch.zeros
             elif rebalancing:
                 amounts = decisions.amounts[turn]
@@ -136,7 +136,7 @@ def drive(
         balance.nav = daily.nav[row]
         gross = balance.nav - balance.cash + 2 * balance.short_value
         if on_margin and balance.nav < terms.maintenance_margin * gross:
-            balance.closed = True
+            balance.liquidating = True
         first, turn = row + 1, turn + (row == due)
     return first
 
@@ -158,11 +158,11 @@ def propose(
     balance = book.balance
     if has_breakers(terms.limits):
         # A trip holds back one rebalance, and rearms at the next with a new peak.
-        if rebalancing and balance.served:
+        if rebalancing and balance.held_back:
             balance.peak, balance.tripped = nav, 0
         watch_breakers(balance, nav, terms.limits)
         if rebalancing:
-            balance.served = balance.tripped != 0
+            balance.held_back = balance.tripped != 0
     orders = size(book, amounts, limit_prices, days, row, nav, terms, log, scratch)
     gate(orders, book, days, nav, terms, log, scratch)
     return orders

@@ -42,7 +42,7 @@ def gate(
             why = Reason.HALTED if terms.halted else halt
             why = why if members[column] else Reason.NOT_MEMBER
             reduce_to(orders, at, closing_part(quantity[at], held[at]), why, log)
-    if not balance.closed:
+    if not balance.liquidating:
         _apply_limits(orders, book, days.prices[orders.row], nav, terms, log, scratch)
 
 

@@ -17,8 +17,8 @@ class Balance:
     """A book's figures at its last close. `short_value` is the value held short, from 0 up.
 
     `peak` is the highest NAV that the drawdown breaker has seen. `tripped` is the `Reason` of a
-    breaker that has tripped, or 0; once it has held back a rebalance it is `served`, and rearms
-    at the next. A book that is `closed` fell below its maintenance margin, and only sells out.
+    breaker that has tripped, or 0. Once that has `held_back` a rebalance, it rearms at the next.
+    A book that fell below its maintenance margin is `liquidating`: it only closes its holdings.
     """
 
     cash: float
@@ -26,9 +26,9 @@ class Balance:
     peak: float
     short_value: float = 0.0
     tripped: int = 0
-    served: bool = False
+    held_back: bool = False
     has_traded: bool = False
-    closed: bool = False
+    liquidating: bool = False
 
 
 class Book(NamedTuple):

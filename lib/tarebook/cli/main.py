@@ -17,7 +17,7 @@ for module in pkgutil.iter_modules(cli.__path__):
 def main() -> None:
     try:
         if keys_file := os.environ.get("TAREBOOK_KEYS_FILE"):
-            from tarebook.shadow.schedule import read_keys
+            from tarebook.shadow.scheduler import read_keys
 
             os.environ.update(read_keys(keys_file) | os.environ)
         app(prog_name="tarebook")

@@ -21,7 +21,7 @@ def schedule(
 ) -> None:
     """Print a systemd timer, crontab or launchd job for the daily run."""
     from tarebook.shadow.forward import await_first_cycle, enrolled
-    from tarebook.shadow.schedule import KEYS_FILE, SCHEDULERS, folder_warnings, plan_jobs
+    from tarebook.shadow.scheduler import KEYS_FILE, SCHEDULERS, folder_warnings, plan_jobs
     from tarebook.shadow.store import book_path
     from tarebook.workspace.spec import read_spec
     from tarebook.workspace.store import StoreLost

@@ -91,7 +91,7 @@ class _Batches:
             trading = None if tape.terms.retry else np.array([*self.waiting], int)
             run = partial(advance, terms=tape.terms, compiled=self.compiled)
             done = run(self.book, tape.days(first, end, trading), decisions)
-            if done.book.balance.closed:
+            if done.book.balance.liquidating:
                 # A margin call sells on unscheduled days, so run again with every day's costs.
                 done = run(self.book, tape.days(first, end), decisions)
             self.book, self.stretches[first], self.next_row, self.waiting = done.book, done, end, {}

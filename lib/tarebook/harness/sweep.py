@@ -80,7 +80,10 @@ class Sweep:
             **alpha_beta(returns, benchmark, cash, per_year)._asdict(),
         )[[*MEASURES, *DOLLARS]]
         params = pd.DataFrame(
-            [{name: shown(x) for name, x in one.items()} for one in self.grid.variants.values()],
+            [
+                {name: shown(x, name) for name, x in one.items()}
+                for one in self.grid.variants.values()
+            ],
             measures.index,
         ).rename(columns={name: f"{name}_param" for name in measures})
         return formatted(params.join(measures), DOLLARS | dict.fromkeys(params, "{}"))

@@ -22,7 +22,7 @@ from tarebook.paper.broker import Broker
 from tarebook.paper.ibkr import ADDRESS_VARIABLE
 from tarebook.paper.journal import read_journal
 from tarebook.paper.settings import QUICK_RETRY_SECONDS, SETTINGS_FILE, open_broker
-from tarebook.shadow import alerts, schedule, store
+from tarebook.shadow import alerts, scheduler, store
 from tarebook.shadow.forward import enrolled
 from tarebook.text import counted, listed
 from tarebook.workspace.events import how_to_delist, read_events
@@ -76,16 +76,16 @@ class Doctor:
 
     def _keys(self) -> Findings:
         """The later checks then use the keys that a scheduled job would."""
-        saved, path = schedule.read_keys(), Path(schedule.KEYS_FILE).expanduser()
+        saved, path = scheduler.read_keys(), Path(scheduler.KEYS_FILE).expanduser()
         shell_only = [x for x in JOB_VARIABLES if os.environ.get(x) and x not in saved]
         os.environ.update(saved)
         if shell_only:
             text = f"Scheduled jobs will not see {', '.join(shell_only)}, set only in this shell."
-            yield PROBLEM, text, f"Add each to {schedule.KEYS_FILE}, as NAME=value."
+            yield PROBLEM, text, f"Add each to {scheduler.KEYS_FILE}, as NAME=value."
         if saved and path.stat().st_mode & 0o077:
             yield WARNING, "Other users may read the keys file.", f"Run `chmod 600 {path}`."
         if not shell_only:
-            yield OK, f"{schedule.KEYS_FILE} sets {', '.join(saved) or 'nothing'}."
+            yield OK, f"{scheduler.KEYS_FILE} sets {', '.join(saved) or 'nothing'}."
 
     def _specs(self) -> Findings:
         mode = current_mode(self.workspace)
@@ -185,9 +185,9 @@ class Doctor:
             yield PROBLEM, "The account can borrow none of the names that the spec may short.", fix
 
     def _schedule(self) -> Findings:
-        yield from ((PROBLEM, text) for text in schedule.folder_warnings(self.workspace))
-        jobs = schedule.plan_jobs(self.workspace, [plan.file for plan in self.plans], [])
-        missing = [job for job in jobs if not schedule.is_installed(job, self.workspace)]
+        yield from ((PROBLEM, text) for text in scheduler.folder_warnings(self.workspace))
+        jobs = scheduler.plan_jobs(self.workspace, [plan.file for plan in self.plans], [])
+        missing = [job for job in jobs if not scheduler.is_installed(job, self.workspace)]
         if missing:
             names = ", ".join(f"`tarebook {' '.join(job.arguments)}`" for job in missing)
             text = f"No up-to-date job is installed for {names}."

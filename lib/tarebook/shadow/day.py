@@ -316,7 +316,7 @@ def _book_the_past(before: BookState | None, inputs: Inputs) -> Result:
     if inputs.last_close is not None and not state.at_close:
         _close(result, state.day, balance.nav, marks)
     if inputs.rearm:
-        balance.peak, balance.tripped, balance.served = balance.nav, 0, False
+        balance.peak, balance.tripped, balance.held_back = balance.nav, 0, False
     return result
 
 

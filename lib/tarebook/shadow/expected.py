@@ -7,7 +7,6 @@ recorded value never changes, and a revision of the past shows as a step, counte
 from bisect import bisect_right
 from dataclasses import replace
 from datetime import datetime
-from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -63,7 +62,7 @@ def forward_rows(run: Run, own: dict[str, float] | None, recorded: list[Row]) ->
     first = run.record.first_row
     dates = list(map(str, run.market.dates[first:].tolist()))
     navs = dict(zip(["", *dates], run.record.nav, strict=True)) if own is None else own
-    strategy = {date: navs[date] / navs[before] - 1 for before, date in pairwise(navs)}
+    strategy = dict(zip([*navs][1:], daily_returns(np.array([*navs.values()])), strict=True))
     others = daily_returns(run.benchmark_run.record.nav), run.market.cash_returns[first:]
     rows: dict[str, Row] = {
         date: {"date": date, "strategy": strategy[date], "benchmark": benchmark, "cash": cash}
@@ -74,7 +73,7 @@ def forward_rows(run: Run, own: dict[str, float] | None, recorded: list[Row]) ->
     new = [row for date, row in rows.items() if date > since]
     pairs = [(rows[then["date"]], then) for then in recorded if then["date"] in rows]
     for name in ("strategy", "benchmark") if new else ():
-        revised = prod((1 + now[name]) / (1 + then[name]) for now, then in pairs)
+        revised = prod((1 + now[name]) / (1 + then[name]) for now, then in pairs if then[name] > -1)
         new[0][name] += (1 + new[0][name]) * (revised - 1)
     return new
 

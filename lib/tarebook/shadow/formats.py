@@ -84,9 +84,9 @@ def dump_state(state: BookState) -> str:
         "day": state.day,
         "cash": balance.cash,
         "nav": balance.nav,
-        "breaker": [balance.peak, code_of(balance.tripped), balance.served],
+        "breaker": [balance.peak, code_of(balance.tripped), balance.held_back],
         "has_traded": balance.has_traded,
-        "sold_out": balance.closed,
+        "sold_out": balance.liquidating,
         "positions": by_name(symbols, shares),
         "entered": entered[held].tolist(),
         "marks": dict(zip(symbols, state.marks.tolist(), strict=True)),
@@ -106,16 +106,16 @@ def load_state(text: str | dict) -> BookState:
     stored = from_json(text) if isinstance(text, str) else text
     symbols, day = list(stored["marks"]), stored["day"]
     shares, marks = (in_order(symbols, stored[key]) for key in ("positions", "marks"))
-    (peak, tripped, served), held = stored["breaker"], shares.nonzero()[0]
+    (peak, tripped, held_back), held = stored["breaker"], shares.nonzero()[0]
     balance = Balance(
         cash=stored["cash"],
         nav=stored["nav"],
         peak=peak,
         short_value=float(value_of(shares, held, marks)[1]),
         tripped=int(reason_of(tripped) or 0),
-        served=served,
+        held_back=held_back,
         has_traded=stored["has_traded"],
-        closed=stored.get("sold_out", False),
+        liquidating=stored.get("sold_out", False),
     )
     book = Book.seeded(1, len(symbols))._replace(balance=balance, shares=shares)
     book.entered[held] = stored.get("entered", day)

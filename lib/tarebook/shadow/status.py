@@ -331,7 +331,7 @@ class Status:
         if balance.tripped:
             text = f"The {WORDING[Reason(balance.tripped)]} has tripped, so the book only sells."
             yield Concern("breaker", text, "It holds back one rebalance, and then rearms.")
-        if balance.closed:
+        if balance.liquidating:
             text = "The book fell below its maintenance margin, and was closed."
             yield Concern("closed", text, "It will not trade again.")
         elif not state.positions:

@@ -24,7 +24,7 @@ def notes(run: "Run") -> list[str]:
     """What a reader must know before trusting the summary."""
     lines = [*run.market.notes, f"Cash earns {run.market.cash_earns}."]
     margin = run.settings.maintenance_margin
-    if run.record.book.balance.closed:
+    if run.record.book.balance.liquidating:
         below = run.nav.index[run.nav < margin * run.weights.abs().sum(axis=1) * run.nav.abs()]
         lines += [
             f"On {day:%Y-%m-%d} its equity fell below the maintenance margin of {margin:.0%} of "

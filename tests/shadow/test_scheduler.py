@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tarebook.shadow.schedule import is_installed, plan_jobs
+from tarebook.shadow.scheduler import is_installed, plan_jobs
 from tests.shadow.books import write
 
 
