@@ -11,7 +11,7 @@ NO_RISK = 1e-12
 def daily_returns(nav: np.ndarray) -> np.ndarray:
     """A book that has lost everything, as one on margin can, loses 100% and then has no returns."""
     left = np.maximum(nav, 0)
-    return np.divide(left[1:], left[:-1], out=np.ones(len(nav) - 1), where=left[:-1] != 0) - 1
+    return np.divide(left[1:], left[:-1], out=np.ones(len(left[1:])), where=left[:-1] != 0) - 1
 
 
 def annual_growth(nav: np.ndarray, days_per_year: int = TRADING_DAYS_PER_YEAR) -> float:
