@@ -107,12 +107,10 @@ def repaired(market: Market, repairs: Iterable[Repair]) -> Market:
         actions = actions._replace(cash=actions.cash / divisor[actions.row, actions.column])
         if row < len(market.dates) and (ratio, per_share) != NO_ACTION:
             actions = Actions(*map(np.append, actions, (row, column, ratio, per_share)))
-        market = replace(
-            market,
-            fields=fields,
-            actions=actions.in_order(),
-            findings=tuple(x for x in market.findings if (x.symbol, x.date) != (symbol, day)),
-        )
+        # A repair settles what was found about that day's action, but not that it has no close.
+        is_hole = np.isnan(market.close[row : row + 1, column]).any()
+        findings = [x for x in market.findings if (x.symbol, x.date) != (symbol, day) or is_hole]
+        market = replace(market, fields=fields, actions=actions.in_order(), findings=(*findings,))
     return market
 
 

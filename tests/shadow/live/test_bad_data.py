@@ -287,3 +287,13 @@ def test_a_hole_that_may_hide_a_dividend_is_flagged_until_it_is_filled(cycle, ya
     assert (said(last := cycle("02-07")), last["nav"]) == (["hole"], 99_500)
     yahoo.serve(paid)
     assert (said(last := cycle("02-10")), last["nav"]) == (["correction"], 100_000)
+
+
+def test_a_close_that_is_missing_on_the_day_of_a_booked_dividend_is_still_flagged(cycle, yahoo):
+    paid = move(FLAT, "B", "2025-02-04", 49.5, dividend=0.5)
+    yahoo.serve(paid)
+    cycle("02-03")
+    cycle("02-04")
+    yahoo.serve(without(paid, "B", "2025-02-04"))
+    last = cycle("02-07")
+    assert (sorted(said(last)), last["nav"]) == (["doubted_action", "missed", "text"], 100_000)
