@@ -1,6 +1,8 @@
 """The rank information coefficient: how well each day's scores order the returns that follow."""
 
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -33,12 +35,17 @@ def rank_ic(
     tables = [_aligned(name, table, forward_returns) for name, table in scores.items()]
     ic = np.full((len(returns), len(tables)), np.nan)
     step = 1 + CELLS_AT_ONCE // returns.shape[1]
-    for first in range(0, len(returns), step):
+
+    def fill(first: int) -> None:
         rows = slice(first, first + step)
         known = np.isfinite(returns[rows], order="C")
         ranked = centred_ranks(returns[rows], known)
         for column, table in enumerate(tables):
             ic[rows, column] = _spearman(np.ascontiguousarray(table[rows]), ranked, known)
+
+    # numpy sorts without holding the interpreter, so threads use every core.
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(fill, range(0, len(returns), step)))
     return pd.DataFrame(ic, forward_returns.index, list(scores))
 
 
