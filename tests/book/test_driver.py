@@ -50,7 +50,7 @@ def test_a_retry_does_not_top_up_a_buy_that_lacked_cash_unless_a_sale_failed():
 
 
 def test_a_retry_that_fills_nothing_is_not_the_last():
-    prices = wide(A=[10] * 5, B=[250, None, 250, 250, 250], C=[10, None, None, 10, 10])
+    prices = wide(A=[10] * 5, B=[190, None, 210, 210, 210], C=[10, None, None, 10, 10])
     weights = {"A": 0.2, "B": 0.2, "C": 0.2}
     run = scripted(prices, weights, no_price="retry", whole_shares=True)
     assert trades(run.fills) == [("A", 20), ("C", 20)]

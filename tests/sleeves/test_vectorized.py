@@ -343,3 +343,8 @@ def test_a_small_market_gets_the_most_cuts_evenly_spread_and_none_on_its_last_da
     assert tables.MAX_CUTS <= len(cuts) <= tables.MAX_CUTS + tables.MIN_CUTS // 2
     assert (cuts[0], cuts[-1]) == (1, days - 1)
     assert np.diff(cuts).max() <= 1 + days // tables.MAX_CUTS
+
+
+def test_a_rule_that_never_holds_anything_has_no_day_to_audit():
+    with pytest.raises(RuleError, match="made no decision"):
+        run_of(lambda prices: held_if(prices < 0))
