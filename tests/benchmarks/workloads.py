@@ -116,15 +116,19 @@ def polars(name):
     # It trades a weight on the day after its date, so it needs the day before the first fill.
     prices = BACKTESTS[name][0]()[LONGEST:]
     days, symbols = prices.shape
+    dates, resample = prices.index.to_numpy("datetime64[D]"), "D"
+    if BACKTESTS[name][1] == "month":
+        # It decides on each month's last day, so it is given dates on which our days are those.
+        month, resample = rows.searchsorted(np.arange(days)), "M"
+        day = np.arange(days) - month.searchsorted(month)
+        dates = (np.datetime64("2000-01") + month).astype("datetime64[D]") + day
     long = pl.DataFrame(
         {
-            "date": np.repeat(prices.index.to_numpy("datetime64[D]"), symbols),
+            "date": np.repeat(dates, symbols),
             "symbol": np.tile(prices.columns.to_numpy(str), days),
             "close": prices.to_numpy().ravel(),
         }
     )
-    # Its own monthly schedule decides on each month's last day, a day or two after ours.
-    resample = "D" if BACKTESTS[name][1] == "day" else "M"
     newest = rows.searchsorted(np.arange(days), "right") - 1
 
     def with_weights(lookback, top):
@@ -217,14 +221,14 @@ def pandas_rank_ic():
 
 OURS = "tarebook"
 # Each workload's tools, as (maker, the gap allowed from our answer). bt takes fees out of each
-# order's budget, polars-backtest has fee conventions and month ends of its own, and arch draws
+# order's budget, polars-backtest has fee conventions of its own, and arch draws
 # other samples, so those three agree only roughly.
 TOOLS = {
     name: {OURS: (partial(ours, name), 0), "vectorbt": (partial(vectorbt, name), 1e-9)}
     for name in BACKTESTS
 }
 for name in BACKTESTS:
-    TOOLS[name]["polars-backtest"] = (partial(polars, name), 0.25)
+    TOOLS[name]["polars-backtest"] = (partial(polars, name), 1e-2)
 for name in "ABC":
     TOOLS[name]["bt"] = (partial(bt, name), 1e-2)
 for name in "BD":

@@ -219,6 +219,7 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
     awake[HISTORY] = awake[-CALM_DAYS:] = True
     closes = truth.astype({"date": str}).set_index(["date", "symbol"]).close.to_dict()
     cycles, met, payouts, last_close, served, took = [], set(), {}, dates[0], None, 0
+    confirmed = []
     for at in (at for at in range(HISTORY, len(dates)) if awake[at]):
         day, tickers = dates[at], {"A": "AA"} if at >= renamed_on else {}
         fault = faults.get(day, Fault())
@@ -243,7 +244,7 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
         # The user reads the webhook, and enters each event two days after it.
         events = ['renamed."A" = "AA"'] * (at >= renamed_on + 2)
         events += [f"delisted.C = {payout}"] * (at >= delisted_on + 2)
-        write("research/events.toml", "\n".join(events))
+        write("research/events.toml", "\n".join(events + confirmed))
         set_clock(due_at(calendar, day))
         if fault.kind == "kill":
             child = start("shadow --no-report")
@@ -257,6 +258,8 @@ def test_the_nav_is_right_or_the_book_says_that_it_needs_attention(
         if done.code:
             seen["cycles refused"] += 1
             assert command("status", "--check").code == 1
+            # Alpaca goes on giving the delisted name's last quote, which may put its cash in doubt.
+            confirmed = re.findall(r'real_moves."C" = [\d-]+', done.err)[:1] or confirmed
             continue
         if at >= delisted_on + 2:
             payouts.setdefault("C", (day, payout))
