@@ -12,7 +12,6 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from tarebook.harness.machine_code import compile_now
 from tests.benchmarks.workloads import OURS, TOOLS
 
 MOST_REPEATS, ENOUGH_SECONDS = 9, 5
@@ -69,8 +68,9 @@ def start_up(folder):
 
 
 def main(workloads):
-    compile_now()
     with TemporaryDirectory() as folder:
+        # Not here, as a child's peak memory is never less than its parent's was.
+        in_new_process("from tarebook.harness import machine_code as m; m.compile_now()", folder)
         rows = [row for workload in workloads for row in compare(workload, folder)]
         rows += start_up(folder) if "A" in workloads else []
     columns = ["Workload", "Tool", "Seconds", "Times ours", "Peak MB", "Gap from our answer"]
