@@ -16,8 +16,7 @@ from tarebook.data.sources import Opened
 from tarebook.errors import DataError
 from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions
 from tarebook.market.market import FIELDS, Finding, Market
-from tarebook.market.symbols import spelling
-from tarebook.tables.dated import spelled_as
+from tarebook.market.symbols import spelled_as, spelling
 from tarebook.text import listed
 
 SEVERITIES = ("fault", "corrected", "note", "warning")

@@ -12,8 +12,7 @@ from tarebook.data.history import gaps
 from tarebook.errors import DataError
 from tarebook.market.actions import last_priced, size
 from tarebook.market.market import Finding, Market
-from tarebook.market.symbols import FORMER, spelling, ticker_of
-from tarebook.tables.dated import spelled_as
+from tarebook.market.symbols import FORMER, spelled_as, spelling, ticker_of
 from tarebook.text import listed
 
 # Two closes of one security on one day are within this ratio of each other.

@@ -16,8 +16,7 @@ from tarebook.data.sources import is_yahoo, open_source
 from tarebook.data.universes import Universe, read_sectors, read_spells, read_universe
 from tarebook.errors import DataError
 from tarebook.market.market import Market
-from tarebook.market.symbols import ticker_of
-from tarebook.tables.dated import spelled_as
+from tarebook.market.symbols import spelled_as, ticker_of
 from tarebook.text import listed
 from tarebook.workspace.folders import Workspace, here
 

@@ -13,7 +13,7 @@ from tarebook.calendar import FIRST_DAY, LAST_DAY
 from tarebook.data.files.reader import read_table
 from tarebook.data.listings import Spells
 from tarebook.errors import DataError
-from tarebook.market.symbols import ticker_of
+from tarebook.market.symbols import spelled_as, ticker_of
 from tarebook.tables import dated
 from tarebook.tables.cells import days
 from tarebook.workspace.folders import Workspace
@@ -105,4 +105,4 @@ def _read(source: Any, what: str, columns: tuple[str, ...]) -> tuple[pd.DataFram
 def _rows(table: pd.DataFrame, where: str, symbols: tuple[str, ...]) -> Iterable[tuple[str, Any]]:
     """Each symbol as the prices spell it, and its rows."""
     rows = dated.rows_by_symbol(table["symbol"], where)
-    return zip(dated.spelled_as(rows, symbols), rows.values(), strict=True)
+    return zip(spelled_as(rows, symbols), rows.values(), strict=True)

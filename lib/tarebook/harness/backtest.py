@@ -10,7 +10,6 @@ import pandas as pd
 from tarebook.book.settings import Settings
 from tarebook.calendar import DateLike
 from tarebook.errors import DataError, RuleError, TarebookError
-from tarebook.harness.engine import simulate
 from tarebook.harness.holdout import guard
 from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
@@ -49,7 +48,7 @@ def backtest(
     sleeves, tape = prepare(rule, market, params or {}, settings)
     tape, opened = guard(tape, name_of(sleeves), holdout, open_holdout)
     recorder = Recorder(current_ledger(), sleeves, opened)
-    run = Run(sleeves, tape, simulate(sleeves, tape))
+    run = Run.of(sleeves, tape)
     recorder.add_run(run)
     return run
 

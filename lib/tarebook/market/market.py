@@ -21,7 +21,7 @@ from tarebook.market.actions import (
     compound,
     last_priced,
 )
-from tarebook.market.symbols import FORMER, spelling, ticker_of
+from tarebook.market.symbols import FORMER, spelled_as, ticker_of
 from tarebook.text import counted, listed, with_notes
 
 PRICE_FIELDS = ("open", "high", "low", "close", "nav")
@@ -231,15 +231,11 @@ class Market:
 
         Rows from before a ticker was reused go to the company that had it then, and leave `fill`.
         """
-        own = set(self.symbols)
-        spelled = {spelling(symbol): symbol for symbol in self.symbols}
-        table = table.set_axis(
-            [x if x in own else spelled.get(spelling(x), x) for x in table], axis=1
-        )
+        table = table.set_axis(spelled_as(table, self.symbols), axis=1)
         if not table.columns.is_unique:
             twice = table.columns[table.columns.duplicated()][0]
             raise DataError(f"The table has two columns for {twice}. Keep one.")
-        for former in sorted(symbol for symbol in own if FORMER in symbol):
+        for former in sorted(symbol for symbol in self.symbols if FORMER in symbol):
             ticker, _, last = former.partition(FORMER)
             if ticker in table and former not in table:
                 then = table.index <= last

@@ -203,13 +203,13 @@ class Follower:
 
         If it could be something else, they stay at their quotes and reconciliation will show it.
         """
-        book, check = self.proposal.holdings(self.orders), self.check.after_trades(self.orders)
         gained = self._unexplained_cash(self.view.account())
         if self.proposal.is_past:
             # The dividends that are due may have been paid since. Take the likelier reading.
-            since = sum(n * self._actions_since[name][1] for name, n in book.positions.items())
-            gained = min(gained, gained - since, gained - since - check.unpaid, key=abs)
-        if gained > 0 and interest_postings(check.read_on, clock.now().date()):
+            held = self.proposal.holdings(self.orders).positions
+            since = sum(n * self._actions_since[name][1] for name, n in held.items())
+            gained = min(gained, gained - since, gained - since - self.check.unpaid, key=abs)
+        if gained > 0 and interest_postings(self.check.read_on, clock.now().date()):
             return
         size = sum(abs(order.value) for order in estimated)
         fees = sum(self.view.broker.max_commission(order.filled) for order in estimated)

@@ -80,10 +80,7 @@ def forward_rows(run: Run, own: dict[str, float] | None, recorded: list[Row]) ->
 
 def as_known(market: Market, plan: Plan, made_by: datetime | pd.DatetimeIndex) -> Market:
     """The market without the stored scores that were made after a moment, or each day's own."""
-    if not (names := series_read(plan.file.spec)):
-        return market
-    others = {name: values for name, values in market.scores.items() if name not in names}
-    return with_scores(replace(market, scores=others), names, made_by=made_by)
+    return with_scores(market, series_read(plan.file.spec), made_by=made_by)
 
 
 def _ledger(run: Run, prefix: str, last: Row, decided: list[int]) -> Rows:

@@ -116,12 +116,6 @@ def aliases_of(**spellings: Iterable[str]) -> dict[str, str]:
     return {alias: name for name, others in spellings.items() for alias in others}
 
 
-def spelled_as(names: Iterable[str], symbols: Collection[str]) -> list[str]:
-    """Each name as `symbols` has it. One that is not among them in any spelling stays."""
-    exact, spelled = set(symbols), {spelling(symbol): symbol for symbol in symbols}
-    return [name if name in exact else spelled.get(spelling(name), name) for name in names]
-
-
 def refuse_rows(wrong: pd.Series, where: str, why: str) -> None:
     if wrong.any():
         raise DataError(f"{where}, row {wrong.idxmax()}: {why}.")

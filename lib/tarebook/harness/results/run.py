@@ -43,8 +43,10 @@ class Run:
     record: RunRecord
 
     @staticmethod
-    def of(sleeves: Sequence[Sleeve], tape: Tape, first_row: int, *, audit: bool = True) -> "Run":
-        """Run sleeves from a row of the tape. No trial is recorded."""
+    def of(
+        sleeves: Sequence[Sleeve], tape: Tape, first_row: int | None = None, *, audit: bool = True
+    ) -> "Run":
+        """Run sleeves from a row of the tape, or else from its start. No trial is recorded."""
         return Run(sleeves, tape, simulate(sleeves, tape, first_row, audit=audit))
 
     @property

@@ -92,7 +92,7 @@ def _random_book(job: tuple[Tape, pd.Series, WeightsTable, np.ndarray], seed: in
     table = copy(held)
     table.weights = random_holdings(held.weights, listed, np.random.default_rng(seed))
     book = Run.of([Sleeve(table)], tape, len(tape.market.dates) - len(benchmark))
-    return _alpha(book, benchmark), book.measures()["turnover"]
+    return _alpha(book, benchmark), book.turnover
 
 
 def _alpha(run: Run, benchmark: pd.Series) -> float:
