@@ -15,14 +15,16 @@ from tarebook.data.scores import (
     CLEAN,
     FINANCE_SENTIMENT,
     OLD_AFTER_DAYS,
+    REVISED_SCORES,
     ScoreSeries,
     save_opinions,
     stored_series,
     with_scores,
 )
 from tarebook.errors import DataError, TarebookError
+from tarebook.workspace.starter import STARTER
 from tarebook.workspace.trials import current_ledger
-from tests.agents.worlds import prices
+from tests.agents.worlds import data_of, prices, reply
 from tests.markets import random_walks, wide
 
 KEYLESS = ScoreSeries("fusion")
@@ -34,10 +36,10 @@ def put(workspace, series, opinion, symbol="A", day="2021-03-01"):
     save_opinions(workspace, [series], [where | opinion.as_row()])
 
 
-def plant(workspace, series, table, cost_usd=0.0):
+def plant(workspace, series, table, **about):
     rows = (
         {"series": series.name, "symbol": symbol, "day": f"{day:%Y-%m-%d}"}
-        | scored(score, 1, cost_usd=cost_usd).as_row()
+        | scored(score, 1, **about).as_row()
         for (day, symbol), score in table.stack().dropna().items()
     )
     save_opinions(workspace, [series], rows)
@@ -139,6 +141,66 @@ def label(market, name, vouch=""):
     return tb.judge(picks(market, name), vouch=vouch).label
 
 
+def analysed_with_a_file_of_inflation(workspace, settings, **options):
+    months = pd.date_range("2019-01-01", "2021-04-01", freq="MS")
+    pd.Series(range(100, 128), months, name="CPIAUCSL").to_csv(workspace.root / "cpi.csv")
+    settings('macro_files = ["cpi.csv"]')
+    market = tb.load(prices(["A", "B"], "2021-06-01"))
+    tb.analyze(market, on="2021-05-27", through="2021-05-28", offline=True, **options)
+    names = stored_series(workspace)
+    return {x: [one.kind for one in with_scores(market, x).findings] for x in names}
+
+
+def resting_on_revisions(found):
+    return {name.partition("@")[0] for name, kinds in found.items() if REVISED_SCORES in kinds}
+
+
+def test_scores_that_read_a_file_of_revised_figures_are_marked(workspace, settings):
+    shutil.copytree(STARTER / "research" / "prompts", workspace.research / "prompts")
+
+    def model(prompt):
+        return reply(cites=data_of(prompt)["evidence"][0]["id"])
+
+    found = analysed_with_a_file_of_inflation(workspace, settings, model=model, role="debate")
+    assert resting_on_revisions(found) == {"macro", "fusion", "debate"}
+
+
+def test_a_score_made_in_time_to_trade_knew_of_no_revision(workspace, settings, set_clock):
+    set_clock("2021-05-28 17:00")
+    assert not resting_on_revisions(analysed_with_a_file_of_inflation(workspace, settings))
+
+
+def test_revised_scores_that_0_1_stored_are_marked_and_stay_unchangeable(workspace, repository):
+    shutil.copytree(repository / "tests" / "fixtures" / "agents", workspace.home)
+    evidence = '{"evidence": [["M1", "Inflation over a year: +5.0% (as later revised).", "", 0]]}'
+    with closing(sqlite3.connect(workspace.home / "scores.sqlite")) as db, db:
+        for name, tag in (("macro", ""), ("fusion", ""), ("technical", ""), ("fusion.new", "new")):
+            role, detail = name.partition(".")[0], evidence if name == "macro" else "{}"
+            db.execute("INSERT INTO series VALUES (?, ?, ?, '', '{}', 1)", [name, role, tag])
+            row = [name, "B", "2021-03-01", "scored", 0.5, 1, "buy", "", 0, detail, "2026-01-01"]
+            db.execute(f"INSERT INTO opinions VALUES ({', '.join('?' * len(row))})", row)
+    market = tb.load(wide(B=[1, 1]))
+    names = stored_series(workspace)
+    found = {x: [one.kind for one in with_scores(market, x).findings] for x in names}
+    assert resting_on_revisions(found) == {"macro", "fusion"}
+    put(workspace, KEYLESS, scored(0.1, 1))
+    with (
+        closing(sqlite3.connect(workspace.home / "scores.sqlite")) as db,
+        pytest.raises(sqlite3.IntegrityError, match="never changed"),
+    ):
+        db.execute("UPDATE opinions SET revised = 0")
+
+
+def test_a_lead_that_rests_on_revised_figures_is_unchecked(workspace, world):
+    market, foresight, noise = world
+    table = 0.9 * noise + 0.36 * foresight
+    plant(workspace, KEYLESS, table)
+    plant(workspace, ScoreSeries("macro"), table, revised=True)
+    assert label(market, "fusion") == "beats"
+    verdict = tb.judge(picks(market, "macro"))
+    assert verdict.label == "unchecked" and "later revised" in verdict.causes[0]
+
+
 def test_no_word_lets_planted_foresight_beat_before_the_cutoff(workspace, world):
     market, foresight, _ = world
     plant(workspace, MODEL, foresight)
@@ -184,7 +246,7 @@ def test_a_clean_edge_beats_unless_the_models_bills_eat_it(workspace, world, cos
     market, foresight, noise = world
     plant(workspace, KEYLESS, -noise)
     plant(workspace, ScoreSeries("macro"), noise[:9] * 0)
-    plant(workspace, MODEL, (0.9 * noise + 0.36 * foresight), cost_usd)
+    plant(workspace, MODEL, (0.9 * noise + 0.36 * foresight), cost_usd=cost_usd)
     set_cutoff(workspace, "2000-12-31")
     table = tb.evaluate_agents(market, every="day", cost_bps=3.5)
     assert list(table.index) == ["fusion", MODEL.name + CLEAN]

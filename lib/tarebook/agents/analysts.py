@@ -78,7 +78,7 @@ def fuse(views: Views) -> Opinion:
         return abstain("no analyst had evidence about this symbol")
     total = fsum(say.values())
     score = fsum(weight * (views[role].score or 0) for role, weight in say.items()) / total
-    return scored(score, total, reason=f"from {', '.join(say)}")
+    return scored(score, total, reason=f"from {', '.join(say)}", revised=views["macro"].revised)
 
 
 def unfinished(views: Views) -> Opinion | None:
@@ -206,9 +206,10 @@ def macro(as_of: AsOf) -> Opinion:
         else:
             values = [last.value or 0]
         value = measure(values)
-        caveat = " (as later revised)" if name in REVISED and last.source != VINTAGE else ""
-        text = f"{wording.format(value)}{caveat}."
-        readings.append(Observation(text, last.public_day, tanh((value - neutral) / scale)))
+        revised = name in REVISED and last.source != VINTAGE
+        text = f"{wording.format(value)}{' (as later revised)' * revised}."
+        strength = tanh((value - neutral) / scale)
+        readings.append(Observation(text, last.public_day, strength, revised=revised))
     if stories := _headlines(as_of, "", vader_tone):
         mood = fmean(headline.vote or 0 for headline in stories)
         text = f"Mean tone of {len(stories)} market headlines, from -1 to 1: {mood:+.2f}."

@@ -34,6 +34,7 @@ class Observation(NamedTuple):
     public: str
     vote: float | None = None
     headline: bool = False
+    revised: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Opinion:
     """Only a SCORED one has a score. A WAITING one lacks evidence or a reply that may yet come.
 
     `said` has each usable model reply by its prompt's name, and `raw` the text of an unusable one.
+    A `revised` one rests on economic figures as they stand now, and not as they first came out.
     """
 
     status: str
@@ -52,6 +54,7 @@ class Opinion:
     evidence: tuple[Evidence, ...] = ()
     said: Mapping[str, Any] = field(default_factory=dict)
     raw: str = ""
+    revised: bool = False
 
     def as_row(self) -> dict[str, Any]:
         row = dict(vars(self))
@@ -84,7 +87,8 @@ def vote(letter: str, readings: Iterable[Observation], full: int, otherwise: str
         Evidence(f"{letter}{number}", reading.text, reading.public, reading.headline)
         for number, reading in enumerate(readings, 1)
     )
-    return scored(fmean(votes), min(len(votes) / full, 1.0), evidence=evidence)
+    revised = any(reading.revised for reading in readings)
+    return scored(fmean(votes), min(len(votes) / full, 1.0), evidence=evidence, revised=revised)
 
 
 def as_table(workspace: Workspace, rows: pd.DataFrame) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from sqlite_utils import Database, Migrations
 
 from tarebook import clock
+from tarebook.calendar import MAX_DAILY_SPACING
 from tarebook.clock import stamp
 from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
@@ -31,6 +32,7 @@ NO_CUTOFF = "9999-12-31"
 # This series needs no API key, but has a cutoff too: it was trained on headlines published in 2021.
 FINANCE_SENTIMENT, FINANCE_SENTIMENT_CUTOFF = "finance_sentiment", "2021-12-31"
 OLD_AFTER_DAYS = 10
+REVISED_SCORES = "revised scores"
 migrations = Migrations("score store")
 
 
@@ -59,6 +61,21 @@ def create_scores(db: Database) -> None:
 @migrations()
 def index_by_day(db: Database) -> None:
     db.execute("CREATE INDEX by_day ON opinions (day, symbol)")
+
+
+@migrations()
+def add_revised(db: Database) -> None:
+    """Earlier scores said so only in the words of the macro analyst, which the fusions read."""
+    db.execute("ALTER TABLE opinions ADD COLUMN revised INTEGER NOT NULL DEFAULT 0")
+    trigger = db.table("opinions").triggers_dict["no_UPDATE"]
+    db.execute("DROP TRIGGER no_UPDATE")
+    db.execute(
+        """UPDATE opinions SET revised = 1 WHERE (series, day) IN (
+            SELECT reader.name, day FROM opinions JOIN series AS macro ON macro.name = series
+            JOIN series AS reader USING (tag) WHERE detail LIKE '%as later revised%'
+            AND macro.role = 'macro' AND reader.role IN ('macro', 'fusion', 'debate'))"""
+    )
+    db.execute(trigger)
 
 
 @dataclass(frozen=True)
@@ -111,8 +128,8 @@ def save_opinions(
         made_at = stamp(clock.now())
         db.conn.executemany(
             "INSERT OR IGNORE INTO opinions VALUES (:series, :symbol, :day, :status, :score, "
-            ":confidence, :action, :reason, :cost_usd, :detail, :made_at)",
-            ({**row, "made_at": made_at} for row in rows),
+            ":confidence, :action, :reason, :cost_usd, :detail, :made_at, :revised)",
+            ({"revised": False, **row, "made_at": made_at} for row in rows),
         )
 
 
@@ -192,7 +209,7 @@ def with_scores(
         after = training_cutoff(workspace, series) if name.endswith(CLEAN) else ""
         # Naming "failed" changes no row, but lets SQLite use the partial index.
         query = (
-            "SELECT symbol, day, score, made_at FROM opinions "
+            "SELECT symbol, day, score, made_at, revised FROM opinions "
             "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day > ?"
         )
         with _open(workspace) as db:
@@ -204,6 +221,7 @@ def with_scores(
         table = table.reindex(index=days, columns=list(market.symbols))
         market = replace(market, scores={**market.scores, name: np.array(table, float, order="C")})
         market = market.noting(*_findings(workspace, series, table))
+        market = market.noting(*_revisions(series, rows[rows.symbol.isin(market.symbols)], days))
     return market
 
 
@@ -216,6 +234,18 @@ def _findings(workspace: Workspace, series: ScoreSeries, table: pd.DataFrame) ->
         yield Finding("warning", "old scores", message, date=day)
     if count := table[table.index <= training_cutoff(workspace, series)].count().sum():
         yield Finding("warning", "contaminated", contamination(workspace, series, count))
+
+
+def _revisions(series: ScoreSeries, rows: pd.DataFrame, days: np.ndarray) -> Iterator[Finding]:
+    """A score that was made before its date could be traded knew of no later revision."""
+    rows = rows[rows.day.isin(days) & (rows.revised == 1)]
+    made_on = rows.made_at.str[:10].to_numpy("datetime64[D]")
+    if count := (made_on > rows.day.to_numpy("datetime64[D]") + MAX_DAILY_SPACING).sum():
+        message = (
+            f"{count:,} scores of {series.name} rest on economic figures as they were later "
+            "revised. For the figures as they came out, set FRED_API_KEY and give a new --tag."
+        )
+        yield Finding("warning", REVISED_SCORES, message)
 
 
 def contamination(workspace: Workspace, series: ScoreSeries, count: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tarebook.data.scores import REVISED_SCORES
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness.results.run import Run
 from tarebook.harness.sweep import Sweep
@@ -216,4 +217,6 @@ def _later_knowledge(source: Run | Sweep, run: Run) -> list[str]:
         elif isinstance(sleeve.function, Vectorized) and not sleeve.function.audit:
             causes.append("a vectorized rule whose audit is off")
     causes += [f"your own scores {x!r}" for x in run.market.own_scores if x in run.scores_read]
+    if any(finding.kind == REVISED_SCORES for finding in run.market.findings):
+        causes.append("scores made from economic figures as they were later revised")
     return list(dict.fromkeys(causes))
