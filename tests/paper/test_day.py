@@ -9,7 +9,7 @@ from tarebook.paper import follow
 from tarebook.paper.broker import BrokerError
 from tarebook.paper.day import run_paper
 from tarebook.paper.journal import OrderJournal, journal_path
-from tarebook.paper.order_states import State
+from tarebook.paper.order_states import BrokerOrder, State
 from tarebook.paper.rebalance import COLLAR
 from tarebook.shadow import alerts, store
 from tarebook.shadow.replay import replay
@@ -343,6 +343,29 @@ def test_after_a_restore_our_own_orders_are_known_by_their_ids(world, restored_o
     assert world.book.cash == pytest.approx(float(world.account.cash))
     assert any(f"tarebook-{DAYS[1]}-B: " in note for note in notes)
     assert sum(DAYS[1] in name for name in world.account.orders) == 2
+
+
+@pytest.mark.parametrize(("day", "symbol"), [(1, "A"), (MONTH_END, "A"), (MONTH_END, "B")])
+def test_another_workspaces_orders_are_not_taken_for_our_own(world, day, symbol):
+    world.account.cash = Decimal(1_000_000)
+    world.promote({"A": 0.5}, {"A": 0.4, "B": 0.1})
+    world.run(0)
+    world.open(day)
+    # Its first day. We want no trade, or at the month's end to sell 500 A and buy 200 B.
+    with world.account.connect() as broker:
+        broker.submit(BrokerOrder(f"tarebook-{DAYS[day]}-{symbol}", symbol, 1_000, 20))
+    world.account.tick()
+    with pytest.raises(TarebookError, match=f"no record of: tarebook-{DAYS[day]}-{symbol}"):
+        world.run()
+    assert (world.book.positions, world.mode.mode) == ({"A": 2_500}, modes.HALTED)
+    with pytest.raises(TarebookError, match="Booked"):
+        world.run()
+    world.rearm()
+    with pytest.raises(TarebookError, match="Book and broker differ"):
+        world.run(day + 1)
+    world.rearm()
+    world.run()
+    assert world.book.nav == pytest.approx(100_000)
 
 
 @either

@@ -239,10 +239,14 @@ class _PaperRun:
             elif order.state == State.INTENDED:
                 self.journal.record(order, move(order, State.SENT))
         symbols = proposal.inputs.symbols if proposal.before or known else []
-        if strays := [update.client_id for update in new if update.symbol not in symbols]:
+        strays = [update.client_id for update in new if update.symbol not in symbols]
+        if not strays and new and not proposal.could_have_sent(new):
+            strays = [update.client_id for update in new]
+        if strays:
             self._halt(
                 f"The broker has orders that this workspace has no record of: {listed(strays)}. "
-                "Another may be trading the same account"
+                "If another trades the same account, stop it. Then run `tarebook paper` to mark "
+                "the book, and rearm on a later day"
             )
         orders = [
             BrokerOrder(x.client_id, x.symbol, quantity, proposal.quote(x.symbol))

@@ -6,16 +6,21 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tarebook import clock
-from tarebook.book.orders import WORDING, Reason
+from tarebook.book.orders import WORDING, Reason, closing_part
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import Account, BrokerView, midnight
-from tarebook.paper.order_states import BrokerOrder, cash_traded, same_shares, shares_traded
+from tarebook.paper.order_states import BrokerOrder, Update, cash_traded, same_shares, shares_traded
 from tarebook.paper.reconcile import POSTING_DELAY, Check, Holdings, Reconciliation
 from tarebook.shadow import formats
 from tarebook.shadow.day import DELISTING, BookState, Fill, Inputs, Note, Result, propose
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
+
+# Orders sized at other prices differ from the book's own by less than this share of its NAV.
+MAX_UNWANTED = 0.1
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,17 @@ class Proposal:
 
     def quote(self, symbol: str) -> float:
         return float(self.inputs.days.prices[-1, self.inputs.symbols.index(symbol)])
+
+    def could_have_sent(self, orders: list[Update]) -> bool:
+        """Whether this book wants about these trades. Another workspace's have the same ids."""
+        if (passed := self.result.orders) is None:
+            return False
+        symbols, asked = self.inputs.symbols, np.zeros(len(self.inputs.symbols))
+        for order in orders:
+            asked[symbols.index(order.symbol)] += order.quantity or order.filled
+        for column, wanted in zip(passed.column, passed.quantity, strict=True):
+            asked[column] -= closing_part(asked[column], -wanted)
+        return abs(asked) @ self.inputs.days.prices[-1] <= MAX_UNWANTED * self.result.state.nav
 
     def holdings(self, orders: list[BrokerOrder]) -> Holdings:
         """The book once `orders` have filled."""
