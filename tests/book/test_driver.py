@@ -135,3 +135,11 @@ def test_a_first_large_run_starts_the_compiler_and_does_not_wait_for_it(tmp_path
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed == "None 0\nNone 1\nNone\n"
+
+
+def test_each_version_of_the_driver_has_a_cache_of_its_own():
+    """numba fails on a cache that names a class which an upgrade has renamed."""
+    machine_code.compile_now()
+    _, ready = machine_code._loop()
+    version = ready.stem.removeprefix("driver-")
+    assert any(ready.parent.glob(f"*{version}*.nbi"))

@@ -69,7 +69,7 @@ def _loop() -> tuple[Any, Path]:
 
     options: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
     for function in COMPILABLE:
-        register_jitable(**options)(function)
+        register_jitable(**options, forceinline=True)(function)
     files = {inspect.getfile(function) for function in (*COMPILABLE, compiled_driver)}
     sources = [Path(file).read_text("utf-8") for file in sorted(files)]
     version = sha256(repr((sources, numba.__version__, sys.version)).encode()).hexdigest()[:16]
@@ -77,10 +77,11 @@ def _loop() -> tuple[Any, Path]:
     def loop(
         book: Any, days: Any, decided: Any, terms: Any, daily: Any, log: Any, scratch: Any, row: int
     ) -> int:
-        # numba's cache notices a change in what this closure holds, but not in other files.
-        version  # noqa: B018
         return driver.drive(book, days, decided, terms, daily, log, scratch, row, None)
 
+    # numba names its cache after the function. It would miss a change in another file, and fail on
+    # an earlier version's cache that names a class which is gone.
+    loop.__qualname__ = f"driver_{version}"
     lazy = numba.njit(cache=True, **options)(loop)
     return lazy, Path(lazy.stats.cache_path) / f"driver-{version}.ready"
 
