@@ -2,7 +2,7 @@ import pytest
 
 import tarebook as tb
 from tarebook.book.orders import WORDING, Reason
-from tarebook.sleeves.decisions import read_decision
+from tarebook.sleeves.decisions import read_answer
 from tests.markets import long, wide
 from tests.rules import scripted, trades
 
@@ -88,7 +88,7 @@ def test_only_an_order_that_rounds_to_nothing_is_reported():
 
 def test_orders_keep_their_limits_on_the_way_to_a_book_and_back():
     orders = [tb.Order("A", 5, limit=0.25), tb.Order("B", -2)]
-    assert read_decision(orders, {"A": 0, "B": 1}).named(["A", "B"]) == orders
+    assert read_answer(orders, {"A": 0, "B": 1})[0].named(["A", "B"]) == orders
 
 
 def test_a_holding_under_the_minimum_trade_can_be_closed_but_not_doubled():

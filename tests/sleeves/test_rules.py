@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import tarebook as tb
@@ -32,6 +34,21 @@ def last_view(table):
 )
 def test_top_picks_the_best_and_never_nan(scores, count, weights):
     assert tb.top(scores, count).tolist() == weights
+
+
+@given(
+    st.lists(st.sampled_from([NAN, -np.inf, -1, 0, 2, 3, np.inf]), max_size=9), st.integers(1, 9)
+)
+def test_top_gives_each_name_its_share_of_the_places_that_its_score_reaches(scores, count):
+    known = [score for score in scores if score == score]
+    places = min(count, len(known))
+    expected = [
+        np.clip((places - sum(x > score for x in known)) / known.count(score), 0, 1) / places
+        if score == score
+        else 0
+        for score in scores
+    ]
+    assert tb.top(scores, count).tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("scores", "count"), [([1, 2], 0), ([1, 2], 1.5), ([[1, 2]], 1)])

@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import tarebook as tb
 from tarebook.errors import RuleError
+from tarebook.sleeves.strategy import CHECK_GROWTH
 from tarebook.sleeves.table import WeightsTable
 from tests.markets import random_walks, wide, without_interest
 from tests.rules import script, scripted, trades
@@ -47,6 +50,42 @@ def test_weights_come_in_any_usual_form(weights):
 def test_a_bad_decision_names_its_date_and_cause(answer, cause):
     with pytest.raises(RuleError, match=f"On 2021-03-02 the rule .*{cause}"):
         scripted(FLAT, None, answer)
+
+
+@pytest.mark.parametrize("bad_day", [1, 8, 9, 10, 64, 65, 66, 198])
+def test_a_bad_answer_on_any_day_is_named_and_stops_the_rule_soon_after(bad_day):
+    market, calls = tb.load(random_walks(200, 2)), itertools.count()
+
+    def rule(view, memory):
+        memory["day"] = next(calls)
+        return np.array([0.5, 0.7 if memory["day"] == bad_day else 0.5])
+
+    with pytest.raises(RuleError, match=f"On {market.dates[bad_day]} .* total 1.2"):
+        tb.backtest(rule, market, every="day")
+    assert next(calls) <= CHECK_GROWTH * bad_day + 1
+
+
+def test_a_rule_may_fill_the_same_array_for_every_answer():
+    def alternating(view, memory):
+        weights = memory.setdefault("weights", np.array([0.0, 1.0, 0.0]))
+        weights[:2] = weights[1], weights[0]
+        return weights
+
+    held = tb.backtest(alternating, tb.load(FLAT, cash_rate=0), **DAILY).positions.iloc[1:]
+    assert (held.A.tolist(), held.B.tolist()) == ([100, 0, 100, 0], [0, 100, 0, 100])
+
+
+def test_a_sleeve_reads_what_another_worked_out_on_the_same_day_and_never_on_a_later_one():
+    market, shared = tb.load(random_walks(60, 3)), {}
+
+    def leader(view):
+        shared["picks"] = tb.top(view.ret(1), 1)
+        return shared["picks"]
+
+    sleeves = [tb.Sleeve(leader, 0.5), tb.Sleeve(lambda view: shared["picks"], 0.5)]
+    together = tb.backtest(sleeves, market, every="day")
+    alone = tb.backtest(lambda view: tb.top(view.ret(1), 1), market, every="day")
+    assert together.nav.tolist() == pytest.approx(alone.nav.tolist())
 
 
 def test_a_rule_that_raises_names_its_date_and_cause():

@@ -134,11 +134,36 @@ def test_month_end_picks_that_are_carried_from_day_to_day_are_the_same_on_the_da
         assert so_far.decide(row).tolist() == whole.decide(row).tolist()
 
 
-def test_rows_that_are_empty_by_a_division_by_zero_are_pointed_out():
-    run = run_of(lambda p: (held := trend(p[["S000", "S001"]])).div(held.sum(axis=1), axis=0))
-    assert any("empty row of weights kept the holdings" in note for note in run.notes)
+def shared_among_the_rising(prices):
+    rising = trend(prices[["S000", "S001"]])
+    return rising.div(rising.sum(axis=1), axis=0)
+
+
+def test_rows_that_are_empty_by_a_division_by_zero_are_refused_with_both_ways_out():
+    table = shared_among_the_rising(MARKET.total_return())
+    inside = table.loc[table.first_valid_index() : table.last_valid_index()]
+    empty = inside.index[inside.S000.isna()]
+    with pytest.raises(RuleError, match=f"{len(empty)} rows empty, first on {empty[0]:%F}"):
+        run_of(shared_among_the_rising)
+    fill_day = MARKET.index[MARKET.index.get_loc(empty[0]) + 1]
+    in_cash = run_of(lambda p: shared_among_the_rising(p).fillna(0))
+    held_on = run_of(lambda p: shared_among_the_rising(p).dropna(how="all"))
+    assert in_cash.weights.loc[fill_day].sum() == 0
+    assert held_on.weights.loc[fill_day].sum() == pytest.approx(1)
+
+
+def test_empty_rows_mean_no_decision_in_a_sparse_table_and_in_one_made_elsewhere():
     sparse = run_of(lambda p: trend(p)[p.index.day == 15].reindex(p.index))
     assert not any("empty row" in note for note in sparse.notes)
+    run = tb.backtest(shared_among_the_rising(MARKET.total_return()), MARKET)
+    assert any("empty row of weights kept the holdings" in note for note in run.notes)
+
+
+def test_an_empty_row_does_not_stop_a_forward_book():
+    rule = tb.vectorized(lambda market: shared_among_the_rising(market.total_return()))
+    newest = shared_among_the_rising(MARKET.total_return()).dropna().iloc[-1]
+    decision = Strategy([tb.Sleeve(rule)], MARKET, so_far=True).decide(len(MARKET.dates) - 1)
+    assert decision[:2].tolist() == newest.tolist()
 
 
 def test_a_large_market_is_audited_within_a_few_times_its_size(monkeypatch):

@@ -4,7 +4,7 @@ A step has three parts. `mark` holds the book up to a day, `propose` sizes that 
 puts it to the gate, and `settle` books what filled.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,17 @@ import numpy as np
 from tarebook.book import compilable
 from tarebook.book.gate import gate, has_breakers, watch_breakers
 from tarebook.book.ledger import Balance, Book, Daily, first_from, mark, settle, value_of
-from tarebook.book.orders import Entries, Fills, Log, Orders, Reason, Requests, Scratch, write
+from tarebook.book.orders import (
+    Decisions,
+    Entries,
+    Fills,
+    Log,
+    Orders,
+    Reason,
+    Requests,
+    Scratch,
+    write,
+)
 from tarebook.book.sizing import size
 from tarebook.book.terms import Days, Terms
 
@@ -38,7 +48,7 @@ class Progress(NamedTuple):
         return Entries.of(self.written)
 
 
-class _Decisions(NamedTuple):
+class _Packed(NamedTuple):
     """A row of `amounts` for each of `rows`: weights, or shares to trade at `limit_prices`."""
 
     rows: np.ndarray
@@ -50,21 +60,22 @@ class _Decisions(NamedTuple):
 def advance(
     book: Book,
     days: Days,
-    decisions: Mapping[int, np.ndarray | Requests],
+    decisions: Decisions,
     terms: Terms,
     broker: Execution | None = None,
     *,
+    counted_from: int = 0,
     compiled: Callable | None = None,
 ) -> Progress:
     """Take a book through `days`. Nothing that it is given is changed.
 
-    `decisions` are by the row on which they trade, in order: each was made at the close before.
-    With no `broker`, every order that passes the gate fills in full at its own price, and
-    `compiled` may stand in for `drive`.
+    `decisions` are in order, by the day on which they trade, and the first day is `counted_from`.
+    Each was made at the close before. With no `broker`, every order that passes the gate fills in
+    full at its own price, and `compiled` may stand in for `drive`.
     """
     book, count, symbols = book.copy(), len(days.dates), len(book.shares)
     daily = Daily(*map(np.empty, [count] * 4 + [len(days.actions.row)]))
-    given = days, _packed(decisions, days), terms
+    given = days, _packed(decisions, days, counted_from), terms
     run = compiled or partial(drive, broker=broker and partial(_at_broker, broker))
     if compiled:
         book, given = book._replace(balance=_as_record(book.balance)), _read_only(given)
@@ -83,7 +94,7 @@ def advance(
 def drive(
     book: Book,
     days: Days,
-    decisions: _Decisions,
+    decisions: _Packed,
     terms: Terms,
     daily: Daily,
     log: Log,
@@ -228,14 +239,14 @@ def _note_missed(
         book.pending[column] = weights[column] if wanted else np.nan
 
 
-def _packed(decisions: Mapping[int, np.ndarray | Requests], days: Days) -> _Decisions:
-    rows, symbols = np.fromiter(decisions, np.int64, len(decisions)), days.marks.shape[1]
-    in_shares = np.zeros(len(rows), bool)
+def _packed(decisions: Decisions, days: Days, counted_from: int) -> _Packed:
+    rows = np.fromiter(decisions, np.int64, len(decisions)) - counted_from
+    in_shares, symbols = np.zeros(len(rows), bool), days.marks.shape[1]
     if len(rows) and Requests not in map(type, decisions.values()):
         amounts = np.concatenate([*decisions.values()], dtype=float).reshape(-1, symbols)
-        return _Decisions(rows, in_shares, amounts, amounts[:0])
+        return _Packed(rows, in_shares, amounts, amounts[:0])
     amounts, limit_prices = np.zeros((len(rows), symbols)), np.full((len(rows), symbols), np.nan)
-    for turn, (row, decision) in enumerate(decisions.items()):
+    for turn, (row, decision) in enumerate(zip(rows, decisions.values(), strict=True)):
         if isinstance(decision, Requests):
             # An order placed before a split is restated in the new shares, as a broker would do.
             ratio, splits = np.ones(symbols), (days.actions.row == row) & (days.actions.ratio > 0)
@@ -245,7 +256,7 @@ def _packed(decisions: Mapping[int, np.ndarray | Requests], days: Days) -> _Deci
             in_shares[turn] = True
         else:
             amounts[turn] = decision
-    return _Decisions(rows, in_shares, amounts, limit_prices)
+    return _Packed(rows, in_shares, amounts, limit_prices)
 
 
 def _as_record(balance: Balance) -> Any:

@@ -104,6 +104,8 @@ class Requests(NamedTuple):
 
 # Weights in symbol order, in which NaN keeps a holding as it is; or orders; or no decision.
 Decision = np.ndarray | Requests | None
+# Those that were made, by row and in order.
+Decisions = dict[int, np.ndarray | Requests]
 
 
 class Orders(NamedTuple):

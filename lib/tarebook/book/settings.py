@@ -132,8 +132,7 @@ class Settings:
             days = np.array([as_day(day) for day in every], "datetime64[D]")
         days = days[(days >= market.dates[0]) & (days <= market.dates[-1])]
         rows = market.dates.searchsorted(days)
-        # Each row once and in order, faster than np.unique.
-        return np.flatnonzero(np.bincount(rows))
+        return rows if self.schedule else np.unique(rows)
 
 
 def _is_between(value: Any, least: float, most: float) -> bool:

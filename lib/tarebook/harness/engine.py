@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
 from tarebook.book.driver import Progress, advance
 from tarebook.book.ledger import Book, Daily
-from tarebook.book.orders import WORDING, Decision, Entries, Reason, Requests
+from tarebook.book.orders import WORDING, Decision, Decisions, Entries, Reason
 from tarebook.calendar import as_day
 from tarebook.errors import RuleError, TarebookError
 from tarebook.harness.machine_code import compiled_driver
@@ -74,11 +75,12 @@ class RunRecord:
 class _Batches:
     """Saves decisions up, so that the driver is called as seldom as the rules allow."""
 
-    def __init__(self, tape: Tape, first_row: int, kept: dict | None) -> None:
+    def __init__(self, tape: Tape, first_row: int, kept: Decisions | None) -> None:
         self.tape, self.next_row, self.kept = tape, first_row, kept
         self.compiled = compiled_driver(tape.marks[first_row:].size)
         self.book = Book.seeded(tape.settings.seed, len(tape.market.symbols))
-        self.waiting: dict[int, np.ndarray | Requests] = {}
+        # By the row on which each was made.
+        self.waiting: Decisions = {}
         self.stretches: dict[int, Progress] = {}
 
     def run_until(self, end: int) -> Book:
@@ -86,14 +88,13 @@ class _Batches:
         first, tape = self.next_row, self.tape
         if first < end:
             if self.kept is not None:
-                self.kept |= self.waiting
-            decisions = {row - first: decision for row, decision in self.waiting.items()}
-            trading = None if tape.terms.retry else np.array([*self.waiting], int)
-            run = partial(advance, terms=tape.terms, compiled=self.compiled)
-            done = run(self.book, tape.days(first, end, trading), decisions)
+                self.kept |= {row + 1: decision for row, decision in self.waiting.items()}
+            trading = None if tape.terms.retry else np.fromiter(self.waiting, int) + 1
+            run = partial(advance, self.book, counted_from=first - 1, compiled=self.compiled)
+            done = run(tape.days(first, end, trading), self.waiting, tape.terms)
             if done.book.balance.liquidating:
                 # A margin call sells on unscheduled days, so run again with every day's costs.
-                done = run(self.book, tape.days(first, end), decisions)
+                done = run(tape.days(first, end), self.waiting, tape.terms)
             self.book, self.stretches[first], self.next_row, self.waiting = done.book, done, end, {}
         return self.book
 
@@ -105,7 +106,7 @@ def simulate(
     *,
     switches: Mapping[int, Sequence[Sleeve]] = {},
     audit: bool = True,
-    decisions: dict[int, np.ndarray | Requests] | None = None,
+    decisions: Decisions | None = None,
 ) -> RunRecord:
     """Run sleeves to the tape's end, from `first_row` or else from the settings' start.
 
@@ -128,16 +129,19 @@ def simulate(
     batch_size = 1 + CELLS_AT_ONCE // len(market.symbols)
     asked: dict[int, Book | None] = {first_row - 1: None}
     if decision is not None:
-        batches.waiting[first_row] = decision
-    for row in sorted({*scheduled[scheduled > first_row].tolist(), *switches}):
-        if row in switches:
+        batches.waiting[first_row - 1] = decision
+    due = np.union1d(scheduled, [*switches]) if switches else scheduled
+    closes = (due[due > first_row] - 1).tolist()
+    step, turns = 1 if strategy.wants_book else batch_size, [closes.index(x - 1) for x in switches]
+    for first, end in pairwise(sorted({*range(0, len(closes), step), *turns, len(closes)})):
+        rows, trades_on = closes[first:end], closes[first] + 1
+        if trades_on in switches:
             read |= strategy.scores_read
-            strategy = strategy.switched_to(switches[row])
+            strategy = strategy.switched_to(switches[trades_on])
         wanted = strategy.wants_book or len(batches.waiting) >= batch_size
-        book = asked[row - 1] = batches.run_until(row) if wanted else None
-        decision = strategy.decide(row - 1, book)
-        if decision is not None:
-            batches.waiting[row] = decision
+        book = batches.run_until(trades_on) if wanted else None
+        asked |= dict.fromkeys(rows, book)
+        batches.waiting |= strategy.decide_each(rows, book)
     batches.run_until(len(market.dates))
     remarks = [remark for remark in dict.fromkeys(strategy.remarks) if remark[0] >= first_row - 1]
     read |= strategy.scores_read

@@ -1,7 +1,7 @@
 """What a rule may know: the market through one close, and nothing later."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 import numpy as np
 import pandas as pd
@@ -40,8 +40,10 @@ class _Seen:
         return copy
 
 
-# A view has no attributes, so no path leads from it to the market and its later days.
-_SEEN: "WeakKeyDictionary[MarketView, _Seen]" = WeakKeyDictionary()
+# By each view's id. A view has no attributes, so no path leads from it to the market's later days.
+_SEEN: dict[int, _Seen] = {}
+# numpy takes longer to convert a Python number than to subtract it from a row.
+_ONE = np.ones(())
 
 
 class MarketView:
@@ -58,17 +60,17 @@ class MarketView:
     @property
     def today(self) -> pd.Timestamp:
         """The last completed trading day."""
-        seen = _SEEN[self]
+        seen = _SEEN[id(self)]
         return pd.Timestamp(seen.market.dates[seen.rows - 1])
 
     @property
     def symbols(self) -> tuple[str, ...]:
         """The column order of every array."""
-        return _SEEN[self].market.symbols
+        return _SEEN[id(self)].market.symbols
 
     def close(self, symbol: str | None = None) -> np.ndarray | float:
         """Today's as-traded closes, or one of them."""
-        seen = _SEEN[self]
+        seen = _SEEN[id(self)]
         closes, columns = seen.shown(seen.close[seen.rows - 1]), seen.market.columns
         if symbol is None:
             return closes.copy()
@@ -83,7 +85,7 @@ class MarketView:
 
         With `frame` they come as a DataFrame, with dates and symbols.
         """
-        seen = _SEEN[self]
+        seen = _SEEN[id(self)]
         market = seen.market
         if isinstance(n, str) or (field not in seen.fields and field in market.columns):
             raise RuleError(_how_to_call(n, field, seen))
@@ -120,7 +122,7 @@ class MarketView:
 
     def ret(self, n: int, skip: int = 0) -> np.ndarray:
         """Total return from n days ago to `skip` days ago."""
-        seen = _SEEN[self]
+        seen = _SEEN[id(self)]
         if not 0 <= skip <= n:
             raise RuleError(f"ret({n}, skip={skip}) needs 0 <= skip <= n")
         first, last = seen.rows - 1 - n, seen.rows - 1 - skip
@@ -130,8 +132,7 @@ class MarketView:
         growth, factor = seen.close[last] / seen.close[first], seen.return_factor
         if factor is not None:
             growth *= factor[last] / factor[first]
-        growth -= 1.0
-        return seen.shown(growth)
+        return seen.shown(growth - _ONE)
 
 
 def _how_to_call(n: Any, field: Any, seen: _Seen) -> str:
@@ -144,13 +145,13 @@ def _how_to_call(n: Any, field: Any, seen: _Seen) -> str:
 
 def delisting_wait(view: MarketView) -> int:
     """For the built-in rules: the rows without a price after which a name counts as gone."""
-    return _SEEN[view].market.delisting_wait
+    return _SEEN[id(view)].market.delisting_wait
 
 
 def new_scores(view: MarketView, n: int, name: str) -> np.ndarray:
     """For the built-in rules: a score's last n rows, with NaN where it was only carried forward."""
-    rows = view.history(n, name)
-    return view.history(n, NEW.format(name)) if NEW.format(name) in _SEEN[view].fields else rows
+    rows, new = view.history(n, name), NEW.format(name)
+    return view.history(n, new) if new in _SEEN[id(view)].fields else rows
 
 
 class Feed:
@@ -158,7 +159,8 @@ class Feed:
 
     def __init__(self, market: Market) -> None:
         self._view, self._members = MarketView(), market.members
-        self.seen = _SEEN[self._view] = _Seen(market)
+        self.seen = _SEEN[id(self._view)] = _Seen(market)
+        finalize(self._view, _SEEN.pop, id(self._view))
 
     def view(self, row: int) -> MarketView:
         """The view at the close of `row`."""

@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from tarebook.book.orders import Requests
+from tarebook.book.orders import Decisions
 from tarebook.data.scores import series_read, with_scores
 from tarebook.harness.engine import simulate
 from tarebook.harness.plan import Plan
@@ -24,8 +24,6 @@ from tarebook.shadow import formats
 from tarebook.shadow.day import Fill, action_entries, by_name
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import EQUAL, EXPECTED, Row, Rows, action_row
-
-Decisions = dict[int, np.ndarray | Requests]
 
 
 def backtest(source: Source, last: str, first: str, seed: float) -> tuple[Run, Decisions]:

@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from functools import cache
 from math import isfinite, nan
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tarebook.book.orders import DUST, Decision, Order, Requests
+from tarebook.book.orders import DUST, Order, Requests
 from tarebook.book.terms import Bounds
 from tarebook.errors import RuleError
 from tarebook.text import nearest
 
 # An optimiser's weights may total this far above 1, or lie this far below 0, by rounding alone.
 TOTAL_ROUNDING, WEIGHT_ROUNDING = 5e-4, 1e-5
-LONG_ONLY = Bounds()
 
 
 class _Keep(Enum):
@@ -35,43 +33,43 @@ class _Keep(Enum):
 KEEP = _Keep.KEEP
 
 
-def read_decision(answer: Any, columns: Mapping[str, int], limits: Bounds = LONG_ONLY) -> Decision:
-    """A rule's answer as a Decision. Errors are worded to follow "The rule NAME"."""
-    kept: list[int] = []
-    if type(answer) is not np.ndarray or answer.dtype.char != "d":
-        if answer is None:
-            return None
-        if isinstance(answer, Order):
-            answer = [answer]
-        try:
-            if isinstance(answer, list | tuple) and all(isinstance(x, Order) for x in answer):
-                return _read_orders(answer, columns)
-            answer, kept = _as_array(answer, columns)
-        except KeyError as unknown:
-            hint = nearest(unknown.args[0], columns)
-            raise RuleError(f"named the unknown symbol {unknown}{hint}") from None
-        except RuleError:
-            raise
-        except (TypeError, ValueError):
-            hint = ". Put @tb.vectorized above a rule that makes a table of them"
-            raise RuleError(
-                f"returned a {type(answer).__name__} that is not numeric weights, a list of "
-                f"tb.Order or None{hint if isinstance(answer, pd.DataFrame) else ''}"
-            ) from None
-    if answer.shape != (len(columns),):
-        raise RuleError(f"returned weights of shape {answer.shape} for {len(columns)} symbols")
-    # argmin finds NaN too. Nearly all answers pass this one quick test.
-    if answer.item(answer.argmin()) >= 0 and answer.dot(_ones(len(answer))) <= 1 + DUST:
-        weights = answer.copy()
-    else:
-        weights = within_rounding(answer, list(columns), limits)
-    if kept:
-        weights[kept] = nan
-    return weights
+def read_answer(answer: Any, columns: Mapping[str, int]) -> tuple[np.ndarray | Requests, list[int]]:
+    """A rule's orders or its weights, which are yet to be checked, and the columns that it keeps.
+
+    Errors are worded to follow "The rule NAME".
+    """
+    answer = [answer] if isinstance(answer, Order) else answer
+    try:
+        if isinstance(answer, list | tuple) and all(isinstance(x, Order) for x in answer):
+            return _read_orders(answer, columns), []
+        weights, kept = _as_array(answer, columns)
+    except KeyError as unknown:
+        hint = nearest(unknown.args[0], columns)
+        raise RuleError(f"named the unknown symbol {unknown}{hint}") from None
+    except RuleError:
+        raise
+    except (TypeError, ValueError):
+        hint = ". Put @tb.vectorized above a rule that makes a table of them"
+        raise RuleError(
+            f"returned a {type(answer).__name__} that is not numeric weights, a list of "
+            f"tb.Order or None{hint if isinstance(answer, pd.DataFrame) else ''}"
+        ) from None
+    if weights.shape != (len(columns),):
+        raise RuleError(f"returned weights of shape {weights.shape} for {len(columns)} symbols")
+    return weights, kept
+
+
+def doubtful(table: np.ndarray) -> list[int]:
+    """The rows of weights that are not plainly long and unlevered. Nearly always there is none."""
+    totals = np.einsum("ij->i", table)
+    # argmin finds NaN too, in a fraction of the time that min takes on one row.
+    if table.item(table.argmin()) >= 0 and totals[totals.argmax()] <= 1 + DUST:
+        return []
+    return np.flatnonzero(~(table.min(axis=1) >= 0) | (totals > 1 + DUST)).tolist()
 
 
 def within_rounding(weights: np.ndarray, symbols: Sequence[str], limits: Bounds) -> np.ndarray:
-    """A copy with rounding errors put right. Anything more that no limit allows is an error.
+    """Weights with rounding errors put right. Anything more that no limit allows is an error.
 
     Where a limit allows shorts or leverage, it is for the gate to hold the book to it.
     """
@@ -97,13 +95,7 @@ def within_rounding(weights: np.ndarray, symbols: Sequence[str], limits: Bounds)
             f"returned weights that total {total:.8g}{sides}, "
             'above 1. Books are unlevered, unless limits={"max_gross": ...} allows more'
         )
-    return weights.copy()
-
-
-@cache
-def _ones(count: int) -> np.ndarray:
-    """A dot product with these adds up a short array in half the time of `sum`."""
-    return np.ones(count)
+    return weights
 
 
 def _as_array(answer: Any, columns: Mapping[str, int]) -> tuple[np.ndarray, list[int]]:
@@ -116,7 +108,7 @@ def _as_array(answer: Any, columns: Mapping[str, int]) -> tuple[np.ndarray, list
     if isinstance(answer, pd.DataFrame):
         raise TypeError
     if not isinstance(answer, Mapping):
-        return np.ma.filled(np.ma.asarray(answer, float), nan).view(np.ndarray), []
+        return np.ma.filled(np.asanyarray(answer, float), nan), []
     weights = np.zeros(len(columns))
     weights[[columns[symbol] for symbol in answer]] = [
         0.0 if value is KEEP else value for value in answer.values()

@@ -9,7 +9,7 @@ from tarebook.book.terms import Bounds
 from tarebook.errors import RuleError
 from tarebook.market.view import MarketView, new_scores
 from tarebook.sleeves import weights, windows
-from tarebook.sleeves.decisions import read_decision
+from tarebook.sleeves.decisions import doubtful, read_answer, within_rounding
 
 
 def score_pick(
@@ -51,16 +51,17 @@ def score_veto(
         )
     fresh, _ = _fresh(view, scores, max_age)
     answer = (built_in(rule) if isinstance(rule, str) else rule)(view, **params or {})
-    columns = {symbol: column for column, symbol in enumerate(view.symbols)}
-    try:
-        picks = read_decision(answer, columns)
-    except RuleError:
-        # Whether shorts and leverage are allowed is for the book's own limits to say.
-        picks = read_decision(answer, columns, Bounds(max_short=np.inf, max_gross=np.inf))
-    if picks is None or np.isnan(fresh).all():
+    if answer is None or np.isnan(fresh).all():
         return None
-    if not isinstance(picks, np.ndarray) or np.isnan(picks).any():
+    picks, kept = read_answer(answer, {name: column for column, name in enumerate(view.symbols)})
+    if kept or not isinstance(picks, np.ndarray):
         raise RuleError("a veto needs a rule that returns weights, not orders or tb.KEEP")
+    if doubtful(picks[None]):
+        try:
+            picks = within_rounding(picks, view.symbols, Bounds())
+        except RuleError:
+            # Whether shorts and leverage are allowed is for the book's own limits to say.
+            picks = within_rounding(picks, view.symbols, Bounds(max_short=np.inf, max_gross=np.inf))
     unscored = np.flatnonzero((picks != 0) & np.isnan(fresh))
     remarks = [f"{view.symbols[column]} was picked with no fresh score" for column in unscored]
     remarks += getattr(answer, "remarks", ())

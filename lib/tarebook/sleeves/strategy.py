@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from tarebook.book.ledger import Book
-from tarebook.book.orders import DUST, Decision, Requests
+from tarebook.book.orders import Decision, Decisions, Requests
 from tarebook.book.settings import WEIGHT_TOLERANCE, Settings
 from tarebook.errors import RuleError
 from tarebook.market.market import NEW, Market
 from tarebook.market.view import Feed
-from tarebook.sleeves.decisions import read_decision, within_rounding
+from tarebook.sleeves.decisions import doubtful, read_answer, within_rounding
 from tarebook.sleeves.positions import positions_of
 from tarebook.sleeves.rules import BUILT_IN, equal_weight
 from tarebook.sleeves.table import (
@@ -27,6 +27,7 @@ from tarebook.sleeves.table import (
     table_so_far,
 )
 from tarebook.sleeves.weights import Flagged
+from tarebook.text import counted
 
 WARMING_UP = "A rule held nothing while it asked for more history than there was"
 RAN_SHORT = "A rule traded on less history than it asked for"
@@ -34,6 +35,10 @@ EMPTY_ROW = "An empty row of weights kept the holdings, where fillna(0) would ha
 # What a rule is given if it has a parameter of that name.
 EXTRAS = ("held", "positions", "memory", "sectors")
 DEFAULTS = Settings()
+FLOAT = np.dtype(float)
+# Answers are checked many at once, which is far quicker: whenever their count has grown this many
+# times, so that a slow rule's mistake still shows early.
+CHECK_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ class Strategy:
                 "There must be at least one, each above 0, and they may total at most 1."
             )
         self.sleeves, self.market, self.settings, self.audit = sleeves, market, settings, audit
-        self.so_far = so_far
+        self.so_far, self.bounds = so_far, settings.limits.bounds
         self.last = np.zeros((len(sleeves), len(market.symbols)))
         self.memories: list[dict] = [{} for _ in sleeves]
         self.remarks: list[tuple[int, str]] = []
@@ -119,25 +124,36 @@ class Strategy:
 
         Afterwards `warming_up` says whether a sleeve held nothing for want of history.
         """
+        return self.decide_each([row], book).get(row)
+
+    def decide_each(self, rows: Sequence[int], book: Book | None = None) -> Decisions:
+        """The decisions at several closes. Rules that want the book must be asked one at a time."""
         self.warming_up = False
         if self._undivided:
-            return self.askers[0].ask(row, book)
-        answers = [asker.ask(row, book) for asker in self.askers]
-        kept, wanted = np.zeros((2, len(self.market.symbols)), bool)
-        for last, asker, answer in zip(self.last, self.askers, answers, strict=True):
+            return self.askers[0].ask(rows, book)
+        # Day by day, or a sleeve could read what another had worked out on a later day.
+        days = ((row, [asker.ask([row], book).get(row) for asker in self.askers]) for row in rows)
+        return {
+            row: self._combined(row, answers)
+            for row, answers in days
+            if any(answer is not None for answer in answers)
+        }
+
+    def _combined(self, row: int, answers: Sequence[Decision]) -> np.ndarray | Requests:
+        keeps = np.zeros(self.last.shape, bool)
+        for number, (asker, answer) in enumerate(zip(self.askers, answers, strict=True)):
             if isinstance(answer, Requests):
                 if len(answers) > 1:
                     raise asker.error(row, "returned orders, which need a single sleeve")
                 return answer._replace(column=asker.in_book[answer.column])
-            keeps = np.zeros(len(last), bool)
             if answer is not None:
-                keeps[asker.in_book] = np.isnan(answer)
-                last[asker.in_book] = np.where(np.isnan(answer), last[asker.in_book], answer)
-            kept, wanted = kept | keeps, wanted | ((last != 0) & ~keeps)
-        if all(answer is None for answer in answers):
-            return None
-        # One sleeve's KEEP holds only if no other sleeve has a weight in that symbol.
-        return np.where(kept & ~wanted, np.nan, (self.shares[:, None] * self.last).sum(axis=0))
+                keeps[number][asker.in_book] = kept = np.isnan(answer)
+                self.last[number][asker.in_book[~kept]] = answer[~kept]
+        weights = (self.shares[:, None] * self.last).sum(axis=0)
+        if np.count_nonzero(keeps):
+            # One sleeve's KEEP holds only if no other sleeve has a weight in that symbol.
+            weights[keeps.any(axis=0) & (keeps | (self.last == 0)).all(axis=0)] = np.nan
+        return weights
 
     @property
     def scores_read(self) -> set[str]:
@@ -162,7 +178,7 @@ class Strategy:
             part = abs(targets[number]) / np.where(sizes > 0, sizes, 1)
             # Share each holding's drift from its target among the sleeves, by their targets' sizes.
             held = np.where(held != 0, targets[number] + (held - targets.sum(axis=0)) * part, 0)
-        return held / max(self.shares[number], held.sum() / self.settings.limits.bounds.max_gross)
+        return held / max(self.shares[number], held.sum() / self.bounds.max_gross)
 
 
 class _Asker:
@@ -179,11 +195,11 @@ class _Asker:
             names = [name for name in names if name not in watch]
         self.seen = market.select(names, trim=False)
         self.columns = self.seen.columns
-        self.in_book = np.array([market.columns[symbol] for symbol in self.seen.symbols])
+        self.in_book = np.fromiter(map(market.columns.get, self.seen.symbols), int)
         self.watched = [self.columns[symbol] for symbol in watch if symbol in self.columns]
-        self.limits = strategy.settings.limits.bounds
+        self.signature = inspect.signature(self.sleeve.rule)
 
-    def ask(self, row: int, book: Book | None) -> Decision:
+    def ask(self, rows: Sequence[int], book: Book | None) -> Decisions:
         raise NotImplementedError
 
     def error(self, row: int, what: str) -> RuleError:
@@ -192,19 +208,26 @@ class _Asker:
     def require_callable(self, first: str, extras: Sequence[str] = ()) -> None:
         params = self.sleeve.params
         try:
-            inspect.signature(self.sleeve.rule).bind(first, **params, **dict.fromkeys(extras))
+            self.signature.bind(first, **params, **dict.fromkeys(extras))
         except TypeError as cause:
             raise RuleError(
                 f"The rule {self.sleeve.name} cannot be called with a {first} and the parameters "
                 f"{dict(params)}: {cause}."
             ) from None
 
-    def require_unwatched(self, row: int, decision: np.ndarray | Requests) -> None:
-        traded = (
-            decision.column if isinstance(decision, Requests) else (abs(decision) > 0).nonzero()
-        )
-        for column in np.intersect1d(self.watched, traded):
-            raise self.error(row, f"would hold {self.seen.symbols[column]}, which it only watches")
+    def check(self, rows: Sequence[int], weights: np.ndarray) -> None:
+        """Put right, in place, the rounding in the weights for `rows`, and refuse what is worse."""
+        for at in doubtful(weights):
+            try:
+                weights[at] = within_rounding(weights[at], self.seen.symbols, self.strategy.bounds)
+            except RuleError as fault:
+                raise self.error(rows[at], str(fault)) from None
+        for column in self.watched:
+            for at in weights[:, column].nonzero()[0].tolist():
+                raise self.only_watched(rows[at], column)
+
+    def only_watched(self, row: int, column: int) -> RuleError:
+        return self.error(row, f"would hold {self.seen.symbols[column]}, which it only watches")
 
 
 class _RuleAsker(_Asker):
@@ -212,37 +235,62 @@ class _RuleAsker(_Asker):
 
     def __init__(self, strategy: Strategy, number: int) -> None:
         super().__init__(strategy, number)
-        self.feed, declared = Feed(self.seen), inspect.signature(self.sleeve.rule).parameters
+        self.feed, declared = Feed(self.seen), self.signature.parameters
         self.fields_read = self.feed.seen.read
         self.extras = [
             name for name in EXTRAS if name in declared and self._is_ours(declared[name])
         ]
         self.require_callable("view", self.extras)
 
-    def ask(self, row: int, book: Book | None) -> Decision:
-        view, params, strategy = self.feed.view(row), self.sleeve.params, self.strategy
-        if self.extras:
-            params = {**params, **{name: self._extra(name, row, book) for name in self.extras}}
-        try:
-            answer = self.sleeve.rule(view, **params)
-        except Exception as cause:
-            raise self.error(row, _failure(cause)) from cause
+    def ask(self, rows: Sequence[int], book: Book | None) -> Decisions:
+        rule, params, feed = self.sleeve.rule, self.sleeve.params, self.feed
+        weights, shape = np.zeros((len(rows), len(self.columns))), (len(self.columns),)
+        decisions: Decisions = {}
+        kept, checked, due = [], 0, CHECK_GROWTH
+        for at, row in enumerate(rows):
+            if at == due:
+                self.check(rows[checked:at], weights[checked:at])
+                checked, due = at, CHECK_GROWTH * at
+            if self.extras:
+                params = {**params, **{name: self._extra(name, row, book) for name in self.extras}}
+            try:
+                answer = rule(feed.view(row), **params)
+            except Exception as cause:
+                raise self.error(row, _failure(cause)) from cause
+            is_plain = type(answer) is np.ndarray and answer.dtype is FLOAT
+            if not (is_plain and answer.shape == shape) or feed.seen.short:
+                answer, keeps = self._read(row, answer)
+                kept += [(at, keeps)] if keeps else []
+                if not isinstance(answer, np.ndarray):
+                    decisions |= {} if answer is None else {row: answer}
+                    continue
+            weights[at], decisions[row] = answer, weights[at]
+        if decisions:
+            self.check(rows[checked:], weights[checked:])
+        for place in kept:
+            weights[place] = np.nan
+        return decisions
+
+    def _read(self, row: int, answer: Any) -> tuple[Decision, list[int]]:
+        """As `read_answer`, and note what the rule flagged, or that it ran short of history."""
+        strategy = self.strategy
         if type(answer) is Flagged:
             strategy.remarks += [(row, remark) for remark in answer.remarks]
         try:
-            decision = read_decision(answer, self.columns, self.limits)
+            decision, kept = (None, []) if answer is None else read_answer(answer, self.columns)
         except RuleError as fault:
             raise self.error(row, str(fault)) from None
-        if self.watched and decision is not None:
-            self.require_unwatched(row, decision)
+        if isinstance(decision, Requests):
+            for column in set(self.watched).intersection(decision.column):
+                raise self.only_watched(row, column)
         if self.feed.seen.short:
             wanted = decision.quantity if isinstance(decision, Requests) else decision
-            if wanted is None or not wanted.any():
+            if wanted is None or not (kept or wanted.any()):
                 strategy.warming_up = True
                 strategy.remarks.append((row, WARMING_UP))
             elif self.sleeve.rule is not equal_weight:
                 strategy.remarks.append((row, RAN_SHORT))
-        return decision
+        return decision, kept
 
     def _is_ours(self, declared: inspect.Parameter) -> bool:
         """Whether to supply this extra. In `positions=5`, the rule uses the name for itself."""
@@ -285,6 +333,8 @@ class _TableAsker(_Asker):
             self.weights = self.table.weights
             # Until its windows have filled, such a rule holds nothing: that is no decision yet.
             self.warm_up_rows = int(np.append(self.weights.any(axis=1), True).argmax())
+            if strategy.audit and not strategy.so_far:
+                self._refuse_empty_rows()
             if strategy.audit and rule.audit:
                 self._audit()
         self.fields_read = self.table.scores_read
@@ -292,26 +342,18 @@ class _TableAsker(_Asker):
         strategy.remarks += [(row, EMPTY_ROW) for row in empty.tolist()]
         days = np.arange(len(self.seen.dates))
         self.newest = (self.table.rows.searchsorted(days, "right") - 1).tolist()
-        total, lowest = self.weights.sum(axis=1), self.weights.min(axis=1)
-        self.is_sound = ((lowest >= 0) & (total <= 1 + DUST)).tolist()
 
-    def ask(self, row: int, book: Book | None) -> Decision:
-        at = self.newest[row]
-        if at < self.warm_up_rows:
+    def ask(self, rows: Sequence[int], book: Book | None) -> Decisions:
+        newest = self.newest
+        if early := [row for row in rows if newest[row] < self.warm_up_rows]:
             self.strategy.warming_up = True
-            if self.warm_up_rows:
-                self.strategy.remarks.append((row, WARMING_UP))
-        if at < 0:
-            return None
-        weights = self.weights[at]
-        if not self.is_sound[at]:
-            try:
-                weights = within_rounding(weights, self.seen.symbols, self.limits)
-            except RuleError as fault:
-                raise self.error(row, str(fault)) from None
-        if self.watched:
-            self.require_unwatched(row, weights)
-        return weights
+            self.strategy.remarks += [(row, WARMING_UP) for row in early if self.warm_up_rows]
+            rows = [row for row in rows if newest[row] >= 0]
+        if not rows:
+            return {}
+        weights = self.weights[[newest[row] for row in rows]]
+        self.check(rows, weights)
+        return dict(zip(rows, weights, strict=True))
 
     def _made_on(self, market: Market) -> WeightsTable:
         try:
@@ -321,6 +363,14 @@ class _TableAsker(_Asker):
                 f"On the days up to {market.dates[-1]} the rule {self.sleeve.name} "
                 f"{_failure(cause).rstrip('.')}."
             ) from cause
+
+    def _refuse_empty_rows(self) -> None:
+        if len(days := self.table.odd_empty_days):
+            raise RuleError(
+                f"The rule {self.sleeve.name} fills most of its rows, but leaves "
+                f"{counted(len(days), 'row')} empty, first on {days[0]}, as 0 / 0 would. End it "
+                'with .fillna(0) to hold cash on those days, or .dropna(how="all") not to trade.'
+            )
 
     def _audit(self) -> None:
         if found := find_look_ahead(self._made_on, self.table, self.seen):

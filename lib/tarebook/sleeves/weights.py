@@ -1,7 +1,8 @@
 """Helpers with which a rule turns scores into weights."""
 
 from collections.abc import Sequence
-from math import isnan
+from functools import cache
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -29,23 +30,29 @@ def top(scores: ArrayLike, count: int) -> Any:
             weights = np.array(rows).reshape(scores.shape)
             return pd.DataFrame(weights, scores.index, scores.columns, copy=False)
         scores = np.asarray(scores, dtype=float)
-    if count < 1 or count != int(count) or scores.ndim != 1:
-        raise RuleError(
-            f"top needs one score a symbol and a whole count from 1, "
-            f"not shape {scores.shape} and count {count}"
-        )
-    count = int(count)
-    # NaN sorts last, so the scores are negated and the best come first.
-    ranked = -scores
+    if scores.ndim != 1:
+        raise RuleError(f"top needs one score a symbol, not shape {scores.shape}")
+    (count, none_or_share), ranked = _places(count), scores.copy()
     ranked.sort()
-    if count >= len(scores) or isnan(cutoff := -ranked.item(count - 1)):
+    # NaN sorts last.
+    known = len(ranked) if len(ranked) and not isnan(ranked.item(-1)) else ranked.searchsorted(nan)
+    if count >= known:
         return equally(~np.isnan(scores))
-    weights = (scores >= cutoff).astype(float)
-    weights *= 1 / count
-    if -ranked.item(count) == cutoff:
+    # With the dots it stays an array, which numpy compares faster than a number.
+    cutoff = ranked[known - count, ...]
+    weights = none_or_share.take(scores >= cutoff)
+    if ranked.item(known - count - 1) == cutoff.item():
         tied = scores == cutoff
         weights[tied] *= 1 - (np.count_nonzero(weights) - count) / np.count_nonzero(tied)
     return weights
+
+
+@cache
+def _places(count: float) -> tuple[int, np.ndarray]:
+    """How many there are, and the weights of a name without one and with one."""
+    if count < 1 or count != int(count):
+        raise RuleError(f"top needs a whole count from 1, not {count}")
+    return int(count), np.array([0, 1 / count])
 
 
 def equally(picked: np.ndarray) -> np.ndarray:

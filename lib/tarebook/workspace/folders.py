@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from tarebook.errors import TarebookError
@@ -44,12 +45,17 @@ class Workspace:
 
 def find_workspace(start: Path | None = None) -> Workspace | None:
     """The nearest workspace at or above `start`, or else at or above the current folder."""
-    for place in [start.resolve(), Path.cwd()] if start else [Path.cwd()]:
-        for folder in (place, *place.parents):
+    for place in [start.resolve(), os.getcwd()] if start else [os.getcwd()]:  # noqa: PTH109
+        for folder in _upwards(place):
             # Every backtest asks, and this first test is the quickest way to say no.
             if os.access(f"{folder}/research", os.F_OK) and _is_workspace(folder):
                 return Workspace(folder.resolve())
     return None
+
+
+@lru_cache
+def _upwards(place: Path | str) -> list[Path]:
+    return [Path(place), *Path(place).parents]
 
 
 def _is_workspace(folder: Path) -> bool:
