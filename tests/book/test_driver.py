@@ -9,7 +9,7 @@ import pytest
 import tarebook as tb
 from tarebook.book.driver import advance
 from tarebook.book.ledger import Book
-from tarebook.book.orders import Fills, Reason
+from tarebook.book.orders import Fills, Reason, Requests
 from tarebook.book.settings import Settings
 from tarebook.harness import engine, machine_code
 from tarebook.harness.tape import Tape
@@ -143,3 +143,46 @@ def test_each_version_of_the_driver_has_a_cache_of_its_own():
     _, ready = machine_code._loop()
     version = ready.stem.removeprefix("driver-")
     assert any(ready.parent.glob(f"*{version}*.nbi"))
+
+
+def test_orders_in_shares_are_not_retried_on_a_market_of_one_symbol():
+    order = [tb.Order("A", 1)]
+    run = scripted(wide(A=[10, 10, None, 10, 10]), order, order, no_price="retry")
+    assert trades(run.fills) == [("A", 1)]
+
+
+def test_a_log_that_fills_up_on_a_wide_market_loses_no_entry():
+    market = tb.load(wide(**{f"S{number}": [10] * 100 for number in range(40)}), cash_rate=0)
+    # Each buy is cut by the position limit or each sale as a short, and then fills.
+    buy, sell = ([tb.Order(name, shares) for name in market.symbols] for shares in (2, -2))
+    run = scripted(market, *[buy, sell] * 49, limits={"max_position": 0.01})
+    assert len(run.fills) == len(run.refusals) == 98 * 40
+
+
+def test_a_broker_gets_an_order_of_one_share_and_none_that_was_refused_in_full():
+    market = tb.load(wide(A=[10] * 2, B=[10] * 2), cash_rate=0)
+    tape, asked = Tape(market, Settings(cost_bps=0)), []
+
+    def broker(book, orders):
+        asked.append((orders.column.tolist(), orders.quantity.tolist()))
+        return Fills(np.zeros(0, int), *np.zeros((3, 0))), [0]
+
+    orders = Requests(np.arange(2), np.array([1.0, -5.0]), np.full(2, np.nan))
+    done = advance(Book.seeded(1_000, 2), tape.days(0, 1), {0: orders}, tape.terms, broker)
+    assert asked == [([0], [1])]
+    assert not done.log.cost.any()
+
+
+def test_machine_code_is_always_given_one_kind_of_array_so_that_it_compiles_once():
+    tape, given = Tape(tb.load(eventful(30, 3)), Settings()), []
+
+    def arrays(value):
+        inner = value if isinstance(value, tuple) else ()
+        return [value] if isinstance(value, np.ndarray) else [x for y in inner for x in arrays(y)]
+
+    def compiled(book, days, decisions, terms, *_):
+        given.extend(arrays((days, decisions, terms)))
+        return len(days.dates)
+
+    advance(Book.seeded(1, 3), tape.days(0, 30), {}, tape.terms, compiled=compiled)
+    assert {(x.flags.writeable, x.flags.c_contiguous) for x in given} == {(False, True)}

@@ -1,9 +1,11 @@
 import pytest
 
 import tarebook as tb
-from tarebook.book.orders import WORDING, Reason
+from tarebook.book.costs import cost_rates
+from tarebook.book.orders import WORDING, Reason, closing_part
+from tarebook.market.actions import DELISTED_AFTER_DAYS
 from tarebook.sleeves.decisions import read_answer
-from tests.markets import long, wide
+from tests.markets import long, random_walks, wide
 from tests.rules import scripted, trades
 
 LIMIT_NOT_REACHED = WORDING[Reason.LIMIT_NOT_REACHED]
@@ -103,3 +105,56 @@ def test_a_holding_is_entered_when_it_is_opened_or_crosses_zero_and_not_when_it_
     decisions = {"A": 0.001, "B": 0.1}, {"A": 0.002, "B": -0.1}, {"A": 0.002, "B": -0.2}
     entered = scripted(prices, *decisions, limits=limits).record.book.entered
     assert entered.tolist() == [prices.index[1].date(), prices.index[2].date()]
+
+
+def test_a_limit_under_a_dollar_is_a_limit():
+    run = scripted(wide(A=[0.6, 0.6], B=[1, 1]), [tb.Order("A", 10, limit=0.5), tb.Order("B", 1)])
+    assert trades(run.unfilled, "symbol", "reason") == [("A", "limit not traded through")]
+
+
+def test_selling_out_in_whole_shares_is_not_reported_as_under_one_share():
+    run = scripted(wide(A=[10] * 3), {"A": 0.5}, {"A": 0}, whole_shares=True)
+    assert (trades(run.fills), len(run.unfilled)) == ([("A", 50), ("A", -50)], 0)
+
+
+@pytest.mark.parametrize(
+    ("quantity", "held", "closing"),
+    [(-3, -0.5, 0), (3, -0.5, 0.5), (-3, 0.5, -0.5), (3, 0.5, 0), (-1, 4, -1), (2, 0, 0)],
+)
+def test_the_closing_part_of_an_order_takes_a_holding_to_zero_and_no_further(
+    quantity, held, closing
+):
+    assert closing_part(quantity, held) == closing
+
+
+def test_a_buy_that_lacks_cash_covers_its_short_in_full_and_shrinks_only_the_rest():
+    orders = [tb.Order("A", -20)], [tb.Order("A", 120), tb.Order("B", 100)]
+    run = scripted(wide(A=[10] * 3, B=[10] * 3), *orders, limits={"max_short": 1}, borrow_rate=0)
+    # By hand: covering leaves $1,000 of $1,200, for buys of $2,000, so each is halved.
+    assert trades(run.fills)[1:] == [("A", 70), ("B", 50)]
+    assert trades(run.unfilled) == [("A", 50), ("B", 50)]
+
+
+def test_a_large_book_that_spends_all_its_cash_has_exactly_none_left():
+    market = tb.load(random_walks(60, 7), cash_rate=0)
+    run = tb.backtest("equal_weight", market, every="day", seed=1e9, cost_bps=7)
+    assert set(run.cash.iloc[1:]) == {0}
+
+
+def test_only_what_fills_has_a_cost():
+    weights = {"A": 0.5, "B": 0.001, "C": 0.2}
+    prices = wide(A=[10, 10], B=[10, 10], C=[10, None])
+    log = scripted(prices, weights, whole_shares=True, cost_bps=10).record.log
+    assert (len(log.unfilled.row), log.cost.sum()) == (2, pytest.approx(0.5))
+
+
+def test_an_order_on_the_day_of_a_delisting_is_reported_as_having_no_price():
+    prices = wide(A=[10] * (DELISTED_AFTER_DAYS + 2), B=[10] + [None] * (DELISTED_AFTER_DAYS + 1))
+    waiting = [None] * (DELISTED_AFTER_DAYS - 2)
+    run = scripted(prices, [tb.Order("A", 1)], *waiting, [tb.Order("B", 5)])
+    assert trades(run.unfilled, "symbol", "quantity", "reason") == [("B", 5, "no price")]
+
+
+def test_a_table_of_costs_may_spell_a_symbol_another_way():
+    rates = cost_rates({"brk.b": 20, "default": 5}, ["BRK-B", "KO"])
+    assert rates.tolist() == pytest.approx([0.002, 0.0005])

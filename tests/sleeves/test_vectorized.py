@@ -373,3 +373,85 @@ def test_a_small_market_gets_the_most_cuts_evenly_spread_and_none_on_its_last_da
 def test_a_rule_that_never_holds_anything_has_no_day_to_audit():
     with pytest.raises(RuleError, match="made no decision"):
         run_of(lambda prices: held_if(prices < 0))
+
+
+def audited_rows(weights_on, market):
+    """The last row of each shortened market on which a rule is called."""
+    rows = []
+
+    def rule(market):
+        rows.append(len(market.dates) - 1)
+        return pd.DataFrame({"S000": weights_on(np.arange(len(market.dates)))}, market.index)
+
+    tb.backtest(tb.vectorized(rule), market)
+    return rows[1:]
+
+
+def test_with_no_time_to_spare_the_audit_keeps_its_early_cuts_and_its_last(monkeypatch):
+    monkeypatch.setattr(tables, "AUDIT_CELLS", 0)
+    monkeypatch.setattr(tables, "AUDIT_MARKETS", 0)
+    rows = audited_rows(lambda day: (day + 1) / 2_000, tb.load(random_walks(1_001, 2)))
+    # By hand: the first four changes, the last, and 1,000 x (k / 7) ** 5.125 for k under 7.
+    assert rows == [0, 1, 2, 3, 13, 56, 178, 453, 999]
+
+
+def test_a_wider_market_gets_fewer_cuts(monkeypatch):
+    monkeypatch.setattr(tables, "AUDIT_CELLS", 20_000)
+    narrow, wider = (
+        audited_rows(lambda day: (day + 1) / 1_000, tb.load(random_walks(400, width)))
+        for width in (2, 10)
+    )
+    assert len(narrow) >= tables.MAX_CUTS > len(wider)
+    assert sum(wider) <= tables.AUDIT_CELLS / 10
+
+
+def test_a_table_that_seldom_changes_is_also_cut_between_its_changes():
+    def changing(times):
+        return audited_rows(lambda day: (np.minimum(day // 20, times - 1) + 1) / 100, MARKET)
+
+    assert changing(tables.MIN_CUTS) == list(range(0, 20 * tables.MIN_CUTS, 20))
+    assert len(changing(tables.MIN_CUTS - 1)) >= tables.MAX_CUTS
+
+
+def test_of_many_gaps_the_audit_cuts_at_the_first_and_at_one_a_third_of_the_way_on():
+    prices, gaps = random_walks(420, 2), np.arange(15, 135, 10)
+    prices.iloc[gaps, 0] = np.nan
+    rows = audited_rows(lambda day: (day // 20 + 1) / 100, tb.load(prices))
+    assert [row for row in rows if row in gaps] == [gaps[0], gaps[5]]
+
+
+def test_a_rule_that_needs_tomorrow_only_to_keep_todays_row_looks_ahead():
+    with pytest.raises(RuleError, match="but none once the days after"):
+        run_of(lambda prices: trend(prices)[prices.S000.shift(-1).notna()])
+
+
+def test_a_table_is_refused_only_if_more_of_its_rows_are_filled_than_empty():
+    def with_weights_on(*rows):
+        days = MARKET.index[list(rows)]
+        return run_of(lambda p: held_if(p > 0).where(p.index.to_series().isin(days), axis=0))
+
+    assert with_weights_on(0, 3).fills.date.nunique() == 2
+    with pytest.raises(RuleError, match="leaves 1 row empty"):
+        with_weights_on(0, 2)
+
+
+def test_only_a_market_of_one_symbol_takes_a_series_and_it_takes_a_table_too():
+    alone = MARKET.select(["S000"])
+    assert run_of(trend, alone).nav.equals(run_of(lambda p: trend(p).S000, alone).nav)
+    with pytest.raises(RuleError, match="returned a Series"):
+        run_of(lambda prices: trend(prices).S000)
+
+
+def test_on_a_files_own_dates_a_row_from_the_day_after_its_last_is_not_yet_known():
+    market = tb.load(wide(A=[10] * 3), calendar="data")
+    days = [market.index[0], market.index[-1] + pd.Timedelta(days=1)]
+    assert tables.WeightsTable(pd.DataFrame({"A": [0.5, 1]}, days), market).rows.tolist() == [0]
+
+
+def test_a_reused_tickers_weight_goes_to_the_company_that_had_it_and_the_other_gets_none():
+    prices = wide(**{"A": [None, None, 10, 10], "A~2021-03-02": [5, 5, None, None]})
+    market = tb.load(prices, cash_rate=0)
+    table = tables.WeightsTable(pd.DataFrame({"A": 0.5}, market.index), market)
+    weights = pd.DataFrame(table.weights, columns=market.symbols)
+    assert weights["A"].tolist() == [0, 0, 0.5, 0.5]
+    assert weights["A~2021-03-02"].tolist() == [0.5, 0.5, 0, 0]
