@@ -152,17 +152,29 @@ def analysed_with_a_file_of_inflation(workspace, settings, **options):
 
 
 def resting_on_revisions(found):
-    return {name.partition("@")[0] for name, kinds in found.items() if REVISED_SCORES in kinds}
+    return {name.partition("@")[0] for name in found if REVISED_SCORES.format(name) in found[name]}
 
 
-def test_scores_that_read_a_file_of_revised_figures_are_marked(workspace, settings):
+@pytest.fixture
+def model(workspace):
     shutil.copytree(STARTER / "research" / "prompts", workspace.research / "prompts")
+    return lambda prompt: reply(cites=data_of(prompt)["evidence"][0]["id"])
 
-    def model(prompt):
-        return reply(cites=data_of(prompt)["evidence"][0]["id"])
 
+def test_scores_that_read_a_file_of_revised_figures_are_marked(workspace, settings, model):
     found = analysed_with_a_file_of_inflation(workspace, settings, model=model, role="debate")
     assert resting_on_revisions(found) == {"macro", "fusion", "debate"}
+
+
+def test_a_models_fusion_is_marked_by_the_stored_opinion_that_it_reads(workspace, settings, model):
+    analysed_with_a_file_of_inflation(workspace, settings, model=model, role="macro")
+    # Now the only figure at hand is one that is never revised.
+    (workspace.root / "vix.csv").write_text("date,VIXCLS\n2021-05-24,20\n")
+    settings('macro_files = ["vix.csv"]')
+    market = tb.load(prices(["A", "B"], "2021-06-01"))
+    name = tb.analyze(market, on="2021-05-28", offline=True, model=model).series.iloc[-1]
+    assert name.startswith("fusion@")
+    assert REVISED_SCORES.format(name) in [x.kind for x in with_scores(market, name).findings]
 
 
 def test_a_score_made_in_time_to_trade_knew_of_no_revision(workspace, settings, set_clock):
@@ -196,7 +208,8 @@ def test_a_lead_that_rests_on_revised_figures_is_unchecked(workspace, world):
     table = 0.9 * noise + 0.36 * foresight
     plant(workspace, KEYLESS, table)
     plant(workspace, ScoreSeries("macro"), table, revised=True)
-    assert label(market, "fusion") == "beats"
+    # The marked series is in the market, and this rule does not read it.
+    assert label(with_scores(market, "macro"), "fusion") == "beats"
     verdict = tb.judge(picks(market, "macro"))
     assert verdict.label == "unchecked" and "later revised" in verdict.causes[0]
 

@@ -345,6 +345,33 @@ def test_after_a_restore_our_own_orders_are_known_by_their_ids(world, restored_o
     assert sum(DAYS[1] in name for name in world.account.orders) == 2
 
 
+def run_and_lose_the_day(world, day):
+    world.account.keeps_completed = True
+    world.run(0)
+    backup = {path: path.read_bytes() for path in world.path.parent.iterdir()}
+    world.run(day)
+    for path, content in backup.items():
+        path.write_bytes(content)
+
+
+def test_after_a_restore_an_order_that_was_rejected_and_sent_in_parts_counts_once(world):
+    world.promote({"A": 0.5}, {"B": 0.50012})
+    world.account.plan = lambda x: ["rejected"] if x["client_order_id"].endswith("-B") else [1]
+    run_and_lose_the_day(world, MONTH_END)
+    world.run(MONTH_END + 1)
+    assert world.book.positions == world.account.held == {"B": 1000.24}
+
+
+def test_after_a_restore_orders_are_booked_though_a_breaker_tripped_by_the_close(world):
+    world.serve(A={"close": [20, 19, 19, 19, 19, 19]})
+    world.promote({"A": 0.5}, {"A": 0.5, "B": 0.4}, every="day", limits={"max_drawdown": 0.03})
+    run_and_lose_the_day(world, 1)
+    world.serve(A={"close": [20, 18.7, 19, 19, 19, 19]})
+    with pytest.raises(TarebookError, match="drawdown breaker tripped"):
+        world.run(2)
+    assert world.book.positions == world.account.held and world.account.held["B"] == 780
+
+
 @pytest.mark.parametrize(("day", "symbol"), [(1, "A"), (MONTH_END, "A"), (MONTH_END, "B")])
 def test_another_workspaces_orders_are_not_taken_for_our_own(world, day, symbol):
     world.account.cash = Decimal(1_000_000)
@@ -353,7 +380,7 @@ def test_another_workspaces_orders_are_not_taken_for_our_own(world, day, symbol)
     world.open(day)
     # Its first day. We want no trade, or at the month's end to sell 500 A and buy 200 B.
     with world.account.connect() as broker:
-        broker.submit(BrokerOrder(f"tarebook-{DAYS[day]}-{symbol}", symbol, 1_000, 20))
+        broker.submit(BrokerOrder(f"tarebook-{DAYS[day]}-{symbol}", symbol, 450, 20))
     world.account.tick()
     with pytest.raises(TarebookError, match=f"no record of: tarebook-{DAYS[day]}-{symbol}"):
         world.run()

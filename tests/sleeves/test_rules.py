@@ -57,6 +57,11 @@ def test_top_refuses_what_it_cannot_rank(scores, count):
         tb.top(scores, count)
 
 
+@pytest.mark.parametrize("count", [np.float32(3), np.array(3), 3.0])
+def test_top_takes_a_count_of_any_numeric_type(count):
+    assert tb.top([1, 2, 3, 4], count).tolist() == [0, 1 / 3, 1 / 3, 1 / 3]
+
+
 def test_top_keeps_the_labels_of_a_series_in_any_order():
     scores = pd.Series({"B": 2, "A": 1})
     run = tb.backtest(lambda view: tb.top(scores, 1), tb.load(wide(A=[1, 1], B=[1, 1])))

@@ -65,6 +65,16 @@ def test_a_bad_answer_on_any_day_is_named_and_stops_the_rule_soon_after(bad_day)
     assert next(calls) <= CHECK_GROWTH * bad_day + 1
 
 
+def test_a_bad_answer_is_named_and_not_the_failure_that_it_leads_to():
+    def rule(view, memory):
+        round(memory.get("weight", 0))
+        memory["weight"] = np.nan if view.today == FLAT.index[2] else 0.5
+        return np.array([memory["weight"], 0, 0])
+
+    with pytest.raises(RuleError, match=f"On {FLAT.index[2]:%F} .* NaN weight for A"):
+        tb.backtest(rule, tb.load(FLAT), every="day")
+
+
 def test_a_rule_may_fill_the_same_array_for_every_answer():
     def alternating(view, memory):
         weights = memory.setdefault("weights", np.array([0.0, 1.0, 0.0]))

@@ -9,8 +9,10 @@ from numpy.testing import assert_allclose
 
 import tarebook as tb
 from tarebook.errors import RuleError
+from tarebook.harness.backtest import prepare
+from tarebook.harness.engine import simulate
 from tarebook.sleeves import table as tables
-from tarebook.sleeves.strategy import Strategy
+from tarebook.sleeves.strategy import EMPTY_ROW, Strategy
 from tests.markets import eventful, random_walks, wide
 
 FREE = {"cost_bps": 5}
@@ -143,7 +145,7 @@ def test_rows_that_are_empty_by_a_division_by_zero_are_refused_with_both_ways_ou
     table = shared_among_the_rising(MARKET.total_return())
     inside = table.loc[table.first_valid_index() : table.last_valid_index()]
     empty = inside.index[inside.S000.isna()]
-    with pytest.raises(RuleError, match=f"{len(empty)} rows empty, first on {empty[0]:%F}"):
+    with pytest.raises(RuleError, match=f"On {empty[0]:%F} the rule <lambda> left its row empty"):
         run_of(shared_among_the_rising)
     fill_day = MARKET.index[MARKET.index.get_loc(empty[0]) + 1]
     in_cash = run_of(lambda p: shared_among_the_rising(p).fillna(0))
@@ -164,6 +166,8 @@ def test_an_empty_row_does_not_stop_a_forward_book():
     newest = shared_among_the_rising(MARKET.total_return()).dropna().iloc[-1]
     decision = Strategy([tb.Sleeve(rule)], MARKET, so_far=True).decide(len(MARKET.dates) - 1)
     assert decision[:2].tolist() == newest.tolist()
+    expected = simulate(*prepare(rule, MARKET, {}, {}), audit=False, frozen=True)
+    assert EMPTY_ROW in dict(expected.remarks).values()
 
 
 def test_a_large_market_is_audited_within_a_few_times_its_size(monkeypatch):
@@ -425,14 +429,35 @@ def test_a_rule_that_needs_tomorrow_only_to_keep_todays_row_looks_ahead():
         run_of(lambda prices: trend(prices)[prices.S000.shift(-1).notna()])
 
 
-def test_a_table_is_refused_only_if_more_of_its_rows_are_filled_than_empty():
-    def with_weights_on(*rows):
-        days = MARKET.index[list(rows)]
-        return run_of(lambda p: held_if(p > 0).where(p.index.to_series().isin(days), axis=0))
+def with_weights_on(rows, **settings):
+    table = pd.DataFrame({"S000": 0.5}, MARKET.index[list(rows)])
+    return run_of(lambda prices: table.reindex(prices.index), **settings)
 
-    assert with_weights_on(0, 3).fills.date.nunique() == 2
-    with pytest.raises(RuleError, match="leaves 1 row empty"):
-        with_weights_on(0, 2)
+
+@pytest.mark.parametrize("rows", [range(250), [*range(60), *range(380, 420)], range(3), range(418)])
+def test_empty_rows_after_a_run_of_filled_ones_are_refused_however_many_and_at_the_end_too(rows):
+    first_empty = min({*range(420)} - {*rows})
+    with pytest.raises(RuleError, match=f"On {MARKET.dates[first_empty]} .* left its row empty"):
+        with_weights_on(rows)
+
+
+def test_empty_rows_pass_in_a_sparse_table_and_where_the_run_cannot_trade_them():
+    assert with_weights_on([0, 1, 5, 6]).fills.date.nunique() == 4
+    assert with_weights_on(range(419)).fills.date.max() == MARKET.index[-1]
+    later = [*range(50), *range(60, 420)]
+    assert with_weights_on(later, start=MARKET.dates[61]).nav.index[0] == MARKET.index[60]
+    with pytest.raises(RuleError, match="left its row empty"):
+        with_weights_on(later, start=MARKET.dates[60])
+
+
+def test_a_sweep_refuses_empty_rows_in_a_variant_that_it_does_not_audit():
+    @tb.vectorized
+    def rule(market, a, b):
+        table = shared_among_the_rising(market.total_return())
+        return table if (a, b) == (0, 1) else table.fillna(0)
+
+    with pytest.raises(RuleError, match=r"With a=0, b=1: .* left its row empty"):
+        tb.sweep(rule, MARKET, {"a": [0, 1], "b": [0, 1]})
 
 
 def test_only_a_market_of_one_symbol_takes_a_series_and_it_takes_a_table_too():

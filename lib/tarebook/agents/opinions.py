@@ -65,6 +65,7 @@ class Opinion:
     def from_row(cls, row: Mapping[str, Any]) -> "Opinion":
         detail = json.loads(row.get("detail", "{}"))
         detail["evidence"] = tuple(Evidence(*item) for item in detail.get("evidence", ()))
+        detail["revised"] = bool(row.get("revised"))
         return cls(*(row[column] for column in COLUMNS), **detail)
 
 
@@ -116,4 +117,4 @@ def opinions(
     rows = read_opinions(workspace, symbols, str(last), str(last), details=True)
     found = [Opinion.from_row(row) for row in rows.to_dict("records")]
     rows["evidence"], rows["said"] = [x.evidence for x in found], [x.said for x in found]
-    return as_table(workspace, rows.drop(columns="detail"))
+    return as_table(workspace, rows.drop(columns=["detail", "revised"]))

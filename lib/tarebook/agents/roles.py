@@ -131,7 +131,8 @@ class Prompter:
                 return Opinion(WAITING, reason=why)
             # The calls that did answer are on record, and are charged to the score when it comes.
             opinion = Opinion(FAILED, reason=why, cost_usd=failure.cost_usd, raw=last.text)
-        return replace(opinion, evidence=self.evidence, said=self.said, revised=baseline.revised)
+        revised = any(view.revised for view in (baseline, *inputs.values()))
+        return replace(opinion, evidence=self.evidence, said=self.said, revised=revised)
 
     def _conclude(self, inputs: Views) -> tuple[float, float, str]:
         role = self.series.role

@@ -32,7 +32,8 @@ NO_CUTOFF = "9999-12-31"
 # This series needs no API key, but has a cutoff too: it was trained on headlines published in 2021.
 FINANCE_SENTIMENT, FINANCE_SENTIMENT_CUTOFF = "finance_sentiment", "2021-12-31"
 OLD_AFTER_DAYS = 10
-REVISED_SCORES = "revised scores"
+# The kind of finding that marks a series, by its name, as made from revised figures.
+REVISED_SCORES = "{}: revised"
 migrations = Migrations("score store")
 
 
@@ -164,7 +165,7 @@ def read_opinions(
     """For each day, symbol and series, its score or else its latest try, and the cost of all."""
     # Beside max(), SQLite takes the plain columns from the row that has that maximum.
     query = f"""SELECT day, symbol, series, status, score, confidence, action, reason,
-        total(cost_usd) AS cost_usd, {"detail," * details}
+        total(cost_usd) AS cost_usd, {"detail, revised," * details}
         max(rowid + (status = 'scored') * 1e15) AS rank FROM opinions
         WHERE day BETWEEN :first AND :last
         AND (:all OR symbol IN (SELECT value FROM json_each(:of)))
@@ -221,7 +222,7 @@ def with_scores(
         table = table.reindex(index=days, columns=list(market.symbols))
         market = replace(market, scores={**market.scores, name: np.array(table, float, order="C")})
         market = market.noting(*_findings(workspace, series, table))
-        market = market.noting(*_revisions(series, rows[rows.symbol.isin(market.symbols)], days))
+        market = market.noting(*_revisions(name, rows[rows.symbol.isin(market.symbols)], days))
     return market
 
 
@@ -236,16 +237,16 @@ def _findings(workspace: Workspace, series: ScoreSeries, table: pd.DataFrame) ->
         yield Finding("warning", "contaminated", contamination(workspace, series, count))
 
 
-def _revisions(series: ScoreSeries, rows: pd.DataFrame, days: np.ndarray) -> Iterator[Finding]:
+def _revisions(name: str, rows: pd.DataFrame, days: np.ndarray) -> Iterator[Finding]:
     """A score that was made before its date could be traded knew of no later revision."""
     rows = rows[rows.day.isin(days) & (rows.revised == 1)]
     made_on = rows.made_at.str[:10].to_numpy("datetime64[D]")
     if count := (made_on > rows.day.to_numpy("datetime64[D]") + MAX_DAILY_SPACING).sum():
         message = (
-            f"{count:,} scores of {series.name} rest on economic figures as they were later "
+            f"{count:,} scores of {name} rest on economic figures as they were later "
             "revised. For the figures as they came out, set FRED_API_KEY and give a new --tag."
         )
-        yield Finding("warning", REVISED_SCORES, message)
+        yield Finding("warning", REVISED_SCORES.format(name), message)
 
 
 def contamination(workspace: Workspace, series: ScoreSeries, count: int) -> str:

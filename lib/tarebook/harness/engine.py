@@ -106,12 +106,14 @@ def simulate(
     *,
     switches: Mapping[int, Sequence[Sleeve]] = {},
     audit: bool = True,
+    frozen: bool = False,
     decisions: Decisions | None = None,
 ) -> RunRecord:
     """Run sleeves to the tape's end, from `first_row` or else from the settings' start.
 
     `switches` has other sleeves, by the row from which they trade the same book. `decisions`, if
-    given, is filled with each decision, by the row on which it trades.
+    given, is filled with each decision, by the row on which it trades. A `frozen` rule can no
+    longer be put right, so its empty rows are not refused.
     """
     market, settings = tape.market, tape.settings
     market.require_sound()
@@ -125,6 +127,8 @@ def simulate(
         if warm > opening[0]:
             opening = first_decision(strategy, tape, warm)
     first_row, decision = opening
+    if not frozen:
+        strategy.refuse_empty_rows(first_row - 1)
     batches = _Batches(tape, first_row, decisions)
     batch_size = 1 + CELLS_AT_ONCE // len(market.symbols)
     asked: dict[int, Book | None] = {first_row - 1: None}

@@ -217,6 +217,7 @@ def _later_knowledge(source: Run | Sweep, run: Run) -> list[str]:
         elif isinstance(sleeve.function, Vectorized) and not sleeve.function.audit:
             causes.append("a vectorized rule whose audit is off")
     causes += [f"your own scores {x!r}" for x in run.market.own_scores if x in run.scores_read]
-    if any(finding.kind == REVISED_SCORES for finding in run.market.findings):
-        causes.append("scores made from economic figures as they were later revised")
+    kinds = {finding.kind for finding in run.market.findings}
+    revised = (name for name in sorted(run.scores_read) if REVISED_SCORES.format(name) in kinds)
+    causes += [f"the scores {name!r}, made from figures as later revised" for name in revised]
     return list(dict.fromkeys(causes))

@@ -245,8 +245,8 @@ class _PaperRun:
         if strays:
             self._halt(
                 f"The broker has orders that this workspace has no record of: {listed(strays)}. "
-                "If another trades the same account, stop it. Then run `tarebook paper` to mark "
-                "the book, and rearm on a later day"
+                "Another workspace may trade this account, or a restore may have lost them. Stop "
+                "any other, run `tarebook paper` to mark the book, and rearm on a later day"
             )
         orders = [
             BrokerOrder(x.client_id, x.symbol, quantity, proposal.quote(x.symbol))

@@ -1,26 +1,32 @@
 """A paper day as the book sees it: what it holds, what it wants to trade, and what then filled."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from tarebook import clock
 from tarebook.book.orders import WORDING, Reason, closing_part
 from tarebook.errors import TarebookError
 from tarebook.paper.broker import Account, BrokerView, midnight
-from tarebook.paper.order_states import BrokerOrder, Update, cash_traded, same_shares, shares_traded
+from tarebook.paper.order_states import (
+    BrokerOrder,
+    State,
+    Update,
+    cash_traded,
+    same_shares,
+    shares_traded,
+)
 from tarebook.paper.reconcile import POSTING_DELAY, Check, Holdings, Reconciliation
 from tarebook.shadow import formats
 from tarebook.shadow.day import DELISTING, BookState, Fill, Inputs, Note, Result, propose
 from tarebook.shadow.runner import Runner
 from tarebook.shadow.source import Source
 
-# Orders sized at other prices differ from the book's own by less than this share of its NAV.
-MAX_UNWANTED = 0.1
+# Sized at other prices, an order differs by less than this part of its holding, and one share.
+SIZING_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -94,12 +100,19 @@ class Proposal:
         """Whether this book wants about these trades. Another workspace's have the same ids."""
         if (passed := self.result.orders) is None:
             return False
-        symbols, asked = self.inputs.symbols, np.zeros(len(self.inputs.symbols))
+        # What the gate holds back now, at the close, it may have passed at the quotes.
+        names = (self.inputs.symbols[column] for column in passed.column)
+        wanted = defaultdict(float, zip(names, passed.quantity, strict=True))
+        for symbol, shares, _ in self.result.cuts:
+            wanted[symbol] += shares
+        sent, held = defaultdict[str, float](float), self.result.state.positions
         for order in orders:
-            asked[symbols.index(order.symbol)] += order.quantity or order.filled
-        for column, wanted in zip(passed.column, passed.quantity, strict=True):
-            asked[column] -= closing_part(asked[column], -wanted)
-        return abs(asked) @ self.inputs.days.prices[-1] <= MAX_UNWANTED * self.result.state.nav
+            sent[order.symbol] += order.quantity if order.state == State.OPEN else order.filled
+        return all(
+            abs(shares - closing_part(shares, -wanted[symbol]))
+            <= SIZING_ERROR * (abs(held.get(symbol, 0)) + abs(wanted[symbol])) + 1
+            for symbol, shares in sent.items()
+        )
 
     def holdings(self, orders: list[BrokerOrder]) -> Holdings:
         """The book once `orders` have filled."""

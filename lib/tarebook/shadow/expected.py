@@ -35,7 +35,8 @@ def backtest(source: Source, last: str, first: str, seed: float) -> tuple[Run, D
         # A score counts only if it was stored before the trade that it would steer.
         market = as_known(market, plan, trades_at[calendar.days.searchsorted(market.dates) + 1])
     tape, decisions = Tape(market, replace(plan.settings, seed=seed)), Decisions()
-    record = simulate(source.sleeves, tape, source.row(first), audit=False, decisions=decisions)
+    row = source.row(first)
+    record = simulate(source.sleeves, tape, row, audit=False, frozen=True, decisions=decisions)
     return Run(source.sleeves, tape, record), decisions
 
 

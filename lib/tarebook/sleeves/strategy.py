@@ -1,7 +1,7 @@
 """Ask each sleeve's rule for its decision, and combine them by share."""
 
 import inspect
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from traceback import walk_tb
@@ -27,7 +27,6 @@ from tarebook.sleeves.table import (
     table_so_far,
 )
 from tarebook.sleeves.weights import Flagged
-from tarebook.text import counted
 
 WARMING_UP = "A rule held nothing while it asked for more history than there was"
 RAN_SHORT = "A rule traded on less history than it asked for"
@@ -161,6 +160,17 @@ class Strategy:
         read = set[str]().union(*(asker.fields_read for asker in self.askers))
         return {name for name in self.market.scores if read & {name, NEW.format(name)}}
 
+    def refuse_empty_rows(self, first: int) -> None:
+        """From row `first` on, a vectorized rule must say what it means by a row that is empty."""
+        for asker in self.askers:
+            if isinstance(asker, _TableAsker) and isinstance(asker.sleeve.function, Vectorized):
+                for row in (row for row in asker.table.odd_empty_rows if row >= first):
+                    raise asker.error(
+                        row,
+                        "left its row empty after filling others, as 0 / 0 would. End it with "
+                        '.fillna(0) to go to cash, or .dropna(how="all") to keep the last weights',
+                    )
+
     def switched_to(self, sleeves: Sequence[Sleeve]) -> "Strategy":
         """Other sleeves for the same book. Each starts with an empty memory."""
         new = Strategy(sleeves, self.market, self.settings, audit=self.audit)
@@ -217,17 +227,19 @@ class _Asker:
 
     def check(self, rows: Sequence[int], weights: np.ndarray) -> None:
         """Put right, in place, the rounding in the weights for `rows`, and refuse what is worse."""
-        for at in doubtful(weights):
+        faulty = doubtful(weights)
+        if self.watched:
+            faulty = sorted({*faulty, *weights[:, self.watched].nonzero()[0].tolist()})
+        for at in faulty:
             try:
                 weights[at] = within_rounding(weights[at], self.seen.symbols, self.strategy.bounds)
             except RuleError as fault:
                 raise self.error(rows[at], str(fault)) from None
-        for column in self.watched:
-            for at in weights[:, column].nonzero()[0].tolist():
-                raise self.only_watched(rows[at], column)
+            self.require_unwatched(rows[at], (x for x in self.watched if weights[at, x]))
 
-    def only_watched(self, row: int, column: int) -> RuleError:
-        return self.error(row, f"would hold {self.seen.symbols[column]}, which it only watches")
+    def require_unwatched(self, row: int, traded: Iterable[int]) -> None:
+        for column in (column for column in traded if column in self.watched):
+            raise self.error(row, f"would hold {self.seen.symbols[column]}, which it only watches")
 
 
 class _RuleAsker(_Asker):
@@ -256,6 +268,8 @@ class _RuleAsker(_Asker):
             try:
                 answer = rule(feed.view(row), **params)
             except Exception as cause:
+                # An earlier answer that was bad may be why.
+                self.check(rows[checked:], weights[checked:])
                 raise self.error(row, _failure(cause)) from cause
             is_plain = type(answer) is np.ndarray and answer.dtype is FLOAT
             if not (is_plain and answer.shape == shape) or feed.seen.short:
@@ -281,8 +295,7 @@ class _RuleAsker(_Asker):
         except RuleError as fault:
             raise self.error(row, str(fault)) from None
         if isinstance(decision, Requests):
-            for column in set(self.watched).intersection(decision.column):
-                raise self.only_watched(row, column)
+            self.require_unwatched(row, decision.column.tolist())
         if self.feed.seen.short:
             wanted = decision.quantity if isinstance(decision, Requests) else decision
             if wanted is None or not (kept or wanted.any()):
@@ -333,13 +346,10 @@ class _TableAsker(_Asker):
             self.weights = self.table.weights
             # Until its windows have filled, such a rule holds nothing: that is no decision yet.
             self.warm_up_rows = int(np.append(self.weights.any(axis=1), True).argmax())
-            if strategy.audit and not strategy.so_far:
-                self._refuse_empty_rows()
             if strategy.audit and rule.audit:
                 self._audit()
         self.fields_read = self.table.scores_read
-        empty = self.seen.dates.searchsorted(self.table.odd_empty_days, "right") - 1
-        strategy.remarks += [(row, EMPTY_ROW) for row in empty.tolist()]
+        strategy.remarks += [(row, EMPTY_ROW) for row in self.table.odd_empty_rows]
         days = np.arange(len(self.seen.dates))
         self.newest = (self.table.rows.searchsorted(days, "right") - 1).tolist()
 
@@ -363,14 +373,6 @@ class _TableAsker(_Asker):
                 f"On the days up to {market.dates[-1]} the rule {self.sleeve.name} "
                 f"{_failure(cause).rstrip('.')}."
             ) from cause
-
-    def _refuse_empty_rows(self) -> None:
-        if len(days := self.table.odd_empty_days):
-            raise RuleError(
-                f"The rule {self.sleeve.name} fills most of its rows, but leaves "
-                f"{counted(len(days), 'row')} empty, first on {days[0]}, as 0 / 0 would. End it "
-                'with .fillna(0) to hold cash on those days, or .dropna(how="all") not to trade.'
-            )
 
     def _audit(self) -> None:
         if found := find_look_ahead(self._made_on, self.table, self.seen):

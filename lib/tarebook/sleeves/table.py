@@ -50,9 +50,11 @@ class WeightsTable:
         newest = np.diff(rows, append=len(market.dates)) > 0
         self.rows, self.weights = rows[newest], weights[kept[newest]]
         self.on_closed_days = rows[dated[kept] > market.dates[rows]]
-        # Where most rows are filled, an empty one is likelier 0 / 0 than a wish to hold on.
-        empty = np.setdiff1d(np.arange(kept[0], kept[-1]), kept, True) if len(kept) else kept
-        self.odd_empty_days = dated[empty if len(empty) < len(kept) else empty[:0]]
+        # Where filled rows come in runs, an empty one is likelier 0 / 0 than a wish to hold on.
+        in_runs = 2 * np.count_nonzero(np.diff(kept) == 1) > len(kept)
+        empty = np.setdiff1d(np.arange(kept[0], len(dated)), kept, True) if in_runs else kept[:0]
+        empty = market.dates.searchsorted(dated[empty], "right") - 1
+        self.odd_empty_rows = empty[empty < len(market.dates) - 1].tolist()
 
     def __call__(self, market: Market) -> "WeightsTable":
         """Lets a finished table be called like a vectorized rule."""

@@ -32,7 +32,7 @@ def top(scores: ArrayLike, count: int) -> Any:
         scores = np.asarray(scores, dtype=float)
     if scores.ndim != 1:
         raise RuleError(f"top needs one score a symbol, not shape {scores.shape}")
-    (count, none_or_share), ranked = _places(count), scores.copy()
+    (count, none_or_share), ranked = _places(float(count)), scores.copy()
     ranked.sort()
     # NaN sorts last.
     known = len(ranked) if len(ranked) and not isnan(ranked.item(-1)) else ranked.searchsorted(nan)
@@ -50,8 +50,8 @@ def top(scores: ArrayLike, count: int) -> Any:
 @cache
 def _places(count: float) -> tuple[int, np.ndarray]:
     """How many there are, and the weights of a name without one and with one."""
-    if count < 1 or count != int(count):
-        raise RuleError(f"top needs a whole count from 1, not {count}")
+    if count < 1 or not count.is_integer():
+        raise RuleError(f"top needs a whole count from 1, not {count:g}")
     return int(count), np.array([0, 1 / count])
 
 

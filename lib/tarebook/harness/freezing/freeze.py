@@ -206,7 +206,7 @@ def _short_run(rule: Any, market: Market, keywords: Any, start: Any = None) -> d
     """The outline of a backtest that is no trial, by default of the last half year."""
     settings = {**keywords, "start": market.dates[-RUN_DAYS] if start is None else start}
     sleeves, tape = prepare(rule, market, settings.pop("params", {}), settings)
-    return outline(Run.of(sleeves, tape, audit=False))
+    return outline(Run(sleeves, tape, simulate(sleeves, tape, audit=False, frozen=True)))
 
 
 def require_repeatable(plan: Plan, market: Market, code: dict[str, str]) -> None:
