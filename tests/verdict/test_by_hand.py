@@ -8,12 +8,23 @@ import pytest
 from scipy import signal, stats
 
 import tarebook as tb
+from tarebook.data.scores import REVISED_SCORES
 from tarebook.harness import judge as judge_module
 from tarebook.harness.judge import MIN_DRAWS, SIZE_DAYS, weekdays
+from tarebook.market.market import Finding
 from tarebook.verdict import hindsight
-from tarebook.verdict.alpha import CASH_LIKE_DEVIATION, LAGS, MIN_BETA_PERIODS, alpha_beta
+from tarebook.verdict.alpha import (
+    CASH_LIKE_DEVIATION,
+    LAGS,
+    MIN_BETA_PERIODS,
+    alpha_beta,
+    regress,
+    signal_to_noise,
+    with_beta_floor,
+)
 from tarebook.verdict.bootstrap import (
     COLUMNS_AT_ONCE,
+    MIN_ACTIVE_DAYS,
     MISSING_MARGIN,
     Draws,
     Luck,
@@ -21,7 +32,7 @@ from tarebook.verdict.bootstrap import (
     rivals_of,
 )
 from tarebook.verdict.statistics import Sharpe
-from tarebook.verdict.verdict import LEVEL, MIN_LEAD
+from tarebook.verdict.verdict import LEVEL, MIN_LEAD, MIN_PERIODS
 from tarebook.verdict.weigh import MAX_INFORMATION_RATIO, Background, Variants, take_tares
 from tests.markets import random_walks
 from tests.verdict.worlds import NOISE, benchmark_of, judge, leads, world
@@ -258,3 +269,63 @@ def test_other_trials_deflate_the_sharpe_ratio_as_pure_noise_would():
     assert verdict.dsr == pytest.approx(expected, abs=0.02)
     assert verdict.benchmark_growth == pytest.approx((1 + benchmark).prod() ** (252 / DAYS) - 1)
     assert verdict.alpha == pytest.approx(2.5 * NOISE / DAYS**0.5 * 252)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-8])
+def test_signal_to_noise_is_the_mean_over_the_standard_deviation(scale):
+    assert signal_to_noise(np.array([[1.0], [3.0]]) * scale) == pytest.approx([2])
+
+
+def test_a_beta_above_one_is_not_floored_even_where_that_would_score_worse():
+    alphas, falling = leads([3], DAYS), np.full(DAYS, -0.001)
+    assert np.array_equal(with_beta_floor(alphas, np.array([1.5]), falling), alphas)
+
+
+def test_beta_leaves_out_the_slope_on_a_control():
+    control = leads([0], DAYS)
+    _, beta = regress(0.7 * BENCHMARK[:, None] + 3 * control, BENCHMARK, 0, control)
+    assert beta == pytest.approx([0.7])
+
+
+def test_beta_takes_in_the_slope_on_the_furthest_day_either_side():
+    stale = 0.5 * np.roll(BENCHMARK, LAGS) + 0.2 * np.roll(BENCHMARK, -LAGS)
+    assert alpha_beta(stale, BENCHMARK, 0, 252).beta == pytest.approx(0.7)
+
+
+def test_a_verdict_states_the_limit_that_a_result_fell_short_of():
+    assert f"at least {MIN_PERIODS} of" in judge(*world([3], days=100)).paragraph
+    table, benchmark = world([3])
+    assert f"under {MIN_ACTIVE_DAYS} periods" in judge(benchmark, benchmark).paragraph
+    slight = benchmark + (table.v0 - benchmark) / 100
+    assert f"must be {MIN_LEAD:.1%} a year" in judge(slight, benchmark).paragraph
+
+
+def test_only_a_result_that_beats_and_earned_less_is_said_to_have():
+    for t in (-1, 4):
+        assert "earned less" not in judge(*world([t])).paragraph
+
+
+def test_what_cannot_be_checked_is_said_once_whatever_the_label():
+    def noted(verdict):
+        return any("cannot check" in note for note in verdict.notes)
+
+    assert noted(tb.judge(*world([0])))
+    unchecked = tb.judge(*world([4]))
+    assert unchecked.label == "unchecked" and not noted(unchecked)
+    watched = tb.judge(tb.backtest("momentum", tb.load(random_walks(600, 8))))
+    assert not watched.causes and not noted(watched)
+
+
+def test_dates_that_are_numbers_in_a_column_are_dates():
+    table, benchmark = world([3])
+    numbered = table.reset_index(drop=True).assign(date=table.index.strftime("%Y%m%d").astype(int))
+    assert judge(numbered, benchmark).alpha == judge(table, benchmark).alpha
+
+
+def test_scores_from_revised_figures_are_a_cause_if_the_rule_reads_them():
+    market = tb.load(random_walks(600, 8))
+    market = replace(market, scores={"fusion": np.sin(market.close)})
+    marked = market.noting(Finding("warning", REVISED_SCORES.format("fusion"), "Revised."))
+    run = tb.backtest("score_pick", marked, params={"scores": "fusion"})
+    assert "later revised" in tb.judge(run).causes[0]
+    assert not tb.judge(tb.backtest("momentum", marked)).causes

@@ -8,6 +8,7 @@ from scipy import signal, stats
 from tarebook.verdict import statistics
 from tarebook.verdict.bootstrap import (
     ERA_WEEKS,
+    MAX_AUTOCORRELATION,
     MIN_ACTIVE_DAYS,
     MISSING_MARGIN,
     Draws,
@@ -15,6 +16,7 @@ from tarebook.verdict.bootstrap import (
     Resampled,
     confidence_p_values,
     draws_for,
+    persistence,
     resample,
     spa_p_value,
     week_counts,
@@ -301,3 +303,29 @@ def test_a_lead_that_changes_course_once_is_too_few_bets_to_pass():
     draws = draws_for(weekdays(1_000), lead[:, 0], 1_000, 0)
     found = resample(weekdays(1_000), lead, lead != 0, draws)
     assert found.t[0] > 10 and stepm_p_values(found)[0] > 0.2
+
+
+@pytest.mark.parametrize("scale", [1, 0.01, 1e-9])
+def test_blocks_are_politis_and_whites_whatever_the_size_of_the_lead(scale):
+    lead = signal.lfilter([scale], [1, -0.9], noise(27_000))
+    rho = np.corrcoef(lead[1:], lead[:-1])[0, 1]
+    days = 30 * (2 * rho / (1 - rho**2)) ** (2 / 3)
+    assert draws_for(weekdays(27_000), lead, 1, 0).weeks == round(days / 5)
+
+
+def test_a_block_is_never_under_a_week_or_under_one_period():
+    assert draws_for(weekdays(10), noise(10), 1, 0)[:2] == (1, 5)
+    years = np.arange("1990", "1992", dtype="datetime64[Y]").astype("datetime64[D]")
+    assert draws_for(years, np.array([1.0, -1.0]), 1, 0).block == 1
+
+
+def test_a_lead_that_only_trends_has_a_finite_correction():
+    assert persistence(np.arange(5_000.0)[:, None]).tolist() == [MAX_AUTOCORRELATION]
+
+
+def test_missing_trials_take_the_variants_spread_however_small_and_a_p_value_stops_at_one():
+    null_t = np.resize([0.5, -0.5], 99)
+    luck = Luck({"count": 40, "missing": 40, "maxima": ""}, null_t)
+    expected = 1 / 100 + 40 * stats.norm.sf(2 / 0.5 / MISSING_MARGIN)
+    both = np.column_stack([null_t, null_t])
+    assert luck.p_values(np.array([2.0, 0.1]), both) == pytest.approx([expected, 1])
