@@ -6,7 +6,14 @@ import pandas as pd
 import pytest
 from dateutil.easter import easter
 
-from tarebook.calendar import TRADING_DAYS_PER_YEAR, Calendar, as_day, get_calendar
+from tarebook.calendar import (
+    TRADING_DAYS_PER_YEAR,
+    Calendar,
+    as_day,
+    get_calendar,
+    rows_per_year,
+    spacing,
+)
 from tarebook.errors import TarebookError
 
 NYSE = get_calendar()
@@ -167,3 +174,47 @@ def test_an_exchange_known_only_for_some_years_has_just_those():
 def test_the_long_schedules_rebalance_at_their_periods_ends(every, expected):
     days = get_calendar().rebalance_days(every).astype(str)
     assert [day for day in days if day.startswith("2024")] == expected
+
+
+def test_a_numpy_time_is_cut_to_its_day_and_a_missing_one_is_refused():
+    assert repr(as_day(np.datetime64("2025-03-07T15:30"))) == repr(np.datetime64("2025-03-07"))
+    with pytest.raises(TarebookError, match="not a date"):
+        as_day(np.datetime64("NaT", "D"))
+
+
+def spread_over(days, rows):
+    return as_day("2020-01-01") + np.linspace(0, days, rows).round().astype(int)
+
+
+@pytest.mark.parametrize(
+    ("measured", "expected"), [(243, 243), (249, 249), (250, 252), (254, 252), (255, 255)]
+)
+def test_a_year_within_two_days_of_new_yorks_is_taken_as_new_yorks(measured, expected):
+    # Four years are 1,461 days.
+    assert rows_per_year(spread_over(1_461, 4 * measured + 1)) == expected
+
+
+@pytest.mark.parametrize(("days", "rows", "expected"), [(366, 241, 240), (365, 241, 365)])
+def test_the_rows_of_a_year_are_counted_only_once_there_is_a_whole_year(days, rows, expected):
+    assert rows_per_year(spread_over(days, rows)) == expected
+
+
+def test_dates_years_apart_are_one_a_year_and_a_lone_date_is_daily():
+    assert rows_per_year(spread_over(3_653, 3)) == 1
+    assert spacing(spread_over(0, 1)) == 1
+
+
+def test_a_new_calendar_has_every_schedule():
+    days = NYSE.between("2024-01-01", "2024-07-05")
+    own = Calendar.from_dates(days)
+    assert np.array_equal(own.rebalance_days("day"), days)
+    assert len(own.rebalance_days("never")) == 0
+    assert rebalances("quarter", "2024", "2025", own) == ["2024-03-28", "2024-06-28"]
+
+
+def test_another_exchange_has_its_own_half_days_and_its_present_length_of_year():
+    london = get_calendar("XLON")
+    assert rebalances("year", "2024", "2025", london) == ["2024-12-30"]
+    # Seoul also traded on Saturdays until 1998.
+    seoul = get_calendar("XKRX")
+    assert seoul.days_per_year == round(len(seoul.between("2015-01-01", "2024-12-31")) / 10)

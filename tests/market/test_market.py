@@ -6,7 +6,14 @@ from numpy.testing import assert_array_equal
 
 import tarebook as tb
 from tarebook.errors import DataError
-from tarebook.market.actions import DELISTED_AFTER_DAYS, Actions, carry_forward
+from tarebook.market.actions import (
+    DELISTED_AFTER_DAYS,
+    NO_ACTIONS,
+    Actions,
+    carry_forward,
+    last_priced,
+    split_ratio,
+)
 from tarebook.market.market import Finding
 from tests.markets import eventful, wide
 
@@ -87,3 +94,26 @@ def test_one_symbols_gap_and_split_leave_its_neighbours_alone():
 def test_prices_with_no_gap_are_not_copied():
     market = tb.load(wide(A=[1, 2]))
     assert market.carried[0] is market.close
+
+
+@pytest.mark.parametrize(
+    ("move", "ratio"),
+    [
+        *[(1.251, 5 / 4), (1.33, 4 / 3), (1.51, 3 / 2), (2.49, 5 / 2), (10.1, 10)],
+        *[(0.495, 1 / 2), (0.667, 2 / 3), (0.1001, 1 / 10)],
+        # No company splits 7 for 5, 7 for 4, 7 for 3 or 7 for 2.
+        *[(1.4, None), (1.75, None), (2.33, None), (3.5, None)],
+    ],
+)
+def test_a_move_is_a_split_only_at_a_ratio_that_companies_use(move, ratio):
+    assert split_ratio(move) == pytest.approx(ratio)
+
+
+def test_a_column_with_no_price_has_no_last_row():
+    assert last_priced(np.array([[1, np.nan], [np.nan, np.nan]])).tolist() == [0, -1]
+
+
+def test_a_name_that_is_known_to_trade_again_is_not_delisted():
+    close = np.array([[1.0], *[[np.nan]] * 20])
+    assert len(carry_forward(close, NO_ACTIONS)[1].row) == 1
+    assert len(carry_forward(close, NO_ACTIONS, halted=[0])[1].row) == 0

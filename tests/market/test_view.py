@@ -1,4 +1,5 @@
 import gc
+import re
 from dataclasses import replace
 from types import FunctionType, ModuleType
 
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tarebook as tb
 from tarebook.errors import RuleError
-from tarebook.market.view import Feed
+from tarebook.market.view import Feed, new_scores
 from tests.markets import eventful, long, trading_days, wide
 
 NAN = np.nan
@@ -194,3 +195,38 @@ def test_a_view_opened_on_a_splits_day_has_earlier_navs_and_volume_in_new_shares
     view = view_of(SPLIT_THEN_DIVIDEND, 2)
     assert_array_equal(view.history(3, "nav").ravel(), [62.5, 65, NAN])
     assert view.history(3, "volume").ravel().tolist() == [2e6, 2e6, 3e6]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (("close", 5), "history(5, 'close')"),
+        (("A",), "history(N, frame=True)['A']"),
+        ((5, "A"), "history(5, frame=True)['A']"),
+    ],
+)
+def test_history_called_the_wrong_way_shows_the_right_one(arguments, advice):
+    with pytest.raises(RuleError, match=re.escape(advice)):
+        view_of(wide(A=[1, 2]), 1).history(*arguments)
+
+
+def test_a_frame_of_history_has_dates_and_symbols_and_is_the_rules_own():
+    table = wide(A=[1.0, 2, 3], B=[4.0, 5, 6])
+    view = view_of(table, 1)
+    frame = view.history(5, frame=True)
+    assert frame.to_dict() == table[:2].to_dict()
+    frame.iloc[0, 0] = 99
+    assert view.history(2)[0, 0] == 1
+
+
+def test_yesterdays_nav_shows_today_though_it_was_hidden_yesterday():
+    feed = Feed(tb.load(long(A={"close": [10, 10], "nav": [11, 12]}), prices="as_traded"))
+    assert np.isnan(feed.view(0).history(1, "nav")).all()
+    assert_array_equal(feed.view(1).history(2, "nav"), [[11], [NAN]])
+
+
+def test_a_score_that_is_only_carried_forward_is_not_new():
+    table = wide(A=[1, 1, 1])
+    view = view_of(table, 2, scores={"mine": pd.Series([0.5], table.index[1:2])})
+    assert_array_equal(view.history(2, "mine"), [[0.5], [0.5]])
+    assert_array_equal(new_scores(view, 2, "mine"), [[0.5], [NAN]])

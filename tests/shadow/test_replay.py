@@ -10,7 +10,7 @@ from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.replay import RELATIVE_TOLERANCE, differences, replay
 from tarebook.shadow.status import read_status
 from tarebook.shadow.store import BookError
-from tests.shadow.books import HALVES, flat, frame, move, query, write
+from tests.shadow.books import HALVES, flat, frame, move, query, without, write
 
 PRICES = move(move(flat(), "A", "2025-01-30", 120), "B", "2025-01-29", dividend=0.2)
 LAST = "date = '2025-02-04'"
@@ -211,3 +211,34 @@ def test_the_first_releases_book_still_opens_and_replays(repository, book):
 def test_a_book_from_a_newer_release_is_refused(command, copy):
     query(copy, "INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('book', 'later')")
     assert "newer tarebook" in command("replay", "--book", copy).err
+
+
+def test_an_engine_that_no_longer_trades_at_all_shows_in_the_fills(copy, monkeypatch):
+    real = day.advance
+    monkeypatch.setattr(day, "advance", lambda book, days, _, *rest: real(book, days, {}, *rest))
+    found = replay(copy, "2025-01-28", "2025-01-28")
+    assert any(line.startswith("2025-01-28: fills 1") for line in found.differences)
+
+
+def test_a_key_that_a_later_format_adds_is_no_difference():
+    was, now = '{"format": 2, "cash": 1.0}', '{"format": 3, "cash": 1.0, "added": 0}'
+    assert list(differences("state", was, now)) == []
+
+
+def test_decide_gives_each_day_its_own_memory_and_data_and_does_not_ask_on_a_retry(book):
+    rule = """
+def rule(view, memory):
+    memory["calls"] = memory.get("calls", 0) + 1
+    return {"A": 0.1 * memory["calls"], "B": 0.1 * memory["calls"]}
+"""
+    write("rules.py", rule)
+    plan = load_plan(write("spec.toml", 'every = "week"\n[[sleeve]]\nrule = "rules.py:rule"'))
+    # B has no price on the first Friday, so its order is tried again on the Monday.
+    prices = without(PRICES, "B", "2025-01-31")
+    prices[prices.date <= "2025-02-04"].to_csv("early.csv", index=False)
+    prices.to_csv("late.csv", index=False)
+    rehearse(plan, "early.csv", book, "2025-01-28", "2025-02-04")
+    rehearse(plan, "late.csv", book, "2025-02-05", "2025-02-14")
+    assert read_status(book).rebalances["2025-01-31"] == "fired late"
+    found = replay(book, decide=True)
+    assert (found.differences, found.notes) == ([], ["Neither the code nor the data changed."])
