@@ -53,7 +53,7 @@ def test_renaming_a_local_variable_of_ours_stops_no_book(released, shadow_after)
 
 
 def test_negating_the_views_returns_stops_every_book(shadow_after):
-    done = shadow_after("market/view.py", "shown(growth)", "shown(-growth)")
+    done = shadow_after("market/view.py", "growth - _ONE", "_ONE - growth")
     assert done.returncode == 1
     for name in ("built_in", "new", "own"):
         assert f"{name} does not behave as it did" in done.stderr
