@@ -43,7 +43,10 @@ PARTS = {
         "verdict/test_statistics.py verdict/test_by_hand.py",
     ),
     "replay": ("shadow/replay", "shadow/test_replay.py"),
-    "guard": ("llm/guard", "llm/test_guard.py llm/test_chain.py"),
+    "guard": (
+        "llm/guard",
+        "llm/test_guard.py llm/test_chain.py llm/test_quotas.py llm/test_config.py",
+    ),
 }
 TESTS = Path(__file__).resolve().parent
 PYTEST = "-qq --tb=no --assert=plain --import-mode=importlib -o addopts= -p no:cacheprovider"

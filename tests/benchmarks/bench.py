@@ -75,7 +75,7 @@ def main(workloads):
         rows += start_up(folder) if "A" in workloads else []
     columns = ["Workload", "Tool", "Seconds", "Times ours", "Peak MB", "Gap from our answer"]
     table = pd.DataFrame(rows, columns=columns)
-    formats = ("", "", ".3f", ".1f", ".0f", ".0e")
+    formats = ("", "", ".4f", ".1f", ".0f", ".0e")
     print(table.to_markdown(index=False, floatfmt=formats).replace("nan", "   "))
 
 
