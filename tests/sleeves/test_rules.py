@@ -40,11 +40,11 @@ def test_top_picks_the_best_and_never_nan(scores, count, weights):
     st.lists(st.sampled_from([NAN, -np.inf, -1, 0, 2, 3, np.inf]), max_size=9), st.integers(1, 9)
 )
 def test_top_gives_each_name_its_share_of_the_places_that_its_score_reaches(scores, count):
-    known = [score for score in scores if score == score]
+    known = [score for score in scores if score > -np.inf]
     places = min(count, len(known))
     expected = [
         np.clip((places - sum(x > score for x in known)) / known.count(score), 0, 1) / places
-        if score == score
+        if score in known
         else 0
         for score in scores
     ]
@@ -60,6 +60,15 @@ def test_top_refuses_what_it_cannot_rank(scores, count):
 @pytest.mark.parametrize("count", [np.float32(3), np.array(3), 3.0])
 def test_top_takes_a_count_of_any_numeric_type(count):
     assert tb.top([1, 2, 3, 4], count).tolist() == [0, 1 / 3, 1 / 3, 1 / 3]
+
+
+@pytest.mark.parametrize("count", [2, 3, 9])
+def test_top_never_picks_a_name_that_is_masked_with_minus_infinity(count):
+    assert tb.top([1, -np.inf, -np.inf, np.nan], count).tolist() == [1, 0, 0, 0]
+
+
+def test_top_takes_a_mapping():
+    assert tb.top({"A": 1, "B": 2}, 1).to_dict() == {"A": 0, "B": 1}
 
 
 def test_top_keeps_the_labels_of_a_series_in_any_order():

@@ -1,8 +1,8 @@
 """Helpers with which a rule turns scores into weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from math import isnan, nan
+from math import inf, isnan, nan
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,20 @@ from numpy.typing import ArrayLike
 from tarebook.errors import RuleError
 
 
-def top(scores: ArrayLike, count: int) -> Any:
+def top(scores: ArrayLike | Mapping[str, float], count: int) -> Any:
     """Equal weights on the `count` highest scores, or on all that are known if there are fewer.
 
-    NaN is never picked. Names tied for the last place share it, so their order cannot matter.
-    Scores in a Series give weights in one, a DataFrame is taken row by row, and the rest give an
-    array.
+    NaN and -inf are never picked. Names tied for the last place share it, so their order cannot
+    matter. Scores in a Series or a mapping give weights in a Series, a DataFrame is taken row by
+    row, and the rest give an array.
 
     >>> tb.top([0.3, -0.1, 0.2], 2)
     array([0.5, 0. , 0.5])
     """
     if type(scores) is not np.ndarray or scores.dtype.char != "d":
-        if isinstance(scores, pd.Series):
-            return pd.Series(top(scores.to_numpy(float), count), scores.index)
+        if isinstance(scores, Mapping | pd.Series):
+            named = pd.Series(scores)
+            return pd.Series(top(named.to_numpy(float), count), named.index)
         if isinstance(scores, pd.DataFrame):
             rows = [top(row, count) for row in np.ascontiguousarray(scores.to_numpy(float))]
             weights = np.array(rows).reshape(scores.shape)
@@ -36,8 +37,8 @@ def top(scores: ArrayLike, count: int) -> Any:
     ranked.sort()
     # NaN sorts last.
     known = len(ranked) if len(ranked) and not isnan(ranked.item(-1)) else ranked.searchsorted(nan)
-    if count >= known:
-        return equally(~np.isnan(scores))
+    if count >= known or ranked.item(known - count) == -inf:
+        return equally(scores > -inf)
     # With the dots it stays an array, which numpy compares faster than a number.
     cutoff = ranked[known - count, ...]
     weights = none_or_share.take(scores >= cutoff)
