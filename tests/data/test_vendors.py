@@ -12,7 +12,7 @@ import tarebook as tb
 from tarebook.data.files import reader
 from tarebook.errors import DataError
 from tests.data.loading import add_lines, earned, found, held, kinds, sessions
-from tests.markets import eventful, random_walks, wide
+from tests.markets import eventful, long, random_walks, wide
 
 BARS = eventful(150, 1, gaps=False, splits=0).set_index("date")
 GERMAN = {"open": "Erster", "high": "Hoch", "low": "Tief", "close": "Schlusskurs"}
@@ -106,6 +106,24 @@ def test_a_crsp_extract_earns_its_returns_by_permno_and_keeps_prices_as_traded()
 def test_a_crsp_delisting_return_compounds_with_that_rows_return_even_to_nothing():
     Path("crsp.csv").write_text(CRSP.replace("-0.1,", "-0.1,-1").replace(",-0.3", ",S"))
     assert held(tb.load("crsp.csv"), "22222")["total_return"] == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("column", [[np.nan, np.nan, -0.9], [-0.9] * 3, [0, 0, -0.9]])
+def test_a_delisting_return_is_paid_once_however_its_column_is_filled(column):
+    table = long(A={"close": [50, 50, 40], "delisting_return": column})
+    assert tb.load(table).close.ravel().tolist() == pytest.approx([50, 50, 4])
+
+
+def test_zeros_for_delisting_returns_excuse_no_bad_price():
+    table = long(A={"close": [50, 51, 5_000, 50, 51], "delisting_return": 0})
+    with pytest.raises(DataError, match="times those around them"):
+        tb.load(table).require_sound()
+
+
+def test_percentages_are_not_taken_for_fractions_beside_a_close():
+    table = long(A={"close": [50, 51, 49.98], "ret": [np.nan, 2, -2]})
+    with pytest.raises(DataError, match="percent_returns"):
+        tb.load(table, prices="returns")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.calendar import Calendar, rows_per_year, spacing
-from tarebook.data.history import AS_TRADED, BAR, SPLIT_ADJUSTED, TOTAL_RETURN, History
+from tarebook.data.history import AS_TRADED, BAR, SPLIT_ADJUSTED, TOTAL_RETURN, History, runs
 from tarebook.market.actions import size, split_ratio
 from tarebook.tables.cells import numbers
 from tarebook.tables.dated import key, keyed, require_returns, split_dates
@@ -89,7 +89,7 @@ def _compound(history: History, returns: np.ndarray) -> None:
     """Make a holder earn these returns. Closes stay as traded; the rest is paid in shares."""
     close = history.values.get("close", np.full(len(returns), np.nan))
     priced, known = close > 0, ~np.isnan(returns)
-    if not priced.any():
+    if not priced.any() or (returns < -1).any():
         what = f'{history.where}, {history.symbol} (for percentages, say "percent_returns")'
         require_returns(returns, what, rows_per_year(history.dates))
     growth = np.where(known, np.maximum(1 + returns, LEAST_LEFT), 1.0)
@@ -110,8 +110,11 @@ def _compound(history: History, returns: np.ndarray) -> None:
 
 def _pay_delistings(history: History, returns: np.ndarray) -> None:
     """A delisting return moves the last price, on its own row or on top of that row's return."""
-    for row in np.flatnonzero(returns >= -1).tolist():
-        if len(priced := history.priced[history.priced <= row]):
+    # A column may have zeros for blanks, or a symbol's one return on all of its rows.
+    given = (returns >= -1) & ((returns != 0) | (np.count_nonzero(returns == 0) == 1))
+    for first, end in runs(given).tolist():
+        if len(priced := history.priced[history.priced < end]):
+            row = max(first, priced[-1])
             paid = history.close[priced[-1]] * max(1 + returns[row], LEAST_LEFT)
             history.scale(BAR, np.nan, row)
             history.put("close", row, paid)
