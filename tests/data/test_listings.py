@@ -124,6 +124,11 @@ def test_an_old_ticker_that_goes_on_at_other_prices_does_not_replace_the_new_one
     assert twice.table().to_dict("list") == {"META": [300, 303]}
 
 
+def end_a_month_apart(table, count):
+    for column in range(count):
+        table.iloc[110 + 25 * column :, column] = NAN
+
+
 def test_a_list_is_of_survivors_unless_it_was_drawn_by_the_start_or_its_names_leave():
     table, start = random_walks(252, 20), "2001-01-02"
     assert tb.load(table).may_be_survivors(start)
@@ -131,9 +136,31 @@ def test_a_list_is_of_survivors_unless_it_was_drawn_by_the_start_or_its_names_le
     assert not tb.load(table, as_of=start).select(["S001"]).may_be_survivors(start)
     table.iloc[-DELISTED_AFTER_DAYS:, :2] = NAN
     assert tb.load(table).may_be_survivors(start)
-    table.iloc[100:, :4] = NAN
+    end_a_month_apart(table, 4)
     assert not tb.load(table).may_be_survivors(start)
     assert tb.load(table, symbols=table.columns[4:]).may_be_survivors(start)
+
+
+@pytest.mark.parametrize("stale", [20, 99])
+def test_names_that_end_together_are_a_stale_file_and_still_survivors(stale):
+    table = random_walks(1_260, 100)
+    table.iloc[-60:, :stale] = NAN
+    assert tb.load(table).may_be_survivors("2001-01-02")
+
+
+def test_blank_last_rows_change_nothing_and_delist_nobody():
+    table = random_walks(300, 3)
+    blank = table.copy()
+    blank.iloc[250:] = NAN
+    clean, loaded = (tb.load(x, delisting_return=-0.3) for x in (table[:250], blank))
+    assert loaded.fingerprint == clean.fingerprint and loaded.findings == clean.findings
+
+
+def test_a_run_ends_with_the_names_that_it_may_hold_and_not_with_those_it_watches():
+    table = random_walks(300, 3)
+    table.iloc[250:, :2] = NAN
+    run = tb.backtest("equal_weight", tb.load(table), watch=["S002"])
+    assert run.nav.index[-1] == table.index[249] and run.actions.empty
 
 
 @pytest.mark.parametrize(("unpriced", "survivors"), [(3, False), (5, True)])
@@ -144,7 +171,7 @@ def test_a_list_whose_past_members_mostly_lack_prices_is_of_survivors(unpriced, 
     members = pd.DataFrame({"symbol": names, "start": None, "end": ends})
     # Names that only drop out of a screen have still survived.
     assert tb.load(table, membership=members).may_be_survivors("2001-01-02")
-    table.iloc[110:, :4] = NAN
+    end_a_month_apart(table, 4)
     market = tb.load(table, membership=members)
     assert market.may_be_survivors("2001-01-02") is survivors
 

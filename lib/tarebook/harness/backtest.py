@@ -14,6 +14,7 @@ from tarebook.harness.holdout import guard
 from tarebook.harness.results.run import Run
 from tarebook.harness.tape import Tape
 from tarebook.harness.trials import Recorder
+from tarebook.market.actions import last_priced
 from tarebook.market.market import Market
 from tarebook.sleeves.rules import built_in
 from tarebook.sleeves.strategy import Sleeve, name_of
@@ -88,6 +89,9 @@ def _only_what_is_named(market: Market, sleeves: Sequence[Sleeve], settings: Set
         held = market.select(name for sleeve in sleeves for name in sleeve.symbols or ())
         others = [*settings.watch, *settings.benchmark_weights]
         market = market.select([*held.symbols, *others]).until(held.dates[-1]) if others else held
+    elif settings.watch:
+        ends = last_priced(market.close)[~np.isin(market.symbols, settings.watch)]
+        market = market.until(market.dates[ends.max(initial=-1)])
     if settings.watch and market.members is not None:
         # The view hides a symbol while it is no member, and one that is watched need never be.
         market = replace(market, members=market.members | np.isin(market.symbols, settings.watch))

@@ -172,8 +172,11 @@ class Market:
         if self.as_of is not None and self.as_of <= as_day(start):
             return False
         # Survivors can drop out of a screen too, and one or two dead tickers are in any list.
-        name_years = (~np.isnan(held)).sum() / self.days_per_year
-        return bool(ended.sum() <= max(MIN_LEAVING * name_years, 2))
+        names = (~np.isnan(held)).sum(axis=1)
+        # Many that end together show only where a file ends, so no month counts for over a year.
+        months = self.dates[last_priced(self.close)[ended]].astype("datetime64[M]")
+        leavers = np.unique_counts(months).counts.clip(max=max(MIN_LEAVING * names.max(), 1))
+        return bool(leavers.sum() <= max(MIN_LEAVING * names.sum() / self.days_per_year, 2))
 
     @cached_property
     def _symbols_priced(self) -> int:
