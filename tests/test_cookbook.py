@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import tarebook as tb
 from tarebook.data.specs import load_plan
+from tarebook.harness.watch import Watch
 from tarebook.shadow.rehearsal import rehearse
 from tarebook.shadow.replay import replay
 from tarebook.shadow.status import read_status
@@ -44,6 +45,7 @@ def test_a_recipe_rehearses_as_it_backtests_and_knows_nothing_later(number, cook
     run = tb.backtest(rule, market, start=FIRST, end=LAST, **settings)
     assert len(run.fills)
     assert not run.later_knowledge
+    assert not Watch(run.sleeves).reads_levels(run.tape, run.record.fills.row - 1)
 
     code = [only(ast.Import | ast.ImportFrom, SET_UP), only(ast.FunctionDef, RECIPES[number])]
     (workspace.research / "rules.py").write_text("\n".join(code))

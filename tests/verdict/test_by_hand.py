@@ -1,5 +1,6 @@
 """What a verdict is given, and each step that it takes, against slower ways of working them out."""
 
+from collections import namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +46,9 @@ BENCHMARK = benchmark_of(DAYS).to_numpy()
 @pytest.fixture
 def gathered(monkeypatch):
     """`tb.judge`, stopped where it has the variants and the background that it would weigh."""
-    monkeypatch.setattr(judge_module, "weigh", lambda *given, **_: given[:2])
+    stopped = namedtuple("Stopped", "variants background")
+    stopped.label = None
+    monkeypatch.setattr(judge_module, "weigh", lambda *given, **_: stopped(*given[:2]))
     return tb.judge
 
 
@@ -80,7 +83,7 @@ def test_cash_earns_each_days_own_rate_and_nothing_outside_the_market(gathered):
     variants, background = gathered(returns, benchmark, market=market)
     assert variants.cash == pytest.approx(np.pad((1 + rates) ** (1 / 252) - 1, 5))
     assert variants.rate_known.tolist() == [False] * 5 + [True] * 20 + [False] * 5
-    assert background.tilts is None
+    assert not background.tilts[25:].any()
 
 
 def test_size_is_a_months_dollar_volume_where_there_is_any_and_else_price(gathered, monkeypatch):

@@ -7,15 +7,20 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
+from tarebook.book.costs import DEFAULT_COST_BPS
+from tarebook.book.liquidity import BENCHMARK_BPS, BENCHMARK_VOLATILITY
 from tarebook.errors import TarebookError
+from tarebook.harness.judge import ADJUSTED_LEVELS
+from tarebook.harness.results.recharge import undercharge
 from tarebook.harness.trials import RECORDED
+from tarebook.market.actions import Actions
 from tarebook.market.market import Finding
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.verdict import hindsight
 from tarebook.verdict.alpha import alpha_beta, regress
 from tarebook.verdict.verdict import LEVEL
 from tarebook.verdict.weigh import MAX_INFORMATION_RATIO
-from tests.markets import trading_days
+from tests.markets import trading_days, wide
 from tests.verdict.worlds import benchmark_of, judge, leads
 
 DAYS = 2_000
@@ -102,6 +107,53 @@ def test_the_first_tares_are_interest_and_costs():
     dates = ["1999-01-04", *pd.date_range("2006-03-01", periods=20).strftime("%Y-%m-%d")]
     billed = tb.judge(charged, fees=pd.Series(0.01, dates)).tares.lead
     assert (lead - billed)[["cash", "costs"]].tolist() == pytest.approx([0, 0.2 * 252 / (DAYS - 1)])
+
+
+@pytest.mark.parametrize("fee", [-0.0005, 20])
+def test_a_fee_with_a_minus_sign_or_in_dollars_is_refused(skilled, fee):
+    with pytest.raises(TarebookError, match=f"fees has {fee} on 2006-03-01.*share of NAV"):
+        tb.judge(skilled, fees=pd.Series({"2006-02-01": 0, "2006-03-01": fee}))
+
+
+def with_volume(market, shares=1e9):
+    volume = np.broadcast_to(shares, market.close.shape) * 1.0
+    return replace(market, fields={**market.fields, "volume": volume})
+
+
+def test_a_lead_that_needs_the_lowest_cost_does_not_beat_if_volume_is_unknown(skilled):
+    def losers(view):
+        return tb.top(-view.ret(1), 3)
+
+    moves = np.random.default_rng(0).normal(0, 0.02, (DAYS, 12))
+    market = priced(moves - 0.06 * np.roll(moves, 2, axis=0))
+    verdict = judge(tb.backtest(losers, market, every="day"))
+    assert (verdict.label, failed(verdict)) == ("no evidence", ["costs"])
+    assert "cost_bps" in verdict.next_step
+    assert judge(run_of(losers, market, every="day")).label == "beats"
+    for shares, label in ((1e9, "beats"), (np.nan, "no evidence")):
+        assert judge(tb.backtest(losers, with_volume(market, shares), every="day")).label == label
+    assert tb.judge(tb.backtest(winners, skilled.market, every="week")).label == "beats"
+
+
+def test_an_unknown_volume_is_charged_as_the_benchmark_stocks():
+    steps = 1 + BENCHMARK_VOLATILITY * np.resize([1, -1], 30)
+    market = tb.load(wide(A=steps.cumprod(), B=steps.cumprod()), cash_rate=0)
+    given = {"start": market.dates[25], "every": "never"}
+    run = tb.backtest(lambda view: [0.5, 0.2], with_volume(market, [np.nan, 1e6]), **given)
+    extra = 0.5 * run.nav.iloc[0] * (BENCHMARK_BPS - DEFAULT_COST_BPS) / 1e4
+    assert (undercharge(run) * run.nav).tolist() == pytest.approx([0, extra, 0, 0, 0, 0])
+
+
+def test_a_lead_on_closes_in_cents_does_not_beat_until_their_dividends_are_settled(skilled):
+    def judged(table, **declared):
+        return tb.judge(run_of(winners, tb.load(table, as_of="2004", **declared), every="week"))
+
+    adjusted = skilled.market.table()
+    verdict = judged(adjusted.round(2))
+    assert (verdict.label, failed(verdict)) == ("no evidence", ["names"])
+    assert "total_return" in verdict.next_step
+    assert judged(adjusted.round(2), prices="total_return").label == "beats"
+    assert judged(adjusted).label == "beats"
 
 
 def test_more_beta_in_a_rising_market_is_no_skill():
@@ -206,6 +258,50 @@ def test_the_cheapest_names_of_a_list_drawn_at_the_end_are_hindsight():
     assert "as_of" in verdict.next_step
     for row, label in ((1, "beats"), (2, "no evidence")):
         assert judge(run_of(cheapest, replace(market, as_of=market.dates[row]))).label == label
+
+
+def cheapest_and_their_list():
+    """Twenty names with no edge, whose prices all end at $50, as adjusted ones might."""
+    walks = np.cumprod(1 + np.random.default_rng(0).normal(0, 0.02, (DAYS, 20)), axis=0)
+    prices = pd.DataFrame(50 * walks / walks[-1], trading_days(DAYS)).add_prefix("S")
+    return lambda view, top=5: tb.top(-view.close(), top), tb.load(prices, cash_rate=0.02)
+
+
+@pytest.mark.parametrize("rows", ["ME", "MS", "W-FRI", "B"])
+def test_a_table_of_any_period_is_tested_for_the_tilts_of_its_market(rows):
+    rule, market = cheapest_and_their_list()
+    run = run_of(rule, market)
+    pair = [(1 + x).resample(rows).prod() - 1 for x in (run.returns, run.benchmark_returns)]
+    verdict = judge(*pair, market=market)
+    assert (verdict.label, failed(verdict)) == ("no evidence", [TILTS])
+    assert abs(verdict.tares.lead[TILTS]) < verdict.alpha / 5
+
+
+def test_a_rule_that_reads_the_levels_of_adjusted_prices_is_unchecked(skilled):
+    rule, market = cheapest_and_their_list()
+    market = with_volume(replace(market, as_of=market.dates[0]))
+    run = run_of(rule, market)
+    walk = tb.walk_forward(lambda view, top: rule(view, top), market, {"top": [4, 5]}, cost_bps=0)
+    for result in (run, run["2023":], walk):
+        verdict = tb.judge(result)
+        assert (verdict.label, verdict.causes) == ("unchecked", (ADJUSTED_LEVELS,))
+    assert tb.judge(run, vouch="None of them has ever split.").label == "beats"
+    split = Actions(*(np.array([x]) for x in (1, 0, 2.0, 0.0)))
+    for known in ({"simulated": True}, {"snapshot": "yahoo-0"}, {"actions": split}):
+        assert tb.judge(run_of(rule, replace(market, **known), start="2022")).label == "beats"
+    assert tb.judge(run_of(winners, with_volume(skilled.market), every="week")).label == "beats"
+
+
+def test_asking_a_rule_about_other_prices_leaves_nothing_in_its_cache(skilled):
+    seen = {}
+
+    def logging_winners(view):
+        seen[view.today] = view.close()[0]
+        return winners(view)
+
+    run = run_of(logging_winners, with_volume(skilled.market), every="week")
+    before = dict(seen)
+    assert tb.judge(run).label == "beats" and seen == before
 
 
 def test_the_tilts_by_hand():

@@ -59,20 +59,25 @@ class Liquidity:
 
     def cost_rate(self, rows: np.ndarray) -> np.ndarray:
         """The cost of a trade, as a fraction of its value."""
-        market, (squares, counts) = self.market, self._running_squares
+        market = self.market
         for new in self._new(rows, self._has_cost):
-            # Row t of the running sums takes in the days before t.
-            first, before = (new - WINDOW).clip(0), (new - 1).clip(0)
-            count = counts[new] - counts[first]
-            variance = (squares[new] - squares[first]) / np.maximum(count, 1)
-            variance = np.where(count >= MIN_RETURNS, variance, BENCHMARK_VOLATILITY**2)
+            before = (new - 1).clip(0)
             dollars = self.volume(new)[new] * market.carried[0][before]
             if market.split_factor is not None:
                 dollars *= market.split_factor[before] / market.split_factor[new]
-            illiquidity = variance / BENCHMARK_VOLATILITY**2 * BENCHMARK_DOLLARS / (dollars + 1e-9)
-            bps = (BENCHMARK_BPS * np.cbrt(illiquidity)).clip(DEFAULT_COST_BPS, MAX_COST_BPS)
-            self._cost_rate[new] = bps / BPS_PER_UNIT
+            self._cost_rate[new] = self.cost_at(new, dollars)
         return self._cost_rate
+
+    def cost_at(self, rows: np.ndarray, dollars: np.ndarray | float) -> np.ndarray:
+        """The cost rates of just these rows, if each symbol trades so many dollars a day."""
+        # Row t of the running sums takes in the days before t.
+        (squares, counts), first = self._running_squares, (rows - WINDOW).clip(0)
+        count = counts[rows] - counts[first]
+        variance = (squares[rows] - squares[first]) / np.maximum(count, 1)
+        variance = np.where(count >= MIN_RETURNS, variance, BENCHMARK_VOLATILITY**2)
+        illiquidity = variance / BENCHMARK_VOLATILITY**2 * BENCHMARK_DOLLARS / (dollars + 1e-9)
+        bps = (BENCHMARK_BPS * np.cbrt(illiquidity)).clip(DEFAULT_COST_BPS, MAX_COST_BPS)
+        return bps / BPS_PER_UNIT
 
     @cached_property
     def _running_squares(self) -> tuple[np.ndarray, np.ndarray]:

@@ -7,16 +7,19 @@ import pandas as pd
 
 from tarebook.data.scores import REVISED_SCORES
 from tarebook.errors import DataError, TarebookError
-from tarebook.harness.results.run import Run
+from tarebook.harness.results.recharge import undercharge
+from tarebook.harness.results.run import Part, Run
 from tarebook.harness.sweep import Sweep
 from tarebook.harness.trials import RECORDED, other_trials, periods_per_year
+from tarebook.harness.walk_forward import WalkForward
+from tarebook.harness.watch import Watch
 from tarebook.market.market import Market
 from tarebook.sleeves.table import Vectorized, WeightsTable
 from tarebook.tables.dated import read_dated
 from tarebook.verdict import hindsight
 from tarebook.verdict.bootstrap import Rivals, rivals_of
 from tarebook.verdict.returns import lined_up, read_returns, require_whole
-from tarebook.verdict.verdict import Verdict
+from tarebook.verdict.verdict import BEATS, UNCHECKED, Verdict
 from tarebook.verdict.weigh import DRAWS, Background, Variants, weigh
 from tarebook.workspace.trials import current_ledger
 
@@ -25,6 +28,7 @@ MIN_DRAWS, MAX_DRAWS = 100, 20_000
 STAMPS = ("contaminated", "holdout", "sample", "dividends")
 # A name's size is its mean dollar volume over this many days.
 SIZE_DAYS = 21
+ADJUSTED_LEVELS = "the levels of prices, which may be adjusted for later splits"
 
 
 def judge(
@@ -83,13 +87,15 @@ def judge(
             run_missing = source is None and others.from_a_run
 
     watched = source.tape.settings.watch if source else ()
+    held = market and market.select((x for x in market.symbols if x not in watched), trim=False)
     background = Background(
         rivals,
-        tilts=_tilts(market, watched, days) if market and same_days else None,
+        tilts=_tilts(held, days) if held and dated else None,
         causes=["returns that were made elsewhere"],
         vouch=vouch.strip(),
         contaminated=any(stamp.kind == "contaminated" for stamp in stamps),
         run_missing=run_missing,
+        lacks_dividends=held is not None and _lacks_dividends(held),
     )
     if source:
         run = source.run(name) if isinstance(source, Sweep) else source
@@ -100,6 +106,14 @@ def judge(
         background = background._replace(costs=costs, causes=_later_knowledge(source, run))
     rule, simulated = source.name if source else str(name), market is not None and market.simulated
     about = {"rule": rule, "against": against, "simulated": simulated, "stamps": tuple(notes)}
+    verdict = weigh(variants, background, net, base, **about)
+    if not source or verdict.label not in (BEATS, UNCHECKED):
+        return verdict
+    # These two take time, and can only take `beats` away, so they wait until it matters.
+    if run.settings.cost_bps is None:
+        background = background._replace(undercharge=undercharge(run)[days].to_numpy())
+    if not verdict.causes and _reads_adjusted_levels(run):
+        background = background._replace(causes=[ADJUSTED_LEVELS])
     return weigh(variants, background, net, base, **about)
 
 
@@ -160,6 +174,11 @@ def _recorded_result(table: pd.DataFrame) -> tuple[Run | Sweep, pd.DataFrame] | 
 def _fees_by_day(fees: Any, days: np.ndarray) -> np.ndarray:
     """A fee dated on a closed day is paid on the next one. Those outside `days` are left out."""
     paid = read_dated(fees, "fees").sum(axis=1).loc[days[0] : days[-1]]
+    if len(wrong := paid[(paid < 0) | (paid >= 1)]):
+        raise DataError(
+            f"fees has {wrong.iloc[0]:g} on {wrong.index[0]:%F}. Give each as a share of NAV, from "
+            "0 to 1: a bill of $20 on $100,000 is 0.0002."
+        )
     return np.bincount(days.searchsorted(paid.index.to_numpy(days.dtype)), paid, len(days))
 
 
@@ -182,9 +201,8 @@ def _symbol_returns(market: Market) -> np.ndarray:
     return market.total_return().ffill(limit_area="inside").pct_change().to_numpy()
 
 
-def _tilts(market: Market, watched: Any, days: np.ndarray) -> np.ndarray | None:
+def _tilts(market: Market, days: np.ndarray) -> np.ndarray | None:
     """None unless the names that may be held could be a list of survivors."""
-    market = market.select((x for x in market.symbols if x not in watched), trim=False)
     if not market.may_be_survivors(days[0]):
         return None
     size, returns = market.table().ffill(), _symbol_returns(market)
@@ -192,7 +210,35 @@ def _tilts(market: Market, watched: Any, days: np.ndarray) -> np.ndarray | None:
         size = (size * volume.where(volume > 0)).rolling(SIZE_DAYS, min_periods=1).mean()
     if market.members is not None:
         returns = np.where(market.members, returns, np.nan)
-    return hindsight.tilts(market.dates, returns, size.to_numpy())[market.dates.searchsorted(days)]
+    daily = hindsight.tilts(market.dates, returns, size.to_numpy())
+    months = days.astype("datetime64[M]")
+    # Each period takes the days since the one before. Firsts of months label their months.
+    ends = market.dates.searchsorted(days + 1 if (days != months).any() else months + 1)
+    starts = np.append(max(2 * ends[0] - ends[:2][-1], 0), ends[:-1])
+    return np.array([daily[start:end].sum(axis=0) for start, end in zip(starts, ends, strict=True)])
+
+
+def _lacks_dividends(market: Market) -> bool:
+    """None are listed, and the closes are in whole cents, which adjusted ones seldom are."""
+    if market.actions.cash.any() or "dividends" not in {x.kind for x in market.findings}:
+        return False
+    cents = 100 * market.close[-2 * market.days_per_year :]
+    return bool((abs(cents - cents.round()) < 0.01).sum() > np.isfinite(cents).sum() / 2)
+
+
+def _reads_adjusted_levels(run: Run) -> bool:
+    """A vendor's file that lists no splits is adjusted for them, so its low prices went on to rise.
+
+    Where there is no volume, the tilts rank by price, and so take that off.
+    """
+    market, whole = run.market, run.whole if isinstance(run, Part) else run
+    as_traded = market.simulated or market.snapshot or market.split_factor is not None
+    if as_traded or "volume" not in market.fields:
+        return False
+    sleeves = whole.sleeves
+    if isinstance(whole, WalkForward):
+        sleeves = whole.sweep.grid.sleeves_of(whole.choices.variant.mode()[0])
+    return Watch(sleeves).reads_levels(run.tape, run.record.fills.row - 1)
 
 
 def _with_holdings(background: Background, run: Run, variants: Variants) -> Background:

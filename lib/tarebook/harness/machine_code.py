@@ -1,6 +1,6 @@
 """The driver as machine code, for processes that do enough work for that to pay.
 
-Compiling takes some ten seconds, once on a machine. Another process does it, so that nobody waits:
+Compiling takes some seconds, once on a machine. Another process does it, so that nobody waits:
 until it is done, the driver runs as Python.
 """
 

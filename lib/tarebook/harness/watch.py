@@ -1,7 +1,8 @@
 """Watch what rules reach while they run: stop those that keep state, and note later knowledge."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from tarebook.book.ledger import Book
 from tarebook.errors import RuleError
 from tarebook.harness.tape import Tape
+from tarebook.market.market import PRICE_FIELDS
 from tarebook.sleeves.strategy import Sleeve, Strategy, name_of
 from tarebook.workspace.code.reach import Reach, causes
 
-DECISIONS_CHECKED = 8
+DECISIONS_CHECKED, LEVELS_CHECKED = 8, 24
 # To expose kept state, a rule is first asked about a day this much earlier. A quarter is long
 # enough for a stale model to show, and most often within the same year.
 DAYS_EARLIER = 63
@@ -65,6 +67,24 @@ class Watch:
         given = [Reach(params, sleeve.function) for params in values for sleeve in self.sleeves]
         own = causes(self.fresh, tape.market.symbols)
         return [x for x in causes([*self.fresh, *given], tape.market.symbols) if x not in own]
+
+    def reads_levels(self, tape: Tape, rows: np.ndarray) -> bool:
+        """Whether weights on these rows change if each symbol's whole history is rescaled."""
+        market, rows, answers = tape.market, np.unique(rows), []
+        spread = rows[:: 1 + len(rows) // LEVELS_CHECKED].tolist()
+        # Powers of two leave every return the same to the last bit.
+        scale = np.resize([0.125, 8, 0.5, 2, 1], len(market.symbols))
+        by_field = dict.fromkeys(PRICE_FIELDS, scale) | {"volume": 1 / scale}
+        fields = {name: values * by_field[name] for name, values in market.fields.items()}
+        actions = market.actions._replace(cash=market.actions.cash * scale[market.actions.column])
+        for prices in (market, replace(market, fields=fields, actions=actions)):
+            with self.aside(), suppress(RuleError):
+                strategy = Strategy(self.sleeves, prices, tape.settings, audit=False)
+                decided = strategy.decide_each(spread).values()
+                # Orders are in shares, which must follow the price.
+                answers.append([x for x in decided if isinstance(x, np.ndarray)])
+        # A rule that fails on both, when asked out of turn, shows nothing.
+        return len(answers) == 1 or (bool(answers) and not _same(*map(np.array, answers)))
 
     def _look(self) -> list[Reach]:
         rules = [Reach({"the rule": sleeve.rule}) for sleeve in self.sleeves]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 BEATS, UNCHECKED, NO_EVIDENCE = "beats", "unchecked", "no evidence"
 WORSE, TOO_LITTLE_DATA = "worse", "too little data"
-RUN_MISSING = "its run is not at hand"
+RUN_MISSING, NO_VOLUME, NO_DIVIDENDS = "its run is not at hand", "no volume", "dividends missing"
 # How often `beats` may be said of a rule with no edge. Someone who judges each of 100 ideas, and
 # stops at the first that beats, is then fooled about one time in twenty.
 LEVEL = 0.01
@@ -50,6 +50,16 @@ ENDINGS = {
         "{luck} This record would probably have shown an alpha of {edge:.1%} a year, and could "
         "well miss a smaller one.",
         "Test it on more years or more names. Trying more variants only raises the bar.",
+    ),
+    NO_DIVIDENDS: (
+        "Its closes are in whole cents and it lists no dividends, so they are probably missing. "
+        "A rule can then lead just by shunning the names, or the days, that pay them.",
+        'Load prices with their dividends. If none are missing, declare prices="total_return".',
+    ),
+    NO_VOLUME: (
+        "With no volume known, it paid the lowest default cost. At what such volatile names "
+        "usually cost, its lead is within the reach of luck.",
+        "Load prices with their volume, or give what these names cost you as cost_bps.",
     ),
     "market exposure": (
         "That is no lead: it must be {min_lead:.1%} a year or more, and compound to more than "
@@ -302,8 +312,8 @@ class Verdict:
         failed = next((name for name in ("luck", *self.steps) if not self.steps[name].passed), None)
         if failed == "later knowledge" and self.contaminated:
             return "contaminated"
-        if failed and self.steps[failed].note == RUN_MISSING:
-            return RUN_MISSING
+        if failed and self.steps[failed].note in ENDINGS:
+            return self.steps[failed].note
         return failed or BEATS
 
     @cached_property

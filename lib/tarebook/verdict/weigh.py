@@ -15,7 +15,16 @@ from tarebook.verdict import bootstrap, statistics
 from tarebook.verdict.alpha import NEGLIGIBLE, alpha_beta, regress, signal_to_noise, with_beta_floor
 from tarebook.verdict.bootstrap import COLUMNS_AT_ONCE, MIN_ACTIVE_DAYS, Luck, Resampled
 from tarebook.verdict.statistics import CONFIDENCE
-from tarebook.verdict.verdict import LEVEL, MIN_LEAD, POWER, RUN_MISSING, Tare, Verdict
+from tarebook.verdict.verdict import (
+    LEVEL,
+    MIN_LEAD,
+    NO_DIVIDENDS,
+    NO_VOLUME,
+    POWER,
+    RUN_MISSING,
+    Tare,
+    Verdict,
+)
 
 # Near the level of 1%, a p-value's own error is then 0.0014.
 DRAWS = 5_000
@@ -32,6 +41,7 @@ class Background(NamedTuple):
     and `tilts` come from `hindsight`, or are None where that test does not apply. `causes` name
     the later knowledge that the result may rest on. `run_missing` means that the returns match a
     recorded run that is no longer in memory, without which hindsight cannot be tested.
+    `undercharge` is what more each day may have cost, where the cost was a guess.
     """
 
     rivals: bootstrap.Rivals | None = None
@@ -43,6 +53,8 @@ class Background(NamedTuple):
     vouch: str = ""
     contaminated: bool = False
     run_missing: bool = False
+    undercharge: np.ndarray | None = None
+    lacks_dividends: bool = False
 
 
 @dataclass(eq=False)
@@ -131,6 +143,14 @@ def take_tares(variants: Variants, background: Background) -> dict[str, Tare]:
     matched = benchmark + np.nan_to_num(beta - 1) * (benchmark - variants.cash)
     compounds = _log_growth(returns) > _log_growth(matched)
 
+    names, costs = Tare(net + background.costs - background.interest), Tare(net)
+    if background.lacks_dividends:
+        names = Tare(names.lead, passed=False, note=NO_DIVIDENDS)
+    if background.undercharge is not None:
+        charged = variants.daily_alphas((returns - background.undercharge)[:, None])[:, 0]
+        if not against_luck(charged, 0).passed:
+            costs = Tare(net, passed=False, note=NO_VOLUME)
+
     average_weights = list_tilts = Tare(left, note="not tested")
     if background.fixed is not None:
         # The benchmark, plus whatever the book earned by departing from its average weights.
@@ -146,9 +166,9 @@ def take_tares(variants: Variants, background: Background) -> dict[str, Tare]:
     vouched = "vouched for" if background.vouch else ""
     trusted = not background.contaminated and bool(vouched or not _causes(background, ratio))
     return {
-        "names": Tare(net + background.costs - background.interest),
+        "names": names,
         "cash": Tare(net + background.costs),
-        "costs": Tare(net),
+        "costs": costs,
         "market exposure": Tare(left, left >= MIN_LEAD and compounds, MIN_LEAD, note=floored),
         "hindsight: average weights": average_weights,
         "hindsight: tilts": list_tilts,

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tarebook.book.costs import BPS_PER_UNIT, cost_rates
+from tarebook.book.liquidity import BENCHMARK_DOLLARS, Liquidity
 from tarebook.display import formatted
 
 if TYPE_CHECKING:
@@ -60,10 +61,28 @@ def break_even_bps(run: "Run") -> float:
     return np.inf
 
 
+def undercharge(run: "Run") -> pd.Series:
+    """What else each day would have cost, had a volume that is unknown been a typical stock's.
+
+    For want of a volume, the default cost is the lowest that there is. This is a share of NAV.
+    """
+    fills, liquidity = run.record.fills, Liquidity.of(run.market)
+    rows, at = np.unique(fills.row, return_inverse=True)
+    rate = liquidity.cost_at(rows, BENCHMARK_DOLLARS)[at, fills.column]
+    if "volume" in run.market.fields:
+        known = liquidity.volume(rows)[fills.row, fills.column] < np.inf
+        rate[known] = liquidity.cost_rate(rows)[fills.row, fills.column][known]
+    return pd.Series(_extra_cost(run, rate), run.nav.index)
+
+
 def _nav_at(run: "Run", cost_rate: np.ndarray) -> np.ndarray:
     """Daily NAV had each fill paid its symbol's `cost_rate`. A book that hits zero stays there."""
+    extra = _extra_cost(run, cost_rate[run.record.fills.column])
+    return run.record.nav * np.cumprod(np.maximum(1 - extra, 0))
+
+
+def _extra_cost(run: "Run", rate_by_fill: np.ndarray) -> np.ndarray:
     record = run.record
-    row, column, _, quantity, price, paid = record.fills
-    extra = abs(quantity * price) * cost_rate[column] - paid
-    by_day = np.bincount(row - record.first_row + 1, extra, len(record.nav))
-    return record.nav * np.cumprod(np.maximum(1 - by_day / record.nav, 0))
+    row, _, _, quantity, price, paid = record.fills
+    extra = abs(quantity * price) * rate_by_fill - paid
+    return np.bincount(row - record.first_row + 1, extra, len(record.nav)) / record.nav
