@@ -10,7 +10,6 @@ import tarebook as tb
 from tarebook.book.costs import DEFAULT_COST_BPS
 from tarebook.book.liquidity import BENCHMARK_BPS, BENCHMARK_VOLATILITY
 from tarebook.errors import TarebookError
-from tarebook.harness.judge import ADJUSTED_LEVELS
 from tarebook.harness.results.recharge import undercharge
 from tarebook.harness.trials import RECORDED
 from tarebook.market.actions import Actions
@@ -18,7 +17,7 @@ from tarebook.market.market import Finding
 from tarebook.sleeves.signals import SIGNALS
 from tarebook.verdict import hindsight
 from tarebook.verdict.alpha import alpha_beta, regress
-from tarebook.verdict.verdict import LEVEL
+from tarebook.verdict.verdict import ADJUSTED_LEVELS, LEVEL
 from tarebook.verdict.weigh import MAX_INFORMATION_RATIO
 from tests.markets import trading_days, wide
 from tests.verdict.worlds import benchmark_of, judge, leads
@@ -285,6 +284,7 @@ def test_a_rule_that_reads_the_levels_of_adjusted_prices_is_unchecked(skilled):
     for result in (run, run["2023":], walk):
         verdict = tb.judge(result)
         assert (verdict.label, verdict.causes) == ("unchecked", (ADJUSTED_LEVELS,))
+        assert "with their splits" in verdict.next_step
     assert tb.judge(run, vouch="None of them has ever split.").label == "beats"
     split = Actions(*(np.array([x]) for x in (1, 0, 2.0, 0.0)))
     for known in ({"simulated": True}, {"snapshot": "yahoo-0"}, {"actions": split}):

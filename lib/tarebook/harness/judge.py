@@ -19,7 +19,7 @@ from tarebook.tables.dated import read_dated
 from tarebook.verdict import hindsight
 from tarebook.verdict.bootstrap import Rivals, rivals_of
 from tarebook.verdict.returns import lined_up, read_returns, require_whole
-from tarebook.verdict.verdict import BEATS, UNCHECKED, Verdict
+from tarebook.verdict.verdict import ADJUSTED_LEVELS, BEATS, UNCHECKED, Verdict
 from tarebook.verdict.weigh import DRAWS, Background, Variants, weigh
 from tarebook.workspace.trials import current_ledger
 
@@ -28,7 +28,6 @@ MIN_DRAWS, MAX_DRAWS = 100, 20_000
 STAMPS = ("contaminated", "holdout", "sample", "dividends")
 # A name's size is its mean dollar volume over this many days.
 SIZE_DAYS = 21
-ADJUSTED_LEVELS = "the levels of prices, which may be adjusted for later splits"
 
 
 def judge(

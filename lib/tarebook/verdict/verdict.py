@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BEATS, UNCHECKED, NO_EVIDENCE = "beats", "unchecked", "no evidence"
 WORSE, TOO_LITTLE_DATA = "worse", "too little data"
 RUN_MISSING, NO_VOLUME, NO_DIVIDENDS = "its run is not at hand", "no volume", "dividends missing"
+ADJUSTED_LEVELS = "the levels of prices, which may be adjusted for later splits"
 # How often `beats` may be said of a rule with no edge. Someone who judges each of 100 ideas, and
 # stops at the first that beats, is then fooled about one time in twenty.
 LEVEL = 0.01
@@ -215,6 +216,8 @@ class Verdict:
 
     @property
     def next_step(self) -> str:
+        if self.label == UNCHECKED and self.causes == (ADJUSTED_LEVELS,):
+            return 'Load the prices with their splits, or if none has split, say so in vouch="why".'
         return ENDINGS[self._outcome][1]
 
     @property
