@@ -129,8 +129,32 @@ def test_the_family_is_judged_against_an_index(study, prices):
     verdict = study.against(tb.load(prices, symbols=["S010"]))
     lead = study.runs.returns[f"name={verdict.name}"] - prices.S010.pct_change()
     assert (verdict.against, verdict.active_return) == ("S010", pytest.approx(252 * lead.mean()))
+    assert any(note.startswith("S010: There is no dividend") for note in verdict.notes)
     with pytest.raises(tb.TarebookError, match="one symbol"):
         study.against(tb.load(prices))
+
+
+def test_signals_that_share_a_name_are_refused_and_none_is_dropped(prices):
+    for twins in ([lambda view: view.ret(5), lambda view: view.ret(9)], [prices, -prices]):
+        with pytest.raises(tb.TarebookError, match="Two signals are called"):
+            measure_signals(tb.load(prices), twins)
+
+
+def test_a_watched_symbol_is_in_none_of_a_signals_figures(prices):
+    costs = {"S000": 300, "S005": 40, "default": 5}
+    watching, without = (
+        measure_signals(tb.load(table), {"dips": dips}, cost_bps=costs, workers=1, watch=watch)
+        for table, watch in ((prices, ["S000", "S019"]), (prices.iloc[:, 1:19], []))
+    )
+    pd.testing.assert_frame_equal(watching.table, without.table, check_frame_type=False)
+
+
+def test_the_spread_of_a_signal_of_ones_and_zeros_is_the_ones_less_the_zeros(prices):
+    study = measure_signals(tb.load(prices), {"up": lambda view: view.ret(21) > 0}, workers=1)
+    scores = study.scores["up"]
+    ahead = (prices.shift(-22) / prices.shift(-1) - 1).loc[scores.index]
+    ones, zeros = (ahead.where(scores == value).mean(axis=1) for value in (1, 0))
+    assert study.table.spread.up == pytest.approx(12 * (ones - zeros).mean())
 
 
 def dips(view):

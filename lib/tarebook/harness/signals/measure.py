@@ -11,7 +11,7 @@ import pandas as pd
 
 from tarebook.display import card, formatted
 from tarebook.errors import DataError, RuleError, TarebookError
-from tarebook.harness.judge import judge
+from tarebook.harness.judge import STAMPS, judge
 from tarebook.harness.signals.rank_ic import MIN_SYMBOLS, centred_ranks, forward_returns, rank_ic
 from tarebook.harness.sweep import Sweep, sweep
 from tarebook.harness.workers import map_tasks
@@ -37,10 +37,12 @@ FORMATS = {"ic": IC, "ic_error": "{:.3f}", "spread": A_YEAR, "net_spread": A_YEA
 class SignalStudy:
     """`scores` has each signal's table, every `step` days; `skipped` says why others are absent.
 
-    `sectors` has a code for each symbol, and is None unless the study is sector-neutral.
+    `market` has the symbols that are scored, which are those that are not watched. `sectors` has a
+    code for each, and is None unless the study is sector-neutral.
     """
 
     runs: Sweep
+    market: Market
     verdict: Verdict
     scores: dict[str, pd.DataFrame]
     own: list[str]
@@ -68,12 +70,12 @@ class SignalStudy:
             everyone = pd.DataFrame(ahead).where(books.any(axis=0)).mean(axis=1)
             rows[name] = returns.sub(everyone, axis=0).mean().to_numpy()
         table = pd.DataFrame(rows, range(1, self.quantiles + 1)).T
-        return formatted(table * self.runs.market.days_per_year / MONTH, "{:+z.1%}")
+        return formatted(table * self.market.days_per_year / MONTH, "{:+z.1%}")
 
     @cached_property
     def likeness(self) -> pd.DataFrame:
         """The mean rank correlation of each of your own signals, a column, with the published."""
-        market, every = self.runs.market, ceil(len(self._dates) / LIKENESS_DATES)
+        market, every = self.market, ceil(len(self._dates) / LIKENESS_DATES)
         rows = market.index.searchsorted(self._dates[::every])
         names = [name for name in SIGNALS if self.own and not _why_not(SIGNALS[name], market)]
         library = {name: _scores((market, rows, self.sectors), SIGNALS[name]) for name in names}
@@ -95,7 +97,8 @@ class SignalStudy:
     def table(self) -> pd.DataFrame:
         """A row a signal. From `turnover` to `p_value`, it is about holding the best quantile."""
         ic, lags = self.ic(), LAGS_PER_OVERLAP * ceil(MONTH / self.step)
-        spread = self.quantile_returns[self.quantiles] - self.quantile_returns[1]
+        ahead = self._ahead(1).to_numpy()
+        spread = pd.Series({name: self._spread(name, ahead) for name in self.scores})
         traded = self.runs.table[["turnover", "active_return", "alpha", "information_ratio"]]
         table = pd.DataFrame(
             {
@@ -119,7 +122,7 @@ class SignalStudy:
         unfilled = self.runs.table.unfilled.set_axis(list(self.scores))
         lines = [*self.verdict.notes, *self.skipped.values()]
         # Without a volume cap, what goes unfilled is little but the cash that costs took.
-        if "volume" in self.runs.market.fields and unfilled.any():
+        if "volume" in self.market.fields and unfilled.any():
             lines.append(
                 "Some orders lacked a price, volume or cash. The most left unfilled over a whole "
                 f"run was ${unfilled.max():,.0f}, for {unfilled.idxmax()}."
@@ -131,7 +134,9 @@ class SignalStudy:
         if len(index.symbols) != 1:
             raise DataError("An index is one symbol. Load it with tb.load(..., symbols=[...]).")
         returns = index.total_return().iloc[:, 0].pct_change()
-        return _named(judge(self.runs, returns, against=index.symbols[0], vouch=self.verdict.vouch))
+        verdict = judge(self.runs, returns, against=index.symbols[0], vouch=self.verdict.vouch)
+        notes = [f"{verdict.against}: {x.message}" for x in index.findings if x.kind in STAMPS]
+        return _named(replace(verdict, stamps=(*verdict.stamps, *notes)))
 
     def __repr__(self) -> str:
         return with_notes(self.verdict.paragraph, str(self._best_first), notes=self.notes)
@@ -149,11 +154,11 @@ class SignalStudy:
         return next(iter(self.scores.values())).index
 
     def _ahead(self, month: int) -> pd.DataFrame:
-        ahead = forward_returns(self.runs.market, MONTH, (month - 1) * MONTH).loc[self._dates]
+        ahead = forward_returns(self.market, MONTH, (month - 1) * MONTH).loc[self._dates]
         if self.sectors is None:
             return ahead
         # A name that has left stays at its last price, and is no longer one of its sector.
-        ahead = ahead.where(self.runs.market.table().loc[self._dates].notna())
+        ahead = ahead.where(self.market.table().loc[self._dates].notna())
         return ahead - ahead.T.groupby(self.sectors).transform("mean").T
 
     def _quantile_books(self, name: str, usable: Any = True) -> np.ndarray:
@@ -165,19 +170,34 @@ class SignalStudy:
         held = known & (quantile.clip(1) == np.arange(1, self.quantiles + 1)[:, None, None])
         return held / held.sum(axis=2, keepdims=True).clip(1)
 
+    def _worst_and_best(self, name: str, usable: Any = True) -> np.ndarray:
+        """Each date's outermost quantiles that have names, since ties can leave others empty."""
+        books = self._quantile_books(name, usable)
+        filled: Any = books.any(axis=2)
+        worst, best = filled.argmax(axis=0), len(books) - 1 - filled[::-1].argmax(axis=0)
+        return books[[worst, best], np.arange(len(worst))] * (worst != best)[:, None]
+
+    def _spread(self, name: str, ahead: np.ndarray) -> float:
+        worst, best = self._worst_and_best(name, ~np.isnan(ahead))
+        gaps = pd.Series(np.vecdot(best - worst, np.nan_to_num(ahead)))[best.any(axis=1)]
+        return gaps.mean() * self.market.days_per_year / MONTH
+
     def _spread_cost(self, name: str) -> float:
         """A year's cost of re-forming the best and worst quantiles monthly, and of the short."""
-        apart, books = max(round(MONTH / self.step), 1), self._quantile_books(name)[[0, -1]]
+        apart, books = max(round(MONTH / self.step), 1), self._worst_and_best(name)
         traded = abs(books[:, apart:] - books[:, :-apart]).sum(axis=0)
         paid = pd.Series(np.vecdot(traded, self._cost_rates[apart:])).mean()
-        trading = paid * self.runs.market.days_per_year / (apart * self.step)
+        trading = paid * self.market.days_per_year / (apart * self.step)
         return trading + self.runs.tape.settings.borrow_rate
 
     @cached_property
     def _cost_rates(self) -> np.ndarray:
         market = self.runs.market
         rates = self.runs.tape.days(0, len(market.dates)).cost_rate
-        return np.broadcast_to(rates, market.close.shape)[market.index.searchsorted(self._dates)]
+        table = pd.DataFrame(
+            np.broadcast_to(rates, market.close.shape), market.index, market.symbols
+        )
+        return table.loc[self._dates, list(self.market.symbols)].to_numpy()
 
 
 def measure_signals(
@@ -224,7 +244,8 @@ def measure_signals(
     params = {"fraction": 1 / quantiles if fraction is None else fraction}
     runs = sweep(signal, market, {"name": traded}, params=params, workers=workers, **settings)
     # The sweep's own market, as a holdout may have cut it short.
-    seen = runs.market
+    watched = runs.tape.settings.watch
+    seen = runs.market.select((x for x in runs.market.symbols if x not in watched), trim=False)
     rows = np.arange(len(seen.dates) - len(runs.returns) - 1, len(seen.dates), step)
     sectors = _sector_codes(seen.symbols, seen.sectors) if neutral else None
     job, entries = (seen, rows, sectors), list(usable.values())
@@ -232,15 +253,19 @@ def measure_signals(
     scores = dict(zip(usable, tables, strict=True))
     own = [name for name, entry in usable.items() if not entry.source]
     verdict = _named(judge(runs, vouch=vouch))
-    return SignalStudy(runs, verdict, scores, own, step, quantiles, sectors, skipped)
+    return SignalStudy(runs, seen, verdict, scores, own, step, quantiles, sectors, skipped)
 
 
 def _signals(given: Any, market: Market) -> dict[str, Signal]:
     """By name, from one signal, a list of them or a dict."""
     if not isinstance(given, Mapping):
         is_one = isinstance(given, str | pd.DataFrame) or callable(given)
-        each = SIGNALS if given is None else [given] if is_one else given
-        given = {x if isinstance(x, str) else getattr(x, "__name__", "scores"): x for x in each}
+        each = list(SIGNALS if given is None else [given] if is_one else given)
+        names = [x if isinstance(x, str) else getattr(x, "__name__", "scores") for x in each]
+        given = dict(zip(names, each, strict=True))
+        for name, one in zip(names, each, strict=True):
+            if one is not given[name] and not (isinstance(one, str) and one == given[name]):
+                raise TarebookError(f"Two signals are called {name}. Name each, in a dict.")
     return {str(name): _signal(str(name), one, market) for name, one in given.items()}
 
 
