@@ -57,7 +57,8 @@ def test_a_book_below_its_maintenance_margin_is_closed_for_good_and_says_so():
     ]
     assert run.nav.tolist()[-3:] == [200, 200, 200]
     note = f"On {prices.index[3]:%F} its equity fell below the maintenance margin of 25%"
-    assert note in " ".join(run.notes)
+    assert note in " ".join(run.notes) and note in " ".join(run[prices.index[5] :].notes)
+    assert "maintenance" not in " ".join(run[: prices.index[2]].notes)
 
 
 def test_a_book_that_loses_more_than_it_has_loses_everything_once():

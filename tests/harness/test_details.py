@@ -205,6 +205,8 @@ def test_factor_loadings_are_of_the_return_above_the_tables_own_rate(run):
     table = run.factors("market.csv", noise.rename("Mom"), "market.csv")
     assert table.loading[1:].to_dict() == pytest.approx({"Mkt-RF": 2, "Mom": 0.5})
     assert table.a_year.alpha == pytest.approx(0, abs=1e-9)
+    span = f"{market.index[0]:%F} to {market.index[39]:%F}"
+    assert span in str(few := run.factors(market[:40])) and span in few._repr_html_()
     for tables, message in [
         ([100 * market], "percent"),
         ([market, market / 2], "different returns for Mkt-RF"),

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tarebook as tb
+from tarebook.book.costs import DEFAULT_COST_BPS
+from tarebook.book.liquidity import BENCHMARK_BPS, BENCHMARK_VOLATILITY
 from tarebook.harness.results import presentation
-from tarebook.harness.results.recharge import MAX_BREAK_EVEN_BPS
+from tarebook.harness.results.recharge import MAX_BREAK_EVEN_BPS, undercharge
 from tests.markets import wide, without_interest
 from tests.rules import scripted
 
@@ -76,3 +80,15 @@ def test_a_tie_at_no_cost_is_no_lead_even_for_a_rule_that_trades_less():
     run = scripted(wide(A=[10] * 3, B=[10] * 3), {"A": 0.5})
     assert run.recharge(5).total_return.item() > run.recharge(5).benchmark_total_return.item()
     assert run.break_even_bps == 0
+
+
+@pytest.mark.parametrize("volume", [None, [np.nan, 1e6]])
+def test_an_unknown_volume_is_charged_as_the_benchmark_stocks(volume):
+    closes = np.cumprod(1 + BENCHMARK_VOLATILITY * np.resize([1, -1], 30))
+    market, unknown = tb.load(wide(A=closes, B=closes), cash_rate=0), 0.7
+    if volume:
+        fields = {**market.fields, "volume": np.tile(volume, (30, 1))}
+        market, unknown = replace(market, fields=fields), 0.5
+    run = tb.backtest(lambda view: [0.5, 0.2], market, start=market.dates[25], every="never")
+    extra = unknown * run.nav.iloc[0] * (BENCHMARK_BPS - DEFAULT_COST_BPS) / 1e4
+    assert (undercharge(run) * run.nav).tolist() == pytest.approx([0, extra, 0, 0, 0, 0])

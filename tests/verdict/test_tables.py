@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 
 import tarebook as tb
 from tarebook.errors import DataError, TarebookError
-from tarebook.harness.judge import MAX_DRAWS, MIN_DRAWS
+from tarebook.harness.judge import MAX_DRAWS, MIN_DRAWS, _tilts
 from tarebook.tables.dated import MAX_ANNUAL_MOVE
+from tarebook.verdict import hindsight
 from tarebook.verdict.verdict import MIN_PERIODS
+from tests.markets import random_walks
 from tests.verdict.worlds import judge, world
 
 SAME_TABLE = {
@@ -132,3 +134,13 @@ def test_wild_but_real_returns_are_not_taken_for_prices():
     assert tb.judge(at(wild, 299, -1.0), benchmark).days == 300
     with pytest.raises(DataError, match="like prices"):
         tb.judge(wild.clip(-0.7) * 1.2, benchmark)
+
+
+@pytest.mark.parametrize("apart", [1, 5])
+def test_each_period_has_the_tilts_of_its_own_days(monkeypatch, apart):
+    prices = random_walks(300, 3)
+    by_day = np.arange(300.0)[:, None]
+    monkeypatch.setattr(hindsight, "tilts", lambda *_: by_day)
+    rows = np.arange(20, 300, apart)
+    found = _tilts(tb.load(prices), prices.index[rows].to_numpy("datetime64[D]"))
+    assert found.ravel().tolist() == [sum(range(row - apart + 1, row + 1)) for row in rows]

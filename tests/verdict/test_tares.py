@@ -7,10 +7,7 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.book.costs import DEFAULT_COST_BPS
-from tarebook.book.liquidity import BENCHMARK_BPS, BENCHMARK_VOLATILITY
 from tarebook.errors import TarebookError
-from tarebook.harness.results.recharge import undercharge
 from tarebook.harness.trials import RECORDED
 from tarebook.market.actions import Actions
 from tarebook.market.market import Finding
@@ -19,7 +16,7 @@ from tarebook.verdict import hindsight
 from tarebook.verdict.alpha import alpha_beta, regress
 from tarebook.verdict.verdict import ADJUSTED_LEVELS, LEVEL
 from tarebook.verdict.weigh import MAX_INFORMATION_RATIO
-from tests.markets import trading_days, wide
+from tests.markets import trading_days
 from tests.verdict.worlds import benchmark_of, judge, leads
 
 DAYS = 2_000
@@ -134,15 +131,6 @@ def test_a_lead_that_needs_the_lowest_cost_does_not_beat_if_volume_is_unknown(sk
     assert tb.judge(tb.backtest(winners, skilled.market, every="week")).label == "beats"
 
 
-def test_an_unknown_volume_is_charged_as_the_benchmark_stocks():
-    steps = 1 + BENCHMARK_VOLATILITY * np.resize([1, -1], 30)
-    market = tb.load(wide(A=steps.cumprod(), B=steps.cumprod()), cash_rate=0)
-    given = {"start": market.dates[25], "every": "never"}
-    run = tb.backtest(lambda view: [0.5, 0.2], with_volume(market, [np.nan, 1e6]), **given)
-    extra = 0.5 * run.nav.iloc[0] * (BENCHMARK_BPS - DEFAULT_COST_BPS) / 1e4
-    assert (undercharge(run) * run.nav).tolist() == pytest.approx([0, extra, 0, 0, 0, 0])
-
-
 def test_a_lead_on_closes_in_cents_does_not_beat_until_their_dividends_are_settled(skilled):
     def judged(table, **declared):
         return tb.judge(run_of(winners, tb.load(table, as_of="2004", **declared), every="week"))
@@ -225,6 +213,7 @@ def test_always_holding_the_winner_is_hindsight_unless_vouched_for():
     assert abs(verdict.tares.lead[WEIGHTS]) < verdict.alpha / 20 and "vouch" in verdict.next_step
     vouched = tb.judge(run, vouch="Bought on a tip in 2004.")
     assert vouched.label == "beats" and '"Bought on a tip in 2004."' in vouched.paragraph
+    assert "all in what it always holds" in vouched.paragraph
     assert tb.judge(run, vouch=" ").label == "no evidence"
     late = tb.judge(run_of(favourite, market))
     assert late.tares.lead[WEIGHTS] < late.alpha / 3

@@ -212,6 +212,12 @@ class Verdict:
             min_lead=MIN_LEAD,
         )
         vouched = f'Vouched for by its author: "{self.vouch}"' if self.vouch else ""
+        fixed = self.steps["hindsight: average weights"]
+        if self.label == BEATS and fixed.lead < MIN_LEAD:
+            vouched += (
+                f" That waives the test of its average weights, which leaves {fixed.lead:+z.2%}: "
+                "the lead is all in what it always holds, and none in when it trades."
+            )
         return " ".join(filter(None, [*sentences, ending, vouched]))
 
     @property

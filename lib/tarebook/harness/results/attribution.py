@@ -55,8 +55,9 @@ def factors(run: "Run", *tables: Factors, of_lead: bool = False) -> pd.DataFrame
         "t": loading / np.where(error > 0, error, np.nan),
         "a_year": loading * design.mean(axis=0) * year,
     }
-    table = pd.DataFrame(columns, ["alpha", *known.columns])
-    table.attrs["span"] = f"{str(common[0])[:10]} to {str(common[-1])[:10]}"
+    span = f"{str(common[0])[:10]} to {str(common[-1])[:10]}"
+    table = pd.DataFrame(columns, pd.Index(["alpha", *known.columns], name=span))
+    table.attrs["span"] = span
     return formatted(table, _FORMATS)
 
 

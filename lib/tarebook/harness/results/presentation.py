@@ -25,11 +25,13 @@ def notes(run: "Run") -> list[str]:
     lines = [*run.market.notes, f"Cash earns {run.market.cash_earns}."]
     margin = run.settings.maintenance_margin
     if run.record.book.balance.liquidating:
-        below = run.nav.index[run.nav < margin * run.weights.abs().sum(axis=1) * run.nav.abs()]
+        whole = getattr(run, "whole", run)
+        needed = margin * whole.weights.abs().sum(axis=1) * whole.nav.abs()
+        below = whole.nav.index[whole.nav < needed]
         lines += [
             f"On {day:%Y-%m-%d} its equity fell below the maintenance margin of {margin:.0%} of "
             "its holdings, so the book was closed."
-            for day in below[:1]
+            for day in below[below <= run.nav.index[-1]][:1]
         ]
     interest, fees = run.record.daily.interest, run.record.daily.borrow_fee.sum()
     if fees or (run.record.cash < 0).any():
