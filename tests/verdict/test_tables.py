@@ -13,6 +13,7 @@ from tarebook.errors import DataError, TarebookError
 from tarebook.harness.judge import MAX_DRAWS, MIN_DRAWS, _tilts
 from tarebook.tables.dated import MAX_ANNUAL_MOVE
 from tarebook.verdict import hindsight
+from tarebook.verdict.bootstrap import Draws, Luck, rivals_of
 from tarebook.verdict.verdict import MIN_PERIODS
 from tests.markets import random_walks
 from tests.verdict.worlds import judge, world
@@ -144,3 +145,15 @@ def test_each_period_has_the_tilts_of_its_own_days(monkeypatch, apart):
     rows = np.arange(20, 300, apart)
     found = _tilts(tb.load(prices), prices.index[rows].to_numpy("datetime64[D]"))
     assert found.ravel().tolist() == [sum(range(row - apart + 1, row + 1)) for row in rows]
+
+
+def test_rivals_on_other_days_keep_their_own_days_though_their_benchmark_is_the_same():
+    days = random_walks(600, 1).index.to_numpy("datetime64[D]")
+    returns, cash = np.random.default_rng(0).normal(0, 0.01, (300, 1)), np.zeros(300)
+    groups, draws = [(days[:300], returns, cash), (days[300:], returns, cash)], Draws(1, 5, 200, 0)
+    first, second, both = (
+        Luck(rivals_of(x, 0, draws), np.ones(200)).maxima for x in (groups[:1], groups[1:], groups)
+    )
+    assert (both == np.maximum(first, second)).all() and (first != second).any()
+    assert [np.sqrt(np.mean(x**2)) for x in (first, second)] == pytest.approx([1, 1], abs=1e-3)
+    assert rivals_of([], 3, draws) == {"count": 3, "missing": 3, "maxima": ""}

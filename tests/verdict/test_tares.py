@@ -105,7 +105,7 @@ def test_the_first_tares_are_interest_and_costs():
     assert (lead - billed)[["cash", "costs"]].tolist() == pytest.approx([0, 0.2 * 252 / (DAYS - 1)])
 
 
-@pytest.mark.parametrize("fee", [-0.0005, 20])
+@pytest.mark.parametrize("fee", [-0.0005, 1, 20])
 def test_a_fee_with_a_minus_sign_or_in_dollars_is_refused(skilled, fee):
     with pytest.raises(TarebookError, match=f"fees has {fee} on 2006-03-01.*share of NAV"):
         tb.judge(skilled, fees=pd.Series({"2006-02-01": 0, "2006-03-01": fee}))
@@ -141,6 +141,10 @@ def test_a_lead_on_closes_in_cents_does_not_beat_until_their_dividends_are_settl
     assert "total_return" in verdict.next_step
     assert judged(adjusted.round(2), prices="total_return").label == "beats"
     assert judged(adjusted).label == "beats"
+    # A split leaves the closes before it in parts of a cent, and a dividend those before it.
+    for days_in_cents, label in ((300, "no evidence"), (200, "beats")):
+        table = pd.concat([adjusted[:-days_in_cents], adjusted[-days_in_cents:].round(2)])
+        assert judged(table).label == label
 
 
 def test_more_beta_in_a_rising_market_is_no_skill():
