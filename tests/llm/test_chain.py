@@ -4,6 +4,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
+import numpy as np
 import pytest
 from pydantic import BaseModel
 
@@ -145,6 +146,27 @@ def test_a_callers_check_makes_a_reply_unusable(workspace, provider):
     provider.queue('{"action": "BUY"}', '{"action": "HOLD"}', "no", "yes")
     assert llm.ask("Buy?", schema=Call, check=no_buying).failures[0].why == "it says to buy"
     assert llm.ask("Sure?", check=lambda text: text == "yes").link == LOCAL
+
+
+@pytest.mark.parametrize(
+    ("result", "link"),
+    [(np.False_, LOCAL), (np.array([True, False]), LOCAL), (np.True_, FREE), (np.float64(0), FREE)],
+)
+def test_numpys_false_fails_a_check_and_its_zero_does_not(workspace, provider, result, link):
+    configure(workspace, [FREE, LOCAL])
+    provider.queue("first", "second")
+    assert llm.ask("Well?", check=lambda text: result if text == "first" else None).link == link
+
+
+def test_one_prompt_is_priced_as_one_call(workspace, provider):
+    configure(workspace, [PAID], cap=1)
+    assert llm.estimate("One prompt") == llm.estimate(["One prompt"])
+
+
+@pytest.mark.parametrize("schema", [{"type": "object"}, {}, dict])
+def test_a_schema_that_is_not_pydantics_is_refused(workspace, schema):
+    with pytest.raises(TarebookError, match="pydantic"):
+        llm.ask("Well?", schema=schema)
 
 
 def test_a_fault_in_the_check_is_raised_once_the_bill_is_settled(workspace, provider, rows):

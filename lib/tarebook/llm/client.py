@@ -121,7 +121,7 @@ def ask(
 
 
 def estimate(
-    prompts: Iterable[str],
+    prompts: str | Iterable[str],
     task: str = "default",
     max_tokens: int = DEFAULT_MAX_TOKENS,
     *,
@@ -129,6 +129,7 @@ def estimate(
     link: str | None = None,
 ) -> Estimate:
     """Price `ask` for each prompt and send nothing, as in `llm.estimate(prompts).likely_usd`."""
+    prompts = [prompts] if isinstance(prompts, str) else prompts
     requests = [Request(prompt, task, max_tokens, schema) for prompt in prompts]
     return Client(require_workspace()).estimate(requests, task, link)
 

@@ -45,6 +45,8 @@ class Request:
                 f"max_tokens is {self.max_tokens!r}. "
                 f"Give a whole number from 1 to {MAX_REPLY_TOKENS:,}."
             )
+        if self.schema is not None and not hasattr(self.schema, "model_json_schema"):
+            raise TarebookError("A schema must be a subclass of pydantic.BaseModel.")
 
     @cached_property
     def json_schema(self) -> dict[str, Any] | None:
@@ -66,7 +68,9 @@ class Request:
         if self.schema:
             fenced = re.fullmatch(r"[^`{\[]*```(?:json)?(.*)```[^`]*", text, re.DOTALL | re.I)
             value = self.schema.model_validate_json(fenced[1] if fenced else text)
-        if self.check and self.check(value) is False:
+        passed: Any = self.check and self.check(value)
+        # Only a boolean objects: `check=float` may return 0.0. numpy and pandas have their own.
+        if passed is False or (getattr(passed, "dtype", "") == "bool" and not passed.all()):
             raise ValueError("it failed the caller's check")
         return value
 
