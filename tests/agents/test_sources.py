@@ -49,6 +49,50 @@ def test_a_files_spelling_of_a_share_class_need_not_be_the_markets(workspace, se
     assert len(titles(gather(workspace, ["BRK-B"], DAY).archive(), "BRK-B")) == 1
 
 
+def news_from(workspace, settings, text, symbols=("A",)):
+    (workspace.root / "news.csv").write_text(text, "utf-8")
+    settings('news_files = ["news.csv"]')
+    gatherer = gather(workspace, symbols, DAY)
+    archive = gatherer.archive()
+    return archive, " ".join(note for note in gatherer.notes if "news" in note)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Tue Jun 01 2021 16:30:00 GMT-0400",
+        "Tue Jun 01 2021 16:30:00 GMT-0400 (Eastern Daylight Time)",
+        "2021-06-01 16:30:00 UTC-4",
+        "2021-06-01 16:30 UTC\N{MINUS SIGN}04:00",
+        "2021-06-01 4:30 PM UTC-04:00",
+        "2021-06-01 16:30:00 -0400",
+        "2021-06-01T16:30:00.000-04",
+        "2021-06-02 02:00 GMT+5:30",
+        "2021-06-01 20:30 GMT",
+    ],
+)
+def test_an_offset_keeps_its_sign_however_it_is_written(workspace, settings, written):
+    archive, _ = news_from(workspace, settings, f"date,symbol,title\n{written},A,Late\n")
+    assert titles(archive) == [("2021-06-01T20:30:00Z", "Late")]
+
+
+@pytest.mark.parametrize(
+    ("heading", "written", "symbol"),
+    [("stock", "A", "A"), ("symbol", "a.us", "A"), ("RIC", "A.N", "A"), ("symbol", "A", "A.US")],
+)
+def test_a_vendors_headlines_reach_their_company(workspace, settings, heading, written, symbol):
+    text = f"date,{heading},title\n2021-05-28,{written},Up\n2021-05-28,Z,Other\n"
+    archive, notes = news_from(workspace, settings, text, [symbol])
+    assert (len(titles(archive, symbol)), titles(archive, ""), notes) == (1, [], "")
+
+
+def test_headlines_that_may_have_missed_their_company_are_noted(workspace, settings):
+    archive, notes = news_from(workspace, settings, "date,symbol,title\n2021-05-28,A.AX,Up\n")
+    assert not titles(archive) and "is about A. Those about A.AX were left out" in notes
+    assert "rename it: firm." in news_from(workspace, settings, f"date,firm,title\n{DAY},A,Up")[1]
+    assert not news_from(workspace, settings, f"date,title\n{DAY},Up\n")[1]
+
+
 def test_a_news_file_may_name_several_symbols_or_none(tmp_path):
     path = tmp_path / "news.csv"
     path.write_text("date|title|tickers\n2021-01-04T00:00-05:00|P&amp;L|['a', 'BRK-B']\n")

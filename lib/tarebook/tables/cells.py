@@ -27,6 +27,7 @@ _EXCEL_SERIAL = r"[1-6][0-9]{4}(\.[0-9]*)?"
 _WITH_MONTH_NAME = r"([A-Za-z]+,? )?(\d+\W*[A-Za-z]{3,}\W*|[A-Za-z]{3,}\W*\d+\W+)\d+"
 _CLOCK = r"[T ,]+\d{1,2}:\d\d.*"
 _UTC_CLOCK = r"[T ,](\d{1,2}:\d\d(?::\d\d)?)[.\d]* ?(?:Z|UTC|GMT|\+00:?0?0?)$"
+_OFFSET = r"(?i) *(?:UTC|GMT)? *([-+]) ?(\d\d?):?(\d\d)?(?: \(.*\))?$"
 _UNIX = r"\d{9,10}|\d{12,13}"
 _QUARTERS = {"1": "-03", "2": "-06", "3": "-09", "4": "-12"}
 _A_TIME = "2024-01-31T16:00-05:00"
@@ -219,7 +220,10 @@ def times(column: pd.Series, where: str) -> pd.DatetimeIndex:
         unit = "ms" if text.str.len().max() > 10 else "s"
         return pd.DatetimeIndex(pd.to_datetime(text.astype("int64"), unit=unit, utc=True))
     clock = text.str.extract(f"({_CLOCK})", expand=False).fillna("00:00").str.lstrip("T ,")
-    zoned = clock.str.contains(r"(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)$")
+    # pandas would read "GMT-4" as POSIX does, as four hours ahead.
+    clock = clock.str.replace("\u2212", "-")
+    clock = clock.str.replace(_OFFSET, lambda x: f"{x[1]}{x[2]:0>2}:{x[3] or '00'}", regex=True)
+    zoned = clock.str.contains(r"(?:Z|UTC|GMT|[-+]\d\d:\d\d)$")
     _refuse(column, ~zoned & zoned.any(), where, "has no time zone, as others do", _A_TIME)
     dates = days(text.str.replace(_CLOCK, "", regex=True), where).astype(str)
     layout = "mixed" if clock.str.contains(r"^\d:|[AaPpGU]", flags=re.ASCII).any() else "ISO8601"

@@ -21,13 +21,15 @@ from tarebook.data.series import read_series
 from tarebook.data.yahoo import client as yahoo
 from tarebook.errors import DataError
 from tarebook.tables import cells, dated
+from tarebook.text import listed
 
 TIMEOUT_SECONDS = 30
 MAX_REPLY_BYTES = 50_000_000
 YAHOO_HEADLINES = 100
 MAX_HEADLINE_CHARACTERS = 300
 COLUMNS = {
-    **dict.fromkeys(("ticker", "tickers", "symbols"), "symbol"),
+    **dict.fromkeys(("ticker", "tickers", "symbols", "stock", "stocks"), "symbol"),
+    **dict.fromkeys(("stock_symbol", "stock_ticker", "ticker_symbol", "ric"), "symbol"),
     "headline": "title",
     **dict.fromkeys(("published", "published_at", "datetime", "timestamp"), "date"),
 }
@@ -101,8 +103,8 @@ def feed_news(address: str, symbol: str) -> list[Record]:
     return records
 
 
-def file_news(path: Path) -> tuple[list[Record], int]:
-    """A table of date, title and optionally symbol; and how many rows lacked a date or title.
+def file_news(path: Path) -> tuple[list[Record], list[str]]:
+    """A table of date, title and optionally symbol; and notes on what was passed over.
 
     No other column is read, so a price or label beside a headline cannot reach an analyst.
     """
@@ -115,10 +117,17 @@ def file_news(path: Path) -> tuple[list[Record], int]:
     records = [
         _headline(symbol, _public_at(when.to_pydatetime()), str(title), "file")
         for when, title, named in zip(times, usable["title"], lists, strict=True)
-        if not pd.isna(when)
         for symbol in named or [""]
     ]
-    return records, len(table) - int(times.notna().sum())
+    notes = []
+    if dropped := len(table) - len(usable):
+        notes.append(f"left out {dropped:,} rows with no date or title.")
+    if "symbol" not in table and (unread := [x for x in table if x not in ("date", "title")]):
+        notes.append(
+            "no column is called symbol, so every headline is about the market. "
+            f"If one of these holds symbols, rename it: {listed(unread)}."
+        )
+    return records, notes
 
 
 def _public_at(when: datetime) -> str:

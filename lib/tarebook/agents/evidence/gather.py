@@ -31,6 +31,8 @@ FEED_MEMORY = timedelta(days=30)
 MAX_FAILURES = 3
 # Ends the archive's name for a fetch that found no such company, and so is tried again.
 NO_COMPANY = " (no such company)"
+# How vendors mark a US listing. Any other ending may be another company's, abroad.
+US_LISTING = re.compile(r"\.(US|OQ?|N)$", re.IGNORECASE)
 
 
 class AgentSettings(Strict):
@@ -134,16 +136,7 @@ class Gatherer:
     def archive(self) -> Archive:
         """A user's files are read afresh each time, so that correcting one takes effect."""
         spelled = {filings.sec_ticker(symbol): symbol for symbol in ("", *self.symbols)}
-        records = list(self._stored(spelled))
-        for name in self.settings.news_files:
-            headlines, dropped = feeds.file_news(self.workspace.root / name)
-            records += [
-                headline._replace(subject=spelled[ticker])
-                for headline in headlines
-                if (ticker := filings.sec_ticker(headline.subject)) in spelled
-            ]
-            if dropped:
-                self.notes.append(f"{name}: left out {dropped:,} rows with no date or title.")
+        records = [*self._stored(spelled), *self._own_headlines()]
         for name in self.settings.macro_files:
             records += feeds.file_series(self.workspace.root / name)
         followed = set(map(str, self.settings.managers))
@@ -154,6 +147,23 @@ class Gatherer:
             if not (record.kind in ("holding", "report") and record.item not in followed)
             and not (record.source == feeds.LAGGED and record.item in dated)
         )
+
+    def _own_headlines(self) -> Iterator[Record]:
+        ticker = cache(lambda symbol: filings.sec_ticker(US_LISTING.sub("", symbol)))
+        spelled, named = {ticker(symbol): symbol for symbol in ("", *self.symbols)}, set[str]()
+        for name in self.settings.news_files:
+            headlines, notes = feeds.file_news(self.workspace.root / name)
+            self.notes += [f"{name}: {note}" for note in notes]
+            for one in headlines:
+                named.add(symbol := spelled.get(ticker(one.subject), one.subject))
+                if ticker(one.subject) in spelled:
+                    yield one._replace(subject=symbol)
+        unmatched, bare = sorted(named - {*spelled.values()}), sorted({*self.symbols} - named)
+        if unmatched and bare:
+            self.notes.append(
+                f"No headline in news_files is about {listed(bare)}. Those about "
+                f"{listed(unmatched)} were left out, as no analysed symbol is spelled so."
+            )
 
     def _stored(self, spelled: dict[str, str]) -> Iterator[Record]:
         """The symbols' records, without the filings of other companies that had their tickers."""
