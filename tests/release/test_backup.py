@@ -8,9 +8,13 @@ from zipfile import ZipFile
 
 import pytest
 
+import tarebook as tb
+from tarebook.workspace.trials import LEDGER_FILE
+from tests.markets import random_walks
 from tests.release.desk import BOOKS, NEXT_DAY, command, run
 
 HOME, MODES, BOOK = Path(".tarebook"), Path(".tarebook/modes.db"), Path(BOOKS["forward own"])
+SNAPSHOT = HOME / "snapshots" / "yahoo-0123456789abcdef.parquet"
 
 
 def refusal(*arguments):
@@ -123,3 +127,52 @@ def test_a_lost_store_stops_only_what_needs_it_until_it_is_restored(
     command("status", "--book", BOOKS["forward built_in"])
     command("restore", "../all.zip", "--only", HOME / name)
     command(*arguments)
+
+
+def test_a_backup_of_nothing_does_not_replace_one_of_something(workspace):
+    tb.backtest("momentum", tb.load(random_walks(300, 6)))
+    command("backup", "all.zip")
+    good = Path("all.zip").read_bytes()
+    shutil.rmtree(HOME)
+    assert "tarebook restore all.zip" in refusal("backup", "all.zip")
+    assert Path("all.zip").read_bytes() == good
+
+
+def rebuild(lose):
+    """The trial ledger comes back from the record under its own name, but without its returns."""
+    lose(HOME / LEDGER_FILE)
+    command("trials")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: rebuild(Path.unlink),
+        lambda: rebuild(lambda path: path.write_bytes(path.read_bytes()[:200])),
+        lambda: rebuild(lambda _: shutil.rmtree(HOME)),
+        lambda: SNAPSHOT.unlink(),
+        lambda: SNAPSHOT.write_bytes(b"damaged"),
+        lambda: command("start-again", HOME / LEDGER_FILE),
+    ],
+)
+def test_a_backup_with_the_only_copy_of_something_is_kept_and_the_job_goes_on(workspace, change):
+    tb.backtest("momentum", tb.load(random_walks(300, 6)))
+    SNAPSHOT.parent.mkdir()
+    SNAPSHOT.write_bytes(b"prices")
+    command("backup", "all.zip")
+    good = Path("all.zip").read_bytes()
+    change()
+    kept = command("backup", "all.zip")["kept"]
+    assert Path(kept).read_bytes() == good
+    assert command("backup", "all.zip")["kept"] is None
+    assert command("restore", "all.zip")["kept"] == [kept]
+
+
+def test_a_days_work_leaves_no_old_backup_behind(released, desk):
+    command("status")
+    command("trials")
+    command("backup", "../all.zip")
+    desk.open(NEXT_DAY)
+    command("shadow", "own", "--no-report")
+    tb.backtest("momentum", tb.load(random_walks(300, 6)))
+    assert command("backup", "../all.zip")["kept"] is None

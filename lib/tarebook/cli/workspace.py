@@ -51,9 +51,11 @@ def backup(file: BackupArgument, as_json: JsonOption = False) -> None:
     """Copy all private state into one file. It is safe while a cycle runs."""
     from tarebook.workspace.backup import backup as write
 
-    names = write(require_workspace(), file)
+    names, kept = write(require_workspace(), file)
     text = f"Wrote {counted(len(names), 'file')} to {file}. research/ is not in it: commit that."
-    show({"path": file, "files": names}, text, as_json=as_json)
+    if kept:
+        text += f"\nThe old backup has files that are now gone or replaced. It is kept as {kept}."
+    show({"path": file, "files": names, "kept": kept}, text, as_json=as_json)
 
 
 @app.command()
@@ -63,12 +65,14 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Put private state back from a backup. Whatever it replaces is kept."""
+    from tarebook.workspace.backup import kept_backups
     from tarebook.workspace.backup import restore as put_back
 
-    restored = put_back(require_workspace(), file, only)
+    restored, kept = put_back(require_workspace(), file, only), kept_backups(file)
     lines = [f"Restored {counted(len(restored), 'file')} from {file}."]
     lines += [f"The {name} that was there is now {old}." for name, old in restored.items() if old]
-    show({"restored": restored}, "\n".join(lines), as_json=as_json)
+    lines += [f"The earlier backup {path} has files that this one lacks." for path in kept]
+    show({"restored": restored, "kept": kept}, "\n".join(lines), as_json=as_json)
 
 
 @app.command()

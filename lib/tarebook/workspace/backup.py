@@ -4,6 +4,7 @@ import filecmp
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
+from glob import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -28,28 +29,31 @@ LEFT_OUT = ("*lock", "*-journal", "*.tmp", "*.tmp/*", "unfinished/*")
 NEVER_ROLLED_BACK = ("modes.db", "llm.sqlite")
 
 
-def backup(workspace: Workspace, file: Path) -> list[str]:
-    """Write every private file to `file`, and give their names.
+def backup(workspace: Workspace, file: Path) -> tuple[list[str], Path | None]:
+    """Write every private file to `file`. Gives their names, and where the old backup is kept.
 
-    If a store is lost, nothing is written: an earlier backup in `file` may be its only copy.
+    That may have the only copy of something. So it is kept if it has anything that the new one
+    lacks, and nothing is written if a store is known to be lost, or if all is gone.
     """
     if file.resolve().is_relative_to(workspace.home.resolve()):
         raise TarebookError(f"{file} would be lost with what it backs up. Choose another folder.")
-    if file.exists():
-        _open(file, "It was left untouched.").close()
+    before = _contents(file) if file.exists() else set()
     for path in store.begun_stores(workspace):
         store.is_begun(workspace, path)  # raises if it is lost
-    with replacing(file) as scratch, ZipFile(scratch, "w", ZIP_DEFLATED) as archive:
-        archive.comment = LABEL
-        for name, path in _private_files(workspace.home):
-            if path.suffix in STORES and store.EARLIER not in Path(name).parts:
-                with TemporaryDirectory() as folder:
-                    store.copy_store(path, Path(folder, "copy"))
-                    archive.write(Path(folder, "copy"), name)
-            else:
-                with suppress(FileNotFoundError):  # a snapshot that has just been pruned
-                    archive.write(path, name)
-        return archive.namelist()
+    with replacing(file) as scratch:
+        names = _write(workspace.home, scratch)
+        if before and not names:
+            raise TarebookError(
+                f"{workspace.home} is missing or empty, so {file} was left untouched. Put back "
+                f"what it holds with `tarebook restore {file}`, or back up to another file."
+            )
+        return names, store.put_aside(file) if before - _contents(scratch) else None
+
+
+def kept_backups(file: Path) -> list[Path]:
+    """Those that `file` has replaced, and that had something which it lacks."""
+    kept = (file.parent / store.EARLIER).glob(f"{escape(file.stem)}-[0-9]*{file.suffix}")
+    return sorted(kept, key=lambda path: path.stat().st_mtime_ns)
 
 
 def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[str, Path | None]:
@@ -87,6 +91,20 @@ def restore(workspace: Workspace, file: Path, only: Path | None = None) -> dict[
     return restored
 
 
+def _write(home: Path, file: Path) -> list[str]:
+    with ZipFile(file, "w", ZIP_DEFLATED) as archive:
+        archive.comment = LABEL
+        for name, path in _private_files(home):
+            if path.suffix in STORES and store.EARLIER not in Path(name).parts:
+                with TemporaryDirectory() as folder:
+                    store.copy_store(path, Path(folder, "copy"))
+                    archive.write(Path(folder, "copy"), name)
+            else:
+                with suppress(FileNotFoundError):  # a snapshot that has just been pruned
+                    archive.write(path, name)
+        return archive.namelist()
+
+
 def _private_files(home: Path) -> Iterator[tuple[str, Path]]:
     seen: set[Path] = set()
     for pattern in ORDER:
@@ -95,6 +113,21 @@ def _private_files(home: Path) -> Iterator[tuple[str, Path]]:
             name = path.relative_to(home).as_posix()
             if path.is_file() and not any(fnmatch(name, skipped) for skipped in LEFT_OUT):
                 yield name, path
+
+
+def _contents(file: Path) -> set[tuple[str, object]]:
+    """Each file's name, with what tells it from another that has since taken its place."""
+    with _open(file, "It was left untouched.") as archive:
+        found: dict[str, object] = {}
+        # An empty file is only a mark.
+        for entry in (entry for entry in archive.infolist() if entry.file_size):
+            name = entry.filename
+            # A snapshot never changes, and a store keeps its serial number as it grows.
+            found[name] = entry.CRC if name.endswith(".parquet") else None
+            if name.endswith(STORES):
+                with suppress(BadZipFile, ZlibError), archive.open(entry) as content:
+                    found[name] = content.read(store.SERIAL_BYTES.stop)[store.SERIAL_BYTES]
+        return set(found.items())
 
 
 def _is_sound(path: Path) -> bool:

@@ -5,6 +5,7 @@ mark in research/, which travels in git, so its loss is noticed even if all of .
 """
 
 import os
+import secrets
 import shlex
 import sqlite3
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from tarebook.workspace.folders import Workspace
 
 BUSY_TIMEOUT_SECONDS = 30.0
 EARLIER = "earlier"
+# Where SQLite's header has the application id: a number drawn when the store was made.
+SERIAL_BYTES = slice(68, 72)
 MARKS, MARK_SUFFIX = "record/stores", ".begun"
 # Version 0.1 left no marks, so these of its stores are marked when the workspace is next used.
 UNMARKED = ("books/*.sqlite", "books/paper/*.sqlite", "books/paper/*.db", "modes.db", "llm.sqlite")
@@ -166,6 +169,7 @@ def _create(path: Path, migrations: Migrations) -> None:
         try:
             with closing(Database(scratch, execute_plugins=False)) as db, transaction(db):
                 migrations.apply(db)
+                db.execute(f"PRAGMA application_id = {secrets.randbits(31)}")
         except sqlite3.DatabaseError as cause:
             raise StoreError(f"Cannot make the {migrations.name} {path}: {cause}.") from cause
         # Unlike a rename, a link does not replace a store that another process has just made.
