@@ -24,7 +24,9 @@ from tarebook.workspace.frozen import (
     NO_STUDY,
     ever_frozen,
     frozen_path,
+    pins_as_of_0_1,
     read_frozen,
+    write_frozen,
 )
 from tarebook.workspace.spec import Spec
 from tests.markets import random_walks
@@ -125,6 +127,37 @@ def test_the_hypothesis_and_the_study_are_no_change(frozen, research):
     edit(research / "specs/mine.toml", "universe", 'hypothesis = "Reworded."\nuniverse')
     edit(research / "specs/mine.toml", "[exit]", "[study]\ngap = 3\n[exit]")
     assert require_frozen(load_plan("mine")) == frozen
+
+
+LOOKUP = """
+def rising(view):
+    return view.ret(20) > 0
+def rule(view, top, name="rising"):
+    return globals()[name](view) / (top + 1)
+"""
+
+
+def test_an_edit_to_a_helper_that_is_looked_up_stops_the_book(frozen, research, market):
+    (research / "rules.py").write_text(LOOKUP)
+    before = freeze(load_plan("mine"), market)
+    assert require_frozen(load_plan("mine")) == before
+    edit(research / "rules.py", "> 0", "< 0")
+    with pytest.raises(TarebookError, match=r"the code of rules\.py:rule"):
+        require_frozen(load_plan("mine"))
+    assert freeze(load_plan("mine"), market).digest != before.digest
+
+
+def test_it_stops_a_spec_of_0_1_too_though_its_pins_miss_the_helper(frozen, research):
+    (research / "rules.py").write_text(LOOKUP)
+    plan = load_plan("mine")
+    old = frozen.model_copy(update={"format": 1, "pins": pins_as_of_0_1(plan), "behaviour": None})
+    write_frozen(old, frozen_path(plan.file))
+    assert require_frozen(load_plan("mine")) == old
+    edit(research / "rules.py", "> 0", "< 0")
+    with pytest.raises(TarebookError, match="does not behave as it did"):
+        require_frozen(load_plan("mine"))
+    edit(research / "rules.py", "< 0", "> 0")
+    assert require_frozen(load_plan("mine")) == old
 
 
 def upgrade(monkeypatch):

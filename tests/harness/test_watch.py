@@ -250,6 +250,7 @@ def test_data_is_found_in_any_container_and_by_any_route(value, cause):
         ("tb.load('sample')", "a file"),
         ("tb.llm.ask(str(view.today))", "a model call"),
         ("globals()['prices']", "a name that is looked up as the rule runs"),
+        ("__import__(NAMES[0]).prices", "a name that is looked up as the rule runs"),
     ],
 )
 def test_what_a_rules_body_holds_or_calls_is_found(body, cause):
@@ -306,13 +307,15 @@ def test_our_own_rules_and_signals_are_clean():
     assert not any(later_knowledge(x, {}, NAMES) for x in [*BUILT_IN.values(), *SIGNALS.values()])
 
 
-def test_a_helper_in_another_module_is_followed(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "read", ["my_picks.RANKS", "getattr(my_picks, view.symbols[0])", "vars(my_picks)['RANKS']"]
+)
+def test_a_helper_in_another_module_is_followed(tmp_path, monkeypatch, read):
     (tmp_path / "my_picks.py").write_text("RANKS = list(range(30))\nCALLS = 0\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "my_picks", raising=False)
-    assert causes_of("def rule(view):\n import my_picks\n return my_picks.RANKS") == [
-        "the table RANKS"
-    ]
+    assert causes_of(f"def rule(view):\n import my_picks\n return {read}") == ["the table RANKS"]
+    assert causes_of("def rule(view):\n import my_picks\n return my_picks.CALLS") == []
     del sys.modules["my_picks"]
 
 

@@ -121,26 +121,71 @@ def test_rewording_an_error_does_not_stop_a_frozen_rule(digest_of):
     assert digest_of(SOURCE.replace("too few", "not enough"), True) == digest_of(SOURCE, True)
 
 
+@pytest.fixture
+def with_helpers(digest_of, tmp_path, monkeypatch):
+    """The digest of a rule, given what its module's two helpers return."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def of(source, portable, used, other):
+        text = f"def used():\n    return {used}\ndef other():\n    return {other}\n"
+        text += "import sys\ndef pick(name):\n    return getattr(sys.modules[__name__], name)\n"
+        (tmp_path / "my_helpers.py").write_text(text)
+        found = digest_of(source, portable)
+        del sys.modules["my_helpers"]
+        return found
+
+    return of
+
+
 @BOTH
 @pytest.mark.parametrize(
     "source",
     [
         "import my_helpers\nrule = lambda view: my_helpers.used()",
         "def rule(view):\n    from my_helpers import used\n    return used()",
+        "import my_helpers\nrule = lambda view, name: getattr(view, name)(my_helpers.used())",
+        "import my_helpers as used\nrule = lambda view: used.used()",
+        "import my_helpers\ndef rule(view):\n    short = my_helpers\n    return short.used()",
+        "def rule(view):\n    import my_helpers as h\n    return lambda: [h.used() for _ in view]",
     ],
 )
-def test_only_the_used_part_of_a_users_module_counts(
-    digest_of, tmp_path, monkeypatch, portable, source
-):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    found = []
-    for used, other in [(1, 1), (1, 22), (333, 1)]:
-        text = f"def used():\n    return {used}\ndef other():\n    return {other}\n"
-        (tmp_path / "my_helpers.py").write_text(text)
-        found.append(digest_of(source, portable))
-        del sys.modules["my_helpers"]
+def test_only_the_used_part_of_a_users_module_counts(with_helpers, portable, source):
+    found = [with_helpers(source, portable, *given) for given in [(1, 1), (1, 22), (333, 1)]]
     assert found[0] == found[1] != found[2]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import my_helpers\nrule = lambda view, name: getattr(my_helpers, name)()",
+        "import my_helpers as h\nrule = lambda view, name: h.other() + vars(h)[name]()",
+        "import my_helpers\nrule = lambda view, name: my_helpers.__dict__[name]()",
+        "import my_helpers\nrule = lambda view, names: [getattr(my_helpers, x) for x in names]",
+        "def rule(view, name):\n    import my_helpers as h\n    return getattr(h, name)()",
+        "def rule(view, name):\n    import my_helpers as h\n    return lambda: getattr(h, name)",
+        "import my_helpers\ncall = lambda module: module.used()\nrule = lambda v: call(my_helpers)",
+        "import my_helpers\nALL = {'a': my_helpers}\nrule = lambda view: ALL['a'].used()",
+        "import my_helpers\nrule = lambda view, module=my_helpers: module.used()",
+        "from my_helpers import *\nrule = lambda view, name: globals()[name]()",
+        "from my_helpers import used\nrule = lambda view, name: eval(name)()",
+        "from my_helpers import pick\nrule = lambda view, name: pick(name)()",
+    ],
+)
+def test_a_helper_that_is_looked_up_as_the_rule_runs_counts(with_helpers, portable, source):
+    found = [with_helpers(source, portable, *given) for given in [(1, 1), (1, 1), (333, 1)]]
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_notebooks_results_are_no_part_of_a_rule_that_looks_up_its_helper():
+    names = {"__name__": "__main__"}
+    exec("rule = lambda view, name: globals()[name]()\nhelper = lambda: 1", names)
+    before = digest(names["rule"])
+    exec("Out = {1: 'a result'}", names)
+    assert digest(names["rule"]) == before
+    exec("helper = lambda: 2", names)
+    assert digest(names["rule"]) != before
 
 
 def test_a_rule_with_no_source_file_has_a_digest_but_no_portable_one():

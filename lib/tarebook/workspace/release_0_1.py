@@ -65,7 +65,12 @@ class ReleasedWalker(identity.Walker):
     def code_parts(self, value: Any) -> tuple:
         if isinstance(value, _Released):
             return _decoded(released()["objects"][value])
+        if isinstance(value, ModuleType):
+            return "module", value.__name__
         return super().code_parts(value)
+
+    def uses(self, function: FunctionType) -> identity.Named:
+        return identity.used_by(function, self.members)
 
     def body(self, function: FunctionType) -> Any:
         return identity.syntax(function)

@@ -85,7 +85,7 @@ def require_frozen(plan: Plan) -> Frozen:
         raise TarebookError(
             f"Under {described()}, {name} does not behave as it did when it was frozen on "
             f"{record.frozen_on}. In a short backtest on made-up prices, {difference}. Go back to "
-            f"the versions that last ran it, {anew}."
+            f"the code and versions that last ran it, {anew}."
         )
     return record
 
@@ -127,10 +127,11 @@ def resume(plan: Plan, code: str, terms: str | None) -> Plan:
 def _drift(plan: Plan, record: Frozen) -> str | None:
     """How the spec now differs from its frozen behaviour, if at all.
 
-    A private file notes the versions under which it last passed, so each is tested only once.
+    A private file notes the versions and code with which it last passed, so each is tested once.
     """
     path = require_workspace(plan.file.path.parent).home / "checked" / f"{record.digest}.json"
-    version, checked = f"{described()}, libraries {libraries_hash()}", {}
+    # The pins of 0.1 miss a helper that a rule looks up by name. Today's do not.
+    version, checked = f"{described()}, libraries {libraries_hash()}, {frozen.pins(plan).rules}", {}
     with suppress(FileNotFoundError, ValueError):
         checked = json.loads(path.read_bytes())
     if checked.get("version") == version:

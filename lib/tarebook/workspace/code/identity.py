@@ -8,13 +8,16 @@ import ast
 import dis
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Self
@@ -34,7 +37,20 @@ NAMED = {id(entry): f"signal {name}" for name, entry in SIGNALS.items()}
 NAMED |= {id(SIGNALS): "SIGNALS", id(BUILT_IN): "BUILT_IN"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 _NO_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
+_DOTS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_LOADS = (*_DOTS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME")
 Named = list[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Dotted:
+    """A module that is used only as in `module.name`. Of any other, every member may be reached."""
+
+    module: ModuleType
+
+
+# One for each module, so that a walk knows it when it meets it again.
+_dotted = cache(Dotted)
 
 
 def digest(value: Any, *, portable: bool = False) -> str:
@@ -69,6 +85,16 @@ def module_members(module: Any, names: list[str]) -> Named:
     if not (isinstance(module, ModuleType) and is_users(module.__name__)):
         return []
     return [(name, getattr(module, name)) for name in names if hasattr(module, name)]
+
+
+def all_members(names: Mapping[str, Any]) -> Named:
+    """What could be looked up among a module's `names`. Nothing, unless it is the user's."""
+    if not is_users(names.get("__name__")):
+        return []
+    members = sorted(x for x in names.items() if not x[0].startswith("__"))
+    # A notebook's names include its history and its results.
+    is_session = names.get("__name__") == "__main__"
+    return [x for x in members if not is_session or isinstance(x[1], FunctionType)]
 
 
 def class_members(kind: type, portable: bool = False) -> Named:
@@ -107,6 +133,25 @@ def used_by(function: FunctionType, members: Callable[..., Named] = module_membe
     return used
 
 
+def reached_by(function: FunctionType) -> Named:
+    """As `used_by`, with each module that it does not pass on, as to `getattr`, made `Dotted`."""
+    loose, reached = _passed_on(function.__code__), []
+    for name, value in used_by(function, lambda *x: [(f".{a}", b) for a, b in module_members(*x)]):
+        if isinstance(value, ModuleType) and is_users(value.__name__):
+            spelled = re.findall(r"\.?\w+", name)[-1]
+            value = value if spelled in loose else _dotted(value)
+        reached.append((name.lstrip("."), value))
+    return reached
+
+
+def looks_up_names(code: CodeType) -> bool:
+    """Whether a body can reach a global or a module that it does not name."""
+    read, attributes, imported = mentions(code)
+    by_module = "modules" in attributes and "sys" in (*read, *imported)
+    by_import = "import_module" in (*read, *attributes) or "__import__" in code.co_names
+    return by_module or by_import or not {"globals", "eval", "exec"}.isdisjoint(read)
+
+
 def callable_parts(value: Any) -> tuple:
     """What a wrapper, or a function or class that is not the user's, is made of. Else nothing."""
     if isinstance(value, partial):
@@ -141,8 +186,6 @@ def object_parts(value: Any) -> tuple:
 
 class Walker:
     """Writes a value down as `text`, part by part."""
-
-    members = staticmethod(module_members)
 
     def __init__(self, portable: bool = False) -> None:
         self.portable = portable
@@ -183,12 +226,18 @@ class Walker:
     def code_parts(self, value: Any) -> tuple:
         if isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
             own = value.__defaults__, value.__kwdefaults__, function_attributes(value)
-            return "function", self.body(value), *own, *used_by(value, self.members)
+            return "function", self.body(value), *own, *self.uses(value)
         if isinstance(value, type) and is_users(value.__module__):
             return "class", value.__name__, value.__bases__, *class_members(value, self.portable)
+        if isinstance(value, Dotted):
+            return "module", value.module.__name__
         if isinstance(value, ModuleType):
-            return "module", value.__name__
+            return "module", value.__name__, *all_members(vars(value))
         return callable_parts(value)
+
+    def uses(self, function: FunctionType) -> Named:
+        unnamed = all_members(function.__globals__) if looks_up_names(function.__code__) else []
+        return reached_by(function) + unnamed
 
     def body(self, function: FunctionType) -> Any:
         """A function's own code. As text, it is taken whole however deeply it is nested."""
@@ -217,7 +266,7 @@ def mentions(code: CodeType) -> tuple[list[str], list[str], list[str]]:
     """The globals, attributes and imports that a body, and any function within it, mentions."""
     read, attributes, imported = kinds = set[str](), set[str](), set[str]()
     by_operation = {"LOAD_GLOBAL": read, "LOAD_NAME": read, "IMPORT_NAME": imported}
-    by_operation |= dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), attributes)
+    by_operation |= dict.fromkeys(_DOTS, attributes)
     for step in dis.get_instructions(code):
         if step.opname in by_operation and not step.argval.startswith("__"):
             by_operation[step.opname].add(step.argval)
@@ -225,6 +274,32 @@ def mentions(code: CodeType) -> tuple[list[str], list[str], list[str]]:
             for kind, inner in zip(kinds, mentions(step.argval), strict=True):
                 kind.update(inner)
     return sorted(read), sorted(attributes), sorted(imported)
+
+
+@lru_cache(maxsize=4096)
+def _passed_on(code: CodeType) -> set[str]:
+    """Each name, or ".attribute", whose value a body uses other than by a dot and a name."""
+    loose, renamed, cells = set[str](), [], code.co_cellvars + code.co_freevars
+    steps: list[tuple[str, Any]] = []
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            loose |= _passed_on(step.argval)
+        elif "FAST" in step.opname and isinstance(step.argval, tuple):
+            # From Python 3.13, one instruction may load or store two names.
+            steps += zip(re.findall("[A-Z]+_FAST", step.opname), step.argval, strict=True)
+        elif step.opname != "EXTENDED_ARG":
+            steps.append((step.opname, step.argval))
+    for (operation, name), (then, other) in pairwise(steps):
+        # A cell is loaded as a local only to be handed to an inner function.
+        if operation in _LOADS or (operation.startswith("LOAD_FAST") and name not in cells):
+            name = f".{name}" if operation in _DOTS else name
+            if then in ("STORE_FAST", "STORE_DEREF"):
+                renamed.append((name, other))
+            elif then not in (*_DOTS, "STORE_ATTR") or other in ("__dict__", "__getattribute__"):
+                loose.add(name)
+    for name, other in reversed(renamed):
+        loose |= {name} if other in loose else set()
+    return loose
 
 
 @lru_cache(maxsize=4096)

@@ -22,7 +22,7 @@ import pandas as pd
 
 from tarebook.calendar import FIRST_DAY, LAST_DAY
 from tarebook.market.market import Market
-from tarebook.workspace.code.identity import Named, is_library, is_users, mentions
+from tarebook.workspace.code.identity import Named, is_library, is_users, looks_up_names, mentions
 
 # Over HANDFUL numbers under one name count as a table of data, as do over FEW keyed by symbol.
 HANDFUL, FEW = 16, 5
@@ -72,7 +72,7 @@ def causes_in_calls(code: CodeType, used: Named) -> Iterator[str]:
         yield "a file"
     if {"llm", "analyze"} & {*attributes} and any(x is sys.modules["tarebook"] for _, x in used):
         yield "a model call"
-    if {"globals", "eval", "exec"} & {*read} or {"environ", "getenv"} & {*read, *attributes}:
+    if looks_up_names(code) or {"environ", "getenv"} & {*read, *attributes}:
         yield "a name that is looked up as the rule runs"
 
 

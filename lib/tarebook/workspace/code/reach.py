@@ -112,9 +112,12 @@ class Reach:
             self.found.append(cause)
         elif isinstance(value, FunctionType) and is_users(value.__globals__.get("__name__")):
             self._open_function(value)
+        elif isinstance(value, identity.Dotted):
+            self._undo.append(partial(_set_attributes, value.module, dict(vars(value.module))))
         elif isinstance(value, ModuleType):
             if is_users(value.__name__):
                 self._undo.append(partial(_set_attributes, value, dict(vars(value))))
+                self._add_named(identity.all_members(vars(value)))
         elif isinstance(value, type) and is_users(value.__module__):
             self._undo.append(partial(_set_attributes, value, dict(vars(value))))
             self._add_named(identity.class_members(value))
@@ -144,7 +147,7 @@ class Reach:
         return few if few.dtype.kind == "M" else few.tolist()
 
     def _open_function(self, function: FunctionType) -> None:
-        code, names, used = function.__code__, function.__globals__, identity.used_by(function)
+        code, names, used = function.__code__, function.__globals__, identity.reached_by(function)
         self.functions.append((code, used))
         read = identity.mentions(code)[0]
         bound = {name: names[name] for name in read if name in names}
