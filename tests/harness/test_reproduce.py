@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import tarebook as tb
 from tarebook.cli.main import app
 from tarebook.data.studies import reproduce
+from tarebook.harness.holdout import WORKSPACE_FILE
 from tarebook.harness.study import reproduce as reproducing
 from tarebook.harness.study.reproduce import CANNOT_TRY, DIFFERS, SAME
 from tarebook.workspace.ledger import record
@@ -94,6 +95,37 @@ def test_it_says_what_differs(study, change, what, words):
     assert words in done.differences[what]
     assert done.differences.keys() <= {what, "trials"}
     assert study["answer"] in repr(done)
+
+
+def hide(day):
+    Path("research", WORKSPACE_FILE).write_text(f"holdout = {day}")
+
+
+def test_a_holdout_that_was_set_since_changes_nothing_and_still_holds(study):
+    hide("2002-06-03")
+    before = record.sizes(Path("research/record"))
+    done = reproduce("mine")
+    assert (done.exit_code, done.differences, done.found["answer"]) == (SAME, {}, study["answer"])
+    assert record.sizes(Path("research/record")) == before
+    assert tb.backtest("momentum", tb.load(PRICES)).nav.index[-1] == pd.Timestamp("2002-05-31")
+
+
+def test_a_holdout_that_was_lifted_since_changes_nothing(study):
+    hide("2002-06-03")
+    tb.study("mine")
+    hide("2030-01-01")
+    done = reproduce("mine")
+    assert (done.exit_code, done.differences) == (SAME, {})
+
+
+def test_it_is_no_way_to_try_another_rule_on_held_out_days(study):
+    hide("2002-06-03")
+    edit("research/rules.py", "20", "21")
+    before = record.sizes(Path("research/record"))
+    done = reproduce("mine")
+    assert (done.exit_code, list(done.differences)) == (CANNOT_TRY, ["code"])
+    assert "the holdout now hides its days from 2002-06-03" in done.answer
+    assert record.sizes(Path("research/record")) == before
 
 
 def test_a_record_that_lacks_trials_does_not_pass(study):

@@ -11,6 +11,7 @@ from tarebook.data.specs import load_market, load_plan
 from tarebook.data.studies import study
 from tarebook.errors import TarebookError
 from tarebook.harness.freezing import freeze as freezing
+from tarebook.harness.holdout import WORKSPACE_FILE
 from tarebook.harness.study import earned
 from tarebook.verdict.verdict import LEVEL
 from tarebook.workspace.ledger.record import Names
@@ -145,6 +146,47 @@ def test_a_later_holdout_stays_sealed_while_the_opened_one_is_scored(write):
     study("mine", pd.read_parquet("prices.parquet")[:"2003-06"], open_holdout=True)
     write("holdout = 2003-10-01")
     assert f"{study('mine').opened['2003-01-02'].returns.index[-1]:%F}" == "2003-09-30"
+
+
+@pytest.fixture
+def half_opened(write, workspace):
+    """The workspace's holdout, opened while the data ended in June. Gives a way to move it."""
+
+    def hide(day):
+        (workspace.research / WORKSPACE_FILE).write_text(f"holdout = {day}")
+
+    write()
+    hide("2003-01-02")
+    study("mine", pd.read_parquet("prices.parquet")[:"2003-06"], open_holdout=True)
+    return hide
+
+
+def test_scoring_an_opened_holdout_on_later_days_is_a_look_at_them(half_opened):
+    last = study("mine").opened["2003-01-02"].returns.index[-1]
+    study("mine")
+    looks = [x["last_day"] for x in current_ledger().entries("opening")]
+    assert looks == ["2003-06-30", f"{last:%F}"]
+    half_opened("2003-07-01")
+    assert "opened 2 times" in study("mine", open_holdout=True).stamps[0]
+
+
+def test_a_holdout_after_the_last_day_seen_is_clean_and_the_old_one_still_counts(half_opened):
+    half_opened("2003-07-01")
+    (stamp,) = study("mine").stamps
+    assert "opened once" in stamp
+    first = study("mine", open_holdout=True)
+    assert (first.stamps, sorted(first.opened)) == ([], ["2003-01-02", "2003-07-01"])
+    (stamp,) = study("mine", open_holdout=True).stamps
+    assert "opened 2 times" in stamp
+
+
+def test_a_later_holdout_that_a_trial_saw_is_stamped(half_opened):
+    half_opened("2030-01-01")
+    tb.backtest("momentum", tb.load("prices.parquet"))
+    half_opened("2003-07-01")
+    for opening in (False, True):
+        stamp = study("mine", open_holdout=opening).stamps[-1]
+        assert "1 trial on these symbols saw days from 2003-07-01" in stamp
 
 
 def test_an_opening_that_noted_no_first_day_opens_the_holdout_that_it_reached(write):

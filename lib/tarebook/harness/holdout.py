@@ -1,5 +1,8 @@
 """Keep the held-out days from a run, and put every look at them on record."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +21,23 @@ from tarebook.workspace.trials import current_ledger
 WORKSPACE_FILE = "workspace.toml"
 # Pass this as `open_holdout` to run the held-out days without recording another look.
 ON_RECORD: Any = object()
+_recorded_day: ContextVar[np.datetime64 | None] = ContextVar("holdout", default=None)
+
+
+@contextmanager
+def as_recorded(day: DateLike) -> Iterator[None]:
+    """Within this, the holdout starts on `day`, whatever has been set since."""
+    token = _recorded_day.set(as_day(day))
+    try:
+        yield
+    finally:
+        _recorded_day.reset(token)
 
 
 def first_hidden_day(own: DateLike | None = None) -> np.datetime64 | None:
     """The earlier of the workspace's holdout and a spec's or a call's `own`."""
+    if (recorded := _recorded_day.get()) is not None:
+        return recorded
     days = [own]
     if (workspace := find_workspace()) and (path := workspace.research / WORKSPACE_FILE).exists():
         from tarebook.workspace.study_plan import read_holdout
@@ -83,7 +99,8 @@ def stamps(names: Names, day: np.datetime64, *, opened: bool) -> list[str]:
             f"The holdout has been opened {count}, first on {times[0][:10]}. "
             "Only the first look was out of sample."
         )
-    if trials := ledger.trials_that_saw(names, str(day)):
+    # Once it has been opened, its days are known to be seen.
+    if trials := ledger.trials_that_saw(names, str(day), min(times, default=None)):
         lines.append(
             f"{counted(trials, 'trial')} on these symbols saw days from {day} on without "
             "opening the holdout, so those days are not unseen."

@@ -66,6 +66,7 @@ def run_study(
         fingerprint=market.fingerprint,
         as_of=str(market.as_of),
         last_day=str(market.dates[-1]),
+        hidden_from=None if study.hidden_from is None else str(study.hidden_from),
         rates={} if isinstance(rates, int) else {f"{day:%F}": x for day, x in rates.items()},
         holdouts={first: x and f"{x.returns.index[-1]:%F}" for first, x in study.opened.items()},
         rivals={part: verdict.rivals for part, verdict in judged.items() if verdict},
@@ -85,7 +86,7 @@ def conduct(
     workers: Any = None,
     recorded: Entry | None = None,
 ) -> Study:
-    """Run and judge a study. A `recorded` one supplies its own holdouts and rivals."""
+    """Run and judge a study. A `recorded` one supplies its own holdouts, rivals and stamps."""
     terms, day = question.terms, question.hidden_from(market)
     run, walked = question.backtest(market), None
     # What can fail on a user's file comes before the long work, and before the holdout is spent.
@@ -106,7 +107,9 @@ def conduct(
         for part, book in books.items()
         if book
     }
-    days = [as_day(first) for first in (day, *spans) if first is not None]
+    # The latest holdout that is scored is the test. Earlier ones can only take `beats` away.
+    days = sorted({as_day(x) for x in (day, max(spans, default=None)) if x is not None})
+    stamps = (line for x in days for line in holdout.stamps(names, x, opened=open_holdout))
     return Study(
         question=question,
         run=run,
@@ -115,7 +118,7 @@ def conduct(
         walk_verdict=verdicts.get("walk_forward"),
         opened={first: verdicts.get(first) for first in spans},
         hidden_from=day,
-        stamps=holdout.stamps(names, min(days), opened=open_holdout) if days else [],
+        stamps=recorded["result"]["stamps"] if recorded else list(dict.fromkeys(stamps)),
         baselines=navs,
         attribution=explained,
         _workers=workers,
@@ -205,11 +208,11 @@ def _holdout_runs(
     for first, last in spans.items():
         if not market.dates[0] < as_day(first) <= market.dates[-1]:
             continue
-        looks = ledger.openings(names) if ledger else []
-        seen = {x for look in looks if look["last_day"] >= first for x in look["names"].symbols}
-        # Scoring is a look at any symbol for which these days had not been opened.
+        looks, end = ledger.openings(names) if ledger else [], market.between(None, last).dates[-1]
+        seen = {x for look in looks if look["last_day"] >= str(end) for x in look["names"].symbols}
+        # Scoring is a look at any symbol for which not all of these days had been opened.
         if first == opening or not seen.issuperset(names.symbols):
-            holdout.record_opening(rule, names, first, market.between(None, last).dates[-1], spec)
+            holdout.record_opening(rule, names, first, end, spec)
         runs[first] = question.backtest(
             market, start=first, end=last, open_holdout=holdout.ON_RECORD
         )

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from math import isclose
 from typing import Any
 
+from tarebook.calendar import as_day
+from tarebook.harness import holdout
 from tarebook.harness.plan import Plan
 from tarebook.harness.study import conduct, study_pins
 from tarebook.harness.study.result import Question
@@ -42,15 +44,25 @@ def run_again(
     ledger: Ledger, recorded: Entry, plan: Plan, market: Market, workers: Any
 ) -> Reproduction:
     costs = {key: x for key, x in recorded["stand_ins"].items() if key == "cost_bps"}
-    study = conduct(ledger, Question.of(plan, **costs), market, workers=workers, recorded=recorded)
-    then, now, run, differences = recorded["result"], study.to_dict(), study.run, {}
-    if market.fingerprint != recorded["fingerprint"] or then["last_day"] != now["last_day"]:
+    question, then, differences = Question.of(plan, **costs), recorded["result"], {}
+    if market.fingerprint != recorded["fingerprint"]:
         differences["data"] = f"It is not the study's, which was {then['data']}."
     changed = changes(Pins.model_validate(recorded["pins"]["trading"]), plan)
     before, after = recorded["pins"]["research"], study_pins(plan)["research"]
     changed += [f"the spec's {x}" for x in sorted(before | after) if before.get(x) != after.get(x)]
     if changed:
         differences["code"] = f"These have changed since: {', '.join(changed)}."
+    last, sealed = as_day(then["last_day"]), question.hidden_from(market)
+    # The same study shows nothing new of days that have been held out since. Another would.
+    if differences and sealed is not None and sealed <= last:
+        answer = (
+            f"The study was not run again: the holdout now hides its days from {sealed} on, and "
+            "with other code or data this would be a new look at them. Undo what differs."
+        )
+        return Reproduction(CANNOT_TRY, answer, differences, then)
+    with holdout.as_recorded(recorded.get("hidden_from") or last + 1):
+        study = conduct(ledger, question, market, workers=workers, recorded=recorded)
+    now, run = study.to_dict(), study.run
     others = other_trials(run.returns.to_frame(), run.benchmark_returns, run)
     more = (others.count if others else 0) - then["as_written"]["other_trials"]
     if more > 0:

@@ -43,6 +43,7 @@ class _Indexed(NamedTuple):
     checksum: str
     lineage: list[str]
     opened: bool
+    at: str
     block: Any
     place: Any
 
@@ -179,10 +180,10 @@ class Ledger:
             or (spec and look["spec"] == spec and look["names"].simulated == names.simulated)
         ]
 
-    def trials_that_saw(self, names: Names, day: str) -> int:
-        """How many on these symbols ran on days from `day` on, without opening a holdout."""
+    def trials_that_saw(self, names: Names, day: str, by: str | None = None) -> int:
+        """How many on these symbols ran on days from `day` on, unopened, and `by` that time."""
         near = {key for key, theirs in self.names().items() if theirs.overlaps(names)}
-        scopes = (trial.scope for trial in self._indexed() if not trial.opened)
+        scopes = (x.scope for x in self._indexed() if not x.opened and x.at <= (by or x.at))
         return sum(scope["names"] in near and scope["last_day"] >= day for scope in scopes)
 
     def activity(self, first: str, last: str) -> Activity:
@@ -205,7 +206,7 @@ class Ledger:
 
     def _indexed(self) -> list[_Indexed]:
         """There may be a great many, so SQLite picks out the few facts that are needed."""
-        facts = "json_extract(body, '$.scope', '$.checksum', '$.lineage', '$.opened')"
+        facts = "json_extract(body, '$.scope', '$.checksum', '$.lineage', '$.opened', '$.at')"
         rows = self._rows(f"SELECT {facts}, block, place FROM entries WHERE kind = 'trial'")
         scopes, trials = self._scopes(), ([*json.loads(text), *where] for text, *where in rows)
         return [_Indexed(scopes[scope], *rest) for scope, *rest in trials]
