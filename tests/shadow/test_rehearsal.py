@@ -177,6 +177,49 @@ def test_a_long_gap_is_a_delisting_as_in_the_backtest(rehearsed):
     assert (status.cash, list(status.positions.index)) == (50_000, ["A"])
 
 
+def until(table, day):
+    return table[table.date <= day]
+
+
+def test_a_holding_sold_as_delisted_that_trades_again_stops_the_book(rehearsed, book):
+    table = move(without(flat(), "B", "2025-02-03", "2025-02-24"), "B", "2025-02-25", 40)
+    assert rehearsed(until(table, "2025-02-20"), "2025-01-28", "2025-02-20").cash == 50_000
+    with pytest.raises(TarebookError, match=r"B as delisted on 2025-02-14 .* --on 2025-01-28"):
+        rehearsed(table, "2025-02-21", "2025-02-26")
+    status = read_status(book)
+    assert (status.last_day, "still listed" in status.attention[0]) == ("2025-02-20", True)
+    book.unlink()
+    # By hand: 500 A at 100, and 1,000 B at 40.
+    assert rehearsed(table, "2025-01-28", "2025-02-26").nav == approx(90_000)
+
+
+ENDED = without(flat(), "B", "2025-02-03", "2026")
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        (ENDED, without(flat(), "B", "2025-02-04", "2026")),
+        (ENDED, move(ENDED, "B", "2025-01-31", 45)),
+        (without(flat(), "B", "2025-02-03", "2025-03-20"), ENDED),
+    ],
+    ids=["later", "at another price", "not a halt after all"],
+)
+def test_any_other_change_to_a_holdings_delisting_stops_it_too(rehearsed, first, then):
+    rehearsed(first, "2025-01-28", "2025-02-20")
+    with pytest.raises(TarebookError, match="now has it as delisted on"):
+        rehearsed(then, "2025-02-21")
+
+
+def test_a_delisting_that_stands_or_was_never_held_stops_nothing(rehearsed):
+    write("rules.py", 'def rule(view):\n    return {"A": 0.5, "B": 0.5}')
+    spec = f'{FREE}every = "never"\n[[sleeve]]\nrule = "rules.py:rule"'
+    table = without(flat(A=100, B=50, C=10), "B", "2025-02-03", "2026")
+    rehearsed(without(table, "C", "2025-02-03", "2026"), "2025-01-28", "2025-02-20", spec)
+    status = rehearsed(table, "2025-02-21", spec=spec)
+    assert (status.nav, status.cash, status.attention) == (100_000, 50_000, [])
+
+
 def test_rehearsed_days_never_count(rehearsed):
     status = rehearsed(RISEN, "2025-01-28", "2025-02-10", HALVES + "[exit]\nmin_days = 2")
     assert (status.days, status.criteria[0].value, status.criteria_met) == (10, 0, False)

@@ -6,13 +6,14 @@ One that is believed, and is not as it was booked, becomes a correcting entry.
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 from math import isclose
 from statistics import median
 
 import numpy as np
 
 from tarebook.data.yahoo.client import NO_ACTION, Action
+from tarebook.errors import DataError
 from tarebook.market.actions import Actions, last_priced, size
 from tarebook.market.market import PRICE_FIELDS, Market
 from tarebook.shadow.day import (
@@ -164,6 +165,32 @@ def late_actions(
         code = DELISTING if delisting else CORRECTION
         entries.append(Adjustment(symbol, float(shares), float(cash), code, date, *now))
     return entries
+
+
+def require_same_delistings(market: Market, book: BookFile, state: BookState) -> None:
+    """Only later days tell a halt from a delisting, so a longer file may end a holding otherwise.
+
+    No entry could put that right, since the cash has earned interest or been spent.
+    """
+    rows = (x for x in book.tables["actions"] if x["ratio"] == 0 and x["shares"])
+    sold = {x["symbol"]: (x["date"], Action(0.0, x["per_share"])) for x in rows}
+    ended = {
+        market.symbols[column]: (date, Action(0.0, cash))
+        for row, column, ratio, cash in zip(*market.carried[1], strict=True)
+        if ratio == 0 and (date := str(market.dates[row])) <= state.day
+    }
+    priced = compress(market.symbols, last_priced(market.close) >= 0)
+    for symbol in sorted({*sold, *state.positions}.intersection(priced)):
+        was, now = (x.get(symbol, ("", NO_ACTION)) for x in (sold, ended))
+        if was[0] != now[0] or not _is_same(was[1], now[1]):
+            ours, theirs = (
+                f"delisted on {date} at ${terms.cash:g} a share" if date else "still listed"
+                for date, terms in (was, now)
+            )
+            raise DataError(
+                f"The book has {symbol} as {ours}, but the data now has it as {theirs}. No day "
+                f"was run. Rehearse again with --restart --on {book.seed['date']}."
+            )
 
 
 def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Adjustment]:

@@ -104,6 +104,7 @@ class Source:
         return corrections.doubt_actions(market, self.book, Events(), only_changes=True)
 
     def _late_entries(self, state: BookState) -> list[Adjustment]:
+        corrections.require_same_delistings(self.history, self.book, state)
         entries = corrections.late_actions(self.history, self.book)
         explained = {entry.symbol for entry in entries if entry.shares}
         closes = zip(self.symbols, self.history.close[self.row(state.day)], strict=True)
