@@ -172,6 +172,59 @@ def test_adjusted_prices_that_are_rewritten_book_no_loss(rehearsed):
     assert status.positions.shares["A"] == approx(625)
 
 
+def scaled(table, symbol, factor, first="2025", last="2026"):
+    rows = (table.symbol == symbol) & table.date.between(first, last)
+    return table.assign(close=table.close.mask(rows, table.close * factor))
+
+
+# A is bought at 100 on the 28th, steps to 110 on the 5th, and ends at 120.
+STEPS = move(move(flat(), "A", "2025-02-05", 110), "A", "2025-02-07", 120)
+MISTAKES = {
+    "none": STEPS,
+    "a wrong last close": scaled(STEPS, "A", 1.1, "2025-02-06"),
+    "a week of wrong closes": scaled(STEPS, "A", 1.1, "2025-01-30"),
+    "late rows": without(STEPS, "A", "2025-02-04", "2026"),
+}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "factor"),
+    [(name, 1) for name in MISTAKES] + [(name, 0.8) for name in MISTAKES if "week" not in name],
+)
+def test_only_a_rewrite_of_earlier_closes_changes_the_shares(rehearsed, book, mistake, factor):
+    spec = f'{FREE}every = "never"\n{HALVES}'
+    rehearsed(until(MISTAKES[mistake], "2025-02-06"), "2025-01-28", "2025-02-06", spec)
+    status = rehearsed(scaled(STEPS, "A", factor), "2025-02-07", spec=spec)
+    # By hand: half of the book has risen by a fifth.
+    assert (status.nav, status.expected_nav) == approx((110_000, 110_000))
+    assert status.positions.shares["A"] == approx(500 / factor)
+    assert (gap(status), replay(book).exit_code) == (only(), 0)
+
+
+def test_rewrites_on_successive_days_and_in_a_gap_book_no_loss(rehearsed):
+    table = without(flat(), "A", "2025-02-04", "2025-02-06")
+    rehearsed(table, "2025-01-28", "2025-02-03")
+    for count, day in enumerate(["04", "05", "06", "07"], 1):
+        status = rehearsed(scaled(table, "A", 0.9**count), f"2025-02-{day}")
+        assert (status.nav, status.positions.shares["A"]) == approx((100_000, 500 / 0.9**count))
+
+
+def test_a_rewrite_that_is_rounded_to_cents_books_no_gain(rehearsed):
+    table = move(move(flat(A=20, B=50), "A", "2025-01-29", 20.37), "A", "2025-01-30", 20.71)
+    nav = rehearsed(table, "2025-01-28", "2025-01-30").nav
+    table = scaled(table, "A", 0.9937).round({"close": 2})
+    assert rehearsed(table, "2025-01-31").nav == approx(nav, rel=1e-12)
+
+
+@pytest.mark.parametrize("factor", [1, 0.8])
+def test_a_book_that_kept_no_sample_of_the_file_uses_its_own_closes(rehearsed, monkeypatch, factor):
+    spec = f'{FREE}every = "never"\n{HALVES}'
+    with monkeypatch.context() as patch:
+        patch.setattr("tarebook.shadow.corrections.sample_closes", lambda *_: {})
+        rehearsed(MISTAKES["a wrong last close"], "2025-01-28", "2025-02-06", spec)
+    assert rehearsed(scaled(STEPS, "A", factor), "2025-02-07", spec=spec).nav == approx(110_000)
+
+
 def test_a_long_gap_is_a_delisting_as_in_the_backtest(rehearsed):
     status = rehearsed(without(flat(), "B", "2025-02-03", "2026"), "2025-01-28", "2025-02-20")
     assert (status.cash, list(status.positions.index)) == (50_000, ["A"])

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import compress, islice
 from math import isclose
-from statistics import median
+from statistics import median, median_low
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from tarebook.data.yahoo.client import NO_ACTION, Action
 from tarebook.errors import DataError
 from tarebook.market.actions import Actions, last_priced, size
 from tarebook.market.market import PRICE_FIELDS, Market
+from tarebook.shadow import formats
 from tarebook.shadow.day import (
     ACCEPTED,
     CORRECTION,
     DELISTING,
     DOUBTED_ACTION,
     RESCALED,
+    REVISED,
     Adjustment,
     BookState,
     Note,
@@ -33,12 +35,16 @@ from tarebook.workspace.events import Events
 # Yahoo rounds each dividend to six places after restating it for later splits.
 SAME_AMOUNT = 1e-4
 SAME_PRICE = 1e-6
+# Closes that were rescaled alike differ by up to this factor, once they are rounded to cents.
+SAME_FACTOR = 1.002
 # An ordinary day's move is within this many standard deviations, measured over so many days.
 DEVIATIONS, DEVIATION_DAYS = 3, 60
 # A price gap within this factor proves nothing, however steady the prices usually are.
 LEAST_TELLING = 1.02
 # How many of a book's latest closes are compared with the vendor's.
 CLOSES_COMPARED = 5
+# Those of a file lie this many closes back, so that a run of wrong ones does not cover them all.
+CLOSES_BACK = (0, 1, 2, 10, 60)
 
 
 # The date, the symbol and whether it is a delisting, which may share its day with a distribution.
@@ -193,15 +199,38 @@ def require_same_delistings(market: Market, book: BookFile, state: BookState) ->
             )
 
 
-def rescalings(state: BookState, closes: Mapping[str, float]) -> Iterator[Adjustment]:
-    """Entries for the holdings whose file now gives other `closes` for the book's last day.
+def sample_closes(market: Market, state: BookState) -> dict[str, dict[str, float]]:
+    """A few of each holding's real closes up to the book's day, newest first."""
+    end, samples = market.dates.searchsorted(np.datetime64(state.day), "right"), {}
+    for symbol in state.positions:
+        closes = market.close[:end, market.columns[symbol]]
+        rows = np.flatnonzero(closes > 0)[::-1]
+        rows = rows.take(CLOSES_BACK, mode="clip") if len(rows) else rows
+        samples[symbol] = {str(market.dates[row]): float(closes[row]) for row in rows}
+    return samples
 
-    Adjusted prices are rewritten by each new payout or split. That is no gain or loss.
+
+def rescalings(market: Market, book: BookFile, state: BookState) -> Iterator[Adjustment]:
+    """Entries for the holdings that the file now values otherwise on the book's last day.
+
+    Each new payout or split rewrites all earlier adjusted prices, which is no gain or loss. If any
+    close stands, the others were only corrected or filled in, and the shares stand too.
     """
-    for symbol, shares, was in zip(state.symbols, state.book.shares, state.marks, strict=True):
-        close = closes.get(symbol, np.nan)
-        if shares and close > 0 and not isclose(close, was, rel_tol=SAME_PRICE):
-            yield Adjustment(symbol, float(shares * (was / close - 1)), 0.0, RESCALED)
+    samples = formats.load_inputs(book.good_runs[-1]["inputs"]).samples
+    marks = market.carried[0][market.dates.searchsorted(np.datetime64(state.day))]
+    for symbol, shares, was, now in zip(
+        state.symbols, state.book.shares.tolist(), state.marks, marks, strict=True
+    ):
+        if not shares:
+            continue
+        ours = samples[symbol].items() if symbol in samples else book.trusted_closes(symbol)
+        ratios = list(islice(_vendors_over_ours(market, symbol, ours), CLOSES_COMPARED))
+        if ratios and not any(isclose(x, 1, rel_tol=SAME_PRICE) for x in ratios):
+            # The newest close gives the factor, unless it was corrected as well.
+            factor = next(x for x in ratios if size(x / median_low(ratios)) < SAME_FACTOR)
+            yield Adjustment(symbol, shares * (1 / factor - 1), 0.0, RESCALED)
+        elif not isclose(now, was, rel_tol=SAME_PRICE):
+            yield Adjustment(symbol, 0.0, 0.0, REVISED)
 
 
 def _is_same(one: Action, other: Action) -> bool:

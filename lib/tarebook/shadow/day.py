@@ -19,7 +19,7 @@ from tarebook.data.costs.quotes import Quote
 # Books store all of these codes, so none is ever changed.
 OPENING, SCHEDULED, CATCH_UP = "opening", "scheduled", "catch-up"
 SPLIT, DISTRIBUTION, DELISTING = "split", "distribution", "delisting"
-CORRECTION, RESCALED, SPREAD = "correction", "rescaled", "spread"
+CORRECTION, RESCALED, REVISED, SPREAD = "correction", "rescaled", "revised", "spread"
 FEE, INTEREST, DIVIDEND, ACCEPTED = "fee", "interest", "dividend", "accepted"
 CARRIED, OUTAGE, SUSPECT, DOUBTED_ACTION = "carried", "outage", "suspect", "doubted_action"
 ODD_PAYOUT, NO_BID_AND_ASK, TEXT, HOLE = "odd_payout", "no_bid_and_ask", "text", "hole"
@@ -181,6 +181,8 @@ class Inputs:
     delisted: list[str] = field(default_factory=list)
     outages: list[str] = field(default_factory=list)
     suspects: list[str] = field(default_factory=list)
+    # Some of a file's closes, by holding and date, from which the next run can tell a rewrite.
+    samples: dict[str, dict[str, float]] = field(default_factory=dict)
     # A live day's quotes, half-spreads estimated for want of them, and earlier fills' real costs.
     quotes: dict[str, Quote] = field(default_factory=dict)
     estimates: dict[str, float] = field(default_factory=dict)
@@ -302,7 +304,7 @@ def _book_the_past(before: BookState | None, inputs: Inputs) -> Result:
             state.cost -= entry.cash
         elif entry.code not in (INTEREST, DIVIDEND):
             state.corrected += entry.cash
-        if entry.shares:
+        if entry.shares or entry.code == REVISED:
             column = symbols.index(entry.symbol)
             was = shares[column] * state.marks[column]
             if not shares[column]:

@@ -48,7 +48,7 @@ _INPUTS = {
     **dict.fromkeys(["may_trade", "pays_income"], True),
     **dict.fromkeys(["is_retry", "rearm"], False),
     **{key: [] for key in ("sleeves", "delisted", "outages", "suspects", "unfilled")},
-    **{key: {} for key in ("origin", "estimates")},
+    **{key: {} for key in ("origin", "estimates", "samples")},
 }
 _TERMS = {
     **dict.fromkeys(["whole_shares", "retry", "halted"], False),

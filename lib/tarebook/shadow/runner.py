@@ -18,7 +18,7 @@ from tarebook.errors import TarebookError
 from tarebook.harness.freezing.freeze import book_terms, resume
 from tarebook.harness.plan import Plan
 from tarebook.harness.results.run import Run
-from tarebook.shadow import alerts, expected, formats, store
+from tarebook.shadow import alerts, corrections, expected, formats, store
 from tarebook.shadow.day import BACKTEST_FAILED, BookState, Inputs, Note, Result, by_name, run_day
 from tarebook.shadow.source import Source
 from tarebook.shadow.store import EQUAL, EXPECTED, BookFile, Row, Rows
@@ -94,6 +94,9 @@ class Runner:
         added, self._added = self._added, []
         if not added:
             return []
+        if source and source.at_close:
+            _, inputs, result = added[-1]
+            inputs.samples = corrections.sample_closes(source.history, result.state)
         with self._writing() as db:
             before = store.last_row(db, "snapshots").get("state")
             if progress_of(before and formats.load_state(before)) != progress_of(added[0][0]):

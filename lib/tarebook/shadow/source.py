@@ -107,9 +107,8 @@ class Source:
         corrections.require_same_delistings(self.history, self.book, state)
         entries = corrections.late_actions(self.history, self.book)
         explained = {entry.symbol for entry in entries if entry.shares}
-        closes = zip(self.symbols, self.history.close[self.row(state.day)], strict=True)
-        unexplained = {name: close for name, close in closes if name not in explained}
-        return [*entries, *corrections.rescalings(state, unexplained if state.at_close else {})]
+        changed = corrections.rescalings(self.history, self.book, state) if state.at_close else ()
+        return entries + [entry for entry in changed if entry.symbol not in explained]
 
     def _due(self, state: BookState | None, day: str) -> tuple[str, str]:
         """The kind of rebalance that the rules must decide, and the day on which it fell due."""
