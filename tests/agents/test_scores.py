@@ -1,5 +1,6 @@
 """Stored scores, from the store through the two rules to a verdict."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,13 +10,13 @@ import pandas as pd
 import pytest
 
 import tarebook as tb
-from tarebook.agents.evidence.archive import read_records
+from tarebook.agents.evidence.archive import Record, read_records, save_records
 from tarebook.agents.opinions import Opinion, abstain, scored
 from tarebook.data.scores import (
     CLEAN,
     FINANCE_SENTIMENT,
+    FROM_FILES,
     OLD_AFTER_DAYS,
-    REVISED_SCORES,
     ScoreSeries,
     save_opinions,
     stored_series,
@@ -141,18 +142,29 @@ def label(market, name, vouch=""):
     return tb.judge(picks(market, name), vouch=vouch).label
 
 
-def analysed_with_a_file_of_inflation(workspace, settings, **options):
-    months = pd.date_range("2019-01-01", "2021-04-01", freq="MS")
-    pd.Series(range(100, 128), months, name="CPIAUCSL").to_csv(workspace.root / "cpi.csv")
-    settings('macro_files = ["cpi.csv"]')
+MONTHS = pd.date_range("2019-01-01", "2021-04-01", freq="MS")
+INFLATION = pd.Series(range(100, 128), MONTHS, name="CPIAUCSL").to_csv()
+OWN_FILES = [
+    ("macro_files", INFLATION, {"macro"}),
+    ("macro_files", "date,VIXCLS\n2021-05-24,20\n", {"macro"}),
+    ("news_files", "date,title\n2021-05-24,Stocks gain\n", {"macro"}),
+    ("news_files", "date,symbol,title\n2021-05-24,A,Wins\n", {"sentiment", FINANCE_SENTIMENT}),
+]
+
+
+def analysed_with_a_file(workspace, settings, setting, text, **options):
+    (workspace.root / "own.csv").write_text(text)
+    settings(f'{setting} = ["own.csv"]')
     market = tb.load(prices(["A", "B"], "2021-06-01"))
-    tb.analyze(market, on="2021-05-27", through="2021-05-28", offline=True, **options)
-    names = stored_series(workspace)
-    return {x: [one.kind for one in with_scores(market, x).findings] for x in names}
+    tb.analyze(market, on="2021-05-27", offline=True, **options)
+    return market
 
 
-def resting_on_revisions(found):
-    return {name.partition("@")[0] for name in found if REVISED_SCORES.format(name) in found[name]}
+def marked(workspace, market):
+    """The files behind each stored series that has any, by its name without its model."""
+    found = with_scores(market, stored_series(workspace)).findings
+    pairs = (finding.kind.partition(FROM_FILES) for finding in found)
+    return {name.partition(":")[0]: files for name, _, files in pairs if files}
 
 
 @pytest.fixture
@@ -161,57 +173,81 @@ def model(workspace):
     return lambda prompt: reply(cites=data_of(prompt)["evidence"][0]["id"])
 
 
-def test_scores_that_read_a_file_of_revised_figures_are_marked(workspace, settings, model):
-    found = analysed_with_a_file_of_inflation(workspace, settings, model=model, role="debate")
-    assert resting_on_revisions(found) == {"macro", "fusion", "debate"}
+@pytest.mark.parametrize(("setting", "text", "readers"), OWN_FILES)
+def test_scores_made_afterwards_name_the_files_they_read(
+    workspace, settings, model, setting, text, readers
+):
+    market = analysed_with_a_file(workspace, settings, setting, text, model=model, role="debate")
+    expected = {*readers, "fusion", "debate@python"}
+    assert marked(workspace, market) == dict.fromkeys(expected, "own.csv")
 
 
 def test_a_models_fusion_is_marked_by_the_stored_opinion_that_it_reads(workspace, settings, model):
-    analysed_with_a_file_of_inflation(workspace, settings, model=model, role="macro")
-    # Now the only figure at hand is one that is never revised.
-    (workspace.root / "vix.csv").write_text("date,VIXCLS\n2021-05-24,20\n")
-    settings('macro_files = ["vix.csv"]')
-    market = tb.load(prices(["A", "B"], "2021-06-01"))
-    name = tb.analyze(market, on="2021-05-28", offline=True, model=model).series.iloc[-1]
-    assert name.startswith("fusion@")
-    assert REVISED_SCORES.format(name) in [x.kind for x in with_scores(market, name).findings]
+    options = {"model": model, "role": "macro"}
+    market = analysed_with_a_file(workspace, settings, "macro_files", INFLATION, **options)
+    settings()
+    tb.analyze(market, on="2021-05-27", offline=True, model=model)
+    assert marked(workspace, market)["fusion@python"] == "own.csv"
 
 
-def test_a_score_made_in_time_to_trade_knew_of_no_revision(workspace, settings, set_clock):
-    set_clock("2021-05-28 17:00")
-    assert not resting_on_revisions(analysed_with_a_file_of_inflation(workspace, settings))
+@pytest.mark.parametrize(("setting", "text"), [case[:2] for case in OWN_FILES])
+@pytest.mark.parametrize(("now", "late"), [("2021-05-28 09:00", False), ("2021-05-29 09:00", True)])
+def test_a_score_made_in_time_to_trade_is_not_marked(
+    workspace, settings, set_clock, setting, text, now, late
+):
+    set_clock(now)
+    assert bool(marked(workspace, analysed_with_a_file(workspace, settings, setting, text))) == late
 
 
-def test_revised_scores_that_0_1_stored_are_marked_and_stay_unchangeable(workspace, repository):
+def test_a_fetched_headline_marks_nothing(workspace, settings):
+    save_records(workspace, [Record("news", "A", "2021-05-24T12:00:00Z", "Wins", "Yahoo")], "news")
+    market = analysed_with_a_file(workspace, settings, "news_files", "date,title\n2030-01-02,Up")
+    assert tb.opinions("A").set_index("series").score["sentiment"] > 0
+    assert not marked(workspace, market)
+
+
+@pytest.mark.parametrize(
+    ("analyst", "text", "from_a_file"),
+    [
+        ("macro", "Inflation over a year: +5.0% (as later revised).", True),
+        ("macro", "VIX: 20.0.", False),
+        ("macro", "Mean tone of 3 market headlines, from -1 to 1: +0.10.", True),
+        ("sentiment", "A headline that the archive lacks", True),
+        ("sentiment", "Up", False),
+    ],
+)
+def test_what_0_1_scored_from_files_is_marked_and_stays_unchangeable(
+    workspace, repository, analyst, text, from_a_file
+):
     shutil.copytree(repository / "tests" / "fixtures" / "agents", workspace.home)
-    evidence = '{"evidence": [["M1", "Inflation over a year: +5.0% (as later revised).", "", 0]]}'
+    save_records(workspace, [Record("macro", "", "2021", "VIXCLS", "")], "FRED")
+    evidence = json.dumps({"evidence": [["X1", text, "", False]]})
     with closing(sqlite3.connect(workspace.home / "scores.sqlite")) as db, db:
-        for name, tag in (("macro", ""), ("fusion", ""), ("technical", ""), ("fusion.new", "new")):
-            role, detail = name.partition(".")[0], evidence if name == "macro" else "{}"
+        for name, tag in ((analyst, ""), ("fusion", ""), ("technical", ""), ("fusion.new", "new")):
+            role, detail = name.partition(".")[0], evidence if name == analyst else "{}"
             db.execute("INSERT INTO series VALUES (?, ?, ?, '', '{}', 1)", [name, role, tag])
             row = [name, "B", "2021-03-01", "scored", 0.5, 1, "buy", "", 0, detail, "2026-01-01"]
             db.execute(f"INSERT INTO opinions VALUES ({', '.join('?' * len(row))})", row)
-    market = tb.load(wide(B=[1, 1]))
-    names = stored_series(workspace)
-    found = {x: [one.kind for one in with_scores(market, x).findings] for x in names}
-    assert resting_on_revisions(found) == {"macro", "fusion"}
+    found = marked(workspace, tb.load(wide(B=[1, 1])))
+    assert set(found) == ({analyst, "fusion"} if from_a_file else set())
     put(workspace, KEYLESS, scored(0.1, 1))
     with (
         closing(sqlite3.connect(workspace.home / "scores.sqlite")) as db,
         pytest.raises(sqlite3.IntegrityError, match="never changed"),
     ):
-        db.execute("UPDATE opinions SET revised = 0")
+        db.execute("UPDATE opinions SET files = ''")
 
 
-def test_a_lead_that_rests_on_revised_figures_is_unchecked(workspace, world):
+def test_a_lead_that_rests_on_the_users_files_is_unchecked_until_vouched_for(workspace, world):
     market, foresight, noise = world
     table = 0.9 * noise + 0.36 * foresight
     plant(workspace, KEYLESS, table)
-    plant(workspace, ScoreSeries("macro"), table, revised=True)
+    plant(workspace, ScoreSeries("macro"), table, files={"b.csv", "a.csv"})
     # The marked series is in the market, and this rule does not read it.
     assert label(with_scores(market, "macro"), "fusion") == "beats"
     verdict = tb.judge(picks(market, "macro"))
-    assert verdict.label == "unchecked" and "later revised" in verdict.causes[0]
+    assert verdict.label == "unchecked" and "your a.csv, b.csv" in verdict.causes[0]
+    assert label(market, "macro", "Each row has its time of release.") == "beats"
 
 
 def test_no_word_lets_planted_foresight_beat_before_the_cutoff(workspace, world):

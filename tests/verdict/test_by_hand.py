@@ -9,7 +9,7 @@ import pytest
 from scipy import signal, stats
 
 import tarebook as tb
-from tarebook.data.scores import REVISED_SCORES
+from tarebook.data.scores import FROM_FILES
 from tarebook.harness import judge as judge_module
 from tarebook.harness.judge import MIN_DRAWS, SIZE_DAYS, weekdays
 from tarebook.market.market import Finding
@@ -325,10 +325,10 @@ def test_dates_that_are_numbers_in_a_column_are_dates():
     assert judge(numbered, benchmark).alpha == judge(table, benchmark).alpha
 
 
-def test_scores_from_revised_figures_are_a_cause_if_the_rule_reads_them():
+def test_scores_from_the_users_files_are_a_cause_if_the_rule_reads_them():
     market = tb.load(random_walks(600, 8))
     market = replace(market, scores={"fusion": np.sin(market.close)})
-    marked = market.noting(Finding("warning", REVISED_SCORES.format("fusion"), "Revised."))
+    marked = market.noting(Finding("warning", f"fusion{FROM_FILES}news.csv", "From a file."))
     run = tb.backtest("score_pick", marked, params={"scores": "fusion"})
-    assert "later revised" in tb.judge(run).causes[0]
+    assert "your news.csv" in tb.judge(run).causes[0]
     assert not tb.judge(tb.backtest("momentum", marked)).causes

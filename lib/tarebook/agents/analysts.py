@@ -19,7 +19,16 @@ import numpy as np
 from tarebook.agents.evidence.archive import AsOf, Record
 from tarebook.agents.evidence.feeds import RELEASE_LAG_DAYS, REVISED, VINTAGE
 from tarebook.agents.filing_analysts import fundamental, smart_money
-from tarebook.agents.opinions import FAILED, WAITING, Observation, Opinion, abstain, scored, vote
+from tarebook.agents.opinions import (
+    FAILED,
+    WAITING,
+    Observation,
+    Opinion,
+    abstain,
+    files_of,
+    scored,
+    vote,
+)
 from tarebook.calendar import TRADING_DAYS_PER_YEAR as YEAR
 from tarebook.data.scores import FINANCE_SENTIMENT
 from tarebook.sleeves import windows
@@ -78,7 +87,7 @@ def fuse(views: Views) -> Opinion:
         return abstain("no analyst had evidence about this symbol")
     total = fsum(say.values())
     score = fsum(weight * (views[role].score or 0) for role, weight in say.items()) / total
-    return scored(score, total, reason=f"from {', '.join(say)}", revised=views["macro"].revised)
+    return scored(score, total, reason=f"from {', '.join(say)}", files=files_of(views.values()))
 
 
 def unfinished(views: Views) -> Opinion | None:
@@ -129,7 +138,11 @@ def _headlines(as_of: AsOf, symbol: str, tone: Callable[[str], float]) -> list[O
     for record in as_of.records("news", symbol, NEWS_WINDOW_DAYS):
         first.setdefault(record.item.casefold(), record)
     newest = list(first.values())[-MAX_HEADLINES:]
-    return [Observation(one.item, one.public_day, tone(one.item), headline=True) for one in newest]
+    return [Observation(x.item, x.public_day, tone(x.item), True, _own(x)) for x in newest]
+
+
+def _own(*records: Record) -> frozenset[str]:
+    return frozenset(record.file for record in records if record.file)
 
 
 @lru_cache(maxsize=100_000)
@@ -208,10 +221,10 @@ def macro(as_of: AsOf) -> Opinion:
         value = measure(values)
         revised = name in REVISED and last.source != VINTAGE
         text = f"{wording.format(value)}{' (as later revised)' * revised}."
-        strength = tanh((value - neutral) / scale)
-        readings.append(Observation(text, last.public_day, strength, revised=revised))
+        strength, own = tanh((value - neutral) / scale), _own(*(series[x] for x in periods))
+        readings.append(Observation(text, last.public_day, strength, files=own))
     if stories := _headlines(as_of, "", vader_tone):
         mood = fmean(headline.vote or 0 for headline in stories)
         text = f"Mean tone of {len(stories)} market headlines, from -1 to 1: {mood:+.2f}."
-        readings.append(Observation(text, stories[-1].public, mood))
+        readings.append(Observation(text, stories[-1].public, mood, files=files_of(stories)))
     return vote("M", readings, len(MACRO), "no recent economic release is in the archive")

@@ -34,7 +34,7 @@ class Observation(NamedTuple):
     public: str
     vote: float | None = None
     headline: bool = False
-    revised: bool = False
+    files: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Opinion:
     """Only a SCORED one has a score. A WAITING one lacks evidence or a reply that may yet come.
 
     `said` has each usable model reply by its prompt's name, and `raw` the text of an unusable one.
-    A `revised` one rests on economic figures as they stand now, and not as they first came out.
+    `files` are the user's own that it rests on, whose dates and figures cannot be checked.
     """
 
     status: str
@@ -54,10 +54,10 @@ class Opinion:
     evidence: tuple[Evidence, ...] = ()
     said: Mapping[str, Any] = field(default_factory=dict)
     raw: str = ""
-    revised: bool = False
+    files: frozenset[str] = frozenset()
 
     def as_row(self) -> dict[str, Any]:
-        row = dict(vars(self))
+        row = vars(self) | {"files": "\n".join(sorted(self.files))}
         detail = {key: value for key in ("evidence", "said", "raw") if (value := row.pop(key))}
         return {**row, "detail": json.dumps(detail) if detail else "{}"}
 
@@ -65,7 +65,7 @@ class Opinion:
     def from_row(cls, row: Mapping[str, Any]) -> "Opinion":
         detail = json.loads(row.get("detail", "{}"))
         detail["evidence"] = tuple(Evidence(*item) for item in detail.get("evidence", ()))
-        detail["revised"] = bool(row.get("revised"))
+        detail["files"] = frozenset(row.get("files", "").splitlines())
         return cls(*(row[column] for column in COLUMNS), **detail)
 
 
@@ -88,8 +88,12 @@ def vote(letter: str, readings: Iterable[Observation], full: int, otherwise: str
         Evidence(f"{letter}{number}", reading.text, reading.public, reading.headline)
         for number, reading in enumerate(readings, 1)
     )
-    revised = any(reading.revised for reading in readings)
-    return scored(fmean(votes), min(len(votes) / full, 1.0), evidence=evidence, revised=revised)
+    files = files_of(readings)
+    return scored(fmean(votes), min(len(votes) / full, 1.0), evidence=evidence, files=files)
+
+
+def files_of(parts: Iterable[Observation | Opinion]) -> frozenset[str]:
+    return frozenset(name for part in parts for name in part.files)
 
 
 def as_table(workspace: Workspace, rows: pd.DataFrame) -> pd.DataFrame:
@@ -117,4 +121,4 @@ def opinions(
     rows = read_opinions(workspace, symbols, str(last), str(last), details=True)
     found = [Opinion.from_row(row) for row in rows.to_dict("records")]
     rows["evidence"], rows["said"] = [x.evidence for x in found], [x.said for x in found]
-    return as_table(workspace, rows.drop(columns=["detail", "revised"]))
+    return as_table(workspace, rows.drop(columns=["detail", "files"]))

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from tarebook.agents.analysts import ANALYSTS, Views, unfinished
 from tarebook.agents.masking import COMPANY, Mask
-from tarebook.agents.opinions import FAILED, SCORED, WAITING, Evidence, Opinion
+from tarebook.agents.opinions import FAILED, SCORED, WAITING, Evidence, Opinion, files_of
 from tarebook.data.scores import ScoreSeries
 from tarebook.errors import TarebookError
 from tarebook.llm.config import Link, load_config
@@ -131,8 +131,8 @@ class Prompter:
                 return Opinion(WAITING, reason=why)
             # The calls that did answer are on record, and are charged to the score when it comes.
             opinion = Opinion(FAILED, reason=why, cost_usd=failure.cost_usd, raw=last.text)
-        revised = any(view.revised for view in (baseline, *inputs.values()))
-        return replace(opinion, evidence=self.evidence, said=self.said, revised=revised)
+        files = files_of([baseline, *inputs.values()])
+        return replace(opinion, evidence=self.evidence, said=self.said, files=files)
 
     def _conclude(self, inputs: Views) -> tuple[float, float, str]:
         role = self.series.role

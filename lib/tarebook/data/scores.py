@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from tarebook.calendar import MAX_DAILY_SPACING
 from tarebook.clock import stamp
 from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
+from tarebook.text import listed
 from tarebook.workspace.files import read_toml
 from tarebook.workspace.folders import Workspace, require_workspace
 from tarebook.workspace.spec import Spec
@@ -32,8 +35,8 @@ NO_CUTOFF = "9999-12-31"
 # This series needs no API key, but has a cutoff too: it was trained on headlines published in 2021.
 FINANCE_SENTIMENT, FINANCE_SENTIMENT_CUTOFF = "finance_sentiment", "2021-12-31"
 OLD_AFTER_DAYS = 10
-# The kind of finding that marks a series, by its name, as made from revised figures.
-REVISED_SCORES = "{}: revised"
+# In the kind of a finding, this joins a series' name to the user's files that its scores rest on.
+FROM_FILES = " from "
 migrations = Migrations("score store")
 
 
@@ -65,16 +68,31 @@ def index_by_day(db: Database) -> None:
 
 
 @migrations()
-def add_revised(db: Database) -> None:
-    """Earlier scores said so only in the words of the macro analyst, which the fusions read."""
-    db.execute("ALTER TABLE opinions ADD COLUMN revised INTEGER NOT NULL DEFAULT 0")
+def add_files(db: Database) -> None:
+    """Earlier scores named no source. Evidence that the archive lacks came from a user's file."""
+    db.execute("ALTER TABLE opinions ADD COLUMN files TEXT NOT NULL DEFAULT ''")
+    folder, fetched = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent, set()
+    address = f"{(folder / 'evidence.sqlite').absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as archive:
+        query = "SELECT iif(subject = '', kind, item) FROM records WHERE kind IN ('news', 'macro')"
+        fetched = {text for (text,) in archive.execute(query)}
+
+    def is_own(role: str, text: str) -> bool:
+        if role == "sentiment":
+            return text not in fetched
+        kind = "news" if "market headlines" in text else "macro"
+        return kind not in fetched or "as later revised" in text
+
+    db.conn.create_function("is_own", 2, is_own)
     trigger = db.table("opinions").triggers_dict["no_UPDATE"]
     db.execute("DROP TRIGGER no_UPDATE")
     db.execute(
-        """UPDATE opinions SET revised = 1 WHERE (series, day) IN (
-            SELECT reader.name, day FROM opinions JOIN series AS macro ON macro.name = series
-            JOIN series AS reader USING (tag) WHERE detail LIKE '%as later revised%'
-            AND macro.role = 'macro' AND reader.role IN ('macro', 'fusion', 'debate'))"""
+        """UPDATE opinions SET files = 'news_files or macro_files' WHERE (series, day, symbol) IN (
+            SELECT reader.name, day, symbol FROM opinions JOIN series AS one ON one.name = series
+            JOIN series AS reader USING (tag) WHERE one.role IN ('sentiment', 'macro')
+            AND reader.role IN (one.role, 'fusion', 'debate') AND EXISTS (
+                SELECT 1 FROM json_each(detail, '$.evidence')
+                WHERE is_own(one.role, json_extract(value, '$[1]'))))"""
     )
     db.execute(trigger)
 
@@ -129,8 +147,8 @@ def save_opinions(
         made_at = stamp(clock.now())
         db.conn.executemany(
             "INSERT OR IGNORE INTO opinions VALUES (:series, :symbol, :day, :status, :score, "
-            ":confidence, :action, :reason, :cost_usd, :detail, :made_at, :revised)",
-            ({"revised": False, **row, "made_at": made_at} for row in rows),
+            ":confidence, :action, :reason, :cost_usd, :detail, :made_at, :files)",
+            ({"files": "", **row, "made_at": made_at} for row in rows),
         )
 
 
@@ -165,7 +183,7 @@ def read_opinions(
     """For each day, symbol and series, its score or else its latest try, and the cost of all."""
     # Beside max(), SQLite takes the plain columns from the row that has that maximum.
     query = f"""SELECT day, symbol, series, status, score, confidence, action, reason,
-        total(cost_usd) AS cost_usd, {"detail, revised," * details}
+        total(cost_usd) AS cost_usd, {"detail, files," * details}
         max(rowid + (status = 'scored') * 1e15) AS rank FROM opinions
         WHERE day BETWEEN :first AND :last
         AND (:all OR symbol IN (SELECT value FROM json_each(:of)))
@@ -210,7 +228,7 @@ def with_scores(
         after = training_cutoff(workspace, series) if name.endswith(CLEAN) else ""
         # Naming "failed" changes no row, but lets SQLite use the partial index.
         query = (
-            "SELECT symbol, day, score, made_at, revised FROM opinions "
+            "SELECT symbol, day, score, made_at, files FROM opinions "
             "WHERE series = ? AND status != 'failed' AND status = 'scored' AND day > ?"
         )
         with _open(workspace) as db:
@@ -222,7 +240,7 @@ def with_scores(
         table = table.reindex(index=days, columns=list(market.symbols))
         market = replace(market, scores={**market.scores, name: np.array(table, float, order="C")})
         market = market.noting(*_findings(workspace, series, table))
-        market = market.noting(*_revisions(name, rows[rows.symbol.isin(market.symbols)], days))
+        market = market.noting(*_made_afterwards(name, rows, market))
     return market
 
 
@@ -237,16 +255,18 @@ def _findings(workspace: Workspace, series: ScoreSeries, table: pd.DataFrame) ->
         yield Finding("warning", "contaminated", contamination(workspace, series, count))
 
 
-def _revisions(name: str, rows: pd.DataFrame, days: np.ndarray) -> Iterator[Finding]:
-    """A score that was made before its date could be traded knew of no later revision."""
-    rows = rows[rows.day.isin(days) & (rows.revised == 1)]
-    made_on = rows.made_at.str[:10].to_numpy("datetime64[D]")
-    if count := (made_on > rows.day.to_numpy("datetime64[D]") + MAX_DAILY_SPACING).sum():
+def _made_afterwards(name: str, rows: pd.DataFrame, market: Market) -> Iterator[Finding]:
+    """Whatever a file's dates say, a score made by the day that it trades on knew no later day."""
+    trades_on = np.append(market.dates[1:], market.dates[-1] + MAX_DAILY_SPACING)
+    deadlines = pd.Series(trades_on.astype(str), market.dates.astype(str))
+    rows = rows[(rows.files != "") & rows.symbol.isin(market.symbols)]
+    late = rows.files[rows.made_at.str[:10] > deadlines.reindex(rows.day).array]
+    if files := listed(sorted({file for text in late.unique() for file in text.splitlines()})):
         message = (
-            f"{count:,} scores of {name} rest on economic figures as they were later "
-            "revised. For the figures as they came out, set FRED_API_KEY and give a new --tag."
+            f"{len(late):,} scores of {name} were made afterwards from your {files}. "
+            "tarebook cannot check a file's dates, or whether its figures were later revised."
         )
-        yield Finding("warning", REVISED_SCORES.format(name), message)
+        yield Finding("warning", name + FROM_FILES + files, message)
 
 
 def contamination(workspace: Workspace, series: ScoreSeries, count: int) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tarebook.data.scores import REVISED_SCORES
+from tarebook.data.scores import FROM_FILES
 from tarebook.errors import DataError, TarebookError
 from tarebook.harness.results.recharge import undercharge
 from tarebook.harness.results.run import Part, Run
@@ -262,7 +262,7 @@ def _later_knowledge(source: Run | Sweep, run: Run) -> list[str]:
         elif isinstance(sleeve.function, Vectorized) and not sleeve.function.audit:
             causes.append("a vectorized rule whose audit is off")
     causes += [f"your own scores {x!r}" for x in run.market.own_scores if x in run.scores_read]
-    kinds = {finding.kind for finding in run.market.findings}
-    revised = (name for name in sorted(run.scores_read) if REVISED_SCORES.format(name) in kinds)
-    causes += [f"the scores {name!r}, made from figures as later revised" for name in revised]
+    for name, _, files in (finding.kind.partition(FROM_FILES) for finding in run.market.findings):
+        if files and name in run.scores_read:
+            causes.append(f"the scores {name!r}, made afterwards from your {files}")
     return list(dict.fromkeys(causes))

@@ -22,6 +22,8 @@ from tarebook.workspace.store import open_store, transaction
 FILE = "evidence.sqlite"
 # Assumed for a price file's own dates, which have no trading hours.
 USUAL_CLOSE = time(16)
+# Begins the source of a record from a user's file, whose name follows.
+OWN = "file "
 migrations = Migrations("evidence archive")
 
 
@@ -42,6 +44,10 @@ class Record(NamedTuple):
     unit: str = ""
     value: float | None = None
     price: float | None = None
+
+    @property
+    def file(self) -> str:
+        return self.source.removeprefix(OWN) if self.source.startswith(OWN) else ""
 
     @property
     def public_day(self) -> str:

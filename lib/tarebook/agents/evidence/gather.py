@@ -15,7 +15,7 @@ from pydantic import Field
 
 from tarebook import clock
 from tarebook.agents.evidence import archive, feeds, filings
-from tarebook.agents.evidence.archive import Archive, Record, end_of, moment, save_records
+from tarebook.agents.evidence.archive import OWN, Archive, Record, end_of, moment, save_records
 from tarebook.agents.masking import listed_names
 from tarebook.progress import progress
 from tarebook.text import listed, needs_extra
@@ -138,14 +138,15 @@ class Gatherer:
         spelled = {filings.sec_ticker(symbol): symbol for symbol in ("", *self.symbols)}
         records = [*self._stored(spelled), *self._own_headlines()]
         for name in self.settings.macro_files:
-            records += feeds.file_series(self.workspace.root / name)
+            figures = feeds.file_series(self.workspace.root / name)
+            records += [one._replace(source=OWN + name) for one in figures]
         followed = set(map(str, self.settings.managers))
         dated = {record.item for record in records if record.source == feeds.VINTAGE}
         return Archive(
             record._replace(subject=record.item) if record.kind == "macro" else record
             for record in records
             if not (record.kind in ("holding", "report") and record.item not in followed)
-            and not (record.source == feeds.LAGGED and record.item in dated)
+            and not (record.file and record.kind == "macro" and record.item in dated)
         )
 
     def _own_headlines(self) -> Iterator[Record]:
@@ -157,7 +158,7 @@ class Gatherer:
             for one in headlines:
                 named.add(symbol := spelled.get(ticker(one.subject), one.subject))
                 if ticker(one.subject) in spelled:
-                    yield one._replace(subject=symbol)
+                    yield one._replace(subject=symbol, source=OWN + name)
         unmatched, bare = sorted(named - {*spelled.values()}), sorted({*self.symbols} - named)
         if unmatched and bare:
             self.notes.append(
