@@ -91,6 +91,47 @@ def test_the_trained_baseline_has_a_cutoff_and_vader_has_none(workspace):
         assert kinds(with_scores(market, role)) == expected
 
 
+def test_a_market_that_has_a_series_reads_it_again_with_its_findings(workspace):
+    def state(market):
+        return np.nansum(market.scores[MODEL.name]), sorted(kinds(market))
+
+    plain = tb.load(wide(A=[1] * (OLD_AFTER_DAYS + 1)))
+    put(workspace, MODEL, scored(0.5, 1))
+    set_cutoff(workspace, "2020-01-01")
+    market = with_scores(plain, MODEL.name)
+    assert state(market) == (0.5, ["old scores"])
+    put(workspace, MODEL, scored(0.25, 1), day=str(plain.dates[-1]))
+    set_cutoff(workspace, "2022-01-01")
+    market = with_scores(with_scores(market, MODEL.name), MODEL.name)
+    assert state(market) == (0.75, ["contaminated"])
+    set_cutoff(workspace, "2020-01-01")
+    assert with_scores(market, MODEL.name).findings == plain.findings
+
+
+def test_reading_one_series_again_keeps_the_findings_on_others(workspace):
+    for series in (MODEL, KEYLESS, ScoreSeries("fusion", "new")):
+        for day in ("2021-03-01", "2022-03-01"):
+            put(workspace, series, scored(0.5, 1, files={"news.csv"}), day=day)
+    market = with_scores(tb.load(wide(A=[1, 1])), stored_series(workspace))
+    for name in ("fusion", MODEL.name + CLEAN):
+        assert set(with_scores(market, name).findings) >= set(market.findings)
+    assert "1 scores of fusion.new were made afterwards" in market.findings[-1].message
+
+
+def test_the_users_own_score_of_the_same_name_is_never_replaced(workspace):
+    put(workspace, KEYLESS, scored(0.5, 1))
+    market = tb.load(wide(A=[1, 1]), scores={"fusion": wide(A=[7, 7])})
+    assert with_scores(market, "fusion") is market
+    assert with_scores(market, "fusion", made_by=pd.Timestamp("2100", tz="UTC")) is market
+
+
+def test_a_market_keeps_its_scores_where_they_are_not_stored(workspace):
+    with tb.scratch_workspace() as scratch:
+        put(scratch, KEYLESS, scored(0.5, 1))
+        market = with_scores(tb.load(wide(A=[1, 1])), "fusion", workspace=scratch)
+    assert with_scores(market, "fusion") is market
+
+
 def test_an_unknown_series_is_refused_with_the_known_ones(workspace):
     put(workspace, KEYLESS, scored(0.5, 1))
     with pytest.raises(DataError, match=r"'fuson'.*Stored so far: fusion\."):

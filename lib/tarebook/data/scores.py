@@ -23,7 +23,7 @@ from tarebook.errors import DataError
 from tarebook.market.market import Finding, Market
 from tarebook.text import listed
 from tarebook.workspace.files import read_toml
-from tarebook.workspace.folders import Workspace, require_workspace
+from tarebook.workspace.folders import Workspace, here, require_workspace
 from tarebook.workspace.spec import Spec
 from tarebook.workspace.store import open_store, transaction
 
@@ -215,13 +215,18 @@ def with_scores(
 ) -> Market:
     """The market with stored series as fields, which are NaN on the days that have no score.
 
-    `made_by` reads them afresh, without what was stored after that moment or each day's own.
+    Each call reads the store again, but never replaces a score that the user gave `tb.load`.
+    `made_by` leaves out what was stored after that moment, or after each day's own.
 
         tb.backtest("score_pick", tb.with_scores(market, "fusion"), params={"scores": "fusion"})
     """
     days = market.dates.astype(str)
     for name in [names] if isinstance(names, str) else names:
-        if name in market.scores and made_by is None:
+        # A saved market carries its scores to places that have no such series.
+        has_it, stored = name in market.scores and made_by is None, name.removesuffix(CLEAN)
+        if name in market.own_scores or (
+            has_it and stored not in stored_series(workspace or here())
+        ):
             continue
         workspace = workspace or require_workspace()
         series = find_series(workspace, name)
@@ -238,17 +243,22 @@ def with_scores(
             rows = rows[pd.to_datetime(rows.made_at, utc=True) <= deadlines]
         table = rows.pivot(index="day", columns="symbol", values="score")
         table = table.reindex(index=days, columns=list(market.symbols))
-        market = replace(market, scores={**market.scores, name: np.array(table, float, order="C")})
-        market = market.noting(*_findings(workspace, series, table))
-        market = market.noting(*_made_afterwards(name, rows, market))
+        values = {**market.scores, name: np.array(table, float, order="C")}
+        # What was found at an earlier reading goes with that reading's scores.
+        others = tuple(x for x in market.findings if f" scores of {name} " not in x.message)
+        market = replace(market, scores=values, findings=others).noting(
+            *_findings(workspace, series, name, table), *_made_afterwards(name, rows, market)
+        )
     return market
 
 
-def _findings(workspace: Workspace, series: ScoreSeries, table: pd.DataFrame) -> Iterator[Finding]:
+def _findings(
+    workspace: Workspace, series: ScoreSeries, name: str, table: pd.DataFrame
+) -> Iterator[Finding]:
     if not table.tail(OLD_AFTER_DAYS).count().any():
         last = table.last_valid_index()
         end = f"end on {last}" if last else "cover none of these symbols and dates"
-        message = f"The scores of {series.name} {end}. Without scores, a rule makes no decision."
+        message = f"The scores of {name} {end}. Without scores, a rule makes no decision."
         day = np.datetime64(last) + OLD_AFTER_DAYS if last else None
         yield Finding("warning", "old scores", message, date=day)
     if count := table[table.index <= training_cutoff(workspace, series)].count().sum():
