@@ -75,6 +75,31 @@ def test_a_rebalance_lapses_when_the_next_is_due(rehearsed):
     assert set(status.fills.date) == {"2025-01-28", "2025-02-28"}
 
 
+def until(table, day):
+    return table[table.date <= day]
+
+
+@pytest.mark.parametrize(
+    ("resumed", "fate"), [("2025-02-03", "fired late"), ("2025-02-07", "missed")]
+)
+def test_a_week_that_a_files_own_dates_end_only_later_is_owed(rehearsed, resumed, fate):
+    spec = f'{FREE}calendar = "data"\nevery = "week"\n{HALVES}'
+    assert traded(rehearsed(until(RISEN, "2025-01-31"), "2025-01-28", "2025-01-31", spec)) == []
+    status = rehearsed(RISEN, resumed, "2025-02-10", spec)
+    assert traded(status) == [(resumed, "A", -41.667), (resumed, "B", 100)]
+    assert status.rebalances["2025-01-31"] == fate
+    assert status.days + status.missed_days == 10
+    incidents = status.incidents.query("date == '2025-01-31'").text.tolist()
+    assert incidents == [f"The rebalance due on 2025-01-31: {fate}."]
+
+
+def test_a_rebalance_on_a_books_last_day_is_not_asked_again(rehearsed):
+    write("rules.py", "def rule(view):\n    return {'A': 1} if view.today.day == 27 else None")
+    spec = f'{FREE}[[sleeve]]\nrule = "rules.py:rule"'
+    rehearsed(RISEN, "2025-01-28", "2025-01-31", spec)
+    assert rehearsed(RISEN, "2025-02-03", spec=spec).runs.rebalance.iloc[-1] == ""
+
+
 def test_a_missed_day_gets_no_trades_afterwards(rehearsed, book):
     rehearsed(RISEN, "2025-01-28")
     rehearsed(RISEN, "2025-02-03")
@@ -228,10 +253,6 @@ def test_a_book_that_kept_no_sample_of_the_file_uses_its_own_closes(rehearsed, m
 def test_a_long_gap_is_a_delisting_as_in_the_backtest(rehearsed):
     status = rehearsed(without(flat(), "B", "2025-02-03", "2026"), "2025-01-28", "2025-02-20")
     assert (status.cash, list(status.positions.index)) == (50_000, ["A"])
-
-
-def until(table, day):
-    return table[table.date <= day]
 
 
 def test_a_holding_sold_as_delisted_that_trades_again_stops_the_book(rehearsed, book):

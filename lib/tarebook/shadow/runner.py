@@ -105,6 +105,9 @@ class Runner:
             nav = store.last_row(db, f"{EXPECTED}closes").get("nav", seed["seed"])
             backtests, runs = self._backtest_rows(db, source, seed, added), list[tuple[Row, Rows]]()
             about = self._about(source) | {"code": seed["code"]}
+            if source and source.overlooked and added[0][0] is source.state:
+                day = source.overlooked
+                runs.append(({"date": day, "outcome": store.MISSED, "due": day}, {}))
             for (_, inputs, result), rows in zip(added, backtests, strict=True):
                 for day in inputs.days.dates[:-1].astype(str).tolist():
                     missed = {"date": day, "outcome": store.MISSED, "at": about["at"]}

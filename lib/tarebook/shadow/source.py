@@ -37,7 +37,8 @@ from tarebook.workspace.events import Events
 class Source:
     """A market's own days, served as a backtest trades them, to the `book` as it was read.
 
-    `history` is the market after `repairs`, and `data` is how to load it again.
+    `history` is the market after `repairs`, and `data` is how to load it again. `overlooked` is the
+    book's last day, if that turns out to have been due a rebalance.
     """
 
     at_close = True
@@ -54,6 +55,10 @@ class Source:
         self.symbols, self.dates = list(history.symbols), history.dates.astype(str).tolist()
         self.strategy = Strategy(self.sleeves, history, self.tape.settings, so_far=True)
         self.scheduled = [self.dates[row] for row in fill_rows(self.strategy, self.tape)]
+        # A file's own dates show that a day ended its week or month only once a later one is in.
+        last = self.state.scheduled_to if self.state and self.at_close else ""
+        known = any(run["due"] == last for run in book.runs)
+        self.overlooked = last if last in self.scheduled and not known else ""
         self._findings = defaultdict(list)
         for finding in history.findings:
             self._findings[str(finding.date)].append(Note(TEXT, "", {"text": finding.message}))
@@ -115,7 +120,8 @@ class Source:
         if state is None or not state.scheduled_to:
             return OPENING, day
         passed = bisect_right(self.scheduled, day)
-        if passed and (due := self.scheduled[passed - 1]) > state.scheduled_to:
+        due = self.scheduled[passed - 1] if passed else ""
+        if due > state.scheduled_to or due == state.scheduled_to == self.overlooked:
             return (SCHEDULED if due == day else CATCH_UP), due
         return "", ""
 

@@ -120,8 +120,10 @@ class Status:
         # Format 1 says so only in its description of the data.
         self.simulated = context.get("simulated", self.data.startswith("SIMULATED"))
         self._runs, self.closes, self._cuts = _runs(book), _closes(book), _cuts(book)
-        self.days = len({run["date"] for run in book.good_runs})
-        self.missed_days = sum(run.outcome == store.MISSED for run in self._runs)
+        ran = {run["date"] for run in book.good_runs}
+        missed = {run.date for run in self._runs if run.outcome == store.MISSED}
+        # A day that ran is also noted as missed if its rebalance came to light only later.
+        self._ran, self.days, self.missed_days = ran, len(ran), len(missed - ran)
         self.not_traded: dict[str, float] = {}
         for cut in self._cuts:
             self.not_traded[cut.reason] = self.not_traded.get(cut.reason, 0) + cut.value
@@ -252,6 +254,7 @@ class Status:
     def incidents(self) -> pd.DataFrame:
         """The date and text of all that has ever needed attention."""
         failed = (run for run in self._runs if run.outcome != store.OK)
+        failed = (x for x in failed if x.outcome != store.MISSED or x.date not in self._ran)
         found = [(x.date, f"Run {x.outcome}. {x.message}".rstrip()) for x in failed]
         found += [(date, f"Run {store.MISSED}.") for date in self.idle_days]
         late = ((date, x) for date, x in self.rebalances.items() if x != criteria.FIRED)
