@@ -3,11 +3,12 @@ from pytest import approx
 
 from tarebook.errors import TarebookError
 from tarebook.shadow.criteria import MEANING
-from tarebook.shadow.store import book_path
+from tarebook.shadow.store import REHEARSAL, book_path
 from tarebook.workspace.trials import current_ledger
 from tests.shadow.books import HALVES, flat, move, query, write
 
 REHEARSE = "shadow spec.toml --data prices.csv --book book"
+DAY = ("shadow", "--data", "prices.csv", "--no-report", "--on", "2025-01-28")
 
 
 @pytest.fixture
@@ -135,3 +136,15 @@ def test_a_report_that_fails_is_an_error_of_its_own(command, workspace, files, m
         1,
         "Error: The report on book was not published. No kernel.",
     )
+
+
+@pytest.mark.parametrize("named", ["mom.v2", "mom.v2.toml", "research/specs/mom.v2.toml"])
+def test_a_spec_with_a_dot_in_its_name_has_its_own_book(command, workspace, files, named):
+    files("research/specs/mom.toml")
+    files("research/specs/mom.v2.toml")
+    assert command(*DAY, "mom").code == 0
+    before = book_path(workspace, "mom", REHEARSAL).read_bytes()
+    assert command(*DAY, named).code == command(*DAY, named, "--restart").code == 0
+    assert book_path(workspace, "mom", REHEARSAL).read_bytes() == before
+    for name in ("mom.v2", "mom.v2-rehearsal"):
+        assert command("status", "--book", name, "--json").json["name"] == "mom.v2"

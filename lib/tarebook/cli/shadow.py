@@ -54,8 +54,10 @@ def shadow(
     texts, errors, to_report = [], [], []
     # One spec's failure must not cost the others their day, and nor must a slow report.
     for name in names:
-        plan, result = None, {"name": Path(name).stem, "outcome": store.FAILED}
-        path = book or store.book_path(require_workspace(), result["name"], kind)
+        # A spec's name may have a dot in it, as mom.v2 does.
+        stem = Path(name).stem if Path(name).is_file() else Path(name).name.removesuffix(".toml")
+        plan, result = None, {"name": stem, "outcome": store.FAILED}
+        path = book or store.book_path(require_workspace(), stem, kind)
         results.append(result)
         written = _last_written(path)
         try:

@@ -205,17 +205,17 @@ def list_books(workspace: Workspace, kinds: Iterable[str] = KINDS) -> list[Path]
 
 def find_book(book: Path | str, workspace: Workspace | None) -> Path:
     """A book by its path, by its spec's name, or by that name and its kind, as in trend-paper."""
-    if Path(book).exists() or workspace is None or Path(book).name != Path(book).stem:
+    if Path(book).exists() or workspace is None or Path(book).name != str(book):
         return Path(book)
     named: dict[str, Path] = {}
     for kind in KINDS:
         for path in list_books(workspace, [kind]):
             named.setdefault(path.stem, path)
             named[f"{path.stem}-{kind}"] = path
-    if str(book) not in named:
+    if str(book) not in named and not Path(book).suffix:
         known = ", ".join(named) or "none yet, and `tarebook shadow` starts one"
         raise TarebookError(f"There is no book {book}. The workspace has: {known}.")
-    return named[str(book)]
+    return named.get(str(book), Path(book))
 
 
 def read_book(path: Path | str, workspace: Workspace | None = None, check: bool = True) -> BookFile:
