@@ -93,7 +93,7 @@ def test_promotion_needs_the_verdict_and_every_exit_criterion(world):
         command("promote", "plan")
     shadow_days(world, range(3))
     with pytest.raises(TarebookError, match=r"trading days \(>= 4\): too early"):
-        command("promote", "plan")
+        command("promote", "plan", "--book", "plan-forward")
     shadow_days(world, [3])
     freeze("no evidence", A=0.5)
     with pytest.raises(TarebookError, match=r'earned the paper account:\n.*"no evidence"'):

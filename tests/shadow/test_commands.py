@@ -148,3 +148,12 @@ def test_a_spec_with_a_dot_in_its_name_has_its_own_book(command, workspace, file
     assert book_path(workspace, "mom", REHEARSAL).read_bytes() == before
     for name in ("mom.v2", "mom.v2-rehearsal"):
         assert command("status", "--book", name, "--json").json["name"] == "mom.v2"
+
+
+def test_a_book_is_begun_and_carried_on_by_its_name(command, workspace, files):
+    files("research/specs/one.toml")
+    for days, name in enumerate(["one-rehearsal", "one-rehearsal", "one"], 1):
+        done = command(*DAY, "--through", f"2025-01-{27 + days}", "--book", name, "--json").json
+        assert (done["book"], done["days"]) == (str(book_path(workspace, "one", REHEARSAL)), days)
+    assert "There is no book onne-rehearsal" in command(*DAY, "--book", "onne-rehearsal").err
+    assert list(workspace.root.glob("on*")) == []

@@ -57,7 +57,7 @@ def shadow(
         # A spec's name may have a dot in it, as mom.v2 does.
         stem = Path(name).stem if Path(name).is_file() else Path(name).name.removesuffix(".toml")
         plan, result = None, {"name": stem, "outcome": store.FAILED}
-        path = book or store.book_path(require_workspace(), stem, kind)
+        path = _path_of(book, workspace, stem, kind)
         results.append(result)
         written = _last_written(path)
         try:
@@ -102,6 +102,20 @@ def shadow(
             raise bug
     if errors:
         raise TarebookError("\n".join(map(str, errors)))
+
+
+def _path_of(book: Path | None, workspace: Workspace | None, name: str, kind: str) -> Path:
+    """The book that `--book` names, as for any command, or else where a new one begins."""
+    from tarebook.shadow import store
+
+    if book is None or (workspace and str(book) == f"{name}-{kind}" and not book.exists()):
+        return store.book_path(require_workspace(), name, kind)
+    try:
+        return store.find_book(book, workspace)
+    except TarebookError:
+        if book.name.endswith(tuple(f"-{x}" for x in store.KINDS)):
+            raise
+        return book
 
 
 def _describe(result: dict, plan: "Plan", path: Path) -> str:

@@ -30,7 +30,8 @@ def promote(
     frozen, name = require_frozen(plan), plan.file.name
     if plan.file.path.resolve() != (workspace.research / "specs" / f"{name}.toml").resolve():
         raise TarebookError(f"Move {plan.file.path} into research/specs, where each run finds it.")
-    lacking = list(_lacking(workspace, plan, frozen, book or store.book_path(workspace, name)))
+    book = store.find_book(book, workspace) if book else store.book_path(workspace, name)
+    lacking = list(_lacking(workspace, plan, frozen, book))
     if lacking and override is None:
         listed = "".join(f"\n  - {line}" for line in lacking)
         raise TarebookError(

@@ -205,7 +205,7 @@ def list_books(workspace: Workspace, kinds: Iterable[str] = KINDS) -> list[Path]
 
 def find_book(book: Path | str, workspace: Workspace | None) -> Path:
     """A book by its path, by its spec's name, or by that name and its kind, as in trend-paper."""
-    if Path(book).exists() or workspace is None or Path(book).name != str(book):
+    if Path(book).is_file() or workspace is None or Path(book).name != str(book):
         return Path(book)
     named: dict[str, Path] = {}
     for kind in KINDS:
