@@ -30,7 +30,7 @@ def files():
         (f"{REHEARSE} --on 2025-01-29 --through 2025-01-28", "comes before"),
         (f"{REHEARSE} --on 28/01/2025", "not a date"),
         ("shadow spec.toml --data prices.csv --on 2025-01-28", "--book FILE"),
-        ("shadow spec.toml --data prices.csv --on 2025-01-28 --book prices.csv", "not a database"),
+        ("shadow spec.toml --data prices.csv --on 2025-01-28 --book prices.csv", "not a tarebook"),
         ("shadow spec.toml --data prices.csv --on 2025-01-28 --book .", "Cannot use the book"),
         ("status", "not in a workspace"),
         ("schedule", "not in a workspace"),
@@ -157,3 +157,22 @@ def test_a_book_is_begun_and_carried_on_by_its_name(command, workspace, files):
         assert (done["book"], done["days"]) == (str(book_path(workspace, "one", REHEARSAL)), days)
     assert "There is no book onne-rehearsal" in command(*DAY, "--book", "onne-rehearsal").err
     assert list(workspace.root.glob("on*")) == []
+
+
+def test_a_file_that_is_no_book_is_left_alone(command, workspace, files):
+    files("research/specs/one.toml")
+    prices = workspace.root / "prices.csv"
+    before = prices.read_bytes()
+    for words in (DAY, (*DAY, "one", "--restart"), ["status"], ["replay"]):
+        assert "prices.csv is not a tarebook book" in command(*words, "--book", "prices.csv").err
+    assert prices.read_bytes() == before
+
+
+def test_a_damaged_book_can_still_be_given_up(command, workspace, files):
+    files("research/specs/one.toml")
+    own, apart = book_path(workspace, "one", REHEARSAL), workspace.root / "apart"
+    for book, damage in ((own, lambda x: bytes(len(x))), (apart, lambda x: x[:5000])):
+        assert command(*DAY, "--book", book).code == 0
+        book.write_bytes(damage(book.read_bytes()))
+        assert "is damaged" in command(*DAY, "--book", book).err
+        assert command(*DAY, "one", "--book", book, "--restart").code == 0

@@ -153,7 +153,7 @@ def _restart(workspace: Workspace | None, plan: "Plan", path: Path, kind: str) -
         if store.read_book(path, check=False).kind not in (kind, None):
             raise TarebookError(f"{path} is not a {kind} book. It was left untouched.")
     path.with_suffix(alerts.SUFFIX).unlink(missing_ok=True)
-    if keeper and (mark := forward.outside_mark(keeper, path)):
+    if keeper and (mark := store.outside_mark(keeper, path)):
         mark.unlink(missing_ok=True)
     if kept := start_again(workspace, path):
         print(f"The old book is kept as {kept}.", file=sys.stderr)

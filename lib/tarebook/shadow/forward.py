@@ -1,8 +1,6 @@
 """Today's cycle for a frozen spec."""
 
-import os
 import sys
-import zlib
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +13,7 @@ from tarebook.harness.freezing.freeze import require_frozen
 from tarebook.harness.plan import Plan
 from tarebook.shadow import alerts, live
 from tarebook.shadow.runner import Overtaken, Runner
-from tarebook.shadow.store import FORWARD, book_path
+from tarebook.shadow.store import FORWARD, book_path, outside_mark
 from tarebook.workspace.files import replacing
 from tarebook.workspace.folders import Workspace, require_workspace
 from tarebook.workspace.spec import SpecFile, read_spec
@@ -67,14 +65,6 @@ def await_first_cycle(workspace: Workspace, file: SpecFile, book: Path) -> None:
     if not has_begun(workspace, book):
         due = live.next_due(get_calendar(file.spec.calendar), clock.now())
         alerts.await_book(book, due + live.BEFORE_CLOSE)
-
-
-def outside_mark(workspace: Workspace, book: Path) -> Path | None:
-    """Where it is noted that a book was begun. One in the private folder is marked as a store."""
-    if book.resolve().is_relative_to(workspace.home.resolve()):
-        return None
-    place = zlib.crc32(os.fsencode(os.path.relpath(book.resolve(), workspace.root)))
-    return workspace.record / "outside" / f"{book.name}-{place:08x}.txt"
 
 
 def has_begun(workspace: Workspace, book: Path) -> bool:

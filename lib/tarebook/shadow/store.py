@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -16,14 +18,15 @@ from sqlite_utils import Database, Migrations
 from tarebook.errors import TarebookError
 from tarebook.shadow import formats
 from tarebook.shadow.day import Adjustment, BookState, Inputs, Result
-from tarebook.workspace.folders import Workspace
-from tarebook.workspace.store import begun_stores, is_begun, open_store
+from tarebook.workspace.folders import Workspace, find_workspace
+from tarebook.workspace.store import StoreError, StoreLost, begun_stores, is_begun, open_store
 
 KINDS = FORWARD, PAPER, REHEARSAL = "forward", "paper", "rehearsal"
 OK, MISSED, FAILED, CRASHED = "ok", "missed", "failed", "crashed"
 # The frozen backtest and equal weight are recorded in tables with these prefixes.
 EXPECTED, EQUAL = "expected_", "equal_"
 RUNS = "cycle_inputs"
+SQLITE_HEADER = b"SQLite format 3"
 
 Row = dict[str, Any]
 Rows = dict[str, list[Row]]
@@ -193,6 +196,14 @@ def book_path(workspace: Workspace, name: str, kind: str = FORWARD) -> Path:
     return (folder if kind == FORWARD else folder / kind) / f"{name}.sqlite"
 
 
+def outside_mark(workspace: Workspace, book: Path) -> Path | None:
+    """Where it is noted that a book was begun. One in the private folder is marked as a store."""
+    if book.resolve().is_relative_to(workspace.home.resolve()):
+        return None
+    place = zlib.crc32(os.fsencode(os.path.relpath(book.resolve(), workspace.root)))
+    return workspace.record / "outside" / f"{book.name}-{place:08x}.txt"
+
+
 def list_books(workspace: Workspace, kinds: Iterable[str] = KINDS) -> list[Path]:
     """Forward books come first. A book that was begun is listed even if its file is gone."""
     begun, paths = begun_stores(workspace), []
@@ -223,15 +234,30 @@ def read_book(path: Path | str, workspace: Workspace | None = None, check: bool 
     path = Path(path)
     if not (path.exists() or (workspace and is_begun(workspace, path))):
         raise TarebookError(f"There is no book at {path}. `tarebook shadow` starts one.")
-    with open_store(path, migrations, read_only=True) as db:
-        db.execute("BEGIN")
-        book = BookFile(db)
+    try:
+        with open_store(path, migrations, read_only=True) as db:
+            db.execute("BEGIN")
+            book = BookFile(db)
+    except StoreLost:
+        if _was_a_book(path):
+            raise
+        raise StoreError(f"{path} is not a tarebook book. It was left untouched.") from None
     if check and (fault := next(book.broken_links(), None)):
         raise BookError(
             f"The book {path} does not add up. {fault} `tarebook replay` lists what differs. "
             "Restore the file from a backup, or start a new book with --restart."
         )
     return book
+
+
+def _was_a_book(path: Path) -> bool:
+    """Whether a file that cannot be read lies where a book was begun, or starts as one does."""
+    if workspace := find_workspace(path.parent):
+        mark = outside_mark(workspace, path)
+        if (mark and mark.exists()) or path.resolve() in map(Path.resolve, list_books(workspace)):
+            return True
+    with path.open("rb") as file:
+        return SQLITE_HEADER.startswith(file.read(len(SQLITE_HEADER)))
 
 
 def rows_of(result: Result) -> Rows:

@@ -238,3 +238,5 @@ def test_a_lost_book_that_was_kept_elsewhere_is_no_fresh_start(cycle, command, s
         assert ("is missing" in run(time).err, apart.exists()) == (True, False)
     assert run("01-29 18:00", "--restart").code == 0
     assert run("01-30 15:30").json["first_day"] == "2025-01-30"
+    apart.write_bytes(bytes(apart.stat().st_size))
+    assert run("01-31 15:30", "--restart").json["first_day"] == "2025-01-31"
