@@ -197,6 +197,31 @@ def test_decide_blames_the_data(decided):
     assert len(found.json["differences"]) == 1
 
 
+@pytest.mark.parametrize("spec", ["research/specs/one.toml", "one.toml"])
+def test_decide_in_a_copied_workspace_reads_the_copys_files(
+    command, workspace, tmp_path_factory, monkeypatch, spec
+):
+    def decide():
+        found = command("replay", "--decide", "--json")
+        return found.code, [note[:16] for note in found.json["notes"]]
+
+    write("research/rules.py", RULE)
+    write(spec, '[[sleeve]]\nrule = "rules.py:rule"')
+    PRICES.to_csv("prices.csv", index=False)
+    days = ("--on", "2025-01-28", "--through", "2025-02-04")
+    assert command("shadow", spec, "--data", "prices.csv", "--no-report", *days).code == 0
+    copied = shutil.copytree(workspace.root, tmp_path_factory.mktemp("copy") / "workspace")
+    monkeypatch.chdir(copied)
+    assert decide() == (0, ["Neither the code"])
+    write("research/rules.py", RULE.replace("0.25", "0.2"))
+    assert decide() == (1, ["The code changed"])
+    write("research/rules.py", RULE)
+    move(PRICES, "A", "2025-01-30", 125).to_csv("prices.csv", index=False)
+    assert decide() == (1, ["The data changed"])
+    (copied / spec).unlink()
+    assert "There is no spec one" in command("replay", "--decide").err
+
+
 def test_decide_needs_prices_that_were_kept(command, copy):
     found = command("replay", "--book", copy, "--decide")
     assert (found.code, "came from no file" in found.err) == (2, True)

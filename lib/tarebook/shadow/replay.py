@@ -48,7 +48,7 @@ def replay(
     """
     since, until = (str(as_day(day)) if day else edge for day, edge in ((first, "0"), (last, "9")))
     workspace = find_workspace()
-    read = store.read_book(store.find_book(book, workspace), workspace, check=False)
+    read = store.read_book(path := store.find_book(book, workspace), workspace, check=False)
     found, days = Replay(differences=list(read.broken_links())), set()
     for run, rows in read.written():
         if run.get("outcome") == store.OK and since <= str(run.get("date")) <= until:
@@ -56,7 +56,7 @@ def replay(
             found.differences += (f"{run['date']}: {line}" for line in _rebuild(run, rows))
     found.days = len(days)
     if decide and not found.differences:
-        _decide_again(read, days, found)
+        _decide_again(read, path.resolve(), days, found)
     return found
 
 
@@ -103,7 +103,21 @@ def _rebuild(run: Row, rows: Rows) -> list[str]:
     return lines
 
 
-def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
+def _files_of(run: Row, book: Path) -> tuple[Path, str | None]:
+    """A run's spec and data. If its workspace was copied or moved, they are those of this one."""
+    spec, data, here = Path(run["spec"]), run["data"], find_workspace(book.parent)
+    then = find_workspace(spec.parent)
+    root = spec.parents[2] if spec.parent.match("research/specs") else then and then.root
+    if not (here and root and spec.is_relative_to(root)):
+        return spec, data
+    if data and Path(data).is_relative_to(root):
+        # Prices that were not copied may stand in, since their hash is checked.
+        data = str(copy) if (copy := here.root / Path(data).relative_to(root)).exists() else data
+    ours = here.root / spec.relative_to(root)
+    return ours if ours.exists() or book.is_relative_to(here.root) else spec, data
+
+
+def _decide_again(book: BookFile, path: Path, days: set[str], found: Replay) -> None:
     """Ask the rules again, on the data as it was kept, and say what has changed since."""
     from tarebook.data.specs import load_market, load_plan
     from tarebook.harness.freezing.freeze import resume
@@ -113,9 +127,9 @@ def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
     notes: dict[str, None] = {}
 
     @cache
-    def plan_of(spec: str) -> Any:
-        # A workspace that has moved still has the spec under its name.
-        plan = load_plan(spec if Path(spec).exists() else Path(spec).stem)
+    def plan_of(spec: Path) -> Any:
+        # A spec that has moved may still be in the workspace under its name.
+        plan = load_plan(spec if spec.exists() else spec.stem)
         try:
             return resume(plan, book.seed["code"], book.seed.get("terms"))
         except TarebookError:
@@ -127,15 +141,16 @@ def _decide_again(book: BookFile, days: set[str], found: Replay) -> None:
         remembered, memory = memory, run.get("memory") or memory
         if not (run["rebalance"] and run["date"] in days):
             continue
-        plan, (before, inputs) = plan_of(run["spec"]), _recorded(run)
+        (spec, data), (before, inputs) = _files_of(run, path), _recorded(run)
+        plan = plan_of(spec)
         if inputs.is_retry:
             continue
-        if run["data"] is None:
+        if data is None:
             raise TarebookError(f"The prices of {run['date']} came from no file, so none is kept.")
         window = run["history_first"], run["history_last"]
-        if source is None or loaded != (run["data"], window, run["at"], inputs.repairs):
-            loaded = run["data"], window, run["at"], inputs.repairs
-            market = load_market(plan, run["data"] or None, offline=True).between(*window)
+        if source is None or loaded != (data, window, run["at"], inputs.repairs):
+            loaded = data, window, run["at"], inputs.repairs
+            market = load_market(plan, data or None, offline=True).between(*window)
             if run["at"]:
                 # Scores stored since then, even about earlier days, were not there to be read.
                 market = expected.as_known(market, plan, datetime.fromisoformat(run["at"]))
