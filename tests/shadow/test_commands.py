@@ -155,7 +155,8 @@ def test_a_book_is_begun_and_carried_on_by_its_name(command, workspace, files):
     for days, name in enumerate(["one-rehearsal", "one-rehearsal", "one"], 1):
         done = command(*DAY, "--through", f"2025-01-{27 + days}", "--book", name, "--json").json
         assert (done["book"], done["days"]) == (str(book_path(workspace, "one", REHEARSAL)), days)
-    assert "There is no book onne-rehearsal" in command(*DAY, "--book", "onne-rehearsal").err
+    for typo in ("onne-rehearsal", "one.v2-rehearsal"):
+        assert f"There is no book {typo}" in command(*DAY, "--book", typo).err
     assert list(workspace.root.glob("on*")) == []
 
 

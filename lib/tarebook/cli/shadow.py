@@ -113,7 +113,7 @@ def _path_of(book: Path | None, workspace: Workspace | None, name: str, kind: st
     try:
         return store.find_book(book, workspace)
     except TarebookError:
-        if book.name.endswith(tuple(f"-{x}" for x in store.KINDS)):
+        if book.name.endswith(store.KIND_ENDINGS):
             raise
         return book
 

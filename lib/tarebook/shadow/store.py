@@ -22,6 +22,7 @@ from tarebook.workspace.folders import Workspace, find_workspace
 from tarebook.workspace.store import StoreError, StoreLost, begun_stores, is_begun, open_store
 
 KINDS = FORWARD, PAPER, REHEARSAL = "forward", "paper", "rehearsal"
+KIND_ENDINGS = tuple(f"-{kind}" for kind in KINDS)
 OK, MISSED, FAILED, CRASHED = "ok", "missed", "failed", "crashed"
 # The frozen backtest and equal weight are recorded in tables with these prefixes.
 EXPECTED, EQUAL = "expected_", "equal_"
@@ -223,7 +224,7 @@ def find_book(book: Path | str, workspace: Workspace | None) -> Path:
         for path in list_books(workspace, [kind]):
             named.setdefault(path.stem, path)
             named[f"{path.stem}-{kind}"] = path
-    if str(book) not in named and not Path(book).suffix:
+    if str(book) not in named and (str(book).endswith(KIND_ENDINGS) or not Path(book).suffix):
         known = ", ".join(named) or "none yet, and `tarebook shadow` starts one"
         raise TarebookError(f"There is no book {book}. The workspace has: {known}.")
     return named.get(str(book), Path(book))
