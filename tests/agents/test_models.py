@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sqlite3
 from contextlib import closing
 from hashlib import sha256
@@ -128,6 +129,34 @@ def test_a_function_that_stands_for_a_model_is_held_to_the_schema_and_a_cutoff(a
     assert (made.opinion.score, made.opinion.contaminated) == (0.5, True)
     (workspace.research / "llm.toml").write_text('[cutoffs]\n"python:mine" = 2021-05-31')
     assert not analyse("sentiment", model=mine).opinion.contaminated
+
+
+@pytest.mark.parametrize("corrected", ["2021-06-28,AAPL,Wins", "2021-05-27,AAPL,Loses badly"])
+def test_every_stored_score_whose_evidence_changed_is_named(analyse, workspace, corrected):
+    def outdated():
+        notes = analyse(["fusion", "debate"], ("AAPL", "B")).table.attrs["notes"]
+        pattern = rf"1 stored scores of (\w+@?).* were kept.*: AAPL on {DAY}\. --tag"
+        return {re.match(pattern, note)[1] for note in notes if "were kept" in note}
+
+    assert outdated() == outdated() == set()
+    (workspace.root / "news.csv").write_text(f"date,symbol,title\n{corrected}\n")
+    keyless = {"sentiment", "finance_sentiment", "fusion"}
+    assert outdated() == keyless | {"sentiment@", "fusion@", "debate@"}
+
+
+@pytest.mark.parametrize(("last_close", "outdated"), [(1.001, False), (1.2, True)])
+def test_a_models_score_is_outdated_only_by_prices_that_matter(analyse, last_close, outdated):
+    table = analyse("technical").market.table()
+    table.iloc[-1] *= last_close
+    notes = tb.analyze(tb.load(table), model=PAID, role="technical", quiet=True).attrs["notes"]
+    assert any("stored scores of technical@" in note for note in notes) == outdated
+
+
+def test_a_source_that_is_not_at_hand_outdates_nothing(analyse, settings, set_clock):
+    set_clock(f"{DAY} 17:00")
+    analyse("sentiment")
+    settings('macro_files = ["vix.csv"]', yahoo=True)
+    assert "were kept" not in analyse("sentiment", offline=True).notes
 
 
 def test_an_edited_function_is_another_series_and_is_asked_afresh(analyse):

@@ -1,6 +1,6 @@
 """Run analysts over symbols and dates, and store what they conclude."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from tarebook.agents.evidence.filings import sec_ticker
 from tarebook.agents.evidence.gather import Gatherer
 from tarebook.agents.masking import Mask, listed_names
 from tarebook.agents.opinions import COLUMNS, FAILED, SCORED, WAITING, Opinion, as_table
-from tarebook.agents.roles import TASK, Ask, Prompter, with_inputs
+from tarebook.agents.roles import TASK, Ask, Prompter, basis, with_inputs
 from tarebook.data import scores
 from tarebook.data.scores import ScoreSeries
 from tarebook.llm.client import Client
@@ -29,7 +29,7 @@ from tarebook.llm.messages import Attempt, NoReply, Request
 from tarebook.market.market import Market
 from tarebook.market.view import Feed
 from tarebook.progress import progress
-from tarebook.text import counted
+from tarebook.text import counted, listed
 from tarebook.workspace.ledger.trial_ledger import Ledger
 
 WORKERS = 4
@@ -113,7 +113,7 @@ class Analysis:
         self._masks = {name: self._mask(name) for name in market.symbols if self.has_models}
         self._bills: list[float] = []
         self._stopped: dict[str, Attempt] = {}
-        self._outdated: Counter[str] = Counter()
+        self._outdated: dict[str, set[tuple[str, str]]] = {name: set() for name in self._named}
         self._turns: dict[tuple, Lock] = {}
         self._charged: set[tuple] = set()
 
@@ -150,8 +150,6 @@ class Analysis:
                 rows.append([*key, *map(vars(kept or opinion).get, COLUMNS)])
                 if kept is None:
                     new.append(dict(zip(KEY, key, strict=True)) | opinion.as_row())
-                elif opinion.score is not None:
-                    self._outdated[key[2]] += abs(opinion.score - (kept.score or 0)) > SAME_SCORE
             parts.append(pd.DataFrame(rows, columns=columns))
             self._enter_trials(parts[-1])
             scores.save_opinions(self.workspace, self.series, new)
@@ -194,10 +192,11 @@ class Analysis:
                 f"{name} has no answer in {counted(len(causes), 'case')}, which a rerun tries "
                 f"again. The commonest cause: {shorten(causes.mode()[0], 200)}"
             )
-        if count := self._outdated[name]:
+        if outdated := [f"{symbol} on {day}" for day, symbol in sorted(self._outdated[name])]:
             yield (
-                f"{count:,} stored scores of {name} were kept, though the evidence now gives "
-                "others. --tag NAME starts a new series."
+                f"{len(outdated):,} stored scores of {name} were kept, and stay in use, though "
+                f"their evidence has changed or gone: {listed(outdated, 3)}. "
+                "--tag NAME starts a new series."
             )
         if count := rows.contaminated.sum():
             yield scores.contamination(self.workspace, series, count)
@@ -235,13 +234,28 @@ class Analysis:
         day, symbol, keyless = subject
         found: Opinions = {}
         for name, one in self._named.items():
-            opinion = stored.get((day, symbol, name)) if one.model else keyless[one.role]
+            kept = stored.get((day, symbol, name))
+            if kept and self._is_outdated(one, kept, subject):
+                self._outdated[name].add((day, symbol))
+            opinion = kept if one.model else keyless[one.role]
             if opinion is None:
                 inputs = {x.role: found[day, symbol, x.name] for x in with_inputs(one)[:-1]}
                 mask, max_tokens = self._masks[symbol], self.gatherer.settings.max_tokens
                 opinion = Prompter(one, symbol, day, mask, ask, max_tokens).opinion(keyless, inputs)
             found[day, symbol, name] = opinion
         return found
+
+    def _is_outdated(self, series: ScoreSeries, kept: Opinion, subject: Subject) -> bool:
+        """A model is not asked again, so what it was shown is compared in place of its score."""
+        case, now = subject[:2], basis(series.role, subject[2])
+        if now.score is None:
+            return now.status != WAITING
+        if not series.model:
+            return abs(now.score - (kept.score or 0)) > SAME_SCORE
+        changed = {item.id[0] for item in {*now.evidence} ^ {*kept.evidence}}
+        if case not in self._outdated[ScoreSeries("technical", series.tag).name]:
+            changed.discard("T")  # The figures of prices differ in their last digit.
+        return bool(changed) or any(case in self._outdated[x.name] for x in with_inputs(series))
 
     def _ask(self, model: str, request: Request) -> tuple[Any, float]:
         """The parsed reply and its cost. A model that is refused, or stays busy, is left alone."""
@@ -280,5 +294,5 @@ class Analysis:
     def _mask(self, symbol: str) -> Mask:
         names = [record.item for record in self.archive.known("name", symbol, by="9999")]
         names += self.gatherer.settings.names.get(symbol, ())
-        listed = "" if self.market.simulated else listed_names().get(sec_ticker(symbol), "")
-        return Mask(symbol, [*names, listed])
+        name = "" if self.market.simulated else listed_names().get(sec_ticker(symbol), "")
+        return Mask(symbol, [*names, name])

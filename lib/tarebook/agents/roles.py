@@ -100,6 +100,14 @@ def with_inputs(series: ScoreSeries) -> list[ScoreSeries]:
     return [*own, series]
 
 
+def basis(role: str, keyless: Views) -> Opinion:
+    """The keyless opinion behind a model's role, with all the evidence that the model is shown."""
+    one = keyless.get(role, keyless["fusion"])
+    if one.status != SCORED or one.evidence:
+        return one
+    return replace(one, evidence=sum((keyless[x].evidence for x in ANALYSTS), ()))
+
+
 @dataclass
 class Prompter:
     """Puts one symbol's evidence of one day before a series' model, and keeps what it says."""
@@ -116,12 +124,12 @@ class Prompter:
 
     def opinion(self, keyless: Views, inputs: Views) -> Opinion:
         """A fusion's `inputs` are the model's own five views. With no evidence, none is asked."""
-        baseline = keyless.get(self.series.role, keyless["fusion"])
+        baseline = basis(self.series.role, keyless)
         if baseline.status != SCORED:
             return baseline
         if held_up := unfinished(inputs):
             return held_up
-        self.evidence = baseline.evidence or sum((keyless[x].evidence for x in ANALYSTS), ())
+        self.evidence = baseline.evidence
         try:
             opinion = Opinion(SCORED, *self._conclude(inputs), cost_usd=self.cost_usd)
         except NoReply as failure:
