@@ -5,6 +5,7 @@ import json
 import re
 import sqlite3
 from contextlib import closing
+from functools import partial
 from hashlib import sha256
 from types import SimpleNamespace
 
@@ -172,6 +173,15 @@ def test_an_edited_function_is_another_series_and_is_asked_afresh(analyse):
     assert first.name == same.name != edited.name
     scores = edited.table[edited.table.series.str.contains("@")].score.dropna()
     assert scores.tolist() == [-0.5] * 4
+
+
+def test_functions_that_differ_in_a_bound_value_keep_their_own_scores(analyse):
+    def mine(prompt, score):
+        return reply(score=score)
+
+    for score in (0.5, -0.5):
+        made = analyse("technical", model=partial(mine, score=score))
+        assert made.name.startswith("technical@python:mine#") and made.opinion.score == score
 
 
 def test_prompts_and_series_names_are_those_of_the_first_release(analyse, provider):

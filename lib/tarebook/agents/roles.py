@@ -1,17 +1,15 @@
 """A model's turn at each role: what it is shown, what it may reply, and the order of a debate."""
 
-import inspect
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
-from hashlib import sha256
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from tarebook.agents.analysts import ANALYSTS, Views, unfinished
+from tarebook.agents.functions import function_hash
 from tarebook.agents.masking import COMPANY, Mask
 from tarebook.agents.opinions import FAILED, SCORED, WAITING, Evidence, Opinion, files_of
 from tarebook.data.scores import ScoreSeries
@@ -83,10 +81,9 @@ def model_series(
                 f"Cannot read the prompt {path} as UTF-8 text. `tarebook init DIR` makes a set."
             ) from None
     if callable(model):
-        # Its source counts as a prompt, so that an edited function starts another series.
-        with suppress(OSError, TypeError):
-            prompts["function"] = sha256(inspect.getsource(model).encode()).hexdigest()
-        model = f"python:{getattr(model, '__name__', type(model).__name__)}"
+        # It counts as a prompt, so that an edit or another setting starts another series.
+        prompts["function"], named = function_hash(model), getattr(model, "func", model)
+        model = f"python:{getattr(named, '__name__', type(named).__name__)}"
     elif effort := Link(model, load_config(workspace)).chosen_effort:
         prompts["effort"] = effort
     return ScoreSeries(role, tag, model, prompts, masked or role == "probe")

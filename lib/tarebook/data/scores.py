@@ -223,10 +223,9 @@ def with_scores(
     days = market.dates.astype(str)
     for name in [names] if isinstance(names, str) else names:
         # A saved market carries its scores to places that have no such series.
-        has_it, stored = name in market.scores and made_by is None, name.removesuffix(CLEAN)
-        if name in market.own_scores or (
-            has_it and stored not in stored_series(workspace or here())
-        ):
+        carried = name in market.scores and made_by is None
+        carried = carried and name.removesuffix(CLEAN) not in stored_series(workspace or here())
+        if carried or name in market.own_scores:
             continue
         workspace = workspace or require_workspace()
         series = find_series(workspace, name)
