@@ -110,4 +110,5 @@ def _changed(code: CodeType) -> Iterator[str]:
             yield f"{loaded.get(start, loaded.get(None))}[]"
         elif "LOAD" in kind and kind != "LOAD_CONST":
             # Python 3.13 joins two steps into one, which has only the place of the first.
-            loaded[start], loaded[None] = name if isinstance(name, tuple) else (name, name)
+            names = name if isinstance(name, tuple) else [name]
+            loaded.update(zip((start, None), names, strict=False))
