@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 from functools import partial
 from hashlib import sha256
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -182,6 +183,35 @@ def test_functions_that_differ_in_a_bound_value_keep_their_own_scores(analyse):
     for score in (0.5, -0.5):
         made = analyse("technical", model=partial(mine, score=score))
         assert made.name.startswith("technical@python:mine#") and made.opinion.score == score
+
+
+def test_a_function_that_raises_loses_only_that_case(analyse):
+    calls = count(1)
+
+    def flaky(prompt):
+        if next(calls) == 3:
+            raise TimeoutError("too slow")
+        return reply()
+
+    first = analyse("technical", "ABCD", model=flaky)
+    assert sorted(first.rows.status) == [*["scored"] * 3, "waiting"]
+    assert "TimeoutError: too slow" in first.notes
+    assert set(analyse("technical", "ABCD", model=flaky).rows.status) == {"scored"}
+    assert next(calls) == 6
+
+
+def test_a_function_is_called_as_often_as_estimated_even_offline_and_once_for_macro(analyse):
+    prompts = []
+
+    def mine(prompt):
+        prompts.append(prompt)
+        return reply(cites=data_of(prompt)["evidence"][0]["id"])
+
+    job = {"role": ["macro", "technical"], "symbols": "ABC", "model": mine, "offline": True}
+    cost = analyse(**job, estimate=True)
+    assert (cost.calls, prompts) == (4, []) and "price is unknown" in str(cost)
+    assert set(analyse(**job).rows.status) == {"scored"} and len(prompts) == 4
+    assert analyse(**job, estimate=True).calls == 0
 
 
 def test_prompts_and_series_names_are_those_of_the_first_release(analyse, provider):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
@@ -70,7 +71,7 @@ class Cost(NamedTuple):
     def __str__(self) -> str:
         usd = f"${self.likely_usd:.4f} likely, ${self.worst_usd:.4f} at worst"
         if np.isnan(self.likely_usd):
-            usd = "the price is unknown, so add it under [prices] in research/llm.toml"
+            usd = "the price is unknown. A link's goes under [prices] in research/llm.toml"
         quota = f" At this key's daily quota they take {self.days:,} days, counting today."
         return f"About {self.calls:,} new model calls: {usd}.{quota if self.days > 1 else ''}"
 
@@ -116,22 +117,25 @@ class Analysis:
         self._outdated: dict[str, set[tuple[str, str]]] = {name: set() for name in self._named}
         self._turns: dict[tuple, Lock] = {}
         self._charged: set[tuple] = set()
+        self._answered: dict[tuple, str] = {}
 
     def cost(self) -> Cost:
         """What the calls that are not on record would cost, scaled up from a few of the days."""
         new: dict[str, dict[tuple, Request]] = defaultdict(dict)
 
         def pretend(model: str, request: Request) -> tuple[Any, float]:
-            try:
-                return self.client.ask(request, model, offline=True).parsed, 0.0
-            except NoReply:
-                new[model][request.hash, request.effort] = request
-                return request.schema and request.schema.model_validate(_FILLER), 0.0
+            if not self.function:
+                with suppress(NoReply):
+                    return self.client.ask(request, model, offline=True).parsed, 0.0
+            new[model][request.hash, request.effort] = request
+            return request.schema and request.schema.model_validate(_FILLER), 0.0
 
         # Counted from the end, since new dates are usually added there.
         sample = self._all_days[:: -max(len(self._all_days) // DAYS_TO_PRICE, 1)][::-1]
         list(self._answers(sample, pretend))
         scale = len(self._all_days) / len(sample)
+        if self.function:
+            return Cost(round(scale * sum(map(len, new.values()))), nan, nan, 1)
         quotes = [self.client.estimate([*of.values()], TASK, x, scale) for x, of in new.items()]
         return Cost(
             sum(quote.calls for quote in quotes),
@@ -259,13 +263,12 @@ class Analysis:
 
     def _ask(self, model: str, request: Request) -> tuple[Any, float]:
         """The parsed reply and its cost. A model that is refused, or stays busy, is left alone."""
-        if self.function:
-            answer = request.judge(Attempt("ok", text=str(self.function(request.text))))
-            if answer.outcome != "ok":
-                raise NoReply(TASK, [answer])
-            return request.read(answer.text), 0.0
         # Symbols that share a prompt wait for the first, and then read its reply for nothing.
         with self._turns.setdefault(key := (model, request.hash, request.effort), Lock()):
+            if self.function:
+                if key not in self._answered:
+                    self._answered[key] = _reply_of(self.function, request)
+                return request.read(self._answered[key]), 0.0
             if model in self._stopped:
                 raise NoReply(TASK, [Attempt("refused", self._stopped[model].why)])
             try:
@@ -296,3 +299,16 @@ class Analysis:
         names += self.gatherer.settings.names.get(symbol, ())
         name = "" if self.market.simulated else listed_names().get(sec_ticker(symbol), "")
         return Mask(symbol, [*names, name])
+
+
+def _reply_of(function: Callable[[str], str], request: Request) -> str:
+    """A function that raises is a provider that errs: its case waits, and the others go on."""
+    try:
+        answer = Attempt("ok", text=str(function(request.text)))
+    except NoReply:
+        raise
+    except Exception as cause:
+        answer = Attempt("error", f"{type(cause).__name__}: {cause}")
+    if (answer := request.judge(answer)).outcome != "ok":
+        raise NoReply(TASK, [answer])
+    return answer.text
