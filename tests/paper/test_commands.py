@@ -63,6 +63,12 @@ def test_a_mistaken_command_says_what_to_do(workspace, account, words, said):
         command("paper", words)
 
 
+def test_a_spec_with_a_dot_in_its_name_is_not_taken_for_the_promoted_one(world):
+    world.promote({"A": 0.5})
+    with pytest.raises(TarebookError, match=r"plan\.v2 is not promoted"):
+        command("paper", "plan.v2")
+
+
 def test_a_dry_run_shows_the_orders_that_the_real_run_then_sends(world):
     world.use_stand_ins()
     write_spec(world.workspace, {"default": {"B": 1.0}, "2025-03-26": {"A": 0.5}})

@@ -20,7 +20,7 @@ SpecArgument = Annotated[str, typer.Argument(help="A spec's path, or its name in
 DataOption = Annotated[
     str | None, typer.Option("--data", help='A price file or folder, "sample" or "yahoo".')
 ]
-BookOption = Annotated[Path | None, typer.Option(help="The book's file.")]
+BookOption = Annotated[Path | None, typer.Option(help="A book's file, or its name: trend-paper.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 OfflineOption = Annotated[bool, typer.Option("--offline", help="Use no network.")]
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tarebook.cli.app import JsonOption, app, show
+from tarebook.cli.app import BookOption, JsonOption, app, show
 from tarebook.errors import TarebookError
 from tarebook.workspace.folders import find_workspace, require_workspace
 
@@ -21,12 +21,11 @@ _NO_BOOK: dict = {
     "criteria_met": False,
     "attention": [],
 }
-NameOption = Annotated[Path | None, typer.Option(help="A book's file, or its name: trend-paper.")]
 
 
 @app.command()
 def status(
-    book: NameOption = None,
+    book: BookOption = None,
     check: Annotated[
         bool,
         typer.Option("--check", help="Exit 1 if a cycle is overdue or anything needs attention."),
@@ -82,7 +81,7 @@ def status(
 @app.command()
 def replay(
     date: Annotated[str | None, typer.Argument(help="YYYY-MM-DD. By default, every day.")] = None,
-    book: NameOption = None,
+    book: BookOption = None,
     decide: Annotated[
         bool, typer.Option("--decide", help="Also recompute the targets from the kept data.")
     ] = False,

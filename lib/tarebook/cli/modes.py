@@ -23,7 +23,7 @@ BrokerOption = Annotated[
 def promote(
     spec: SpecArgument,
     override: Annotated[str | None, typer.Option(help="Why, if it has not earned it.")] = None,
-    book: Annotated[Path | None, typer.Option(help="Its shadow book's file.")] = None,
+    book: Annotated[Path | None, typer.Option(help="Its shadow book's file or name.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Let a frozen spec trade the paper account."""

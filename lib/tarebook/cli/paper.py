@@ -48,7 +48,7 @@ def paper(
                     "No spec is promoted. Name one: `tarebook paper SPEC --dry-run`."
                 )
             outcome = preview(require_workspace(), opened, name)
-    elif spec and Path(spec).stem != mode.spec:
+    elif spec and Path(spec).name.removesuffix(".toml") != mode.spec:
         raise TarebookError(f"{spec} is not promoted. Run `tarebook promote`, or a --dry-run.")
     else:
         outcome = _trade(workspace, broker, report)
