@@ -150,8 +150,8 @@ def test_real_yahoo_stories_count_from_their_last_edit(yahoo, shared_data):
     ],
 )
 def test_real_headline_files_are_read_whole(shared_data, name, count, first):
-    records, dropped = feeds.file_news(shared_data / "news" / f"{name}.csv")
-    assert (len(records), dropped, records[0].public_at) == (count, 0, first)
+    records, notes = feeds.file_news(shared_data / "news" / f"{name}.csv")
+    assert (len(records), notes, records[0].public_at) == (count, [], first)
 
 
 def test_the_finance_tone_beats_vader_and_always_neutral_on_sentences_it_never_saw(shared_data):

@@ -122,7 +122,9 @@ def file_news(path: Path) -> tuple[list[Record], list[str]]:
     notes = []
     if dropped := len(table) - len(usable):
         notes.append(f"left out {dropped:,} rows with no date or title.")
-    if "symbol" not in table and (unread := [x for x in table if x not in ("date", "title")]):
+    others = usable.drop(columns=["date", "title"]).head(100).astype(str)
+    unread = [name for name, column in others.items() if column.str.match("[A-Za-z]").any()]
+    if unread and "symbol" not in table:
         notes.append(
             "no column is called symbol, so every headline is about the market. "
             f"If one of these holds symbols, rename it: {listed(unread)}."
