@@ -244,10 +244,10 @@ def with_scores(
         table = table.reindex(index=days, columns=list(market.symbols))
         values = {**market.scores, name: np.array(table, float, order="C")}
         # What was found at an earlier reading goes with that reading's scores.
-        others = tuple(x for x in market.findings if f" scores of {name} " not in x.message)
-        market = replace(market, scores=values, findings=others).noting(
-            *_findings(workspace, series, name, table), *_made_afterwards(name, rows, market)
-        )
+        others = tuple(x for x in market.findings if x.series != name)
+        found = *_findings(workspace, series, name, table), *_made_afterwards(name, rows, market)
+        market = replace(market, scores=values, findings=others)
+        market = market.noting(*(replace(x, series=name) for x in found))
     return market
 
 

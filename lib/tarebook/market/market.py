@@ -51,7 +51,7 @@ class Finding:
     """Something a reader of results should know about the data. A "fault" stops a run.
 
     `message` stands alone: it names its symbol and dates and, for a fault, the fix. It concerns
-    the days from `date` to `last`.
+    the days from `date` to `last`, and the stored scores `series` if it is about those.
     """
 
     severity: Severity
@@ -60,6 +60,7 @@ class Finding:
     symbol: str | None = None
     date: np.datetime64 | None = None
     last: np.datetime64 | None = None
+    series: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -70,7 +70,7 @@ def from_table(table: pd.DataFrame, where: str) -> Market | None:
         },
         arrays.get("member"),
         cash_rate=arrays["cash_rate"][:, 0].copy() if "cash_rate" in arrays else None,
-        findings=tuple(Finding(*found[:4], *_days(found[4:])) for found in about["findings"]),
+        findings=tuple(Finding(*x[:4], *_days(x[4:6]), *x[6:]) for x in about["findings"]),
         rated=tuple(rated) or None,
         as_of=as_of,
         halted=frozenset(about["halted"]),
