@@ -70,10 +70,10 @@ def assemble(source: Opened, declared: Declared, lines: Mapping[str, pd.DataFram
     )
     # As Market.select does, a choice of symbols keeps only the days that they cover.
     whole = len(chosen) == len(source.histories)
-    spans = [history.dates[[0, -1] if whole else history.priced[[0, -1]]] for history in priced]
+    first = min(x.dates[0 if whole else x.priced[0]] for x in priced)
     # Blank last rows delist nobody, unless they are those of a lone symbol.
-    ends = spans if len(priced) == 1 else [x.dates[x.priced[-1]] for x in priced]
-    return market.between(np.min(spans), np.max(ends))
+    last = max(x.dates[-1 if whole and len(priced) == 1 else x.priced[-1]] for x in priced)
+    return market.between(first, last)
 
 
 def _chosen(source: Opened, wanted: tuple[str, ...]) -> list[History]:

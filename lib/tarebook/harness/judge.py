@@ -85,8 +85,7 @@ def judge(
             notes += ["This is an example, with a trial record of its own."] * others.private
             run_missing = source is None and others.from_a_run
 
-    watched = source.tape.settings.watch if source else ()
-    held = market and market.select((x for x in market.symbols if x not in watched), trim=False)
+    held = source.tape.unwatched if source else market
     background = Background(
         rivals,
         tilts=_tilts(held, days) if held and dated else None,
@@ -109,11 +108,12 @@ def judge(
     if not source or verdict.label not in (BEATS, UNCHECKED):
         return verdict
     # These two take time, and can only take `beats` away, so they wait until it matters.
+    doubts: dict[str, Any] = {}
     if run.settings.cost_bps is None:
-        background = background._replace(undercharge=undercharge(run)[days].to_numpy())
+        doubts["undercharge"] = undercharge(run)[days].to_numpy()
     if not verdict.causes and _reads_adjusted_levels(run):
-        background = background._replace(causes=[ADJUSTED_LEVELS])
-    return weigh(variants, background, net, base, **about)
+        doubts["causes"] = [ADJUSTED_LEVELS]
+    return weigh(variants, background._replace(**doubts), net, base, **about) if doubts else verdict
 
 
 def weekdays(count: int) -> np.ndarray:
@@ -213,8 +213,10 @@ def _tilts(market: Market, days: np.ndarray) -> np.ndarray | None:
     months = days.astype("datetime64[M]")
     # Each period takes the days since the one before. Firsts of months label their months.
     ends = market.dates.searchsorted(days + 1 if (days != months).any() else months + 1)
-    starts = np.append(max(2 * ends[0] - ends[:2][-1], 0), ends[:-1])
-    return np.array([daily[start:end].sum(axis=0) for start, end in zip(starts, ends, strict=True)])
+    rows = np.arange(max(2 * ends[0] - ends[:2][-1], 0), ends[-1])
+    by_period = np.zeros((len(days), daily.shape[1]))
+    np.add.at(by_period, ends.searchsorted(rows, "right"), daily[rows])
+    return by_period
 
 
 def _lacks_dividends(market: Market) -> bool:

@@ -44,6 +44,12 @@ class Tape:
             maintenance_margin=float(settings.maintenance_margin),
         )
 
+    @property
+    def unwatched(self) -> Market:
+        """The market of the symbols that may be held, over all of its days."""
+        symbols = (x for x in self.market.symbols if x not in self.settings.watch)
+        return self.market.select(symbols, trim=False)
+
     def days(self, first: int, end: int, trading: np.ndarray | None = None) -> Days:
         """Rows `first` up to but not including `end`.
 

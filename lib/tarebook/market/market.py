@@ -164,9 +164,9 @@ class Market:
         survivors whenever most of the members that left have no prices.
         """
         held = self.close if self.members is None else np.where(self.members, self.close, np.nan)
+        last_held, last = last_priced(held), last_priced(self.close)
         left, ended = (
-            (last_priced(held) >= 0) & (last_priced(prices) + self.delisting_wait < len(held))
-            for prices in (held, self.close)
+            (last_held >= 0) & (row + self.delisting_wait < len(held)) for row in (last_held, last)
         )
         if self.unpriced_members > left.sum():
             return True
@@ -175,7 +175,7 @@ class Market:
         # Survivors can drop out of a screen too, and one or two dead tickers are in any list.
         names = (~np.isnan(held)).sum(axis=1)
         # Many that end together show only where a file ends, so no month counts for over a year.
-        months = self.dates[last_priced(self.close)[ended]].astype("datetime64[M]")
+        months = self.dates[last[ended]].astype("datetime64[M]")
         leavers = np.unique_counts(months).counts.clip(max=max(MIN_LEAVING * names.max(), 1))
         return bool(leavers.sum() <= max(MIN_LEAVING * names.sum() / self.days_per_year, 2))
 

@@ -37,12 +37,10 @@ FORMATS = {"ic": IC, "ic_error": "{:.3f}", "spread": A_YEAR, "net_spread": A_YEA
 class SignalStudy:
     """`scores` has each signal's table, every `step` days; `skipped` says why others are absent.
 
-    `market` has the symbols that are scored, which are those that are not watched. `sectors` has a
-    code for each, and is None unless the study is sector-neutral.
+    `sectors` has a code for each scored symbol, and is None unless the study is sector-neutral.
     """
 
     runs: Sweep
-    market: Market
     verdict: Verdict
     scores: dict[str, pd.DataFrame]
     own: list[str]
@@ -50,6 +48,11 @@ class SignalStudy:
     quantiles: int
     sectors: np.ndarray | None
     skipped: dict[str, str]
+
+    @cached_property
+    def market(self) -> Market:
+        """The symbols that are scored."""
+        return self.runs.tape.unwatched
 
     def ic(self, month: int = 1) -> pd.DataFrame:
         """Each date's rank IC against the return of the `month`-th month after the fill."""
@@ -244,8 +247,7 @@ def measure_signals(
     params = {"fraction": 1 / quantiles if fraction is None else fraction}
     runs = sweep(signal, market, {"name": traded}, params=params, workers=workers, **settings)
     # The sweep's own market, as a holdout may have cut it short.
-    watched = runs.tape.settings.watch
-    seen = runs.market.select((x for x in runs.market.symbols if x not in watched), trim=False)
+    seen = runs.tape.unwatched
     rows = np.arange(len(seen.dates) - len(runs.returns) - 1, len(seen.dates), step)
     sectors = _sector_codes(seen.symbols, seen.sectors) if neutral else None
     job, entries = (seen, rows, sectors), list(usable.values())
@@ -253,7 +255,7 @@ def measure_signals(
     scores = dict(zip(usable, tables, strict=True))
     own = [name for name, entry in usable.items() if not entry.source]
     verdict = _named(judge(runs, vouch=vouch))
-    return SignalStudy(runs, seen, verdict, scores, own, step, quantiles, sectors, skipped)
+    return SignalStudy(runs, verdict, scores, own, step, quantiles, sectors, skipped)
 
 
 def _signals(given: Any, market: Market) -> dict[str, Signal]:
